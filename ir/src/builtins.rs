@@ -19,6 +19,7 @@ mod structure;
 
 use std::sync::LazyLock;
 
+pub use self::aggregates::finds_first_extreme;
 use crate::Builtin;
 
 static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {

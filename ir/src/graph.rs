@@ -1,6 +1,6 @@
 //! The md_homs of one block, over matrices whose shapes are known: what built-ins are defined in.
 
-use cranelift_entity::{PrimaryMap, entity_impl};
+use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
 use mdh::{Combine, Comparison, Function, Operator, Scalar};
 
 use crate::cell::{Cell, CellBuilder};
@@ -20,7 +20,7 @@ entity_impl!(NodeId, "node");
 pub struct Graph {
     pub nodes: PrimaryMap<NodeId, Node>,
     pub views: PrimaryMap<ViewId, View>,
-    has_sparse_input: bool,
+    sparse_nodes: EntitySet<NodeId>,
 }
 
 /// A run of cells.
@@ -138,8 +138,11 @@ impl Hom {
 
 impl Graph {
     pub fn input(&mut self, ty: Type) -> Term {
-        self.has_sparse_input |= ty.as_matrix().entries.is_some();
-        Term { node: self.nodes.push(Node::Input), ty }
+        let node = self.nodes.push(Node::Input);
+        if ty.as_matrix().entries.is_some() {
+            self.sparse_nodes.insert(node);
+        }
+        Term { node, ty }
     }
 
     pub fn constant(&mut self, ty: ValueType, value: Scalar) -> Term {
@@ -159,7 +162,7 @@ impl Graph {
             Node::Hom(hom) => Some(hom.shape()),
             _ => None,
         });
-        let bits = if self.has_sparse_input { MAX_SPARSE_CELL_BITS } else { MAX_CELL_BITS };
+        let bits = if self.sparse_nodes.is_empty() { MAX_CELL_BITS } else { MAX_SPARSE_CELL_BITS };
         for [rows, columns] in results.iter().map(|result| result.shape()).chain(intermediates) {
             if [rows, columns, rows.saturating_mul(columns)].iter().any(|&cells| cells > 1 << bits) {
                 return Err(Fault::new(span, format!("a {rows}x{columns} matrix is past the limit of 2^{bits} cells")));
@@ -179,6 +182,11 @@ impl Graph {
             builtin.check_cells(is_text).map_err(|message| Fault::new(span, message))?;
         }
         rule(self, operands).map_err(|message| Fault::new(span, message))
+    }
+
+    /// Whether it is a sparse input, or computed from one in a way that may keep it sparse.
+    pub fn may_be_sparse(&self, term: Term) -> bool {
+        self.sparse_nodes.contains(term.node)
     }
 
     /// What an operand reads.
@@ -257,6 +265,13 @@ impl Graph {
         let (is_tensor, output) = (output.is_none(), output.unwrap_or_default());
         let hom = Hom { dimensions, operands: operands.to_vec(), function, checks, output, is_tensor };
         let ty = Type::Matrix(MatrixType::dense(results[0].ty, hom.shape()));
+        let sparse_terms =
+            operands.iter().flat_map(|&operand| self.terms(operand)).filter(|&term| self.may_be_sparse(term)).count();
+        // A reduction stays sparse only as a product of two sparse matrices.
+        let needed = 1 + usize::from(hom.kept().count() < hom.dimensions.len());
+        if hom.shape().iter().all(|&extent| extent > 1) && sparse_terms >= needed {
+            self.sparse_nodes.insert(self.nodes.next_key());
+        }
         Term { node: self.nodes.push(Node::Hom(hom)), ty }
     }
 

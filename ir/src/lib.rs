@@ -27,11 +27,12 @@ mod span;
 mod types;
 mod verify;
 mod view;
+mod walk;
 
 pub use builtin::{Accepts, Builtin, Definition, Parameter, Returns};
 pub use graph::{Graph, Hom, HomOperand, Indexing, Node, NodeId, Term, TextOp};
 pub use plan::{
-    Block, BlockId, BlockInput, Check, KernelCall, KernelInput, Observed, Plan, ScalarCall, SparsePart, Step, TextCall,
+    Block, BlockId, BlockInput, Check, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall,
 };
 pub use program::{
     Constant, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND,
@@ -41,3 +42,4 @@ pub use span::{Fault, Span};
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
 pub use verify::Malformed;
 pub use view::{Axis, Outside, Position, View, ViewId};
+pub use walk::{Count, Mapping, Points, Reading, Walk, WalkPart};

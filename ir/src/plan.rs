@@ -3,7 +3,7 @@
 use cranelift_entity::entity_impl;
 use mdh::{Function, Kernel, Scalar};
 
-use crate::{Operation, Span, TextOp, Type, ValueId, ValueType};
+use crate::{Count, Operation, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockId(u32);
@@ -76,8 +76,11 @@ pub struct KernelCall<K = Kernel> {
     pub inputs: Vec<KernelInput>,
     /// One for each output buffer.
     pub outputs: Vec<(ValueId, Type)>,
-    /// If its one output is sparse, the input whose pattern that has, and whether flipped.
-    pub pattern: Option<(ValueId, bool)>,
+    pub walks: Vec<Walk>,
+    /// If there are any, they give the sizes of each call, and `sizes` are estimates.
+    pub counts: Vec<Count>,
+    /// If its one output is sparse, the walk that gives its pattern.
+    pub pattern: Option<usize>,
     /// What each [`mdh::CheckId`] of the kernel means.
     pub checks: Vec<Check>,
     pub span: Span,
@@ -96,26 +99,12 @@ pub struct TextCall {
 pub enum KernelInput {
     /// All its cells. A sparse matrix gives a dense copy, in the same layout.
     Value(ValueId),
-    /// An array of a sparse matrix, with the entries as they are stored or, if flipped, as its transpose's would be.
-    Sparse { value: ValueId, part: SparsePart, is_flipped: bool },
+    /// The cells that it stores, in their order.
+    Stored(ValueId),
+    /// An array that describes the walk with this number.
+    Walk(usize, WalkPart),
     /// Known when planning, yet passed at run time, so that it stays out of the kernel's key.
     Scalar(Scalar),
-}
-
-/// The lines of a sparse matrix are its rows or its columns, as its layout says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SparsePart {
-    /// Always in their stored order.
-    Values,
-    /// For each entry, as a `ui32`.
-    Lines,
-    Places,
-    /// For each entry, where its value is stored, as an `si64`.
-    Order,
-    /// For each line and then for the end, the number of its first entry, as an `si64`.
-    Starts,
-    /// For each line, the number of its last entry or -1, as an `si64`.
-    Lasts,
 }
 
 /// A way for a scalar function to fail.
@@ -134,12 +123,14 @@ impl From<Check> for crate::Fault {
 impl<K> Step<K> {
     pub fn reads(&self) -> Vec<ValueId> {
         let value = |input: &KernelInput| match *input {
-            KernelInput::Value(value) | KernelInput::Sparse { value, .. } => Some(value),
-            KernelInput::Scalar(_) => None,
+            KernelInput::Value(value) | KernelInput::Stored(value) => Some(value),
+            KernelInput::Scalar(_) | KernelInput::Walk(..) => None,
         };
         match self {
             Self::Scalar(call) => call.arguments.clone(),
-            Self::Kernel(call) => call.inputs.iter().filter_map(value).collect(),
+            Self::Kernel(call) => {
+                call.inputs.iter().filter_map(value).chain(call.walks.iter().flat_map(Walk::values)).collect()
+            }
             Self::Text(call) => call.operands.iter().filter_map(|(input, _)| value(input)).collect(),
             Self::View { source, .. } => vec![*source],
             Self::Release(_) => Vec::new(),
@@ -152,12 +143,14 @@ impl<K> Plan<K> {
         let steps = self.steps.into_iter().map(|step| match step {
             Step::Scalar(call) => Step::Scalar(call),
             Step::Text(call) => Step::Text(call),
-            Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, pattern, checks, span }) => {
+            Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, walks, counts, pattern, checks, span }) => {
                 Step::Kernel(KernelCall {
                     kernel: convert(kernel, &sizes, span),
                     sizes,
                     inputs,
                     outputs,
+                    walks,
+                    counts,
                     pattern,
                     checks,
                     span,

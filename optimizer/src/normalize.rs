@@ -18,7 +18,8 @@ use crate::sparse::{self, Sparse};
 /// `observed` describes the block's inputs, and `history` belongs to this block. Shapes that do not fit are a fault.
 /// What no output needs is not computed.
 pub fn normalize(block: &Block, observed: &[Observed], history: &mut ShapeHistory) -> Result<Plan, Fault> {
-    let Expansion { graph, terms, homes, spans } = expand(block, observed)?;
+    let Expansion { graph, terms, mut homes, spans } = expand(block, observed)?;
+    house_lists(&graph, &mut homes);
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
     let placements = place(&graph, &outputs, |node| homes.contains_key(&node));
     let mut sparse = Sparse::among(block, observed);
@@ -99,6 +100,19 @@ fn expand(block: &Block, observed: &[Observed]) -> Result<Expansion, Fault> {
     Ok(expansion)
 }
 
+/// The executor needs the positions at which a sparse matrix is read, so they wait where the result will go.
+fn house_lists(graph: &Graph, homes: &mut HashMap<NodeId, Home>) {
+    for (reader, node) in &graph.nodes {
+        let (Node::Hom(hom), Some(&Home { value, label, .. })) = (node, homes.get(&reader)) else { continue };
+        let [HomOperand::View(view)] = hom.operands[..] else { continue };
+        if let [matrix, list] = graph.views[view].terms().collect::<Vec<_>>()[..]
+            && graph.may_be_sparse(matrix)
+        {
+            homes.entry(list.node).or_insert(Home { value, ty: list.ty, label });
+        }
+    }
+}
+
 struct Planner<'a> {
     placed: Placed<'a>,
     homes: &'a HashMap<NodeId, Home>,
@@ -143,7 +157,17 @@ impl Planner<'_> {
         let Pipeline { kernel, sizes, inputs, checks } = pipeline(&self.placed, node, home.label, &self.varying);
         let (inputs, outputs) =
             (inputs.into_iter().map(|node| self.input(node)).collect(), vec![(home.value, home.ty)]);
-        KernelCall { kernel, sizes, inputs, outputs, pattern: None, checks, span: self.placed.spans[node] }
+        KernelCall {
+            kernel,
+            sizes,
+            inputs,
+            outputs,
+            walks: Vec::new(),
+            counts: Vec::new(),
+            pattern: None,
+            checks,
+            span: self.placed.spans[node],
+        }
     }
 }
 

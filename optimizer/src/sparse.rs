@@ -1,47 +1,51 @@
-//! Runs the stages of a kernel over the stored entries of a sparse input, where the other cells change nothing.
+//! Runs the stages of a kernel over the stored entries of its sparse inputs, where the other cells can be left out.
 //!
-//! The two dimensions that walk the matrix become one, over its entries, and whatever else they index is gathered.
-//! No built-in knows of this: `zeros` works it out from the scalar function. A stage that cannot be rewritten
-//! is given a dense copy.
+//! The two dimensions that cross the matrices become one, over the points of an [`ir::Walk`], and whatever else they
+//! index is gathered. No built-in knows of this: `zeros` works it out from the scalar function. A stage that cannot be
+//! rewritten is given a dense copy.
 
+mod gather;
+mod plane;
+mod reading;
 mod rewrite;
-mod walk;
 mod zeros;
 
 use std::collections::HashMap;
 
-use ir::{Block, KernelInput, Layout, MatrixType, Observed, Step, Type, ValueId};
+use ir::{Block, Count, KernelInput, Layout, MatrixType, Observed, Step, Type, ValueId, Walk};
 use mdh::{Access, Buffer, BufferId, Kernel, Operand, Position, Role, Size, Stage};
 
 /// A sparse value of the script.
 #[derive(Clone, Copy, Debug)]
 pub struct Sparse {
-    pub value: ValueId,
+    /// If it is computed in this block, its count of entries is an estimate.
     pub ty: MatrixType,
-    /// A value whose pattern it shares. Equal ones can be read side by side.
-    pub pattern: (ValueId, Orientation),
-}
-
-/// Whether entries are taken in their stored order, or line by line of the transpose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Orientation {
-    Stored,
-    Flipped,
+    /// A value whose pattern it shares, and whether flipped. Equal ones can be read side by side.
+    pub pattern: (ValueId, bool),
 }
 
 struct Rewritten {
     kernel: Kernel,
-    sizes: Vec<i64>,
+    /// One for each size argument, with an estimate.
+    counts: Vec<(Count, usize)>,
     inputs: Vec<KernelInput>,
-    /// If the one output has a cell for each entry: of which matrix, and in which order.
-    result: Option<(Sparse, Orientation)>,
+    walks: Vec<Walk>,
+    /// If the one output is sparse: the walk that gives its pattern, and an estimate of its entries.
+    result: Option<(usize, usize)>,
 }
 
 impl Sparse {
     pub fn among(block: &Block, observed: &[Observed]) -> HashMap<ValueId, Self> {
         let sparse = block.inputs.iter().zip(observed).filter(|(_, seen)| seen.ty.as_matrix().entries.is_some());
-        let one = |value, ty| (value, Self { value, ty, pattern: (value, Orientation::Stored) });
-        sparse.map(|(input, seen)| one(input.value, seen.ty.as_matrix())).collect()
+        sparse
+            .map(|(input, seen)| (input.value, Self { ty: seen.ty.as_matrix(), pattern: (input.value, false) }))
+            .collect()
+    }
+
+    /// Its lines as they are stored, then the places in each.
+    fn shape(&self) -> [usize; 2] {
+        let [rows, columns] = self.ty.shape;
+        if self.ty.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] }
     }
 }
 
@@ -56,15 +60,19 @@ pub fn rewrite(step: &mut Step, sparse: &mut HashMap<ValueId, Sparse>) {
         [(_, Type::Matrix(ty))] if ty.layout == Layout::RowMajor => Some(ty),
         _ => None,
     };
-    let Rewritten { kernel, sizes, inputs, result } =
+    let Rewritten { kernel, counts, inputs, walks, result } =
         over_entries(&call.kernel, &call.inputs, sparse, dense.map(|ty| ty.shape));
-    (call.kernel, call.sizes, call.inputs) = (kernel, sizes, inputs);
-    if let Some(((source, orientation), dense)) = result.zip(dense) {
-        let (value, ty) = (call.outputs[0].0, MatrixType { entries: source.ty.entries, ..dense });
-        let pattern = if orientation == Orientation::Stored { source.pattern } else { (source.value, orientation) };
-        (call.outputs[0].1, call.pattern) =
-            (Type::Matrix(ty), Some((source.value, orientation == Orientation::Flipped)));
-        sparse.insert(value, Sparse { value, ty, pattern });
+    (call.counts, call.sizes) = counts.into_iter().map(|(count, estimate)| (count, estimate as i64)).unzip();
+    (call.kernel, call.inputs, call.walks) = (kernel, inputs, walks);
+    if let Some(((number, entries), dense)) = result.zip(dense) {
+        let (value, ty, walk) =
+            (call.outputs[0].0, MatrixType { entries: Some(entries), ..dense }, &call.walks[number]);
+        let pattern = walk.flips_one_pattern().map_or((value, false), |flips| {
+            let (source, is_flipped) = sparse[&walk.readings[0].value].pattern;
+            (source, is_flipped != flips)
+        });
+        (call.outputs[0].1, call.pattern) = (Type::Matrix(ty), Some(number));
+        sparse.insert(value, Sparse { ty, pattern });
     }
 }
 
@@ -75,20 +83,20 @@ fn over_entries(
     sparse: &HashMap<ValueId, Sparse>,
     result: Option<[usize; 2]>,
 ) -> Rewritten {
-    let new = Rewritten { kernel: Kernel::new(&kernel.name), sizes: Vec::new(), inputs: Vec::new(), result: None };
+    let (counts, walks) = (Vec::new(), Vec::new());
+    let new = Rewritten { kernel: Kernel::new(&kernel.name), counts, inputs: Vec::new(), walks, result: None };
     let given = kernel.inputs().map(|(id, _)| id).zip(inputs.iter().copied()).collect();
     let mut rewriter = Rewriter { old: kernel, given, sparse, result, new, imported: HashMap::new() };
     kernel.outputs().for_each(|(id, _)| _ = rewriter.import(id));
     for stage in &kernel.stages {
         let stage = &rewriter.annihilating(stage.clone());
-        let walks: Vec<_> = (0..stage.operands.len()).filter_map(|operand| rewriter.walk(stage, operand)).collect();
-        if !walks.iter().any(|walk| rewriter.rewrite(walk)) {
-            let operands = stage.operands.iter().map(|operand| rewriter.import_operand(operand)).collect();
+        if !rewriter.over_pairs(stage) && !rewriter.planes(stage).iter().any(|plane| rewriter.over_plane(plane)) {
+            let operands = stage.operands.iter().map(|operand| rewriter.looked_up(stage, operand)).collect();
             let outputs = stage.outputs.iter().map(|output| Some(rewriter.import_access(output.as_ref()?))).collect();
             rewriter.new.kernel.stages.push(Stage { operands, outputs, ..stage.clone() });
         }
     }
-    rewriter.new.kernel.size_arguments = rewriter.new.sizes.len();
+    rewriter.new.kernel.size_arguments = rewriter.new.counts.len();
     rewriter.new
 }
 
@@ -134,14 +142,24 @@ impl Rewriter<'_> {
         })
     }
 
-    /// The number of entries is passed at run time, so that one kernel serves every pattern of a shape.
-    fn entries(&mut self, matrix: &Sparse) -> Size {
-        self.new.sizes.push(matrix.ty.entries.unwrap_or(0) as i64);
-        Size::argument(self.new.sizes.len() - 1)
+    fn count(&mut self, count: Count, estimate: usize) -> Size {
+        let counts = &mut self.new.counts;
+        Size::argument(counts.iter().position(|&(known, _)| known == count).unwrap_or_else(|| {
+            counts.push((count, estimate));
+            counts.len() - 1
+        }))
     }
 
-    fn sparse_behind(&self, operand: &Operand) -> Option<&Sparse> {
-        let KernelInput::Value(value) = self.given.get(&operand.access()?.buffer)? else { return None };
-        self.sparse.get(value)
+    /// Its number among the kernel's walks.
+    fn walk(&mut self, walk: Walk) -> usize {
+        let walks = &mut self.new.walks;
+        walks.iter().position(|known| *known == walk).unwrap_or_else(|| {
+            walks.push(walk);
+            walks.len() - 1
+        })
     }
+}
+
+fn extent(stage: &Stage, dim: usize) -> usize {
+    stage.extents[dim].evaluate(&[]) as usize
 }

@@ -5,12 +5,13 @@ mod control;
 mod hot_loop;
 mod routine;
 mod site;
+mod walks;
 
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use ir::{
-    Block, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ScalarCall, SparsePart, Step, TextCall,
+    Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ScalarCall, Step, TextCall,
     ValueId,
 };
 use mdh::CheckId;
@@ -20,6 +21,7 @@ use crate::value::{Matrix, Value, single_cell};
 use crate::{Array, CallError, World, library};
 use control::Control;
 use routine::Use;
+use walks::Visit;
 
 /// Turns blocks into plans and runs their kernels, so that this crate needs neither the optimizer nor a compiler.
 pub trait Planner {
@@ -29,7 +31,7 @@ pub trait Planner {
     /// Asked only when no kept plan of the block fits `observed`.
     fn plan(&mut self, block: &Block, observed: &[Observed]) -> Result<Plan<Self::Kernel>, Fault>;
 
-    /// The arrays may be on a device, and may be left there. The outputs are [`Array::blank`].
+    /// `sizes` may differ from the plan's. The arrays may be on a device, and may be left there. The outputs are [`Array::blank`].
     fn launch(
         &mut self,
         kernel: &Self::Kernel,
@@ -125,7 +127,8 @@ impl<P: Planner> Executor<'_, '_, P> {
 
     fn text(&mut self, TextCall { op, operands, result: (result, ty), span }: &TextCall) -> Result<(), Fault> {
         let operand = |&(input, ty): &(KernelInput, ir::Type)| match input {
-            KernelInput::Value(value) | KernelInput::Sparse { value, .. } => self.slots[value].seen_as(ty),
+            KernelInput::Value(value) => self.slots[value].seen_as(ty),
+            KernelInput::Stored(_) | KernelInput::Walk(..) => unreachable!("strings are never sparse"),
             KernelInput::Scalar(value) => Value::number(ty.as_matrix().element, value).seen_as(ty),
         };
         let operands =
@@ -164,41 +167,41 @@ impl<P: Planner> Executor<'_, '_, P> {
     }
 
     fn kernel(&mut self, call: &KernelCall<P::Kernel>) -> Result<(), Fault> {
-        let no_memory = |error: CallError| Fault::new(call.span, error);
+        let fault = |error: LaunchError| match error {
+            LaunchError::Failed(check) => call.checks[check.index()].into(),
+            LaunchError::Other(message) => Fault::new(call.span, message),
+        };
+        let visits = call.walks.iter().map(|walk| Visit::of(walk, &self.slots));
+        let visits = visits.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
+        let stored = |value| &self.slots[value].matrix().storage;
         let inputs = call.inputs.iter().map(|input| match *input {
             KernelInput::Value(value) => self.slots[value].storage(),
             KernelInput::Scalar(value) => Ok(single_cell(value)?),
-            KernelInput::Sparse { value, part: SparsePart::Values, .. } => {
-                Ok(self.slots[value].matrix().storage.clone())
-            }
-            KernelInput::Sparse { value, part, is_flipped } => {
-                Ok(self.slots[value].matrix().oriented_pattern(is_flipped)?.part(part)?)
-            }
+            KernelInput::Stored(value) => Ok(stored(value).clone()),
+            KernelInput::Walk(walk, part) => Ok(visits[walk].part(part)?),
         });
-        let inputs = inputs.collect::<Result<Vec<_>, _>>().map_err(no_memory)?;
-        let outputs = call.outputs.iter().map(|(_, ty)| ty.as_matrix());
+        let inputs = inputs.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
+        let count = |count: &Count| match *count {
+            Count::Points(walk) => visits[walk].points.entries(),
+            Count::Lines(walk) => visits[walk].points.shape()[0],
+            Count::Stored(value) => stored(value).shape().iter().product(),
+        } as i64;
+        let counted: Vec<_> = call.counts.iter().map(count).collect();
+        let sizes = if counted.is_empty() { &call.sizes } else { &counted };
+        let pattern = call.pattern.map(|walk| &visits[walk].result);
         let blank = |matrix: ir::MatrixType| {
-            Array::blank(
-                matrix.element.storage(),
-                matrix.entries.map_or(matrix.shape.to_vec(), |entries| vec![entries]),
-            )
+            let shape = pattern.map_or(matrix.shape.to_vec(), |pattern| vec![pattern.entries()]);
+            Array::blank(matrix.element.storage(), shape)
         };
-        let mut outputs: Vec<_> = outputs.map(blank).collect();
-        self.planner.launch(&call.kernel, &call.sizes, &inputs, &mut outputs).map_err(|error| match error {
-            LaunchError::Failed(check) => call.checks[check.index()].into(),
-            LaunchError::Other(message) => Fault::new(call.span, message),
-        })?;
+        let mut outputs: Vec<_> = call.outputs.iter().map(|(_, ty)| blank(ty.as_matrix())).collect();
+        self.planner.launch(&call.kernel, sizes, &inputs, &mut outputs).map_err(fault)?;
         for (array, &(result, ty)) in outputs.into_iter().zip(&call.outputs) {
             // A single cell can stand for a scalar anywhere, so it is always on the host.
             if array.shape() == [1, 1] {
                 array.fetch().map_err(|error| Fault::new(call.span, error))?;
             }
-            self.slots[result] = match call.pattern {
-                Some((source, is_flipped)) => {
-                    let pattern = self.slots[source].matrix().oriented_pattern(is_flipped);
-                    Matrix::sparse(ty.as_matrix().element, pattern.map_err(|error| no_memory(error.into()))?, array)
-                        .into()
-                }
+            self.slots[result] = match pattern {
+                Some(pattern) => Matrix::sparse(ty.as_matrix().element, pattern.clone(), array).into(),
                 None => Value::view(array.into(), ty),
             };
         }

@@ -79,7 +79,7 @@ impl Drop for Memory {
     }
 }
 
-fn physical_memory() -> usize {
+pub(crate) fn physical_memory() -> usize {
     static BYTES: OnceLock<usize> = OnceLock::new();
     *BYTES.get_or_init(|| {
         // SAFETY: `sysconf` only reads settings.

@@ -15,6 +15,7 @@ pub use self::frame::{Column, Frame};
 pub use self::list::List;
 pub use self::matrix::Matrix;
 pub use self::pattern::Pattern;
+pub(crate) use self::pattern::{reserve, vector};
 use crate::word::{self, Word};
 use crate::{Array, CallError, OutOfMemory};
 

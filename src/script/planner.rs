@@ -50,8 +50,9 @@ struct Allowance {
 /// A kernel at the sizes of one plan.
 pub struct Planned {
     entry: usize,
+    sizes: Vec<i64>,
     evaluator: Evaluator,
-    /// `None` if an extent is zero, which only the evaluator handles.
+    /// `None` if an extent is zero or an input empty, which only the evaluator handles.
     points: Option<u64>,
     work: u64,
 }
@@ -88,9 +89,6 @@ impl<'a> TieredPlanner<'a> {
     }
 
     fn register(&mut self, mut kernel: Kernel, sizes: &[i64], span: Span) -> Planned {
-        let has_points = kernel.stages.iter().all(|stage| stage.points(sizes) > 0);
-        debug_assert!(!has_points || kernel.verify().and_then(|()| kernel.verify_sizes(sizes)).is_ok(), "{kernel:#?}");
-        let (evaluator, points, work) = (Evaluator::new(&kernel, sizes), kernel.points(sizes), work(&kernel, sizes));
         let label = std::mem::take(&mut kernel.name);
         let entry = *self.by_kernel.entry(kernel).or_insert_with_key(|kernel| {
             let source = self.sources.holding(span);
@@ -106,7 +104,7 @@ impl<'a> TieredPlanner<'a> {
             });
             self.entries.len() - 1
         });
-        Planned { entry, evaluator, points: has_points.then_some(points), work }
+        Planned::new(entry, &self.entries[entry].kernel, sizes)
     }
 }
 
@@ -125,6 +123,9 @@ impl Planner for TieredPlanner<'_> {
         inputs: &[Arc<Array>],
         outputs: &mut [Array],
     ) -> Result<(), LaunchError> {
+        let resized =
+            (planned.sizes != sizes).then(|| Planned::new(planned.entry, &self.entries[planned.entry].kernel, sizes));
+        let planned = resized.as_ref().unwrap_or(planned);
         let Some(points) = planned.points else { return planned.evaluate(inputs, outputs) };
 
         let entry = &mut self.entries[planned.entry];
@@ -174,6 +175,14 @@ impl Allowance {
 }
 
 impl Planned {
+    fn new(entry: usize, kernel: &Kernel, sizes: &[i64]) -> Self {
+        let has_points = kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
+            && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0);
+        debug_assert!(!has_points || kernel.verify().and_then(|()| kernel.verify_sizes(sizes)).is_ok(), "{kernel:#?}");
+        let (evaluator, points) = (Evaluator::new(kernel, sizes), has_points.then(|| kernel.points(sizes)));
+        Self { entry, sizes: sizes.to_vec(), evaluator, points, work: work(kernel, sizes) }
+    }
+
     fn evaluate(&self, inputs: &[Arc<Array>], outputs: &mut [Array]) -> Result<(), LaunchError> {
         let inputs = inputs.iter().map(|input| input.fetch()).collect::<Result<Vec<_>, _>>()?;
         let mut outputs = outputs.iter_mut().map(Array::fetch_mut).collect::<Result<Vec<_>, _>>()?;

@@ -156,3 +156,9 @@ pub(super) fn first_extreme(op: BinaryOp, value: ValueType) -> Operator {
     let results = [b.select(stays, first, second), b.binary(op, earlier, later)];
     Operator(b.finish(&results))
 }
+
+/// Whether it is the operator of `idxMin` or `idxMax`.
+pub fn finds_first_extreme(operator: &Operator) -> bool {
+    let [_, value] = operator.0.result_types()[..] else { return false };
+    [BinaryOp::Min, BinaryOp::Max].into_iter().any(|op| *operator == first_extreme(op, ValueType::Number(value)))
+}

@@ -1,175 +1,214 @@
-//! The three ways in which entries make a result: one cell for each, one for all, or one for each line.
+//! The ways in which the points of a walk make a result: one cell for each, one for all, or one for each line.
 
-use ir::{KernelInput, SparsePart};
+use ir::{Count, Points, Walk, WalkPart};
 use mdh::ScalarType::{Si32, Si64, Ui32};
 use mdh::{
-    Access, Affine, BinaryOp, Buffer, Combine, Comparison, FunctionBuilder, Operand, Operator, Outside, Position, Role,
-    ScalarType, Size, Stage,
+    Access, Affine, BinaryOp, Buffer, Combine, Comparison, Function, FunctionBuilder, Operand, Operator, Outside,
+    Position, Role, ScalarType, Size, Stage,
 };
 
-use super::walk::Walk;
-use super::{Orientation, Rewriter};
+use super::gather::Space;
+use super::plane::Plane;
+use super::{Rewriter, extent, zeros};
 
-const POSITIONS: [SparsePart; 2] = [SparsePart::Lines, SparsePart::Places];
-
-/// A stage's dimensions once its walk runs over entries: those, and then the others.
-struct Space<'a> {
-    walk: &'a Walk,
-    orientation: Orientation,
-    entries: Size,
-    others: Vec<usize>,
-}
-
-impl Space<'_> {
-    fn dimensions(&self) -> usize {
-        1 + self.others.len()
-    }
-
-    fn extents(&self, first: Size) -> Vec<Size> {
-        [first].into_iter().chain(self.others.iter().map(|&dim| self.walk.stage.extents[dim].clone())).collect()
-    }
-
-    fn combine(&self, first: Combine) -> Vec<Combine> {
-        [first].into_iter().chain(self.others.iter().map(|_| Combine::Concat)).collect()
-    }
-
-    /// For each old dimension its new index, where the first new one stands for the lines and there are no places.
-    fn indices(&self) -> Vec<Affine> {
-        let n = self.dimensions();
-        let mut indices = vec![Affine::constant(n, 0); self.walk.stage.dimensions()];
-        indices[self.walk.dims(self.orientation)[0]] = Affine::index(n, 0);
-        self.others.iter().enumerate().for_each(|(number, &dim)| indices[dim] = Affine::index(n, 1 + number));
-        indices
-    }
-}
+/// A term of a product of two sparse matrices takes about as much memory as this many cells of a dense one.
+const CELLS_PER_PAIR: f64 = 4.0;
 
 impl Rewriter<'_> {
-    /// Adds the stages that stand for the walk's, or does nothing and says so.
-    pub(super) fn rewrite(&mut self, walk: &Walk) -> bool {
-        let stage = &walk.stage;
-        let others: Vec<_> = (0..stage.dimensions()).filter(|dim| !walk.dims.contains(dim)).collect();
-        let [Some(output)] = &stage.outputs[..] else { return false };
-        if others.iter().any(|&dim| stage.combine[dim] != Combine::Concat) {
+    /// Adds the stages that stand for the plane's, or does nothing and says so.
+    pub(super) fn over_plane(&mut self, plane: &Plane) -> bool {
+        let (stage, [first, second]) = (&plane.stage, plane.dims);
+        let others: Vec<_> = (0..stage.dimensions()).filter(|dim| !plane.dims.contains(dim)).collect();
+        let Some((Some(output), dropped)) = stage.outputs.split_first() else { return false };
+        if others.iter().any(|&dim| stage.combine[dim] != Combine::Concat) || dropped.iter().any(Option::is_some) {
             return false;
         }
-        // Cells that are not stored must be harmless however many they are.
-        let operation = |operator: &Operator| {
-            let op = operator.simple_operation(0)?;
-            let is_neutral = operator.component_identity(0)? == walk.absent;
-            (is_neutral || matches!(op, BinaryOp::Min | BinaryOp::Max)).then_some(op)
-        };
-        let (orientation, op) = match walk.dims.map(|dim| &stage.combine[dim]) {
-            [Combine::Concat, Combine::Concat] => return others.is_empty() && self.each_entry(walk, output),
-            [Combine::Reduce(outer), Combine::Reduce(inner)] if outer == inner => {
-                (Orientation::Stored, operation(inner))
-            }
-            [Combine::Concat, Combine::Reduce(operator)] => (Orientation::Stored, operation(operator)),
-            [Combine::Reduce(operator), Combine::Concat] => (Orientation::Flipped, operation(operator)),
+        let (dims, operator) = match plane.dims.map(|dim| &stage.combine[dim]) {
+            [Combine::Concat, Combine::Concat] => return others.is_empty() && self.each_point(plane, output),
+            [Combine::Reduce(outer), Combine::Reduce(inner)] if outer == inner => ([first, second], inner),
+            [Combine::Concat, Combine::Reduce(operator)] => ([first, second], operator),
+            [Combine::Reduce(operator), Combine::Concat] => ([second, first], operator),
             _ => return false,
         };
-        // Running totals are kept for every entry, and should not outgrow the dense copy that they avoid.
-        let repeats: f64 = others.iter().map(|&dim| walk.extent(dim) as f64).product();
-        let cells: f64 = walk.dims.iter().map(|&dim| walk.extent(dim) as f64).product();
-        let Some(op) = op.filter(|_| repeats * walk.matrix.ty.entries.unwrap_or(0) as f64 <= cells) else {
+        // Running totals are kept for every point, and should not outgrow the dense copy that they avoid.
+        let repeats: f64 = others.iter().map(|&dim| extent(stage, dim) as f64).product();
+        if repeats > 1.0 && repeats * plane.points() as f64 > plane.cells() {
             return false;
-        };
-        let space = Space { walk, orientation, entries: self.entries(&walk.matrix), others };
-        if walk.dims.iter().all(|&dim| stage.combine[dim].collapses()) {
-            self.all_entries(&space, op, output);
-        } else {
-            self.each_line(&space, op, output);
         }
+        let (keeps_lines, lines) = (!stage.combine[dims[0]].collapses(), stage.extents[dims[0]].clone());
+        if keeps_lines && ir::builtins::finds_first_extreme(operator) && plane.absent[1].is_some() {
+            // The cells that are not stored all tie, so only the first of each line can win.
+            let (space, operands) = self.enter(plane, dims, true);
+            let total = self.each_line(&space, operands, plane.function_of_points(), operator, lines.clone());
+            let output = self.import_access(&output.substitute(space.dimensions(), &space.indices()));
+            self.copy(&space, lines, total, output);
+            return true;
+        }
+        let Some(op) = self.folding_operation(plane, operator) else { return false };
+        let (space, operands) = self.enter(plane, dims, false);
+        let totals = if keeps_lines {
+            let total = self.each_line(&space, operands, plane.function_of_points(), operator, lines.clone());
+            let starts = self.part(&space, WalkPart::Starts, Si64, lines.clone() + 1).buffer;
+            let at = |ahead: i64| Affine { offset: ahead.into(), ..Affine::index(space.dimensions(), 0) };
+            let bounds = [0, 1].map(|ahead| Operand::Read(Access::affine(starts, [at(ahead)])));
+            Totals { lines, total, bounds, cells: extent(stage, dims[1]) }
+        } else {
+            let total = self.all_points(&space, operands, plane.function_of_points(), operator);
+            let bounds = [0.into(), space.points.clone()];
+            let bounds = bounds.map(|count: Size| Operand::Index(Affine::constant(space.dimensions(), count)));
+            Totals { lines: 1.into(), total, bounds, cells: extent(stage, first) * extent(stage, second) }
+        };
+        self.close(plane, &space, op, totals, output);
         true
+    }
+
+    /// The same for a product of two sparse matrices, if its terms are few.
+    pub(super) fn over_pairs(&mut self, stage: &Stage) -> bool {
+        self.pairs(stage).is_some()
+    }
+
+    fn pairs(&mut self, stage: &Stage) -> Option<()> {
+        let ([Combine::Concat, Combine::Concat, Combine::Reduce(operator)], [Some(output)], [left, right]) =
+            (&stage.combine[..], &stage.outputs[..], &stage.operands[..])
+        else {
+            return None;
+        };
+        let factor =
+            |operand, dims| self.read(stage, operand).filter(|read| read.sparse.is_some() && read.crosses(dims));
+        let reads = [factor(left, [0, 2])?, factor(right, [2, 1])?];
+        let vanishes = |are_absent: [bool; 2]| {
+            zeros::results(&stage.function, &self.known(stage, &are_absent))
+                .is_some_and(|absent| absent[0].is_some_and(|value| !value.is_true()))
+        };
+        let [rows, columns, inner] = [0, 1, 2].map(|dim| extent(stage, dim));
+        let terms = reads[0].stored_cells() as f64 * reads[1].stored_cells() as f64 / inner as f64;
+        let dense_cells = rows as f64 * columns as f64 + inner as f64 * rows.min(columns) as f64;
+        let is_sum = operator.simple_operation(0) == Some(BinaryOp::Add);
+        let suits = terms * CELLS_PER_PAIR <= dense_cells && terms < f64::from(u32::MAX);
+        (is_sum && suits && vanishes([true, false]) && vanishes([false, true])).then_some(())?;
+        self.is_result_by_rows(stage, output, [0, 1]).then_some(())?;
+
+        let readings = vec![reads[0].in_plane(Some(0)), reads[1].in_plane(Some(2))];
+        let walk = self.walk(Walk { shape: [rows, columns], readings, points: Points::Pairs { inner } });
+        let estimate = terms.ceil() as usize;
+        let [points, lines] = [Count::Points(walk), Count::Lines(walk)].map(|count| self.count(count, estimate));
+        let space = Space { stage, dims: [0, 2], others: Vec::new(), walk, points };
+        let operands = (0..2).map(|at| self.stored_cell(&space, &stage.operands[at], &reads[at], at)).collect();
+        let total = self.each_line(&space, operands, stage.function.clone(), operator, lines.clone());
+        let output = self.sparse_result(output, walk, lines.clone(), estimate);
+        self.copy(&space, lines, total, output);
+        Some(())
+    }
+
+    /// The operation of a reduction that can make up afterwards for the points that it left out.
+    fn folding_operation(&self, plane: &Plane, operator: &Operator) -> Option<BinaryOp> {
+        let stage = &plane.stage;
+        let is_steady = |(operand, &drives): (&Operand, &bool)| {
+            drives || !plane.dims.iter().any(|&dim| stage.combine[dim].collapses() && operand.depends_on(dim))
+        };
+        let are_alike = plane.absent[0].is_some()
+            || stage.function.checks().is_empty() && stage.operands.iter().zip(&plane.drives).all(is_steady);
+        let op = operator.simple_operation(0).filter(|_| are_alike && operator.components() == 1)?;
+        matches!(op, BinaryOp::Add | BinaryOp::Min | BinaryOp::Max).then_some(op)
+    }
+
+    fn is_result_by_rows(&self, stage: &Stage, output: &Access, dims: [usize; 2]) -> bool {
+        let shape = dims.map(|dim| extent(stage, dim));
+        let steps = self.old.address(output, stage.dimensions()).map(|address| address.steps);
+        self.old.buffers[output.buffer].role == Role::Output
+            && self.result == Some(shape)
+            && steps.is_some_and(|steps| dims.map(|dim| steps[dim].evaluate(&[])) == [shape[1] as i64, 1])
+    }
+
+    fn sparse_result(&mut self, output: &Access, walk: usize, entries: Size, estimate: usize) -> Access {
+        let (buffer, ty) = (self.import(output.buffer), self.old.buffers[output.buffer].ty);
+        self.new.kernel.buffers[buffer] = Buffer::dense("out", ty, vec![entries], Role::Output);
+        self.new.result = Some((walk, estimate));
+        Access::of_dims(buffer, 1, &[0])
     }
 
     /// The result is sparse too, and compressed by its rows.
-    fn each_entry(&mut self, walk: &Walk, output: &Access) -> bool {
-        let is_by_rows = |&orientation: &Orientation| {
-            let (dims, steps) = (walk.dims(orientation), self.old.address(output, 2).map(|address| address.steps));
-            self.result == Some(dims.map(|dim| walk.extent(dim) as usize))
-                && steps.is_some_and(|steps| dims.map(|dim| steps[dim].evaluate(&[])) == [walk.extent(dims[1]), 1])
-        };
-        let is_result = self.old.buffers[output.buffer].role == Role::Output && !walk.absent.is_true();
-        let orientation = [Orientation::Stored, Orientation::Flipped].into_iter().find(is_by_rows);
-        let Some(orientation) = orientation.filter(|_| is_result) else { return false };
-
-        let space = Space { walk, orientation, entries: self.entries(&walk.matrix), others: Vec::new() };
-        let (buffer, extents) = (self.import(output.buffer), vec![space.entries.clone()]);
-        self.new.kernel.buffers[buffer] = Buffer::dense("out", walk.absent.ty(), extents.clone(), Role::Output);
-        let (operands, outputs) = (self.gathered(&space), vec![Some(Access::of_dims(buffer, 1, &[0]))]);
-        let (function, combine) = (walk.function_of_entries(), vec![Combine::Concat]);
+    fn each_point(&mut self, plane: &Plane, output: &Access) -> bool {
+        let ([first, second], stays_zero) = (plane.dims, plane.absent[0].is_some_and(|value| !value.is_true()));
+        let is_by_rows = |&dims: &[usize; 2]| stays_zero && self.is_result_by_rows(&plane.stage, output, dims);
+        let Some(dims) = [[first, second], [second, first]].into_iter().find(is_by_rows) else { return false };
+        let (space, operands) = self.enter(plane, dims, false);
+        let outputs = vec![Some(self.sparse_result(output, space.walk, space.points.clone(), plane.points()))];
+        let (extents, function, combine) = (vec![space.points], plane.function_of_points(), vec![Combine::Concat]);
         self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
-        self.new.result = Some((walk.matrix, orientation));
         true
     }
 
-    fn all_entries(&mut self, space: &Space, op: BinaryOp, output: &Access) {
-        let (walk, n) = (space.walk, space.dimensions());
-        let kept: Vec<_> = (1..n).collect();
-        let total = Access::of_dims(self.temporary(walk.absent.ty(), space.extents(1.into()).split_off(1)), n, &kept);
-        let stage = Stage {
-            extents: space.extents(space.entries.clone()),
-            operands: self.gathered(space),
-            function: walk.function_of_entries(),
-            combine: space.combine(walk.stage.combine[walk.dims[0]].clone()),
-            outputs: vec![Some(total.clone())],
-        };
-        self.new.kernel.stages.push(stage);
-        let bounds = [0.into(), space.entries.clone()].map(|count: Size| Operand::Index(Affine::constant(n, count)));
-        let cells = walk.extent(walk.dims[0]) * walk.extent(walk.dims[1]);
-        self.close(space, op, Closing { lines: 1, total, bounds, cells }, output);
+    fn all_points(&mut self, space: &Space, operands: Vec<Operand>, function: Function, operator: &Operator) -> Access {
+        let (n, shape) = (space.dimensions(), space.extents(1.into()).split_off(1));
+        let total = Access::of_dims(self.temporary(function.result_types()[0], shape), n, &Vec::from_iter(1..n));
+        let (extents, combine) =
+            (space.extents(space.points.clone()), space.combine(Combine::Reduce(operator.clone())));
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs: vec![Some(total.clone())] });
+        total
     }
 
-    /// A scan over all entries that starts afresh with each line, and a gather of where the lines end.
-    fn each_line(&mut self, space: &Space, op: BinaryOp, output: &Access) {
-        let (walk, n, ty) = (space.walk, space.dimensions(), space.walk.absent.ty());
-        let [lines, length] = walk.dims(space.orientation).map(|dim| walk.extent(dim));
-
-        let mut b = FunctionBuilder::default();
-        let function = walk.function_of_entries();
-        let arguments: Vec<_> = function.argument_types().iter().map(|&ty| b.argument(ty)).collect();
-        let results = [b.call(&function, &arguments)[0], b.argument(Ui32)];
-        let function = b.finish(&results);
-        let mut b = FunctionBuilder::default();
-        let [left, left_line, right, right_line] = [ty, Ui32, ty, Ui32].map(|ty| b.argument(ty));
-        // Lines ascend, so a run that ends in the line where the last one ended lies within it.
-        let (continues, joined) = (b.compare(Comparison::Eq, left_line, right_line, Si32), b.binary(op, left, right));
-        let results = [b.select(continues, joined, right), right_line];
-        let restarting = Operator(b.finish(&results));
-
-        let extents = space.extents(space.entries.clone());
-        let running = Access::of_dims(self.temporary(ty, extents.clone()), n, &Vec::from_iter(0..n));
-        let mut operands = self.gathered(space);
-        operands.push(Operand::Read(self.part(space, SparsePart::Lines, Ui32, space.entries.clone())));
-        let (combine, outputs) = (space.combine(Combine::Scan(restarting)), vec![Some(running.clone()), None]);
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
-
-        let identity = Operator::componentwise(op, &[ty]).component_identity(0).expect("the walk was checked for it");
-        let mut total = Access { outside: Outside::Fill(identity), ..running };
-        total.positions[0] = Position::Indirect(self.part(space, SparsePart::Lasts, Si64, lines.into()).into());
-        let starts = self.part(space, SparsePart::Starts, Si64, (lines + 1).into()).buffer;
-        let bounds = [0, 1].map(|ahead| {
-            Operand::Read(Access::affine(starts, [Affine { offset: ahead.into(), ..Affine::index(n, 0) }]))
-        });
-        self.close(space, op, Closing { lines, total, bounds, cells: length }, output);
-    }
-
-    /// Folds a cell that is not stored into each total that has missed any, and writes the result.
-    fn close(
+    /// A scan over all points that starts afresh with each line. Gives the gather of where the lines end.
+    fn each_line(
         &mut self,
         space: &Space,
-        op: BinaryOp,
-        Closing { lines, total, bounds, cells }: Closing,
-        output: &Access,
-    ) {
-        let (mut b, absent) = (FunctionBuilder::default(), space.walk.absent);
-        let [stored, first, end] = [absent.ty(), Si64, Si64].map(|ty| b.argument(ty));
-        let (count, absent) = (b.binary(BinaryOp::Sub, end, first), b.constant(absent));
-        let (has_gaps, with_gaps) = (b.compare_with(Comparison::Lt, count, cells), b.binary(op, stored, absent));
+        mut operands: Vec<Operand>,
+        function: Function,
+        operator: &Operator,
+        lines: Size,
+    ) -> Access {
+        let (n, types) = (space.dimensions(), function.result_types());
+        let mut b = FunctionBuilder::default();
+        let arguments: Vec<_> = function.argument_types().iter().map(|&ty| b.argument(ty)).collect();
+        let results = [b.call(&function, &arguments), vec![b.argument(Ui32)]].concat();
+        let function = b.finish(&results);
+
+        let extents = space.extents(space.points.clone());
+        let running = Access::of_dims(self.temporary(types[0], extents.clone()), n, &Vec::from_iter(0..n));
+        operands.push(Operand::Read(self.part(space, WalkPart::Lines, Ui32, space.points.clone())));
+        let mut outputs = vec![None; results.len()];
+        outputs[0] = Some(running.clone());
+        let combine = space.combine(Combine::Scan(restarting(operator, &types)));
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+
+        let empty = operator.component_identity(0).unwrap_or(types[0].of(0));
+        let mut total = Access { outside: Outside::Fill(empty), ..running };
+        total.positions[0] = Position::Indirect(self.part(space, WalkPart::Lasts, Si64, lines).into());
+        total
+    }
+
+    fn copy(&mut self, space: &Space, lines: Size, total: Access, output: Access) {
+        let function = Function::identity(&[self.new.kernel.buffers[total.buffer].ty]);
+        let (extents, combine) = (space.extents(lines), space.combine(Combine::Concat));
+        let (operands, outputs) = (vec![Operand::Read(total)], vec![Some(output)]);
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+    }
+
+    /// Folds the points that were left out into each total, and writes the result.
+    fn close(&mut self, plane: &Plane, space: &Space, op: BinaryOp, totals: Totals, output: &Access) {
+        let Totals { lines, total, bounds, cells } = totals;
+        let (mut b, ty) = (FunctionBuilder::default(), plane.stage.function.result_types()[0]);
+        let at_line = |operand: &Operand| operand.substitute(space.dimensions(), &space.indices());
+        let mut operands: Vec<_> = [Operand::Read(total)].into_iter().chain(bounds).collect();
+        let [stored, first, end] = [ty, Si64, Si64].map(|ty| b.argument(ty));
+        let absent = plane.absent[0].map(|value| b.constant(value)).unwrap_or_else(|| {
+            let argument = |(operand, &drives): (&Operand, &bool)| {
+                let ty = self.old.operand_type(operand);
+                operands.extend((!drives).then(|| self.import_operand(&at_line(operand))));
+                if drives { b.constant(ty.of(0)) } else { b.argument(ty) }
+            };
+            let arguments: Vec<_> = plane.stage.operands.iter().zip(&plane.drives).map(argument).collect();
+            b.call(&plane.stage.function, &arguments)[0]
+        });
+        let (count, cells) = (b.binary(BinaryOp::Sub, end, first), b.constant(mdh::Scalar::Si64(cells as i64)));
+        let gaps = b.binary(BinaryOp::Sub, cells, count);
+        let times = b.cast(gaps, ty);
+        let absent = if op == BinaryOp::Add { b.binary(BinaryOp::Mul, absent, times) } else { absent };
+        let (has_gaps, with_gaps) = (b.compare_with(Comparison::Gt, gaps, 0), b.binary(op, stored, absent));
         let result = b.select(has_gaps, with_gaps, stored);
         let stage = Stage {
-            extents: space.extents(lines.into()),
-            operands: [Operand::Read(total)].into_iter().chain(bounds).collect(),
+            extents: space.extents(lines),
+            operands,
             function: b.finish(&[result]),
             combine: space.combine(Combine::Concat),
             outputs: vec![Some(self.import_access(&output.substitute(space.dimensions(), &space.indices())))],
@@ -180,66 +219,27 @@ impl Rewriter<'_> {
     fn temporary(&mut self, ty: ScalarType, shape: Vec<Size>) -> mdh::BufferId {
         self.new.kernel.buffers.push(Buffer::dense("totals", ty, shape, Role::Temporary))
     }
-
-    /// One of the arrays that describe the pattern, read along the first dimension.
-    fn part(&mut self, space: &Space, part: SparsePart, ty: ScalarType, length: Size) -> Access {
-        let (value, is_flipped) = (space.walk.matrix.value, space.orientation == Orientation::Flipped);
-        let source = KernelInput::Sparse { value, part, is_flipped };
-        Access::of_dims(self.input(source, Buffer::dense("", ty, vec![length], Role::Input)), space.dimensions(), &[0])
-    }
-
-    /// The walk's operands, at each entry.
-    fn gathered(&mut self, space: &Space) -> Vec<Operand> {
-        (0..space.walk.stage.operands.len()).map(|operand| self.gather(space, operand)).collect()
-    }
-
-    fn gather(&mut self, space: &Space, number: usize) -> Operand {
-        let (walk, n) = (space.walk, space.dimensions());
-        let (operand, dims) = (&walk.stage.operands[number], walk.dims(space.orientation));
-        let ty = self.old.operand_type(operand);
-        // Positions in a pattern are always inside, but nothing can prove that.
-        let outside = Outside::Fill(ty.of(0));
-        if let Some(matrix) = walk.alike[number] {
-            let source = KernelInput::Sparse { value: matrix.value, part: SparsePart::Values, is_flipped: false };
-            let buffer = self.input(source, Buffer::dense("", ty, vec![space.entries.clone()], Role::Input));
-            if space.orientation == Orientation::Stored {
-                return Operand::Read(Access::of_dims(buffer, n, &[0]));
-            }
-            let order = self.part(space, SparsePart::Order, Si64, space.entries.clone());
-            return Operand::Read(Access { buffer, positions: vec![Position::Indirect(order.into())], outside });
-        }
-        let (Some(access), Some(address)) = (operand.access(), self.address(&walk.stage, operand)) else {
-            return match dims.iter().position(|&dim| operand.depends_on(dim)) {
-                Some(which) => Operand::Read(self.part(space, POSITIONS[which], Ui32, space.entries.clone())),
-                None => operand.substitute(n, &space.indices()),
-            };
-        };
-        if !dims.iter().any(|&dim| operand.depends_on(dim)) {
-            return self.import_operand(&operand.substitute(n, &space.indices()));
-        }
-        let axes: Vec<_> = (0..walk.stage.dimensions()).filter(|&dim| address.depends_on(dim)).collect();
-        let position = |&dim: &usize| match dims.iter().position(|&walked| walked == dim) {
-            Some(which) => {
-                let part = POSITIONS[which];
-                Position::Indirect(self.part(space, part, Ui32, space.entries.clone()).into())
-            }
-            None => Position::Affine(space.indices().swap_remove(dim)),
-        };
-        let positions = axes.iter().map(position).collect();
-        let (shape, strides) =
-            axes.iter().map(|&dim| (walk.stage.extents[dim].clone(), address.steps[dim].clone())).unzip();
-        let buffer = self
-            .input(self.given[&access.buffer], Buffer { shape, strides, ..self.old.buffers[access.buffer].clone() });
-        Operand::Read(Access { buffer, positions, outside })
-    }
 }
 
-/// Totals over the stored entries, one for each of `lines`.
-struct Closing {
-    lines: i64,
+/// `operator` on tuples that end with their line's number, and that starts afresh with each line.
+fn restarting(operator: &Operator, types: &[ScalarType]) -> Operator {
+    let mut b = FunctionBuilder::default();
+    let [(left, left_line), (right, right_line)] =
+        [(); 2].map(|()| (types.iter().map(|&ty| b.argument(ty)).collect::<Vec<_>>(), b.argument(Ui32)));
+    // Lines ascend, so a run that ends in the line where the last one ended lies within it.
+    let continues = b.compare(Comparison::Eq, left_line, right_line, Si32);
+    let joined = b.call(&operator.0, &[left, right.clone()].concat());
+    let mut results: Vec<_> = joined.into_iter().zip(right).map(|(both, own)| b.select(continues, both, own)).collect();
+    results.push(right_line);
+    Operator(b.finish(&results))
+}
+
+/// Over the points that were visited, one for each of `lines`.
+struct Totals {
+    lines: Size,
     total: Access,
-    /// The number of its first entry, and of the one after its last.
+    /// The number of its first point, and of the one after its last.
     bounds: [Operand; 2],
     /// That each stands for.
-    cells: i64,
+    cells: usize,
 }

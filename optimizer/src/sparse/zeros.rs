@@ -24,13 +24,12 @@ impl Known {
     }
 }
 
-/// Its only result, if that is the same at all such cells and no check is sure to fail there.
-pub(super) fn result(function: &Function, arguments: &[Known]) -> Option<Scalar> {
+/// Each result that is the same at all such cells, unless a check is sure to fail there.
+pub(super) fn results(function: &Function, arguments: &[Known]) -> Option<Vec<Option<Scalar>>> {
     let known = nodes(function, arguments);
     let fails =
         function.checks().iter().any(|(violated, _)| known[violated.index()].value().is_some_and(Scalar::is_true));
-    let [result] = function.results() else { return None };
-    known[result.index()].value().filter(|_| !fails)
+    (!fails).then(|| function.results().iter().map(|result| known[result.index()].value()).collect())
 }
 
 /// The same function with the annihilation written out, so that it holds on a dense copy too.
@@ -71,6 +70,11 @@ fn nodes(function: &Function, arguments: &[Known]) -> Vec<Known> {
         let folded = || match node {
             Node::Constant(value) => Some(value),
             Node::Unary(op, a) => Some(op.apply(of(a).value()?)),
+            Node::Binary(BinaryOp::Or, a, b)
+                if [a, b].iter().any(|&id| of(id).value().is_some_and(Scalar::is_true)) =>
+            {
+                Some(ty.of(1))
+            }
             Node::Binary(op, a, b) => Some(op.apply(of(a).value()?, of(b).value()?)),
             Node::Compare(op, a, b) => Some(ty.of(op.apply(of(a).value()?, of(b).value()?).into())),
             Node::Select(_, a, b) if of(a).value().is_some() && of(a).value() == of(b).value() => of(a).value(),

@@ -68,7 +68,7 @@ pub(super) fn all() -> Vec<Entry> {
     table.push(entry("[cell]", &place, "One cell, as a 1x1 matrix", Box::new(cell)));
     let assign =
         entry("[]=", &assigned, "`arg` with `value` in these rows and columns. A scalar fills them", Box::new(assign));
-    table.into_iter().map(Entry::taking_sparse).chain([assign]).collect()
+    table.into_iter().chain([assign]).map(Entry::taking_sparse).collect()
 }
 
 /// Rounded down.
@@ -194,6 +194,21 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     // A matrix of floats keeps its precision. Any other is widened, so that no value is cut.
     let element =
         if target.ty.element.is_float() { target.ty.element } else { target.ty.element.promote(given.element) };
+    if target.pattern.is_some() {
+        let cells = if matches!(x[1], Value::Scalar(..)) && x[1].scalar().is_true() { height * width } else { 0 };
+        return Ok(match &x[1] {
+            Value::Matrix(value) => target.with_block(element, [rows, columns], value.stored_cells()),
+            value => target.with_block(
+                element,
+                [rows, columns],
+                (0..cells).map(|at| ([at / width, at % width], value.scalar())),
+            ),
+        }?);
+    }
+    if let Value::Matrix(value) = &mut x[1] {
+        *value = value.to_dense()?;
+    }
+    let given = x[1].ty().as_matrix();
     let (ty, storage) = (MatrixType { element, ..target.ty }, element.storage());
     if storage != target.storage.ty() || Arc::get_mut(&mut target.storage).is_none() {
         target.storage = copy_as(&target.storage, storage)?.into();

@@ -1,11 +1,12 @@
 //! Matrices, dense or sparse.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ir::{Layout, MatrixType, ValueType};
 use mdh::Scalar;
 
-use super::{Pattern, Value};
+use super::{Pattern, Value, reserve};
 use crate::{Array, CallError, OutOfMemory, word};
 
 /// A view of cells that other values may share.
@@ -90,6 +91,38 @@ impl Matrix {
         let cells = pattern.positions().map(|[line, place]| line * pattern.shape()[1] + place);
         let pattern = Pattern::of_sorted(lines, cells.map(|cell| [cell / lines[1], cell % lines[1]]))?;
         Ok(Self { ty, storage: self.storage.clone(), pattern: Some(pattern.into()) })
+    }
+
+    /// A sparse matrix of `element`, with a block replaced by zeros and the cells `filled`, counted from its corner.
+    pub fn with_block(
+        &self,
+        element: ValueType,
+        [rows, columns]: [Range<usize>; 2],
+        filled: impl Iterator<Item = ([usize; 2], Scalar)>,
+    ) -> Result<Self, OutOfMemory> {
+        let is_outside = |([row, column], _): &([usize; 2], Scalar)| !rows.contains(row) || !columns.contains(column);
+        let new = filled
+            .filter(|(_, value)| value.is_true())
+            .map(|([row, column], value)| ([rows.start + row, columns.start + column], value));
+        let mut entries = Vec::new();
+        for ([row, column], value) in self.stored_cells().filter(is_outside).chain(new) {
+            reserve(&mut entries, 1)?;
+            entries.push((row * self.ty.shape[1] + column, value.cast(element.storage())));
+        }
+        entries.sort_by_key(|&(cell, _)| cell);
+        Self::of_entries(element, self.ty.shape, &entries)
+    }
+
+    /// Each with its row and column.
+    pub fn stored_cells(&self) -> Box<dyn Iterator<Item = ([usize; 2], Scalar)> + '_> {
+        let ([rows, columns], values) = (self.ty.shape, self.storage.cells());
+        let Some(pattern) = &self.pattern else {
+            let positions = (0..rows * columns).map(move |cell| [cell / columns, cell % columns]);
+            return Box::new(positions.map(|at| (at, self.get(at[0], at[1]))));
+        };
+        Box::new(pattern.positions().enumerate().map(move |(entry, [line, place])| {
+            (if self.ty.layout == Layout::RowMajor { [line, place] } else { [place, line] }, values.get(entry))
+        }))
     }
 
     /// Itself if it is dense, else a row-major copy.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use ir::SparsePart;
+use ir::WalkPart;
 use mdh::ScalarType;
 
 use crate::{Array, OutOfMemory};
@@ -92,17 +92,26 @@ impl Pattern {
         })
     }
 
-    /// Any part but the values. Only a flipped pattern has an order.
-    pub fn part(&self, part: SparsePart) -> Result<Arc<Array>, OutOfMemory> {
+    /// If it is another pattern flipped, the number that each entry has there.
+    pub fn order(&self) -> Option<Arc<Array>> {
+        self.order.clone()
+    }
+
+    /// The cells of [`Self::order`].
+    pub fn stored_numbers(&self) -> Option<&[i64]> {
+        self.order.as_ref().map(|order| bytemuck::cast_slice(order.cells().bytes))
+    }
+
+    /// Of a walk over just its entries. Any part but an order.
+    pub fn part(&self, part: WalkPart) -> Result<Arc<Array>, OutOfMemory> {
         match part {
-            SparsePart::Values => unreachable!("a pattern has no values"),
-            SparsePart::Starts => Ok(self.starts.clone()),
-            SparsePart::Places => Ok(self.places.clone()),
-            SparsePart::Order => Ok(self.order.clone().expect("the stored order needs no array")),
-            SparsePart::Lines => cached(&self.lines, || {
+            WalkPart::Order(_) => unreachable!("an order belongs to a reading"),
+            WalkPart::Starts => Ok(self.starts.clone()),
+            WalkPart::Places => Ok(self.places.clone()),
+            WalkPart::Lines => cached(&self.lines, || {
                 vector(ScalarType::Ui32, &self.positions().map(|[line, _]| line as u32).collect::<Vec<_>>())
             }),
-            SparsePart::Lasts => cached(&self.lasts, || {
+            WalkPart::Lasts => cached(&self.lasts, || {
                 let last = |bounds: &[i64]| if bounds[0] < bounds[1] { bounds[1] - 1 } else { -1 };
                 vector(ScalarType::Si64, &self.starts().windows(2).map(last).collect::<Vec<_>>())
             }),
@@ -149,8 +158,16 @@ fn cached<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T, OutOfMe
     cell.get().cloned().map_or_else(|| make().map(|made| cell.get_or_init(|| made).clone()), Ok)
 }
 
-fn vector(ty: ScalarType, cells: &[impl bytemuck::NoUninit]) -> Result<Arc<Array>, OutOfMemory> {
+pub(crate) fn vector(ty: ScalarType, cells: &[impl bytemuck::NoUninit]) -> Result<Arc<Array>, OutOfMemory> {
     let mut array = Array::zeroed(ty, vec![cells.len()])?;
     array.bytes_mut().copy_from_slice(bytemuck::cast_slice(cells));
     Ok(array.into())
+}
+
+/// Room for `more` items. A list grows to an eighth of the machine's memory: several grow together, and are copied.
+pub(crate) fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), OutOfMemory> {
+    let bytes = list.len().saturating_add(more).saturating_mul(size_of::<T>());
+    let fits = list.capacity() - list.len() >= more
+        || bytes <= crate::memory::physical_memory() / 8 && list.try_reserve(more).is_ok();
+    if fits { Ok(()) } else { Err(OutOfMemory { bytes: bytes.saturating_mul(8) }) }
 }

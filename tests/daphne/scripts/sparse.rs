@@ -21,6 +21,29 @@ fn a_huge_graph_is_never_made_dense() {
 }
 
 #[test]
+fn huge_patterns_are_joined_multiplied_and_rearranged() {
+    let sandbox = Sandbox::new();
+    let edges = "1 2 2\n2 2000000 -1\n7 2 4\n7 7 3\n";
+    sandbox.write("g.mtx", &format!("%%MatrixMarket matrix coordinate real general\n2000000 2000000 4\n{edges}"));
+    let script = r#"
+        G = readMatrix("g.mtx");
+        U = G + t(G);
+        print(sum(U) + " " + sum(G * t(G)) + " " + sum(G @ G) + " " + sum(syrk(G * 2)) + " " + sum(diagVector(U)));
+        print(isSymmetric(U) + " " + isSymmetric(G) + " " + sum(idxMax(G, 0)) + " " + (ncell(G) - sum(G == 0)));
+        B = rbind(cbind(G, fill(1.0, nrow(G), 1)), cbind(reverse(G), G[, 1]));
+        print(sum(B) + " " + sum(G[([6, 6, -1]), ]) + " " + sum(G[, [1]]) + " " + sum(var(G, 0) > 0));
+        G[6, ] = G[0, ];
+        G[-1, 0] = 10;
+        print(sum(G));
+        print(sum(G[([2000000]), ]));"#;
+    sandbox.write("s.daph", script);
+    let outcome = sandbox.run("run s.daph");
+    let expected = "16.000000 9.000000 15.000000 216.000000 6.000000\n1 0 2 4.000000\n2000022.000000 14.000000 6.000000 3.000000\n13\n";
+    assert_eq!(outcome.stdout, expected);
+    assert!(outcome.stderr.contains("a row position is out of bounds"), "{}", outcome.stderr);
+}
+
+#[test]
 fn the_flag_changes_how_a_matrix_is_stored_and_named_but_not_its_finite_cells() {
     let sandbox = Sandbox::new();
     sandbox
