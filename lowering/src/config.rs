@@ -28,9 +28,28 @@ pub struct StageConfig {
     /// Over how many accumulators an unrolled reduction is spread, if its operator allows more than one.
     pub accumulators: usize,
     pub packs: Vec<Pack>,
+    /// These three concern a processor's caches. A GPU ignores them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prefetches: Vec<Prefetch>,
+    /// Whether results that are written once go past the caches, where their address is aligned.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub streams: bool,
+    /// Whether each run of vectors first takes the few points that bring the first result to the start of a cache line.
+    /// It has no effect on lanes that are combined, or that a pack depends on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub peels: bool,
     /// Needed on a GPU, and refused on a processor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
+}
+
+/// A request for the cells that are `distance` points further along a dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Prefetch {
+    /// `None` stands for the results.
+    pub operand: Option<usize>,
+    pub dim: usize,
+    pub distance: i64,
 }
 
 /// The threads that share a task. Their register tiles lie side by side, and their packs in shared memory.
@@ -140,6 +159,12 @@ impl fmt::Display for StageConfig {
             Some(_) => format!("share(#{operand} {layout})"),
             None => format!("pack(#{operand} layer {layer} {layout})"),
         }));
+        words.extend(self.prefetches.iter().map(|Prefetch { operand, dim, distance }| {
+            format!("prefetch({} d{dim}+{distance})", operand.map_or("results".into(), |operand| format!("#{operand}")))
+        }));
+        words.extend(
+            [(self.peels, "peel"), (self.streams, "stream")].iter().filter(|flag| flag.0).map(|flag| flag.1.into()),
+        );
         if let Some(block) = &self.block {
             words.extend((!block.depth.is_empty()).then(|| group("depth", &block.depth)));
             words.extend(block.double_buffered.then(|| "double-buffered".into()));

@@ -2,7 +2,7 @@
 
 use mdh::{BinaryOp, Combine, Node, Operator, Scalar, ScalarType, Stage};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Fold {
     pub operator: Operator,
     /// Ascending. A scan has one.
@@ -31,6 +31,12 @@ impl Fold {
     /// Whether lanes and accumulators may each take every n-th element and meet at the end.
     pub fn interleaves(&self) -> bool {
         self.commutes && self.identity.is_some()
+    }
+
+    /// Whether it takes a minimum or a maximum of floats, which must look out for NaN.
+    pub fn has_float_extreme(&self) -> bool {
+        let is_extreme = |node| matches!(node, Node::Binary(BinaryOp::Min | BinaryOp::Max, ..));
+        self.operator.0.nodes().any(|(_, node, ty)| ty.is_float() && is_extreme(node))
     }
 
     /// Whether a long chain of it stagnates: past 2^24, adding 1 to an f32 changes nothing.

@@ -23,6 +23,7 @@
 //! # Ok::<(), lowering::Refusal>(())
 //! ```
 
+mod collapse;
 mod config;
 mod fold;
 mod generate;
@@ -33,12 +34,12 @@ mod pipeline;
 mod schedule;
 mod space;
 
-pub use config::{Block, Config, Factor, Layout, Pack, Placement, StageConfig};
+pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig};
 pub use generate::{check, lower};
 pub use host_plan::{Grid, HostPlan};
 pub use machine::{Gpu, Machine};
 pub use schedule::{Refusal, Schedule, schedule};
-pub use space::{Decide, arbitrary_config, configure, default_config};
+pub use space::{Decide, Space, arbitrary_config, configure, default_config};
 
 /// Of positive numbers.
 fn div_ceil(a: i64, b: i64) -> i64 {

@@ -15,6 +15,8 @@ pub struct Machine {
     /// Of one core's data cache.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
+    /// Of the cache that the cores share.
+    pub l3_bytes: usize,
     /// If it has one, each task is a block of threads.
     pub gpu: Option<Gpu>,
 }
@@ -57,6 +59,7 @@ impl Machine {
             has_fma,
             l1_bytes: data_cache_bytes(1).unwrap_or(32 << 10),
             l2_bytes: data_cache_bytes(2).unwrap_or(512 << 10),
+            l3_bytes: data_cache_bytes(3).unwrap_or(8 << 20),
             gpu: None,
         }
     }
@@ -69,6 +72,7 @@ impl Machine {
             has_fma: true,
             l1_bytes: 64 << 10,
             l2_bytes: 4 << 20,
+            l3_bytes: 4 << 20,
             gpu: Some(Gpu { threads_per_block: gpu.threads_per_block.clamp(1, Gpu::NVIDIA.threads_per_block), ..gpu }),
         }
     }

@@ -5,6 +5,8 @@ use mdh::{
     Access, Affine, Buffer, BufferId, Combine, Function, FunctionBuilder, Kernel, Operand, Outside, Role, Size, Stage,
 };
 
+use crate::collapse::collapse;
+
 /// Operands that a stage may have after inlining, which multiplies them along a chain of stencils.
 const MAX_INLINED_OPERANDS: usize = 128;
 
@@ -29,6 +31,7 @@ impl Pipeline {
         for stage in &kernel.stages {
             pipeline.push_by_operator(stage.clone());
         }
+        pipeline.stages.iter_mut().flatten().for_each(|stage| collapse(stage, &pipeline.buffers));
         pipeline
     }
 

@@ -18,6 +18,8 @@ pub type Result<T> = std::result::Result<T, melior::Error>;
 const DYNAMIC: i64 = i64::MIN;
 /// `arith::AtomicRMWKind::minu`.
 const ATOMIC_UNSIGNED_MINIMUM: i64 = 11;
+/// `LLVM::AtomicOrdering::seq_cst`. No weaker fence waits for streaming stores.
+const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
 pub struct Printer<'c, 'a> {
     pub context: &'c Context,
@@ -116,6 +118,13 @@ impl<'c> Printer<'c, '_> {
         Ok(self.append(self.operation(name, operands).add_attributes(&attributes).add_results(&[self.ty(ty)]))?[0])
     }
 
+    /// Appends an operation that has no result.
+    fn effect(&self, name: &str, operands: &[Value<'c, 'c>], attributes: &[(&str, Attribute<'c>)]) -> Result<()> {
+        let attributes: Vec<_> =
+            attributes.iter().map(|&(name, value)| (Identifier::new(self.context, name), value)).collect();
+        self.append(self.operation(name, operands).add_attributes(&attributes)).map(drop)
+    }
+
     fn types_of(&self, values: &[kir::Value]) -> Vec<Type<'c>> {
         values.iter().map(|&value| self.ty(self.launch.types[value])).collect()
     }
@@ -164,7 +173,24 @@ impl<'c> Printer<'c, '_> {
                 self.define(results, self.operation("scf.if", &self.get(&[*condition])).add_regions([then, otherwise]))
             }
             Statement::Fail { when, check } => self.fail(*when, check.index() as u64),
-            Statement::Barrier => unreachable!("a processor's tasks have one thread"),
+            Statement::Barrier => {
+                self.effect("llvm.fence", &[], &[("ordering", self.integer(SEQUENTIALLY_CONSISTENT))])
+            }
+            Statement::Stream { to, value, alignment } => {
+                let attributes =
+                    [("nontemporal", self.attribute("true")?), ("alignment", self.integer(*alignment as i64))];
+                self.effect(
+                    "vector.store",
+                    &[self.values[value], self.memory(to.memory), self.values[&to.index]],
+                    &attributes,
+                )
+            }
+            Statement::Prefetch(cell) => {
+                let settings = [("isWrite", "false"), ("localityHint", "3 : i32"), ("isDataCache", "true")];
+                let attributes = settings.into_iter().map(|(name, text)| Ok((name, self.attribute(text)?)));
+                let operands = [self.memory(cell.memory), self.values[&cell.index]];
+                self.effect("memref.prefetch", &operands, &attributes.collect::<Result<Vec<_>>>()?)
+            }
         }
     }
 

@@ -16,7 +16,7 @@ use melior::pass::{PassManager, conversion};
 
 use crate::{Error, internal};
 
-const DIALECTS: [&str; 6] = ["arith", "func", "math", "memref", "scf", "vector"];
+const DIALECTS: [&str; 7] = ["arith", "func", "llvm", "math", "memref", "scf", "vector"];
 
 /// The function of a launch takes a `memref` for each memory and one for the status, then the size
 /// arguments, then the number of the task.

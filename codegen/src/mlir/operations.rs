@@ -18,6 +18,7 @@ impl<'c> Printer<'c, '_> {
             Op::Constant(ref bits) => self.constant(bits, ty),
             Op::SizeArgument(index) => Ok(self.arguments[first_index + index]),
             Op::Task => Ok(self.arguments[first_index + self.program.size_arguments]),
+            Op::Start(memory) => self.value("memref.extract_aligned_pointer_as_index", &[self.memory(memory)], &[], ty),
             Op::Thread | Op::FromThread(..) => unreachable!("a processor's tasks have one thread"),
             Op::Unary(op, a) => plain(unary_name(op), &[a]),
             Op::Binary(op, a, b) => plain(binary_name(op, ty.element), &[a, b]),

@@ -36,6 +36,9 @@ impl Generator<'_> {
 
     /// A scalar, if all lanes read the same cell.
     pub(super) fn read(&self, access: &Access, cursor: &Cursor, point: &Point) -> Value {
+        if let Some(run) = self.run_through(access, cursor, point) {
+            return self.read_across(access, &run, cursor, point);
+        }
         let (b, buffer) = (self.b, &self.schedule.buffers[access.buffer]);
         let (memory, cell, indirect) = self.locate(access, cursor, point);
         // Only the dimensions that move it, so that the points which share a cell share its load.
@@ -89,6 +92,22 @@ impl Generator<'_> {
         let width = point.width();
         let address = if width == 1 { b.address(memory, cell.first) } else { self.address(memory, &cell, width) };
         b.store(address, b.broadcast(value, width), Some(b.broadcast(cursor.live(b, point), width)));
+    }
+
+    /// The cell that an access reaches in the current view of its buffer, unless it is indirect.
+    pub(super) fn address_in(&self, access: &Access, cursor: &Cursor) -> Option<Affine> {
+        let strides = cursor
+            .views
+            .get(&access.buffer)
+            .map_or(&self.schedule.buffers[access.buffer].strides, |view| &view.strides);
+        let axes = access.affine_positions()?.into_iter().zip(strides);
+        Some(axes.fold(Affine::constant(cursor.spans.len(), 0), |sum, (position, stride)| sum.plus(stride, position)))
+    }
+
+    /// How many cells from the tile's corner an access is at `point`, if that is a constant.
+    pub(super) fn constant_offset(&self, access: &Access, cursor: &Cursor, point: &Point) -> Option<i64> {
+        let steps = self.address_in(access, cursor)?.steps;
+        steps.into_iter().zip(&point.offsets).map(|(step, &offset)| (step * offset).constant()).sum()
     }
 
     /// The memory and cells that an access reaches, and the values of its indirect positions.
@@ -160,12 +179,12 @@ impl Generator<'_> {
         Address { offsets, ..self.b.address(memory, cells.first) }
     }
 
-    fn lane_address(&self, memory: MemoryId, cells: &Indices, lane: usize) -> Address {
+    pub(super) fn lane_address(&self, memory: MemoryId, cells: &Indices, lane: usize) -> Address {
         self.b.address(memory, self.b.add(cells.first, self.b.size(&(cells.step.clone() * lane as i64))))
     }
 
     /// How many lanes take part, if that is a constant.
-    fn lanes_in_use(&self, lanes: Lanes) -> Option<usize> {
+    pub(super) fn lanes_in_use(&self, lanes: Lanes) -> Option<usize> {
         lanes.valid.map_or(Some(lanes.width), |valid| self.b.known(valid).map(|valid| valid as usize))
     }
 

@@ -23,10 +23,17 @@ impl Generator<'_> {
             kept.sort_by_key(|&dim| Reverse(cursor.pieces[dim].units));
         }
         let cells = cursor.points(&cursor.corner(), &kept);
+        self.prefetch_results(cursor, &cells);
         match &self.fold {
             None => {
                 self.open_staged(&[], cursor, Vec::new(), &|cursor, nothing| {
-                    cells.iter().for_each(|cell| self.write_all(&self.evaluate(cursor, cell), cursor, cell));
+                    self.prefetch_operands(cursor, &cells);
+                    if self.writes_together(cursor, &cells) {
+                        let tuples: Vec<_> = cells.iter().map(|cell| self.evaluate(cursor, cell)).collect();
+                        self.write_tile(cursor, &cells, &tuples, true);
+                    } else {
+                        cells.iter().for_each(|cell| self.write_all(&self.evaluate(cursor, cell), cursor, cell));
+                    }
                     nothing
                 });
             }
@@ -112,7 +119,8 @@ impl Generator<'_> {
         let totals = self.open_staged(loops, cursor, initial, &|cursor, carried| {
             let mut accumulators: Vec<Tuple> = carried.chunks(arity).map(<[_]>::to_vec).collect();
             let terms: Vec<_> = cells.iter().map(|cell| cursor.points(cell, &dims)).collect();
-            let mut started = self.has_advanced(fold, cursor, &starts);
+            let started = self.has_advanced(fold, cursor, &starts);
+            self.prefetch_operands(cursor, &terms.concat());
             if let Some(dim) = self.spread_dims(fold).next().filter(|_| !fold.interleaves()) {
                 let totals = self.fold_threads_in_order(fold, dim, cursor, &terms);
                 for ((accumulator, total), &live) in accumulators.iter_mut().zip(totals).zip(&live_cells) {
@@ -128,20 +136,17 @@ impl Generator<'_> {
                 }
                 return accumulators.concat();
             }
-            for step in 0..terms[0].len() {
-                for (cell, terms) in terms.iter().enumerate() {
-                    let (term, accumulator) = (&terms[step], &mut accumulators[cell * chains + step % chains]);
-                    let (value, live) = (self.evaluate(cursor, term), cursor.live(b, term));
-                    *accumulator = match fold.identity {
-                        Some(_) => {
-                            let lanes = if spread > 1 { term.mask(b) } else { b.boolean(true) };
-                            let counts = b.and(lanes, cursor.guard(b, term, |dim| self.combines(dim)));
-                            self.selected(counts, &self.combine(fold, accumulator, &value, live), accumulator)
-                        }
-                        None => self.extend(fold, started, accumulator, &value, live),
-                    };
-                }
-                started = b.boolean(true);
+            for (step, cell) in self.order_of_terms(fold, cursor, &terms) {
+                let (term, accumulator) = (&terms[cell][step], &mut accumulators[cell * chains + step % chains]);
+                let (value, live) = (self.evaluate(cursor, term), cursor.live(b, term));
+                *accumulator = match fold.identity {
+                    Some(_) => {
+                        let lanes = if spread > 1 { term.mask(b) } else { b.boolean(true) };
+                        let counts = b.and(lanes, cursor.guard(b, term, |dim| self.combines(dim)));
+                        self.selected(counts, &self.combine(fold, accumulator, &value, live), accumulator)
+                    }
+                    None => self.extend(fold, b.or(started, b.boolean(step > 0)), accumulator, &value, live),
+                };
             }
             accumulators.concat()
         });
@@ -159,6 +164,38 @@ impl Generator<'_> {
         b.branch(is_leader, store, Vec::new);
     }
 
+    /// Each step of each cell, in an order that keeps few values in registers.
+    fn order_of_terms(&self, fold: &Fold, cursor: &Cursor, terms: &[Vec<Point>]) -> Vec<(usize, usize)> {
+        let mut order: Vec<_> =
+            (0..terms[0].len()).flat_map(|step| (0..terms.len()).map(move |cell| (step, cell))).collect();
+        if self.nest.threads.is_some() || !fold.interleaves() {
+            return order;
+        }
+        if fold.has_float_extreme() {
+            // Two terms share their test for NaN.
+            order.sort_by_key(|&(step, cell)| (step / (2 * self.nest.accumulators), cell));
+        }
+        let in_place =
+            self.nest.stage.operands.iter().enumerate().filter(|(operand, _)| !cursor.packs.contains_key(operand));
+        for access in in_place.filter_map(|(_, operand)| operand.access()) {
+            let Some((address, lanes)) = self.address_in(access, cursor).zip(self.nest.lanes) else { continue };
+            let unrolled = || (0..cursor.spans.len()).filter(|&dim| dim != lanes.dim && cursor.pieces[dim].units > 1);
+            let slides = |&dim: &usize| {
+                let shares_step = |other: usize| !self.combines(other) && address.steps[other] == address.steps[dim];
+                self.combines(dim) && address.depends_on(dim) && unrolled().any(shares_step)
+            };
+            // Overlapping windows: each vector goes to all the cells that need it as soon as it is loaded.
+            if let Some(window) = unrolled().find(slides).filter(|_| address.depends_on(lanes.dim)) {
+                order.sort_by_cached_key(|&(step, cell)| {
+                    let term = &terms[cell][step];
+                    let others = fold.dims.iter().filter(|&&dim| dim != window).map(|&dim| term.offsets[dim]);
+                    (others.collect::<Vec<_>>(), self.constant_offset(access, cursor, term))
+                });
+            }
+        }
+        order
+    }
+
     fn add_to_results(&self, fold: &Fold, cursor: &Cursor, cells: &[Point], totals: &[Tuple]) {
         let (b, arity) = (self.b, fold.operator.components());
         // The first visit writes, so that no output is ever cleared.
@@ -169,7 +206,9 @@ impl Generator<'_> {
             cells.iter().zip(totals).flat_map(add).collect()
         };
         let results = b.branch(self.has_advanced(fold, cursor, &self.origin), added, || totals.concat());
-        cells.iter().zip(results.chunks(arity)).for_each(|(cell, result)| self.write_all(result, cursor, cell));
+        let is_only_visit =
+            fold.dims.iter().all(|&dim| self.loops_from(0).iter().filter(|(_, over)| over.dim == dim).count() == 1);
+        self.write_tile(cursor, cells, &results.chunks(arity).map(<[_]>::to_vec).collect::<Vec<_>>(), is_only_visit);
     }
 
     /// Combines a cell's accumulators, then their lanes until `width` are left.
@@ -239,14 +278,17 @@ impl Generator<'_> {
             }
             let advance = |((cell, running), before): ((&Point, &[Value]), &[Value])| {
                 let (mut running, mut started) = (running.to_vec(), self.has_advanced(fold, cursor, &starts));
-                for term in cursor.points(cell, &[dim]) {
-                    let (value, live) = (self.evaluate(cursor, &term), cursor.live(b, &term));
+                let (terms, mut results) = (cursor.points(cell, &[dim]), Vec::new());
+                self.prefetch_operands(cursor, &terms);
+                for term in &terms {
+                    let (value, live) = (self.evaluate(cursor, term), cursor.live(b, term));
                     let (prefixes, last) = self.scan_lanes(fold, value, cursor.pieces[dim].width, live);
                     let in_tile = self.extend(fold, started, &running, &prefixes, live);
-                    self.write_all(&self.extend(fold, has_before, before, &in_tile, live), cursor, &term);
+                    results.push(self.extend(fold, has_before, before, &in_tile, live));
                     running = self.extend(fold, started, &running, &last, live);
                     started = b.boolean(true);
                 }
+                self.write_steps(cursor, &terms, &results);
                 running
             };
             cells.iter().zip(carried.chunks(arity)).zip(before.chunks(arity)).flat_map(advance).collect()

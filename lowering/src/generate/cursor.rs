@@ -168,6 +168,13 @@ impl Cursor {
 }
 
 impl Point {
+    /// The same point, but at `offset` along `dim`.
+    pub fn at(&self, dim: usize, offset: i64) -> Self {
+        let mut moved = self.clone();
+        moved.offsets[dim] = offset;
+        moved
+    }
+
     pub fn width(&self) -> usize {
         self.lanes.map_or(1, |lanes| lanes.width)
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use mdh::{Buffer, Combine, Comparison, Role, Size};
+use mdh::{Access, Buffer, Combine, Comparison, Role, Size};
 
-use super::Generator;
 use super::cursor::{Cursor, Piece, Span, View, only};
+use super::{Generator, LINE_BYTES};
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::kir::{Arithmetic, Value};
@@ -53,6 +53,9 @@ impl Generator<'_> {
         if over.is_register && self.is_masked(over.dim) {
             return self.block_loop(over, cursor, carried, inside);
         }
+        if over.is_register && self.nest.peels && self.nest.width(over.dim) > 1 {
+            return self.peeled_loop(place, over, cursor, carried, inside);
+        }
         if over.is_register {
             return self.register_loop(place, over, cursor, carried, inside);
         }
@@ -63,6 +66,28 @@ impl Generator<'_> {
             cursor.counters.insert(place, counter);
             inside(&cursor, carried)
         })
+    }
+
+    /// The points before the first result's next cache line, then the rest.
+    fn peeled_loop(&self, place: usize, over: Loop, cursor: &Cursor, carried: Vec<Value>, body: Body) -> Vec<Value> {
+        let is_along_lanes =
+            |access: &&Access| self.address_in(access, cursor).is_some_and(|at| at.steps[over.dim] == 1.into());
+        let Some(access) = self.nest.stage.writes().find(is_along_lanes) else {
+            return self.register_loop(place, over, cursor, carried, body);
+        };
+        let (b, span, bytes) =
+            (self.b, &cursor.spans[over.dim], self.schedule.buffers[access.buffer].ty.bytes() as i64);
+        let line = b.index(LINE_BYTES);
+        let missing = b.rem(b.sub(line, b.rem(self.byte_address(access, cursor), line)), line);
+        let head = b.binary(Arithmetic::Min, b.div(missing, b.index(bytes)), span.length);
+        let part = |start, length, bound| {
+            let mut cursor = cursor.clone();
+            cursor.spans[over.dim] = Span { start, length, lengths: None, bound };
+            cursor
+        };
+        let first = part(span.start, head, narrowed(&span.bound, LINE_BYTES / bytes - 1));
+        let rest = part(b.add(span.start, head), b.sub(span.length, head), span.bound.clone());
+        self.register_loop(place, over, &rest, self.register_loop(place, over, &first, carried, body), body)
     }
 
     fn register_loop(

@@ -9,10 +9,13 @@ mod limits;
 mod loops;
 mod math;
 mod pack;
+mod prefetch;
+mod results;
 mod scalar;
 mod staging;
 mod storage;
 mod together;
+mod transpose;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -21,7 +24,9 @@ use mdh::{Kernel, Size};
 
 use self::cursor::{Cursor, Span};
 pub(crate) use self::exchange::exchange_bytes;
+pub(crate) use self::prefetch::LINE_BYTES;
 use self::storage::Storage;
+pub(crate) use self::transpose::PIECE_BYTES;
 use crate::config::Config;
 use crate::fold::Fold;
 use crate::kir::{self, Builder, Program};
@@ -89,6 +94,9 @@ fn generate_launch(launch: usize, schedule: &Schedule, storage: &RefCell<Storage
     let fold = Fold::of(&nest.stage);
     let generator = Generator { b: &b, schedule, storage, machine, launch, nest, fold, origin, part };
     generator.steps(0, &Cursor::new(&b, spans, HashMap::new()));
+    if nest.streams {
+        b.barrier();
+    }
     let tasks = splits.iter().fold(Size::from(1), |tasks, split| tasks * &split.parts);
     b.finish(tasks, nest.block_size() as usize)
 }

@@ -4,16 +4,18 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use mdh::{Affine, Position, ScalarType, Size};
+use mdh::{Affine, Outside, Position, ScalarType, Size};
 
-use super::Generator;
 use super::access::Indices;
 use super::cursor::{Cursor, Lanes, Point};
+use super::{Generator, LINE_BYTES, PIECE_BYTES};
 use crate::config::Layout;
+use crate::div_ceil;
 use crate::kir::{MemoryId, Value};
 use crate::schedule::{Loop, narrowed};
 
 const SHORT_TILE: i64 = 32;
+const MAX_STRETCHED_POINTS: i64 = 512;
 
 /// A point's cell is `Σ counter * stride` over the loops inside the copy, plus its place in the register tile.
 pub(super) struct Packed {
@@ -27,6 +29,14 @@ pub(super) struct Packed {
     walked: Vec<usize>,
     /// Whether an edge's vectors have room for all their lanes, and so need no mask.
     is_padded: bool,
+}
+
+/// A register loop of which a copy takes several iterations as one.
+#[derive(Clone, Copy)]
+struct Stretch {
+    place: usize,
+    over: Loop,
+    tiles: i64,
 }
 
 impl Packed {
@@ -58,17 +68,52 @@ impl Generator<'_> {
 
         // In the order of the source, which may come from far away, while the copy stays in the cache.
         loops.sort_by_key(|(_, over)| Reverse(self.source_stride(operand, over.dim)));
+        let stretch = self.stretch(operand, &loops, cursor);
+        let mut dims = dims;
+        if let Some(Stretch { place, over, tiles }) = stretch {
+            loops.iter_mut().filter(|(own, _)| *own == place).for_each(|(_, own)| own.size *= tiles);
+            dims.sort_by_key(|&dim| dim == over.dim);
+        }
         self.open(&loops, cursor, Vec::new(), &|cursor, nothing| {
-            for point in cursor.points(&cursor.corner(), &dims) {
-                let value = self.operand(operand, cursor, &point);
-                let cells = self.packed_cells(&packed, cursor, &point);
-                self.store(memory, &cells, value, packed.lanes(&point));
+            let points = cursor.points(&cursor.corner(), &dims);
+            self.prefetch_operand(operand, cursor, &points);
+            for point in &points {
+                let cells = match stretch {
+                    Some(stretch) => self.stretched_cells(&packed, stretch, cursor, point),
+                    None => self.packed_cells(&packed, cursor, point),
+                };
+                self.store(memory, &cells, self.operand(operand, cursor, point), packed.lanes(point));
             }
             nothing
         });
         let mut cursor = cursor.clone();
         cursor.packs.insert(operand, packed);
         cursor
+    }
+
+    /// A copy that transposes takes several register tiles at once along the rows of its source: a cache line if
+    /// that is not too much code, and at least the piece that is transposed.
+    fn stretch(&self, operand: usize, loops: &[(usize, Loop)], cursor: &Cursor) -> Option<Stretch> {
+        let access = self.nest.stage.operands[operand].access().filter(|access| access.outside == Outside::Never)?;
+        let (steps, lanes) = (self.address_in(access, cursor)?.steps, self.nest.lanes?);
+        let is_row = |(_, over): &&(usize, Loop)| over.is_register && steps[over.dim].constant() == Some(1);
+        let &(place, over) =
+            loops.iter().rfind(is_row).filter(|_| !matches!(steps[lanes.dim].constant(), Some(-1..=1)))?;
+        let all = self.loops_from(0).into_iter().map(|(_, over)| over);
+        let points: i64 =
+            all.filter(|over| over.is_register && access.depends_on(over.dim)).map(|over| over.size).product();
+        let bytes = over.size * self.schedule.buffers[access.buffer].ty.bytes() as i64;
+        let tiles = div_ceil(LINE_BYTES, bytes).min(MAX_STRETCHED_POINTS / points);
+        Some(Stretch { place, over, tiles: tiles.max(div_ceil(PIECE_BYTES as i64, bytes)) })
+    }
+
+    fn stretched_cells(&self, packed: &Packed, stretch: Stretch, cursor: &Cursor, point: &Point) -> Indices {
+        let (b, Stretch { place, over: Loop { dim, size, .. }, tiles }) = (self.b, stretch);
+        let (at, mut cursor) = (b.add(cursor.pieces[dim].within, b.index(point.offsets[dim])), cursor.clone());
+        let first_tile = b.mul(cursor.counters[&place], b.index(tiles));
+        cursor.counters.insert(place, b.add(first_tile, b.div(at, b.index(size))));
+        cursor.pieces[dim].within = b.rem(at, b.index(size));
+        self.packed_cells(packed, &cursor, &point.at(dim, 0))
     }
 
     pub(super) fn load_packed(&self, packed: &Packed, cursor: &Cursor, point: &Point) -> Value {

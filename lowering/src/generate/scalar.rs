@@ -104,12 +104,20 @@ impl Scalars<'_> {
         }
     }
 
-    /// The first select is the processor's own minimum or maximum, which passes on only a NaN in `y`.
-    /// A NaN in `x` gives the NaN whose bits are all set, so that the second select is a mere `or`.
+    /// The first select is the processor's own minimum or maximum, which passes on only a NaN in `x`.
+    /// A NaN in `y` gives the NaN whose bits are all set, so that the second select is a mere `or`.
+    /// In a chain, two values share that one, and one comparison finds a NaN in either.
     fn extreme(self, wins: Comparison, x: Value, y: Value, ty: ScalarType) -> Value {
-        let b = self.b;
-        let chosen = b.select(b.compare(wins, x, y), x, y);
-        b.select(b.compare(Comparison::Ne, x, x), b.number(Scalar::from_bits(ty, u64::MAX)), chosen)
+        let (b, nan) = (self.b, self.b.number(Scalar::from_bits(ty, u64::MAX)));
+        let mut is_nan = b.compare(Comparison::Ne, y, y);
+        let mut earlier = x;
+        if let Some(Op::Select(test, poison, chosen)) = b.definition(x)
+            && matches!(b.definition(test), Some(Op::Compare(Comparison::Ne, p, q)) if p == q)
+            && poison == b.broadcast(nan, b.lanes(x))
+        {
+            (earlier, is_nan) = (chosen, b.or(test, is_nan));
+        }
+        b.select(is_nan, nan, b.select(b.compare(wins, y, earlier), y, earlier))
     }
 
     fn divide(self, op: Arithmetic, x: Value, y: Value, ty: ScalarType) -> Value {

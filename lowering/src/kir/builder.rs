@@ -317,8 +317,25 @@ impl Builder {
     }
 
     pub fn store(&self, to: Address, value: Value, mask: Option<Value>) {
-        self.0.borrow_mut().loads.retain(|(op, _), _| !matches!(op, Op::Load { from, .. } if from.memory == to.memory));
+        self.forget_loads(to.memory);
         self.push(Statement::Store { to, value, mask });
+    }
+
+    pub fn stream(&self, to: Address, value: Value, alignment: u64) {
+        self.forget_loads(to.memory);
+        self.push(Statement::Stream { to, value, alignment });
+    }
+
+    fn forget_loads(&self, memory: MemoryId) {
+        self.0.borrow_mut().loads.retain(|(op, _), _| !matches!(op, Op::Load { from, .. } if from.memory == memory));
+    }
+
+    pub fn prefetch(&self, address: Address) {
+        self.push(Statement::Prefetch(address));
+    }
+
+    pub fn start_of(&self, memory: MemoryId) -> Value {
+        self.define(Op::Start(memory), INDEX)
     }
 
     pub fn fail(&self, when: Value, check: CheckId) {

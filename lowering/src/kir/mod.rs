@@ -94,6 +94,15 @@ pub enum Statement {
         value: Value,
         mask: Option<Value>,
     },
+    /// A store of a whole vector that goes past the caches. Its address is a multiple of `alignment` bytes.
+    /// Other threads see it after a [`Self::Barrier`]. Only on a processor.
+    Stream {
+        to: Address,
+        value: Value,
+        alignment: u64,
+    },
+    /// A hint that the cell will be needed. It may lie outside its memory. Only on a processor.
+    Prefetch(Address),
     /// `counter` runs from 0 to below `count`. `carried` starts as `initial`, then is what the body last yielded.
     For {
         counter: Value,
@@ -135,6 +144,8 @@ pub enum Op {
     Constant(Vec<u64>),
     SizeArgument(usize),
     Task,
+    /// The address of a memory's first byte, as an index. Only on a processor.
+    Start(MemoryId),
     /// The thread's number in its block.
     Thread,
     /// The first value, a `ui32` or `ui64` scalar, as the thread with that number has it. That thread is in the

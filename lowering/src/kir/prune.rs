@@ -13,6 +13,8 @@ pub(super) fn prune(block: &mut Block, used: &mut HashSet<Value>) {
             Statement::Let(value, _) if !used.contains(value) => continue,
             Statement::Let(_, op) => used.extend(operands(op)),
             Statement::Store { to, value, mask } => used.extend(accessed(to, *mask).chain([*value])),
+            Statement::Stream { to, value, .. } => used.extend([to.index, *value]),
+            Statement::Prefetch(address) => used.extend([address.index]),
             Statement::For { count, initial, body, .. } => {
                 prune(body, used);
                 used.extend(initial.iter().chain([&*count]));
@@ -36,7 +38,7 @@ fn accessed(address: &Address, mask: Option<Value>) -> impl Iterator<Item = Valu
 
 fn operands(op: &Op) -> Vec<Value> {
     match *op {
-        Op::Constant(_) | Op::SizeArgument(_) | Op::Task | Op::Thread => Vec::new(),
+        Op::Constant(_) | Op::SizeArgument(_) | Op::Task | Op::Start(_) | Op::Thread => Vec::new(),
         Op::Unary(_, a) | Op::Convert(a) | Op::Bitcast(a) | Op::Broadcast(a) | Op::FirstLanes(a) | Op::Lane(a, _) => {
             vec![a]
         }

@@ -67,7 +67,11 @@ impl Schedule {
         if nest.accumulators > 1 {
             write!(f, " ({} accumulators a cell)", nest.accumulators)?;
         }
-        writeln!(f)
+        for ahead in &nest.prefetches {
+            let name = ahead.operand.map_or("results", |operand| self.operand_name(&stage.operands[operand]));
+            write!(f, ", prefetching {name} at d{} + {}", ahead.dim, ahead.distance)?;
+        }
+        writeln!(f, "{}{}", if nest.peels { ", peeled" } else { "" }, if nest.streams { ", streamed" } else { "" })
     }
 
     fn operand_name(&self, operand: &Operand) -> &str {

@@ -10,7 +10,7 @@ use mdh::{Access, Buffer, BufferId, Kernel, Size, Stage};
 
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
 pub(crate) use self::nest::MAX_UNROLLED;
-use crate::config::{Config, Factor, Layout, Placement};
+use crate::config::{Config, Factor, Layout, Placement, Prefetch};
 use crate::pipeline::{Pipeline, Window};
 
 /// Why a configuration does not fit a kernel.
@@ -52,6 +52,9 @@ pub(crate) struct Nest {
     /// If a block runs it, its threads along each dimension that has several, the fastest last.
     pub threads: Option<Vec<Factor>>,
     pub accumulators: usize,
+    pub prefetches: Vec<Prefetch>,
+    pub streams: bool,
+    pub peels: bool,
     /// For a part of a scan other than the first: what all before it combine to.
     pub seeds: Vec<Access>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use mdh::{Combine, Size, Stage};
 
 use super::{Loop, Nest, Refusal, Step, block, narrowed};
-use crate::config::{Factor, Layout, StageConfig};
+use crate::config::{Factor, Layout, Prefetch, StageConfig};
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::pipeline::Window;
@@ -13,6 +13,7 @@ use crate::pipeline::Window;
 /// Copies of the scalar function in one register tile. It bounds the time to compile.
 pub(crate) const MAX_UNROLLED: i64 = 512;
 const MAX_LANES: i64 = 128;
+const MAX_DISTANCE: i64 = 1 << 20;
 const MAX_FACTOR: i64 = 1 << 40;
 
 /// An f32 sum is kept accurate in two levels: this many additions into a register, then the register
@@ -83,7 +84,22 @@ pub(super) fn build(stage: &Stage, config: &StageConfig, guests: &[Guest], bound
         steps.extend(attached.iter().filter(|(at, _)| *at == depth).map(|(_, step)| step.clone()));
         steps.extend(loops.list.get(depth).filter(|_| !staged.contains(&depth)).copied().map(Step::Loop));
     }
-    Ok(Nest { stage: stage.clone(), steps, lanes, threads, accumulators: loops.accumulators(), seeds: Vec::new() })
+    // A copy is addressed by the counters of whole tiles, and a sum's bits must not depend on an address.
+    let can_peel = |lanes: Factor| {
+        !loops.combines(lanes.dim)
+            && !config.packs.iter().any(|pack| stage.operands[pack.operand].depends_on(lanes.dim))
+    };
+    Ok(Nest {
+        stage: stage.clone(),
+        steps,
+        lanes,
+        accumulators: loops.accumulators(),
+        prefetches: config.prefetches.iter().copied().filter(|_| threads.is_none()).collect(),
+        streams: config.streams && threads.is_none(),
+        peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
+        threads,
+        seeds: Vec::new(),
+    })
 }
 
 /// Everything that can be wrong with a configuration whatever the order of its loops.
@@ -118,6 +134,12 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
             refuse_unless((0..=MAX_FACTOR).contains(padding), "a padding is out of range")?;
         }
     }
+    for Prefetch { operand, dim, distance } in &config.prefetches {
+        let is_known = operand.is_none_or(|operand| operand < stage.operands.len()) && *dim < stage.dimensions();
+        refuse_unless(is_known, "a prefetch names an unknown operand or dimension")?;
+        refuse_unless((0..=MAX_DISTANCE).contains(distance), "a prefetch's distance is out of range")?;
+    }
+    refuse_unless(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
     block::check(stage, config)
 }
 

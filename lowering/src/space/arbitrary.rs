@@ -4,7 +4,7 @@ use mdh::Kernel;
 
 use super::profile::Profile;
 use super::{Asker, Decide, gpu};
-use crate::config::{Block, Config, Factor, Layout, Pack, Placement, StageConfig};
+use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig};
 use crate::machine::{Gpu, Machine};
 use crate::pipeline::Pipeline;
 
@@ -36,6 +36,10 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         config.block = machine.gpu.map(|gpu| block(&profile, &gpu, config, ask));
         config.layers = layers(&profile, config, ask);
         config.packs = packs(&profile, ask, config.layers.len());
+        if machine.gpu.is_none() {
+            (config.streams, config.peels) = (ask.flag("stream", false), ask.number("peel", 0..3, 0) == 2);
+            config.prefetches = prefetches(&profile, ask);
+        }
         if let Some(gpu) = &machine.gpu {
             let wanted = std::mem::take(&mut config.packs);
             for pack in wanted {
@@ -144,6 +148,16 @@ fn packs(profile: &Profile, ask: &mut Asker, layers: usize) -> Vec<Pack> {
         Some(Pack { operand, layer: ask.index(&format!("{name} layer"), 0..=layers + 1, 0), layout })
     };
     (0..profile.operands.len()).filter_map(pack).collect()
+}
+
+fn prefetches(profile: &Profile, ask: &mut Asker) -> Vec<Prefetch> {
+    let operand = (0..profile.operands.len()).map(Some).chain([None]).nth(ask.index("prefetch", 0..6, 0));
+    let prefetch = |operand| Prefetch {
+        operand,
+        dim: ask.index("prefetch along", 0..profile.extents.len(), 0),
+        distance: ask.number("prefetch distance", [1, 16, 1000], 0),
+    };
+    operand.filter(|_| !profile.extents.is_empty()).map(prefetch).into_iter().collect()
 }
 
 fn shuffled(name: &str, mut dims: Vec<usize>, ask: &mut Asker) -> Vec<usize> {

@@ -14,8 +14,8 @@ const PREFETCHED_ROWS: i64 = 8;
 /// Visits by register tiles that repay copying an operand which could be read in place.
 const REUSE_THAT_REPAYS_A_COPY: f64 = 6.0;
 
-/// Returns the extents of a tile of the outer layer.
-pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) -> Vec<i64> {
+/// Returns the extents of a tile of the outer layer, and of the inner.
+pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) -> [Vec<i64>; 2] {
     let task = Task::new(profile, config);
     let packed: Vec<_> = profile.operands.iter().map(|operand| task.prefers_copy(operand)).collect();
     let preferred = task.outer_tile(&packed);
@@ -54,7 +54,7 @@ pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfi
     }
     config.packs = packs;
     config.layers = vec![outer_loops, inner_loops];
-    outer
+    [outer, inner]
 }
 
 /// One task of a stage whose register tile is settled.

@@ -5,19 +5,29 @@
 
 mod arbitrary;
 mod caches;
+mod candidates;
+mod core;
+mod cost;
 mod gpu;
+mod hints;
 mod profile;
 mod registers;
 mod shapes;
+mod stream;
 mod threads;
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use mdh::{Kernel, Size};
 
 pub use self::arbitrary::arbitrary_config;
+use self::candidates::{Advice, Candidate};
+use self::cost::Cost;
 use self::profile::Profile;
 use crate::config::{Config, Placement, StageConfig};
 use crate::machine::Machine;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, Window};
 
 /// A producer this large goes into its reader's tiles even if that computes it more than once.
 const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;
@@ -38,77 +48,144 @@ pub fn default_config(kernel: &Kernel, sizes: &[i64], machine: &Machine) -> Conf
     configure(kernel, sizes, machine, &mut Preferred)
 }
 
-/// The configuration that `decide` picks. It suits `sizes`, and is right for any.
+/// [`Space::configure`], for one configuration.
 pub fn configure(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut dyn Decide) -> Config {
-    let mut pipeline = Pipeline::new(kernel);
-    let count = pipeline.stages.len();
-    let mut stages = vec![StageConfig::default(); count];
-    for (stage, config) in stages.iter_mut().enumerate() {
-        if pipeline.can_inline(stage)
-            && Asker::new(decide, stage, count).flag("inline", pipeline.repetition(stage, sizes) <= 1.0)
-        {
-            pipeline.inline(stage);
-            config.placement = Placement::Inline;
-        }
-    }
-    let remaining: Vec<_> = (0..count).filter(|&stage| pipeline.stages[stage].is_some()).collect();
-    let mut profiles: Vec<_> = (0..count)
-        .map(|stage| remaining.contains(&stage).then(|| Profile::new(&pipeline, stage, sizes, machine)))
-        .collect();
-    if let Some(gpu) = &machine.gpu {
-        for (stage, (profile, config)) in profiles.iter().zip(&mut stages).enumerate() {
-            profile.iter().for_each(|profile| gpu::choose(profile, gpu, &mut Asker::new(decide, stage, count), config));
-        }
-        return Config { stages };
-    }
-    let mut hosts = vec![None; count];
-    for &stage in &remaining {
-        let Some((host, windows)) = pipeline.host(stage) else { continue };
-        let [Some(guest), Some(reader)] =
-            profiles.get_disjoint_mut([stage, host]).expect("a reader follows its producer")
-        else {
-            continue;
-        };
-        let moves_with =
-            |dim: usize| windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
-        let computed_once = reader.dims().all(moves_with);
-        let bytes = guest.results.iter().map(|result| result.footprint(&guest.extents)).sum::<f64>();
-        let preferred = computed_once && bytes > machine.l2_bytes as f64 || bytes > HUGE_TEMPORARY_BYTES;
-        if Asker::new(decide, stage, count).flag("in tiles of its reader", preferred) {
-            reader.host(guest);
-            hosts[stage] = Some((host, windows));
-        }
+    Space::new(kernel, sizes, machine).configure(decide)
+}
+
+/// The configurations of a kernel that suit some sizes. It remembers what the model has ranked, which takes
+/// milliseconds, so a search should keep it.
+pub struct Space<'a> {
+    pipeline: Pipeline,
+    sizes: &'a [i64],
+    machine: &'a Machine,
+    ranked: RefCell<Vec<(Profile<'a>, Rc<[Candidate]>)>>,
+}
+
+/// For each stage that runs in the tiles of its reader: that reader, and what it needs.
+type Hosts = Vec<Option<(usize, Vec<Option<Window>>)>>;
+
+impl<'a> Space<'a> {
+    pub fn new(kernel: &Kernel, sizes: &'a [i64], machine: &'a Machine) -> Self {
+        Self { pipeline: Pipeline::new(kernel), sizes, machine, ranked: RefCell::default() }
     }
 
-    // Readers first, because their tiles are the extents of their guests.
-    let mut outer_tiles: Vec<Vec<Size>> = vec![Vec::new(); count];
-    for &stage in remaining.iter().rev() {
-        let Some(mut profile) = profiles[stage].take() else { continue };
-        let (ask, config) = (&mut Asker::new(decide, stage, count), &mut stages[stage]);
-        if let Some((host, windows)) = &hosts[stage] {
-            config.placement = Placement::Tile { layer: 1 };
-            for (extent, window) in profile.extents.iter_mut().zip(windows) {
-                *extent = window.as_ref().map_or(*extent, |window| window.length(&outer_tiles[*host]).evaluate(sizes));
+    /// The configuration that `decide` picks. It is right for any sizes.
+    pub fn configure(&self, decide: &mut dyn Decide) -> Config {
+        let (mut pipeline, sizes, count) = (self.pipeline.clone(), self.sizes, self.pipeline.stages.len());
+        let mut stages = vec![StageConfig::default(); count];
+        for (stage, config) in stages.iter_mut().enumerate() {
+            if pipeline.can_inline(stage)
+                && Asker::new(decide, stage, count).flag("inline", pipeline.repetition(stage, sizes) <= 1.0)
+            {
+                pipeline.inline(stage);
+                config.placement = Placement::Inline;
             }
         }
-        let shape = registers::choose(&profile, ask, config);
-        if hosts[stage].is_none() {
-            threads::choose(&mut profile, shape.cycles, ask, config);
+        let mut profiles = self.profiles(&pipeline);
+        if let Some(gpu) = &self.machine.gpu {
+            for (stage, (profile, config)) in profiles.iter().zip(&mut stages).enumerate() {
+                profile
+                    .iter()
+                    .for_each(|profile| gpu::choose(profile, gpu, &mut Asker::new(decide, stage, count), config));
+            }
+            return Config { stages };
         }
-        outer_tiles[stage] = caches::choose(&profile, ask, config).into_iter().map(Size::from).collect();
+        let hosts = self.hosts(&pipeline, &mut profiles, decide);
+
+        // Readers first, because their tiles are the extents of their guests.
+        let mut outer_tiles: Vec<Vec<Size>> = vec![Vec::new(); count];
+        for (stage, profile) in profiles.into_iter().enumerate().rev() {
+            let Some(mut profile) = profile else { continue };
+            if let Some((host, windows)) = &hosts[stage] {
+                for (extent, window) in profile.extents.iter_mut().zip(windows) {
+                    *extent =
+                        window.as_ref().map_or(*extent, |window| window.length(&outer_tiles[*host]).evaluate(sizes));
+                }
+            }
+            let (candidates, mut ask) = (self.candidates(&profile), Asker::new(decide, stage, count));
+            let Candidate { shape, advice, .. } = &candidates[ask.index("shape", 0..candidates.len(), 0)];
+            let (config, outer) = candidates::complete(&profile, shape, &mut ask.advised(advice));
+            let placement = if profile.is_guest { Placement::Tile { layer: 1 } } else { Placement::Memory };
+            (stages[stage], outer_tiles[stage]) =
+                (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
+        }
+        Config { stages }
     }
-    Config { stages }
+
+    /// The cycles that the model expects of a legal configuration on a processor, and then their parts: computing,
+    /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
+    pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
+        let mut pipeline = self.pipeline.clone();
+        let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
+        inlined.for_each(|(stage, _)| pipeline.inline(stage));
+        let mut sums = [0.0; 7];
+        for (profile, config) in self.profiles(&pipeline).iter().zip(&config.stages) {
+            let Some(profile) = profile else { continue };
+            let cost @ Cost { computing, copying, traffic: [near, middle, far], sharing } = Cost::of(profile, config);
+            let parts = [cost.total(), computing, copying, sharing, near, middle, far];
+            // A guest is shared among threads by its host's tasks.
+            let threads = if config.placement == Placement::Memory { 1 } else { self.machine.threads };
+            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part / threads as f64);
+        }
+        self.machine.gpu.is_none().then_some(sums)
+    }
+
+    /// Of the stages that are not inlined.
+    fn profiles(&self, pipeline: &Pipeline) -> Vec<Option<Profile<'a>>> {
+        let profile = |stage: usize| {
+            pipeline.stages[stage].as_ref().map(|_| Profile::new(pipeline, stage, self.sizes, self.machine))
+        };
+        (0..pipeline.stages.len()).map(profile).collect()
+    }
+
+    fn hosts(&self, pipeline: &Pipeline, profiles: &mut [Option<Profile>], decide: &mut dyn Decide) -> Hosts {
+        let count = profiles.len();
+        let host = |stage: usize| {
+            let (host, windows) = pipeline.stages[stage].as_ref().and_then(|_| pipeline.host(stage))?;
+            let [Some(guest), Some(reader)] =
+                profiles.get_disjoint_mut([stage, host]).expect("a reader follows its producer")
+            else {
+                return None;
+            };
+            let moves_with =
+                |dim: usize| windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
+            let computed_once = reader.dims().all(moves_with);
+            let bytes = guest.results.iter().map(|result| result.footprint(&guest.extents)).sum::<f64>();
+            let preferred = computed_once && bytes > self.machine.l2_bytes as f64 || bytes > HUGE_TEMPORARY_BYTES;
+            guest.is_guest = Asker::new(decide, stage, count).flag("in tiles of its reader", preferred);
+            guest.is_guest.then(|| {
+                reader.host(guest);
+                (host, windows)
+            })
+        };
+        (0..count).map(host).collect()
+    }
+
+    fn candidates(&self, profile: &Profile<'a>) -> Rc<[Candidate]> {
+        let mut ranked = self.ranked.borrow_mut();
+        if let Some((_, known)) = ranked.iter().find(|(known, _)| known == profile) {
+            return known.clone();
+        }
+        ranked.push((profile.clone(), candidates::ranked(profile).into()));
+        ranked[ranked.len() - 1].1.clone()
+    }
 }
 
 /// Puts the decisions of one stage.
 struct Asker<'a> {
     decide: &'a mut dyn Decide,
     prefix: String,
+    advice: Option<&'a Advice>,
 }
 
 impl<'a> Asker<'a> {
     fn new(decide: &'a mut dyn Decide, stage: usize, stages: usize) -> Self {
-        Self { decide, prefix: if stages > 1 { format!("stage {stage} ") } else { String::new() } }
+        Self { decide, prefix: if stages > 1 { format!("stage {stage} ") } else { String::new() }, advice: None }
+    }
+
+    fn advised(self, advice: &'a Advice) -> Self {
+        Self { advice: Some(advice), ..self }
     }
 
     /// `preferred` is an option too. With no other, nothing is asked.
@@ -116,6 +193,8 @@ impl<'a> Asker<'a> {
         let mut options: Vec<_> = options.into_iter().chain([preferred]).collect();
         options.sort_unstable();
         options.dedup();
+        let advised = self.advice.and_then(|advice| advice.get(name)).filter(|advised| options.contains(advised));
+        let preferred = advised.copied().unwrap_or(preferred);
         if options.len() == 1 {
             preferred
         } else {

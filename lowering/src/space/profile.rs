@@ -1,13 +1,15 @@
 //! The facts about a stage that preferences rest on, with run-time sizes put in.
 
-use mdh::{Access, BinaryOp, BufferId, Function, Node, Operand, Outside, Position, ScalarType, UnaryOp};
+use mdh::{Access, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
+pub(super) use super::stream::{CACHE_LINE, Stream};
+use crate::config::StageConfig;
+use crate::div_ceil;
 use crate::fold::Fold;
 use crate::machine::Machine;
 use crate::pipeline::Pipeline;
 
-pub(super) const CACHE_LINE: f64 = 64.0;
-
+#[derive(Clone, PartialEq)]
 pub(super) struct Profile<'a> {
     pub machine: &'a Machine,
     /// Of what is being configured: the stage, and later one task of it.
@@ -27,35 +29,15 @@ pub(super) struct Profile<'a> {
     pub is_fused: bool,
     /// Instructions that the producers in its tiles run, for each of its own points.
     pub hosted_operations: f64,
+    /// Whether it runs in the tiles of its reader.
+    pub is_guest: bool,
 }
-
-/// How one operand or result moves through memory.
-pub(super) struct Stream {
-    pub buffer: Option<BufferId>,
-    pub bytes: f64,
-    /// In cells, by dimension; 0 for one that it ignores.
-    pub strides: Vec<i64>,
-    /// The dimensions that move it, by their strides.
-    pub nearest_first: Vec<usize>,
-    /// The dimensions along which it is known to be contiguous when the code is generated.
-    pub contiguous: Vec<bool>,
-    /// Its first cell, if that is known when the code is generated.
-    first: Option<i64>,
-    /// For each axis of its buffer, the step of each dimension.
-    axes: Vec<Vec<i64>>,
-    pub is_guarded: bool,
-    /// Whether it is produced in this stage's tiles.
-    pub is_hosted: bool,
-}
-
-/// What an indirect position counts as: a jump to another page.
-const SCATTERED_STRIDE: i64 = 1 << 12;
 
 impl<'a> Profile<'a> {
     pub fn new(pipeline: &Pipeline, index: usize, sizes: &[i64], machine: &'a Machine) -> Self {
         let stage = pipeline.stage(index);
         let fold = Fold::of(stage);
-        let stream = |access: &Access| Stream::new(access, pipeline, stage.dimensions(), sizes);
+        let stream = |access: &Access| Stream::new(access, &pipeline.buffers[access.buffer], stage.dimensions(), sizes);
         let operand =
             |operand: &Operand| operand.access().map_or_else(|| Stream::of_index(operand, stage.dimensions()), stream);
         let is_fused = machine.has_fma
@@ -70,7 +52,7 @@ impl<'a> Profile<'a> {
             machine,
             extents: stage.extents_at(sizes).into_iter().map(|extent| extent.max(1)).collect(),
             looped: (0..stage.dimensions()).filter(|&dim| stage.extents[dim].constant() != Some(1)).collect(),
-            operands: stage.operands.iter().map(operand).collect(),
+            operands: Stream::related(stage.operands.iter().map(operand).collect()),
             results: stage.writes().map(stream).collect(),
             width: (machine.vector_bytes / in_memory.map(ScalarType::bytes).max().unwrap_or(8)) as i64,
             operations: instructions(&stage.function) + combine_operations - f64::from(is_fused),
@@ -78,6 +60,7 @@ impl<'a> Profile<'a> {
             is_fused,
             fold,
             hosted_operations: 0.0,
+            is_guest: false,
         }
     }
 
@@ -90,6 +73,12 @@ impl<'a> Profile<'a> {
 
     pub fn points(&self) -> f64 {
         self.extents.iter().map(|&extent| extent as f64).product()
+    }
+
+    /// Of the longest of that many parts, which are whole register tiles.
+    pub fn part_length(&self, config: &StageConfig, dim: usize, parts: i64) -> i64 {
+        let tile = config.register_size(dim);
+        self.extents[dim].min(div_ceil(self.extents[dim], tile * parts) * tile)
     }
 
     pub fn dims(&self) -> impl DoubleEndedIterator<Item = usize> + Clone + '_ {
@@ -123,90 +112,6 @@ impl<'a> Profile<'a> {
     }
 }
 
-impl Stream {
-    fn new(access: &Access, pipeline: &Pipeline, dimensions: usize, sizes: &[i64]) -> Self {
-        let buffer = &pipeline.buffers[access.buffer];
-        let steps = |position: &Position| match position {
-            Position::Affine(affine) => affine.steps.iter().map(|step| step.evaluate(sizes)).collect(),
-            Position::Indirect(source) => (0..dimensions).map(|dim| i64::from(source.depends_on(dim))).collect(),
-        };
-        let axes: Vec<Vec<i64>> = access.positions.iter().map(steps).collect();
-        let step = |dim: usize| {
-            access.positions.iter().zip(&buffer.strides).try_fold(mdh::Size::from(0), |sum, (position, stride)| {
-                match position {
-                    Position::Affine(affine) => Some(sum + affine.steps[dim].clone() * stride),
-                    Position::Indirect(source) => (!source.depends_on(dim)).then_some(sum),
-                }
-            })
-        };
-        let stride = |dim: usize| step(dim).map_or(SCATTERED_STRIDE, |step| step.evaluate(sizes).saturating_abs());
-        let strides: Vec<_> = (0..dimensions).map(|dim| stride(dim).max(access.depends_on(dim).into())).collect();
-        Self {
-            buffer: Some(access.buffer),
-            bytes: buffer.ty.bytes() as f64,
-            nearest_first: nearest_first(&strides),
-            strides,
-            contiguous: (0..dimensions).map(|dim| step(dim).and_then(|step| step.constant()) == Some(1)).collect(),
-            first: (access.positions.iter().zip(&buffer.strides))
-                .map(|(position, stride)| match position {
-                    Position::Affine(affine) => stride.constant()?.checked_mul(affine.offset.constant()?),
-                    Position::Indirect(_) => None,
-                })
-                .try_fold(0, |sum: i64, cells| sum.checked_add(cells?)),
-            axes,
-            is_guarded: access.outside != Outside::Never,
-            is_hosted: false,
-        }
-    }
-
-    fn of_index(index: &Operand, dimensions: usize) -> Self {
-        let contiguous: Vec<_> = (0..dimensions).map(|dim| index.depends_on(dim)).collect();
-        let strides: Vec<_> = contiguous.iter().map(|&moves| moves.into()).collect();
-        let (nearest_first, axes) = (nearest_first(&strides), Vec::new());
-        Self {
-            buffer: None,
-            bytes: 0.0,
-            strides,
-            nearest_first,
-            contiguous,
-            first: None,
-            axes,
-            is_guarded: false,
-            is_hosted: false,
-        }
-    }
-
-    pub fn moves_with(&self, dim: usize) -> bool {
-        self.strides[dim] != 0
-    }
-
-    /// Whether it falls into whole, aligned vectors of `width` along `dim`.
-    pub fn is_aligned(&self, profile: &Profile, dim: usize, width: i64) -> bool {
-        let others = profile.dims().filter(|&other| other != dim).map(|other| self.strides[other]);
-        let mut numbers = others.chain([profile.extents[dim], self.first.unwrap_or(1)]);
-        self.contiguous[dim] && numbers.all(|number| number % width == 0)
-    }
-
-    /// The bytes that a tile with these extents touches.
-    pub fn footprint(&self, tile: &[i64]) -> f64 {
-        let span = |steps: &Vec<i64>| {
-            1.0 + steps.iter().zip(tile).map(|(&s, &n)| (s as f64).abs() * (n - 1) as f64).sum::<f64>()
-        };
-        self.copy_bytes(tile).min(self.bytes * self.axes.iter().map(span).product::<f64>())
-    }
-
-    /// The bytes of a packed copy of such a tile, in which overlapping windows stand apart.
-    pub fn copy_bytes(&self, tile: &[i64]) -> f64 {
-        self.bytes * (0..tile.len()).filter(|&dim| self.moves_with(dim)).map(|dim| tile[dim] as f64).product::<f64>()
-    }
-}
-
-fn nearest_first(strides: &[i64]) -> Vec<usize> {
-    let mut dims: Vec<_> = (0..strides.len()).rev().filter(|&dim| strides[dim] != 0).collect();
-    dims.sort_by_key(|&dim| strides[dim]);
-    dims
-}
-
 /// Roughly how many vector instructions a function takes.
 fn instructions(function: &Function) -> f64 {
     let cost = |(_, node, ty): (_, Node, ScalarType)| match node {
@@ -215,7 +120,7 @@ fn instructions(function: &Function) -> f64 {
         Node::Unary(op, _) if op.is_approximate() => 100.0,
         Node::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 100.0,
         Node::Unary(UnaryOp::Sqrt, _) | Node::Binary(BinaryOp::Div, ..) => 8.0,
-        Node::Binary(BinaryOp::Min | BinaryOp::Max, ..) if ty.is_float() => 3.0,
+        Node::Binary(BinaryOp::Min | BinaryOp::Max, ..) if ty.is_float() => 2.0,
         _ => 1.0,
     };
     function.nodes().map(cost).sum()

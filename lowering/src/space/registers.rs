@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::Asker;
-use super::profile::Profile;
-use super::shapes::{self, Shape};
+use super::core::Shape;
+use super::profile::{Profile, Stream};
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
 use crate::schedule::MAX_UNROLLED;
@@ -15,9 +15,7 @@ const LONGEST_BODY: f64 = 1200.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
 
-pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) -> Shape {
-    let ranked = shapes::ranked(profile);
-    let shape = ranked[ask.index("shape", 0..ranked.len(), 0)];
+pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: &mut StageConfig) {
     config.lanes = shape.lanes.map(|dim| {
         let widths = [shape.width / 2, shape.width * 2]
             .into_iter()
@@ -28,10 +26,14 @@ pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfi
     // Results are stored in the order of their memory; operands are read in the order of theirs.
     let mut kept: Vec<_> = profile.kept().collect();
     kept.sort_by_key(|&dim| Reverse(profile.results.iter().map(|result| result.strides[dim]).max()));
+    let window = profile.operands.iter().find_map(|operand| shape.window(profile, operand)).map(|(dim, _)| dim);
     let mut combined = profile.combined().to_vec();
     if !profile.keeps_order() {
         combined.sort_by_key(|&dim| {
-            (Some(dim) == shape.lanes, Reverse(profile.operands.iter().map(|operand| operand.strides[dim]).max()))
+            (
+                Some(dim) == shape.lanes || Some(dim) == window,
+                Reverse(profile.operands.iter().map(|operand| operand.strides[dim]).max()),
+            )
         });
         ask.order("reduction", &mut combined);
     }
@@ -47,26 +49,29 @@ pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfi
         counts[dim] = ask.number(&format!("unroll d{dim}"), options, preferred.min(most));
         *copies *= counts[dim];
     };
-    let in_shape = |dim: usize| match Some(dim) {
-        dim if dim == shape.lanes => shape.vectors,
-        dim if dim == shape.rows_along => shape.rows,
-        _ => 1,
-    };
     for &dim in kept.iter().rev() {
-        let around = (in_shape(dim) - 2).max(1)..=in_shape(dim) + 2;
-        let options: Vec<_> = around.chain([1, 2, 4, 2 * in_shape(dim)]).collect();
-        unroll(dim, &options, in_shape(dim), &mut copies);
+        let units = shape.units[dim];
+        let options: Vec<_> = ((units - 2).max(1)..=units + 2).chain([1, 2, 4, 2 * units]).collect();
+        unroll(dim, &options, units, &mut copies);
     }
     let cells = copies;
     let mut inner_loops_vanish = true;
     for &dim in combined.iter().rev() {
         let (needed, room) = (profile.extents[dim], (PREFERRED_BODY / (instructions * copies as f64)) as i64);
         let preferred = match Some(dim) == shape.lanes {
-            true => shape.vectors,
+            true => shape.units[dim],
+            false if Some(dim) == window => needed,
             false if !inner_loops_vanish => 1,
             false if needed <= 2 * room => needed,
             false => 1 << room.clamp(1, 4).ilog2(),
         };
+        // Rows that are read once are transposed in place, a piece at a time.
+        let is_read_once = |operand: &&Stream| {
+            profile.kept().all(|dim| operand.moves_with(dim) || shape.size(dim) >= profile.extents[dim])
+        };
+        let transposed =
+            profile.operands.iter().filter(is_read_once).filter(|operand| shape.row_of(profile, operand) == Some(dim));
+        let preferred = transposed.map(Stream::piece).fold(preferred, i64::max);
         inner_loops_vanish &= preferred == needed;
         unroll(dim, &[1, 2, 3, 4, 8, 16], preferred, &mut copies);
     }
@@ -84,5 +89,4 @@ pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfi
     ask.order("registers", &mut looping);
     config.registers =
         [once, looping, combined].concat().into_iter().map(|dim| Factor { dim, size: counts[dim] }).collect();
-    shape
 }

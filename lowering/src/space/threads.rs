@@ -1,15 +1,15 @@
 //! Decisions on how a stage is shared among threads.
 
 use super::Asker;
+use super::core::{Copies, Shape};
+use super::cost::HAND_OFF_CYCLES;
 use super::profile::Profile;
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
 
-/// About what it costs to hand a task to another thread and to wait for it.
-const HAND_OFF_CYCLES: f64 = 4000.0;
-
-/// Narrows `profile` to one task. `cycles` is the stage's time on one core.
-pub(super) fn choose(profile: &mut Profile, cycles: f64, ask: &mut Asker, config: &mut StageConfig) {
+/// Narrows `profile` to one task.
+pub(super) fn choose(profile: &mut Profile, shape: &Shape, ask: &mut Asker, config: &mut StageConfig) {
+    let cycles = shape.cycles(profile, &profile.extents, Copies::Best, Some(config));
     let threads = profile.machine.threads as i64;
     let cycles = cycles + profile.hosted_operations * profile.points() / profile.width as f64;
     let tiles = |profile: &Profile, dim: usize| div_ceil(profile.extents[dim], config.register_size(dim));
@@ -33,22 +33,17 @@ pub(super) fn choose(profile: &mut Profile, cycles: f64, ask: &mut Asker, config
             (1..=wanted.min(tiles(profile, dim))).rfind(|parts| wanted % parts == 0).filter(|&parts| parts > 1);
         let parts = ask.number(&format!("{name} parts"), divisors.chain([wanted]), fitting.unwrap_or(wanted));
         tasks.push(Factor { dim, size: parts });
-        profile.extents[dim] = part_length(profile, config, dim, parts);
+        profile.extents[dim] = profile.part_length(config, dim, parts);
         dims.retain(|&other| other != dim && !(profile.combines(dim) && profile.combines(other)));
         wanted /= parts;
     }
     config.tasks = tasks;
 }
 
-fn part_length(profile: &Profile, config: &StageConfig, dim: usize, parts: i64) -> i64 {
-    let tile = config.register_size(dim);
-    profile.extents[dim].min(div_ceil(profile.extents[dim], tile * parts) * tile)
-}
-
 /// The time of the longest task, were `dim` cut into `parts`.
 fn shared_cycles(profile: &Profile, config: &StageConfig, cycles: f64, dim: usize, parts: i64) -> f64 {
     let mut part = profile.extents.clone();
-    part[dim] = part_length(profile, config, dim, parts);
+    part[dim] = profile.part_length(config, dim, parts);
     let share = part[dim] as f64 / profile.extents[dim] as f64;
     // Each task brings its data into its own cache, and does so faster in long runs.
     let streams = profile.operands.iter().chain(&profile.results);

@@ -205,7 +205,7 @@ impl<'a> Block<'a> {
     /// Reading or writing a stream where it lies.
     fn access(&self, stream: &Stream, repeats: f64, work: &mut Work) {
         let Self { profile, tiling, .. } = *self;
-        let is_vector = tiling.along.is_some_and(|dim| stream.is_aligned(profile, dim, self.width));
+        let is_vector = tiling.along.is_some_and(|dim| stream.is_aligned(dim, profile.extents[dim], self.width));
         let spanned = |dim: usize| match Some(dim) == tiling.along {
             _ if self.takes_runs() && profile.combines(dim) => self.in_warp[dim] * tiling.points[dim],
             true => self.in_warp[dim] * self.width,

@@ -99,7 +99,9 @@ impl Tiling {
         let Some(dim) = self.along else { return 1 };
         let arrays = || profile.operands.iter().chain(&profile.results).filter(|stream| stream.buffer.is_some());
         let is_whole = |width: i64| {
-            arrays().filter(|stream| stream.contiguous[dim]).all(|stream| stream.is_aligned(profile, dim, width))
+            arrays()
+                .filter(|stream| stream.contiguous[dim])
+                .all(|stream| stream.is_aligned(dim, profile.extents[dim], width))
         };
         let suits = |&width: &i64| width <= profile.width && self.points[dim] % width == 0;
         [4, 2].into_iter().filter(suits).find(|&width| gpu.is_emulated || is_whole(width)).unwrap_or(1)

@@ -1,0 +1,48 @@
+//! Joins dimensions that every access walks as one. Tiles may then cross their boundary, and edges are fewer.
+
+use cranelift_entity::PrimaryMap;
+use mdh::{Access, Affine, Buffer, BufferId, Combine, Operand, Outside, Position, Role, Stage};
+
+/// The inner dimension takes the product of the extents and the outer is left with 1, so all keep their numbers.
+/// A position may then run past its axis into the next row, which gives the same address.
+pub(crate) fn collapse(stage: &mut Stage, buffers: &PrimaryMap<BufferId, Buffer>) {
+    let n = stage.dimensions();
+    let pairs = || (0..n).flat_map(|inner| (0..n).rev().map(move |outer| (outer, inner)));
+    while let Some((outer, inner)) = pairs().find(|&(outer, inner)| continues(stage, buffers, outer, inner)) {
+        let mut indices: Vec<_> = (0..n).map(|dim| Affine::index(n, dim)).collect();
+        indices[outer] = Affine::constant(n, 0);
+        stage.extents[inner] = std::mem::replace(&mut stage.extents[outer], 1.into()) * &stage.extents[inner];
+        stage.combine[outer] = Combine::Concat;
+        stage.operands.iter_mut().for_each(|operand| *operand = operand.substitute(n, &indices));
+        stage.outputs.iter_mut().flatten().for_each(|output| *output = output.substitute(n, &indices));
+    }
+}
+
+/// Whether a step along `outer` is the same as a whole run along `inner`. The stage has one operator at most.
+fn continues(stage: &Stage, buffers: &PrimaryMap<BufferId, Buffer>, outer: usize, inner: usize) -> bool {
+    let keeps_order = match &stage.combine[inner] {
+        Combine::Concat => true,
+        Combine::Reduce(operator) => {
+            operator.is_commutative() || outer < inner && (outer + 1..inner).all(|dim| !stage.combine[dim].collapses())
+        }
+        Combine::Scan(_) => false,
+    };
+    let is_run = |affine: &Affine| affine.steps[outer] == affine.steps[inner].clone() * &stage.extents[inner];
+    let follows = |access: &Access| {
+        let buffer = &buffers[access.buffer];
+        match access.affine_positions() {
+            // Guards compare positions with their axes, and a temporary may get other strides in a tile.
+            Some(positions) if access.outside == Outside::Never && buffer.role != Role::Temporary => {
+                let axes = positions.into_iter().zip(&buffer.strides);
+                is_run(&axes.fold(Affine::constant(stage.dimensions(), 0), |sum, (at, stride)| sum.plus(stride, at)))
+            }
+            _ => access.positions.iter().all(|at| if let Position::Affine(at) = at { is_run(at) } else { true }),
+        }
+    };
+    outer != inner
+        && [outer, inner].iter().all(|&dim| stage.extents[dim].constant() != Some(1))
+        && stage.combine[outer] == stage.combine[inner]
+        && keeps_order
+        && stage.operands.iter().all(|operand| if let Operand::Index(at) = operand { is_run(at) } else { true })
+        && stage.reads().chain(stage.writes()).all(follows)
+}

@@ -1,0 +1,54 @@
+//! Asks for the cache lines that later register tiles will need.
+
+use std::collections::HashSet;
+
+use mdh::Access;
+
+use super::Generator;
+use super::cursor::{Cursor, Point};
+use crate::config::Prefetch;
+
+pub(crate) const LINE_BYTES: i64 = 64;
+
+impl Generator<'_> {
+    /// For the operands that `points` read in place.
+    pub(super) fn prefetch_operands(&self, cursor: &Cursor, points: &[Point]) {
+        for operand in (0..self.nest.stage.operands.len()).filter(|operand| !cursor.packs.contains_key(operand)) {
+            self.prefetch_operand(operand, cursor, points);
+        }
+    }
+
+    pub(super) fn prefetch_operand(&self, operand: usize, cursor: &Cursor, points: &[Point]) {
+        for ahead in self.nest.prefetches.iter().filter(|ahead| ahead.operand == Some(operand)) {
+            self.nest.stage.operands[operand].access().inspect(|access| self.prefetch(access, ahead, cursor, points));
+        }
+    }
+
+    pub(super) fn prefetch_results(&self, cursor: &Cursor, cells: &[Point]) {
+        for ahead in self.nest.prefetches.iter().filter(|ahead| ahead.operand.is_none()) {
+            self.nest.stage.writes().for_each(|access| self.prefetch(access, ahead, cursor, cells));
+        }
+    }
+
+    /// One request for each line. An indirect position is never read ahead, since it may lie past its list.
+    fn prefetch(&self, access: &Access, ahead: &Prefetch, cursor: &Cursor, points: &[Point]) {
+        let Some(address) = self.address_in(access, cursor) else { return };
+        let (bytes, mut asked) = (self.schedule.buffers[access.buffer].ty.bytes() as i64, HashSet::new());
+        for point in points {
+            let apart = point.lanes.filter(|lanes| !matches!(address.steps[lanes.dim].constant(), Some(0 | 1)));
+            for lane in 0..apart.map_or(1, |lanes| lanes.width as i64) {
+                let mut scalar = Point { lanes: None, ..point.clone() };
+                apart.inspect(|lanes| scalar.offsets[lanes.dim] += lane);
+                let along = address.steps.iter().zip(&scalar.offsets);
+                let (known, unknown): (Vec<_>, Vec<_>) = along.partition(|(step, _)| step.constant().is_some());
+                let cell: i64 = known.into_iter().map(|(step, offset)| step.evaluate(&[]) * offset).sum();
+                let row: Vec<_> = unknown.into_iter().map(|(_, &offset)| offset).collect();
+                if asked.insert((row, (cell * bytes).div_euclid(LINE_BYTES))) {
+                    scalar.offsets[ahead.dim] += ahead.distance;
+                    let (memory, cells, _) = self.locate(access, cursor, &scalar);
+                    self.b.prefetch(self.b.address(memory, cells.first));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The model's own search: it works each promising register tile out into a whole configuration, and ranks those.
+
+use std::collections::HashMap;
+
+use super::core::Shape;
+use super::cost::Cost;
+use super::profile::Profile;
+use super::{Asker, Decide, caches, hints, registers, shapes, threads};
+use crate::config::StageConfig;
+
+/// How many of the best are improved further, and how many are offered to the tuner.
+const REFINED: usize = 6;
+const OFFERED: usize = 20;
+/// The rules of thumb stand unless the model promises this much better, since it knows less than they do.
+const GAIN: f64 = 0.97;
+
+/// Answers that replace the preferred ones, by their decisions' names.
+pub(super) type Advice = HashMap<String, i64>;
+
+pub(super) struct Candidate {
+    pub shape: Shape,
+    pub advice: Advice,
+    cycles: f64,
+}
+
+/// The decisions of a stage that follow its shape. Also returns the extents of a tile of the outer layer.
+pub(super) fn complete(profile: &Profile, shape: &Shape, ask: &mut Asker) -> (StageConfig, Vec<i64>) {
+    let (mut config, mut task) = (StageConfig::default(), profile.clone());
+    registers::choose(profile, shape, ask, &mut config);
+    if !profile.is_guest {
+        threads::choose(&mut task, shape, ask, &mut config);
+    }
+    let [outer, inner] = caches::choose(&task, ask, &mut config);
+    hints::choose(&task, &profile.extents, &inner, ask, &mut config);
+    (config, outer)
+}
+
+/// The best first.
+pub(super) fn ranked(profile: &Profile) -> Vec<Candidate> {
+    let mut candidates: Vec<_> =
+        shapes::ranked(profile).into_iter().map(|shape| assess(profile, shape, Advice::new()).0).collect();
+    candidates.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    candidates.truncate(OFFERED);
+    candidates.iter_mut().take(REFINED).for_each(|candidate| refine(profile, candidate));
+    candidates.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    candidates
+}
+
+/// Notes the decisions that the model can judge, each with its other options.
+#[derive(Default)]
+struct Alternatives(Vec<(String, Vec<i64>)>);
+
+impl Decide for Alternatives {
+    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
+        let is_judged =
+            ["task", "registers", "L2", "pack"].iter().any(|start| name.starts_with(start)) && !name.ends_with("rows");
+        if is_judged {
+            self.0.push((name.into(), options.iter().copied().filter(|&option| option != preferred).collect()));
+        }
+        preferred
+    }
+}
+
+fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Alternatives) {
+    let mut alternatives = Alternatives::default();
+    let (config, _) = complete(profile, &shape, &mut Asker::new(&mut alternatives, 0, 1).advised(&advice));
+    (Candidate { shape, advice, cycles: Cost::of(profile, &config).total() }, alternatives)
+}
+
+/// One pass over the decisions, in which each takes its best option.
+fn refine(profile: &Profile, candidate: &mut Candidate) {
+    let (_, mut alternatives) = assess(profile, candidate.shape.clone(), Advice::new());
+    let mut next = 0;
+    while let Some((name, options)) = alternatives.0.get(next).cloned() {
+        let with = |option: i64| {
+            let mut advice = candidate.advice.clone();
+            advice.insert(name.clone(), option);
+            assess(profile, candidate.shape.clone(), advice)
+        };
+        let best = options.into_iter().map(with).min_by(|a, b| a.0.cycles.total_cmp(&b.0.cycles));
+        if let Some(better) = best.filter(|(best, _)| best.cycles < GAIN * candidate.cycles) {
+            (*candidate, alternatives) = better;
+        }
+        next += 1;
+    }
+}

@@ -1,0 +1,197 @@
+//! What a whole configuration of a stage costs: its instructions, its copies, and its traffic between the caches.
+
+use super::core::{Copies, Shape};
+use super::profile::{CACHE_LINE, Profile, Stream};
+use crate::config::StageConfig;
+use crate::div_ceil;
+
+/// About what it costs to hand a task to another thread and to wait for it, and to start one more.
+pub(super) const HAND_OFF_CYCLES: f64 = 2500.0;
+const TASK_CYCLES: f64 = 100.0;
+/// What one core gets into L1, into L2 and from memory: bytes a cycle, and what the start of a run costs in bytes.
+const LINKS: [(f64, f64); 3] = [(32.0, 0.0), (16.0, 96.0), (6.0, 384.0)];
+/// The runs that the processor fetches ahead side by side.
+const FOLLOWED_RUNS: f64 = 24.0;
+/// How much of what could overlap does not.
+const EXPOSED: f64 = 0.3;
+
+/// In cycles of the thread that has most to do.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Cost {
+    pub computing: f64,
+    pub copying: f64,
+    /// Into L1, into L2 and from memory, while computing.
+    pub traffic: [f64; 3],
+    pub sharing: f64,
+}
+
+impl Cost {
+    pub fn total(&self) -> f64 {
+        let [near, middle, far] = self.traffic;
+        let overlapping = [self.computing, near, middle, far];
+        let longest = overlapping.into_iter().fold(0.0, f64::max);
+        longest + EXPOSED * (overlapping.iter().sum::<f64>() - longest) + self.copying + self.sharing
+    }
+
+    pub fn of(profile: &Profile, config: &StageConfig) -> Self {
+        let nest = Nest::new(profile, config);
+        let (shape, last) = (Shape::of(profile, config), nest.first_register_loop);
+        let packed: Vec<_> = nest.pack_levels.iter().map(Option::is_some).collect();
+        let tiles = nest.trips(last);
+        let hosted =
+            profile.hosted_operations * nest.tiles[0].iter().product::<i64>() as f64 / profile.width as f64 / 2.0;
+        // The last tile along a dimension may be short.
+        let filled: f64 =
+            (0..profile.extents.len()).map(|dim| nest.tiles[0][dim] as f64 / nest.tiles[last][dim] as f64).product();
+        let computing =
+            filled.min(tiles) * shape.cycles(profile, &nest.tiles[last], Copies::Given(&packed), Some(config)) + hosted;
+        let mut cost = Self { computing, ..Self::default() };
+
+        let threads = (nest.tasks as f64).min(profile.machine.threads as f64);
+        let rounds = (nest.tasks as f64 / threads).ceil();
+        let machine = profile.machine;
+        let capacities = [machine.l1_bytes as f64, machine.l2_bytes as f64, machine.l3_bytes as f64 / threads];
+        let mut fetching = vec![[0.0; 3]; packed.len()];
+        for (layer, capacity) in capacities.into_iter().enumerate() {
+            // Caches are neither fully associative nor ruthless, so the limit is soft.
+            for capacity in [0.6 * capacity, capacity] {
+                let Some(level) = nest.first_that_fits(capacity, rounds, layer).checked_sub(1) else { continue };
+                for (number, operand) in profile.operands.iter().enumerate() {
+                    let (in_place, copied) = nest.fetching(operand, nest.pack_levels[number], level, layer);
+                    cost.traffic[layer] += in_place / 2.0;
+                    fetching[number][layer] += copied / 2.0;
+                }
+                let written =
+                    profile.results.iter().map(|result| nest.fetching(result, None, level, layer).0).sum::<f64>();
+                cost.traffic[layer] += if config.streams { 0.0 } else { written * 0.85 };
+            }
+        }
+        if config.streams {
+            cost.traffic[2] +=
+                profile.results.iter().map(|result| result.footprint(&nest.tiles[0]) / LINKS[2].0).sum::<f64>();
+        }
+        for ((operand, level), fetching) in profile.operands.iter().zip(&nest.pack_levels).zip(fetching) {
+            let Some(level) = *level else { continue };
+            let lanes = shape.lanes.filter(|&dim| operand.moves_with(dim)).map_or(1, |_| shape.width) as f64;
+            let (accesses, shuffles) = shape.access(operand, shape.row_of(profile, operand).is_some());
+            let values = nest.trips(level) * operand.copy_bytes(&nest.tiles[level]) / operand.bytes.max(1.0) / lanes;
+            cost.copying += fetching.into_iter().fold(values * (1.0 + (accesses + shuffles) / 2.0), f64::max);
+        }
+        let [computing, copying] = [cost.computing, cost.copying].map(|cycles| cycles * rounds);
+        Self { computing, copying, traffic: cost.traffic.map(|cycles| cycles * rounds), sharing: 0.0 }
+            .shared(&nest, rounds)
+    }
+
+    fn shared(mut self, nest: &Nest, rounds: f64) -> Self {
+        let Nest { profile, config, .. } = *nest;
+        self.sharing = if nest.tasks > 1 { HAND_OFF_CYCLES + rounds * TASK_CYCLES } else { 0.0 };
+        if let Some((fold, cut)) =
+            profile.fold.as_ref().zip(config.tasks.iter().find(|tasks| profile.combines(tasks.dim)))
+        {
+            let results: f64 = profile.results.iter().map(|result| result.footprint(&profile.extents)).sum();
+            self.sharing +=
+                if fold.is_scan { 0.5 * self.total() } else { cut.size as f64 * (results / 6.0 + TASK_CYCLES) };
+        }
+        self
+    }
+}
+
+/// The loops of one task, as the schedule will lay them out.
+struct Nest<'a> {
+    profile: &'a Profile<'a>,
+    config: &'a StageConfig,
+    tasks: i64,
+    /// The extents outside each loop, and then inside the last.
+    tiles: Vec<Vec<i64>>,
+    /// By operand, how many loops lie outside its copy.
+    pack_levels: Vec<Option<usize>>,
+    first_register_loop: usize,
+}
+
+impl<'a> Nest<'a> {
+    fn new(profile: &'a Profile<'a>, config: &'a StageConfig) -> Self {
+        let (mut tile, mut tasks) = (profile.extents.clone(), 1);
+        for cut in &config.tasks {
+            tile[cut.dim] = profile.part_length(config, cut.dim, cut.size);
+            tasks *= div_ceil(profile.extents[cut.dim], tile[cut.dim]);
+        }
+        let (mut tiles, mut dims, mut ends) = (vec![tile], Vec::new(), vec![0]);
+        let mut open = |loops: &mut dyn Iterator<Item = (usize, i64)>| {
+            for (dim, size) in loops {
+                let mut tile = tiles[dims.len()].clone();
+                if size < std::mem::replace(&mut tile[dim], size) {
+                    tiles.push(tile);
+                    dims.push(dim);
+                }
+            }
+            ends.push(dims.len());
+        };
+        config.layers.iter().for_each(|layer| open(&mut layer.iter().map(|tile| (tile.dim, tile.size))));
+        for combined in [false, true] {
+            let listed =
+                config.registers.iter().map(|factor| factor.dim).filter(|&dim| profile.combines(dim) == combined);
+            open(&mut listed.map(|dim| (dim, config.register_size(dim))));
+        }
+        let level = |operand: usize| {
+            let end =
+                ends[config.packs.iter().find(|pack| pack.operand == operand)?.layer.min(config.layers.len() + 1)];
+            Some(
+                dims[..end]
+                    .iter()
+                    .rposition(|&dim| profile.operands[operand].moves_with(dim))
+                    .map_or(0, |last| last + 1),
+            )
+        };
+        let pack_levels = (0..profile.operands.len()).map(level).collect();
+        Self { profile, config, tasks, tiles, pack_levels, first_register_loop: ends[config.layers.len()] }
+    }
+
+    /// How often the tile of this level is entered.
+    fn trips(&self, level: usize) -> f64 {
+        self.tiles[0].iter().zip(&self.tiles[level]).map(|(&whole, &tile)| div_ceil(whole, tile) as f64).product()
+    }
+
+    /// The outermost level whose tile stays in a cache while it runs. At 0, nothing leaves from one call to the next.
+    fn first_that_fits(&self, capacity: f64, rounds: f64, layer: usize) -> usize {
+        let bytes = |level: usize| {
+            let held = |stream: &Stream| stream.runs(&self.tiles[level]).occupied(layer == 0);
+            let operands = self.profile.operands.iter().zip(&self.pack_levels).map(|(operand, &pack)| match pack {
+                Some(pack) if level >= pack => {
+                    operand.copy_bytes(&self.tiles[level]) + if level == 0 { held(operand) } else { 0.0 }
+                }
+                Some(pack) => operand.copy_bytes(&self.tiles[pack]) + held(operand),
+                None => held(operand),
+            });
+            let results = self.profile.results.iter().filter(|_| !self.config.streams).map(held);
+            operands.chain(results).sum::<f64>() * if level == 0 { rounds } else { 1.0 }
+        };
+        (0..self.tiles.len()).find(|&level| bytes(level) <= capacity).unwrap_or(self.tiles.len())
+    }
+
+    /// The cycles that bring a stream into a cache which keeps nothing from one tile of `level` to the next:
+    /// while computing, and while its copy is made.
+    fn fetching(&self, stream: &Stream, pack: Option<usize>, level: usize, layer: usize) -> (f64, f64) {
+        let (rate, start) = LINKS[layer];
+        let cycles = |level: usize, run: f64| {
+            let runs = stream.runs(&self.tiles[level]);
+            let is_near = stream.is_hosted && layer > 0;
+            if is_near {
+                0.0
+            } else {
+                self.trips(level) * runs.lines() * CACHE_LINE * (1.0 + start / run.max(CACHE_LINE)) / rate
+            }
+        };
+        let Some(pack) = pack else {
+            let runs = self.tiles.iter().rev().map(|tile| stream.runs(tile));
+            let least = stream.runs(&self.tiles[self.tiles.len() - 1]).count.max(FOLLOWED_RUNS);
+            return (
+                cycles(level, runs.take_while(|runs| runs.count <= least).last().map_or(0.0, |runs| runs.bytes)),
+                0.0,
+            );
+        };
+        let copy = |level: usize| self.trips(level) * stream.copy_bytes(&self.tiles[level]) / rate;
+        let source = cycles(level.min(pack), stream.runs(&self.tiles[pack]).bytes);
+        let stays = level < pack || layer == 2;
+        if stays { (0.0, source) } else { (copy(level), source + copy(pack)) }
+    }
+}

@@ -1,0 +1,65 @@
+//! Decisions that only tell the caches what to do: streaming stores, peeling and prefetching.
+
+use super::Asker;
+use super::profile::{CACHE_LINE, Profile, Stream};
+use crate::config::{Prefetch, StageConfig};
+use crate::div_ceil;
+
+/// Peeling gives each run two edges, which only this many vectors make up for.
+const VECTORS_TO_PEEL: i64 = 8;
+const FARTHEST_TILES: i64 = 64;
+const FARTHEST_BYTES: f64 = 8192.0;
+
+/// `whole` has the stage's extents, and `tile` those that the register loops cover.
+pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut Asker, config: &mut StageConfig) {
+    let machine = profile.machine;
+    let is_large = |stream: &Stream| stream.footprint(&profile.extents) > machine.l2_bytes as f64 / 2.0;
+    let looping = config.registers.iter().map(|factor| factor.dim).filter(|&dim| config.register_size(dim) < tile[dim]);
+    let looping: Vec<_> = looping.collect();
+
+    if let Some((lanes, result)) =
+        config.lanes.zip(profile.results.first()).filter(|(lanes, result)| result.contiguous[lanes.dim])
+    {
+        let is_written_once = profile
+            .fold
+            .as_ref()
+            .is_none_or(|fold| fold.is_scan || fold.dims.iter().all(|&dim| tile[dim] == whole[dim]));
+        let is_packed = config.packs.iter().any(|pack| profile.operands[pack.operand].moves_with(lanes.dim));
+        let can_peel = !profile.combines(lanes.dim) && !is_packed && tile[lanes.dim] >= VECTORS_TO_PEEL * lanes.size;
+        let register: Vec<_> = (0..tile.len()).map(|dim| config.register_size(dim).min(tile[dim])).collect();
+        if is_written_once && is_large(result) && result.is_output {
+            let fills_lines = result.runs(&register).bytes >= CACHE_LINE;
+            config.streams = ask.flag("stream", fills_lines && result.footprint(whole) > machine.l3_bytes as f64);
+        }
+        let is_ragged = result.is_off_lines(lanes.dim, (CACHE_LINE / result.bytes) as i64);
+        config.peels = can_peel && ask.flag("peel", config.streams && is_ragged);
+    }
+
+    let leading = profile.operands.iter().enumerate().filter(|(_, operand)| operand.is_leading);
+    let streams = leading.map(|(number, operand)| (Some(number), operand));
+    for (operand, stream) in
+        streams.chain(profile.results.first().filter(|_| !config.streams).map(|result| (None, result)))
+    {
+        if !is_large(stream) {
+            continue;
+        }
+        let name = operand.map_or("prefetch results".into(), |operand| format!("prefetch #{operand}"));
+        // The two innermost loops that move it.
+        let mut dims: Vec<_> = looping.iter().rev().copied().filter(|&dim| stream.moves_with(dim)).collect();
+        if config.packs.iter().any(|pack| Some(pack.operand) == operand) {
+            dims.sort_by_key(|&dim| stream.strides[dim]);
+        }
+        dims.truncate(2);
+        let Some(&innermost) = dims.first().filter(|_| ask.flag(&name, false)) else { continue };
+        let dim = ask.index(&format!("{name} along"), dims, innermost);
+        let (size, step) = (config.register_size(dim), stream.strides[dim] as f64 * stream.bytes);
+        let is_useful = |&tiles: &i64| {
+            tiles == 1
+                || tiles < div_ceil(whole[dim], size)
+                    && (step > CACHE_LINE || (tiles * size) as f64 * step <= FARTHEST_BYTES)
+        };
+        let options: Vec<_> = (0..=FARTHEST_TILES.ilog2()).map(|power| 1 << power).filter(is_useful).collect();
+        let tiles = ask.number(&format!("{name} tiles"), options.iter().copied(), options[options.len() / 2]);
+        config.prefetches.push(Prefetch { operand, dim, distance: tiles * size });
+    }
+}
