@@ -130,7 +130,8 @@ impl<'a> Translator<'a> {
             return self.apply("?:", &[condition?, arms[0], arms[1]], span);
         };
         let [then, otherwise] = arms.map(|arm| self.region(Vec::new(), |this| this.value(arm).into_iter().collect()));
-        let (first, second) = (self.kind(*then.yields.first()?), self.kind(*otherwise.yields.first()?));
+        let [first, second] = [&then, &otherwise].map(|arm| arm.yields.first().map(|&value| self.kind(value)));
+        let (first, second) = (first.or(second)?, second.or(first)?);
         if first != second {
             let message = format!("both values of `?:` must be of one kind, but they are a {first} and a {second}");
             return self.report(Diagnostic::new(span, message));

@@ -36,10 +36,11 @@ impl<'a> Translator<'a> {
             });
             (region, ends)
         });
-        let mut kinds = Vec::new();
+        let (mut kinds, mut untranslated) = (Vec::new(), Vec::new());
         for ((&(name, before), a), b) in state.iter().zip(first).zip(second) {
             let ends = [(a, &then), (b, &otherwise)].into_iter().filter(|(_, region)| !region.diverges);
             let ends: Vec<_> = ends.filter_map(|(end, _)| Some((self.kind(end.value?), end.assigned_at))).collect();
+            untranslated.extend(ends.is_empty().then_some(name));
             kinds.push(ends.first().map_or(self.kind(before), |end| end.0));
             if let [a, b] = ends[..]
                 && a.0 != b.0
@@ -53,6 +54,9 @@ impl<'a> Translator<'a> {
         let diverges = then.diverges && otherwise.diverges;
         let results = self.emit(OperationKind::If { then, otherwise }, operands, &kinds, condition.span);
         self.bind(&state, &results);
+        for name in untranslated.into_iter().filter(|_| !diverges) {
+            self.variable(name).expect("the state is made of visible variables").value = None;
+        }
         self.has_left |= diverges;
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cranelift_entity::EntityRef;
 use ir::{FunctionId, Jump, Kind, OperationKind, Overloads, Region, UserFunction, ValueId};
 
 use super::calls::{Passed, count_of_values};
@@ -24,19 +25,26 @@ pub struct Functions<'a> {
     by_name: Vec<HashMap<String, Vec<DefinitionId>>>,
     files_begun: usize,
     specialisations: usize,
+    /// How many instances are [awaited](Instance::is_awaited).
+    awaited: usize,
 }
 
 struct Defined<'a> {
     definition: &'a Definition,
     file: usize,
     instances: Vec<Instance>,
+    /// The kinds of parameters and of results that drafts have found. They outlive the drafts, so that recursive
+    /// functions that call each other are not translated exponentially often.
+    derived: Vec<[Vec<Kind>; 2]>,
 }
 
 struct Instance {
     parameters: Vec<Kind>,
     function: FunctionId,
-    /// Unless they are declared, they are known from the first `return`, or else from the first recursive call.
+    /// Unless they are declared, they are known from the first `return` that does not wait for them.
     results: Option<Vec<Kind>>,
+    /// Whether it has called itself before its results were known, so that its body is only a draft.
+    is_awaited: bool,
 }
 
 /// The function whose body is being translated.
@@ -68,7 +76,7 @@ impl<'a> Functions<'a> {
             if let Statement::Define(definition) = statement {
                 own.push(self.all.len());
                 self.by_name[file].entry(definition.name.text.clone()).or_default().push(self.all.len());
-                self.all.push(Defined { definition, file, instances: Vec::new() });
+                self.all.push(Defined { definition, file, instances: Vec::new(), derived: Vec::new() });
             } else if let Statement::Import(import) = statement {
                 for (prefix, statements) in &import.files {
                     for id in self.add_file(statements) {
@@ -124,7 +132,10 @@ impl<'a> Translator<'a> {
         };
         let (mut candidates, mut results) = (Vec::new(), None);
         for (id, own_operands) in &fitting {
-            let (function, kinds) = self.specialised(*id, self.program.kinds(own_operands), span)?;
+            // All must give the same kinds, so any one tells them to a draft.
+            let Some((function, kinds)) = self.specialised(*id, self.program.kinds(own_operands), span) else {
+                continue;
+            };
             let kinds = if wanted.is_some() { kinds } else { Vec::new() };
             if *own_operands != operands || *results.get_or_insert_with(|| kinds.clone()) != kinds {
                 let message = format!("the overloads of `{name}` differ too much to be chosen while the script runs");
@@ -182,7 +193,7 @@ impl<'a> Translator<'a> {
             .with_help(format!("its form is {forms}"))
     }
 
-    /// With the kinds of its results.
+    /// With the kinds of its results. Until they are known, whatever uses them is left out, as after a mistake.
     fn specialised(&mut self, id: DefinitionId, parameters: Vec<Kind>, call: Span) -> Option<(FunctionId, Vec<Kind>)> {
         let known = self.functions.all[id].instances.iter().position(|instance| instance.parameters == parameters);
         let number = match known {
@@ -198,22 +209,54 @@ impl<'a> Translator<'a> {
                 self.calls.push(call);
                 let number = self.specialise(id, parameters);
                 self.calls.pop();
-                self.functions.all[id].instances[number].results.as_ref()?;
                 number
             }
         };
-        let definition = self.definition(id);
-        let Instance { parameters, function, results } = &mut self.functions.all[id].instances[number];
+        let Instance { function, results, is_awaited, .. } = &mut self.functions.all[id].instances[number];
         let is_open = !self.program.functions[*function].body.diverges;
-        if is_open && results.is_none() {
-            let likely = parameters.iter().copied().find(|&kind| kind != Kind::Scalar).unwrap_or(Kind::Scalar);
-            *results = Some(vec![likely; definition.result_count()]);
+        if is_open && results.is_none() && !std::mem::replace(is_awaited, true) {
+            self.functions.awaited += 1;
         }
         Some((*function, results.clone()?))
     }
 
-    /// Gives the number of the new instance.
+    /// Gives the number of the new instance. If it awaits its own results, a draft finds them on the paths that do
+    /// not recurse, and it is translated again.
     fn specialise(&mut self, id: DefinitionId, parameters: Vec<Kind>) -> usize {
+        let mistakes = self.mistakes.len();
+        let number = self.instantiate(id, parameters.clone());
+        let Instance { function, results, is_awaited, .. } = &mut self.functions.all[id].instances[number];
+        if !std::mem::take(is_awaited) {
+            return number;
+        }
+        let (draft, results) = (*function, results.clone());
+        self.functions.awaited -= 1;
+        let results = match results {
+            Some(results) => results,
+            // They depend on those of a caller, whose own draft this is part of; or a mistake hides them.
+            None if self.functions.awaited > 0 || self.mistakes.len() > mistakes => return number,
+            // It never returns, so no kind is wrong.
+            None => {
+                let kind = parameters.iter().copied().find(|&kind| kind != Kind::Scalar).unwrap_or(Kind::Scalar);
+                vec![kind; self.definition(id).result_count()]
+            }
+        };
+        self.mistakes.truncate(mistakes);
+        self.discard_from(draft);
+        self.functions.all[id].derived.push([parameters.clone(), results]);
+        self.instantiate(id, parameters)
+    }
+
+    /// Drops `first` and all that were specialised after it.
+    fn discard_from(&mut self, first: FunctionId) {
+        let functions = std::mem::take(&mut self.program.functions).into_iter();
+        self.program.functions = functions.take(first.index()).map(|(_, function)| function).collect();
+        for defined in &mut self.functions.all {
+            defined.instances.retain(|instance| instance.function.index() < first.index());
+        }
+    }
+
+    fn instantiate(&mut self, id: DefinitionId, parameters: Vec<Kind>) -> usize {
         let (definition, number) = (self.definition(id), self.functions.all[id].instances.len());
         let function = self.program.functions.push(UserFunction {
             name: definition.name.text.clone(),
@@ -224,9 +267,13 @@ impl<'a> Translator<'a> {
         let values = parameters.iter().map(|&kind| Some(self.program.new_value(kind))).collect();
         let results = match &definition.results {
             Some(declared) => Some(declared.iter().map(|declared| declared.kind).collect()),
-            None => (definition.result_count() == 0).then(Vec::new),
+            None if definition.result_count() == 0 => Some(Vec::new()),
+            None => {
+                let derived = self.functions.all[id].derived.iter().find(|[own, _]| *own == parameters);
+                derived.map(|[_, results]| results.clone())
+            }
         };
-        self.functions.all[id].instances.push(Instance { parameters, function, results });
+        self.functions.all[id].instances.push(Instance { parameters, function, results, is_awaited: false });
         self.functions.specialisations += 1;
         let body = self.body(id, Some(number), values);
         let results = self.functions.all[id].instances[number].results.clone().unwrap_or_default();

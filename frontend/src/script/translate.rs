@@ -14,7 +14,8 @@ use crate::Diagnostic;
 use crate::ast::{Expr, Name, Operator};
 use crate::diagnostic::MAX_SHOWN;
 
-/// `None` stands for a value whose mistake is already reported; whatever uses it stays silent.
+/// `None` stands for a value whose mistake is already reported, or which comes from a recursive call whose results
+/// are not known yet. Whatever uses it stays silent.
 pub type Translated = Option<ValueId>;
 
 pub struct Translator<'a> {
@@ -31,9 +32,9 @@ pub struct Translator<'a> {
     pub depth: usize,
     /// Whether a jump has been made, so that the next statement cannot be reached.
     pub has_left: bool,
+    pub mistakes: Vec<Diagnostic>,
     /// Of the region being built.
     operations: Vec<Operation>,
-    mistakes: Vec<Diagnostic>,
 }
 
 /// What the statements of one file or function can see.
