@@ -8,7 +8,7 @@ use std::path::Path;
 
 use frontend::script::ImportPaths;
 use frontend::{Diagnostics, Source, SourceError, Sources};
-use runtime::{Ending, LibraryForesight, Mode, World};
+use runtime::{Ending, Mode, World};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
@@ -113,7 +113,7 @@ impl Script {
         let builtins = runtime::builtins(if settings.select_matrix_repr { Mode::SelectSparse } else { Mode::Plain });
         let (program, sources) =
             frontend::script::compile(&source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
-        let faults = ir::infer::sure_faults(&program, &mut LibraryForesight::default());
+        let faults = ir::infer::infer(&program, runtime::foresee).faults;
         if !faults.is_empty() {
             let mistakes = faults.into_iter().map(Into::into).collect();
             return Err(Error::BoundToFail(Diagnostics::across(&sources, mistakes)));

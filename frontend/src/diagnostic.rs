@@ -40,15 +40,9 @@ impl Diagnostic {
     /// Adds "did you mean", if one of `candidates` is close to `written`.
     #[must_use]
     pub fn suggesting<'a>(self, written: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        let (written, tolerance) = (written.to_lowercase(), (written.len() + 1) / 3);
-        let closest = candidates
-            .into_iter()
-            .filter(|candidate| tolerance < 32 && candidate.len().abs_diff(written.len()) <= tolerance)
-            .map(|candidate| (strsim::osa_distance(&written, &candidate.to_lowercase()), candidate))
-            .min();
-        match closest {
-            Some((distance, name)) if distance <= tolerance => self.with_help(format!("did you mean `{name}`?")),
-            _ => self,
+        match ir::closest(written, candidates) {
+            Some(name) => self.with_help(format!("did you mean `{name}`?")),
+            None => self,
         }
     }
 

@@ -1,19 +1,27 @@
-//! Finds the mistakes that a program is sure to run into, without running it.
+//! Finds what holds of a program's values, and the mistakes that it is sure to run into, without running it.
 //!
 //! It follows the control flow with a [`Fact`] in place of each value. A mistake counts only on a path that every
 //! run takes, unless that run fails earlier: code behind a condition that is not known is never refused.
 
+mod calls;
 mod fact;
+mod properties;
 mod rules;
+mod sparsity;
+mod symmetry;
 
-use cranelift_entity::SecondaryMap;
+use std::collections::HashMap;
+
 use mdh::ScalarType;
 
-pub use fact::Fact;
+use calls::Call;
+pub use fact::{Fact, FrameFact, ListFact};
+pub use properties::Properties;
+pub use sparsity::Sparsity;
 
 use crate::{
-    Builtin, Constant, Definition, Fault, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region,
-    STRING_AS_BOUND, STRING_AS_CONDITION, Span, Type, ValueId, ValueType,
+    Builtin, Constant, Definition, Fault, Jump, Operation, OperationKind, Program, Region, STRING_AS_BOUND,
+    STRING_AS_CONDITION, Span, Type, ValueId, ValueType,
 };
 
 /// After this many operations it gives up, so that it never takes long.
@@ -23,34 +31,55 @@ const MAX_DEPTH: usize = 200;
 /// The iterations that are followed one by one. The second is the first to meet what the loop itself has made.
 const EXACT_ITERATIONS: u64 = 2;
 
-/// What can be told of library operations before they run.
-pub trait Foresight {
-    /// `operands` fit the signature.
-    fn foresee(&mut self, builtin: &Builtin, operands: &[&Fact]) -> Foreseen;
-
-    /// Some code was skipped, and may have had any effect.
-    fn forget(&mut self);
-}
+/// What can be told of a library operation, given operands that fit its signature, and whether the script may have
+/// written a file by then.
+pub type Foresight = fn(&Builtin, &[&Fact], bool) -> Foreseen;
 
 pub enum Foreseen {
     /// Nothing is known of any further results.
     Gives(Vec<Fact>),
     Fails(String),
+    WritesFile,
     EndsScript,
 }
 
-/// `program` must be verified.
-pub fn sure_faults(program: &Program, library: &mut dyn Foresight) -> Vec<Fault> {
-    let mut facts = SecondaryMap::new();
-    for (value, data) in &program.values {
-        facts[value] = data.constant.clone().map(Fact::Constant).unwrap_or_default();
+pub struct Inference {
+    /// Every run meets each of them, unless it fails earlier.
+    pub faults: Vec<Fault>,
+    facts: HashMap<ValueId, Fact>,
+}
+
+impl Inference {
+    /// What holds of the value each time that it is computed: in every iteration, and in every call.
+    pub fn fact(&self, value: ValueId) -> &Fact {
+        self.facts.get(&value).unwrap_or(&Fact::Unknown)
     }
-    let (calls, loops, faults) = (Vec::new(), Vec::new(), Vec::new());
-    let mut walk =
-        Walk { program, library, facts, is_sure: true, calls, loops, faults, trusted: None, steps: 0, depth: 0 };
+}
+
+/// `program` must be verified.
+pub fn infer(program: &Program, library: Foresight) -> Inference {
+    let constants = program.values.iter().filter_map(|(id, data)| Some((id, Fact::Constant(data.constant.clone()?))));
+    let mut walk = Walk {
+        program,
+        library,
+        facts: HashMap::new(),
+        overall: constants.collect(),
+        is_sure: true,
+        may_have_written: false,
+        calls: Vec::new(),
+        loops: Vec::new(),
+        faults: Vec::new(),
+        trusted: None,
+        origins: 0,
+        steps: 0,
+        depth: 0,
+    };
     walk.region(&program.body, &[]);
-    walk.faults.truncate(walk.trusted.unwrap_or(usize::MAX));
-    walk.faults
+    if let Some(trusted) = walk.trusted {
+        walk.faults.truncate(trusted);
+        walk.overall.retain(|&value, _| program.values[value].constant.is_some());
+    }
+    Inference { faults: walk.faults, facts: walk.overall }
 }
 
 /// What reaches a point. `None` if no path does.
@@ -63,12 +92,6 @@ struct Arrivals {
     count: usize,
 }
 
-struct Call {
-    function: FunctionId,
-    span: Span,
-    returns: Arrivals,
-}
-
 #[derive(Default)]
 struct Loop {
     breaks: Arrivals,
@@ -77,15 +100,21 @@ struct Loop {
 
 struct Walk<'a> {
     program: &'a Program,
-    library: &'a mut dyn Foresight,
-    facts: SecondaryMap<ValueId, Fact>,
+    library: Foresight,
+    /// Of the innermost call, on the path being followed.
+    facts: HashMap<ValueId, Fact>,
+    /// Of the constants, and of the other values on all paths so far.
+    overall: HashMap<ValueId, Fact>,
     /// Whether every run that has not failed gets here.
     is_sure: bool,
+    may_have_written: bool,
     calls: Vec<Call>,
     loops: Vec<Loop>,
     faults: Vec<Fault>,
     /// How many faults it had found when it gave up. Later ones would rest on paths that it cut short.
     trusted: Option<usize>,
+    /// How many matrices have been told apart.
+    origins: u32,
     steps: usize,
     depth: usize,
 }
@@ -105,7 +134,28 @@ impl Walk<'_> {
 
     fn bind(&mut self, values: &[ValueId], facts: Vec<Fact>) {
         let mut facts = facts.into_iter();
-        values.iter().for_each(|&value| self.facts[value] = facts.next().unwrap_or_default());
+        for &value in values {
+            let mut fact = facts.next().unwrap_or_default();
+            let anonymous = fact.anonymous();
+            self.overall.entry(value).and_modify(|known| *known = known.or(&anonymous)).or_insert(anonymous);
+            if let Fact::Typed(Type::Matrix(_), properties) = &mut fact {
+                properties.identify(self.origins);
+                self.origins += 1;
+            }
+            self.facts.insert(value, fact);
+        }
+    }
+
+    fn fact(&self, value: ValueId) -> &Fact {
+        self.facts.get(&value).or_else(|| self.overall.get(&value)).unwrap_or(&Fact::Unknown)
+    }
+
+    /// Follows code that a run may not reach.
+    fn unsure<T>(&mut self, follow: impl FnOnce(&mut Self) -> T) -> T {
+        let was_sure = std::mem::take(&mut self.is_sure);
+        let outcome = follow(self);
+        self.is_sure = was_sure;
+        outcome
     }
 
     fn operation(&mut self, operation: &Operation) -> Flow {
@@ -117,7 +167,7 @@ impl Walk<'_> {
         }
         let span = operation.span;
         if let Some(builtin) = operation.builtin().filter(|builtin| matches!(builtin.definition, Definition::Homs(_))) {
-            let operands: Vec<_> = operation.operands.iter().map(|&operand| &self.facts[operand]).collect();
+            let operands: Vec<_> = operation.operands.iter().map(|&operand| self.fact(operand)).collect();
             let doom = |message: &str| self.is_sure.then(|| self.fault(span, message));
             return Some(rules::apply(builtin, &operands, doom).unwrap_or_else(|why| self.refuse(span, why)));
         }
@@ -138,12 +188,11 @@ impl Walk<'_> {
                 let counting = self.counting(bounds, span);
                 self.repeat(state, |this, number, state| {
                     let known = counting.zip(number);
-                    let counter =
-                        known.map_or(Fact::Typed(Type::Scalar(ValueType::SI64)), |((from, step, _), number)| {
-                            Fact::Constant(Constant::number(mdh::Scalar::Si64(
-                                from.wrapping_add(step.wrapping_mul(number as i64)),
-                            )))
-                        });
+                    let counter = known.map_or(Fact::scalar(ValueType::SI64), |((from, step, _), number)| {
+                        Fact::Constant(Constant::number(mdh::Scalar::Si64(
+                            from.wrapping_add(step.wrapping_mul(number as i64)),
+                        )))
+                    });
                     let runs = known.map(|((.., count), number)| number < count);
                     this.iteration(runs, body, state, &[&[counter], state].concat())
                 })
@@ -159,7 +208,12 @@ impl Walk<'_> {
                 };
                 this.iteration(runs, body, state, state)
             }),
-            OperationKind::Map { .. } => self.skip(),
+            OperationKind::Map { body } => {
+                let cell = operands[0].ty().map_or(Fact::Unknown, |ty| Fact::scalar(ty.as_matrix().element));
+                self.repeat(&[], |this, _, _| {
+                    this.iteration(None, body, &[], std::slice::from_ref(&cell)).map(|_| Vec::new())
+                })
+            }
             OperationKind::Invoke(overloads) => self.invoke(overloads, &operands, span),
             OperationKind::Jump(jump) => {
                 let arrivals = match jump {
@@ -176,8 +230,15 @@ impl Walk<'_> {
     fn library_call(&mut self, builtin: &Builtin, operands: &[Fact], span: Span) -> Flow {
         let operands: Vec<_> = operands.iter().collect();
         let checked = rules::check_scalars(builtin, &operands);
-        match checked.map_or_else(Foreseen::Fails, |()| self.library.foresee(builtin, &operands)) {
-            Foreseen::Gives(results) => Some(results),
+        match checked.map_or_else(Foreseen::Fails, |()| (self.library)(builtin, &operands, self.may_have_written)) {
+            Foreseen::Gives(results) => {
+                self.steps += operands.iter().copied().chain(&results).map(Fact::cost).sum::<usize>();
+                Some(results)
+            }
+            Foreseen::WritesFile => {
+                self.may_have_written = true;
+                Some(Vec::new())
+            }
             Foreseen::Fails(message) => Some(self.refuse(span, message)),
             Foreseen::EndsScript => None,
         }
@@ -191,10 +252,15 @@ impl Walk<'_> {
         while let Some(current) = state.take() {
             let is_exact = number < EXACT_ITERATIONS && self.is_sure;
             self.is_sure = is_exact;
+            let had_written = self.may_have_written;
             // What the test of a `do` loop says of the first state does not count.
             let next = iterate(self, (is_exact || number == 0).then_some(number), &current);
             let is_widened = !is_exact && number > 0;
-            state = if is_widened { join(Some(current.clone()), next).filter(|wider| *wider != current) } else { next };
+            state = match next {
+                Some(next) if is_widened => Some(widened(&current, &next))
+                    .filter(|wider| *wider != current || self.may_have_written != had_written),
+                next => next,
+            };
             number += 1;
         }
         self.is_sure = was_sure && self.returns() == returns;
@@ -225,35 +291,6 @@ impl Walk<'_> {
         counted.map(|(step, count)| (bounds[0], step, count)).map_err(|why| self.refuse(span, why)).ok()
     }
 
-    fn invoke(&mut self, overloads: &Overloads, arguments: &[Fact], span: Span) -> Flow {
-        let declared = |position: usize| {
-            overloads.candidates.iter().any(|&candidate| self.program.functions[candidate].declared[position].is_some())
-        };
-        let is_open = (0..arguments.len()).any(|position| declared(position) && arguments[position].ty().is_none());
-        let given = |position: usize| arguments[position].ty().map_or(ValueType::F64, |ty| ty.as_matrix().element);
-        let function = match (is_open, &overloads.candidates[..]) {
-            (true, &[only]) => only,
-            (true, _) => return self.skip(),
-            (false, _) => match overloads.choose(self.program, given) {
-                Ok(function) => function,
-                Err(why) => return Some(self.refuse(span, why)),
-            },
-        };
-        if self.calls.iter().any(|call| call.function == function) {
-            return self.skip();
-        }
-        let was_sure = self.is_sure;
-        self.calls.push(Call { function, span, returns: Arrivals::default() });
-        self.region(&self.program.functions[function].body, arguments);
-        self.is_sure = was_sure;
-        self.calls.pop()?.returns.flow
-    }
-
-    fn skip(&mut self) -> Flow {
-        self.library.forget();
-        Some(Vec::new())
-    }
-
     fn truth(&mut self, condition: &Fact, span: Span) -> Option<bool> {
         if condition.is_text() {
             self.refuse(span, STRING_AS_CONDITION);
@@ -263,10 +300,10 @@ impl Walk<'_> {
 
     /// The values are computed here, at the latest, so a failure on the way to them is now certain.
     fn needed(&mut self, values: &[ValueId]) -> Vec<Fact> {
-        let need = |&value: &ValueId| match self.facts[value].clone() {
+        let need = |&value: &ValueId| match self.fact(value).clone() {
             Fact::Doomed(ty, fault) => {
                 self.faults.extend(self.is_sure.then(|| Fault::clone(&fault)));
-                Fact::Typed(ty)
+                Fact::typed(ty)
             }
             other => other,
         };
@@ -299,6 +336,11 @@ impl Arrivals {
         self.flow = join(self.flow.take(), Some(facts));
         self.count += 1;
     }
+}
+
+/// Holds of both, and stops changing after a few rounds.
+fn widened(earlier: &[Fact], later: &[Fact]) -> Vec<Fact> {
+    earlier.iter().zip(later).map(|(earlier, later)| earlier.widened(later)).collect()
 }
 
 fn join(a: Flow, b: Flow) -> Flow {

@@ -24,6 +24,7 @@ mod plan;
 mod print;
 mod program;
 mod span;
+mod spelling;
 mod types;
 mod verify;
 mod view;
@@ -38,6 +39,7 @@ pub use program::{
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
 };
 pub use span::{Fault, Span};
+pub use spelling::closest;
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
 pub use verify::Malformed;
 pub use view::{Axis, Outside, Position, View, ViewId};

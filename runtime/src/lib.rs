@@ -36,5 +36,5 @@ pub use array::Array;
 pub use call::{CallError, Timing, written_cells};
 pub use evaluator::{EvaluationError, Evaluator};
 pub use executor::{Ending, LaunchError, Planner, execute};
-pub use library::{DryFiles, LibraryForesight, Mode, World, builtins};
+pub use library::{DryFiles, Mode, World, builtins, foresee};
 pub use memory::{Memory, OutOfMemory};

@@ -23,10 +23,11 @@ use std::error::Error;
 use std::io::Write;
 use std::sync::LazyLock;
 
+use ir::infer::Foreseen;
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
 
 pub use files::DryFiles;
-pub use foresight::LibraryForesight;
+pub use foresight::foresee;
 pub(crate) use strings::apply_text;
 
 use crate::value::Value;
@@ -105,6 +106,8 @@ struct Entry {
     /// Unless it serves all.
     mode: Option<Mode>,
     routine: Box<Routine>,
+    /// What can be told before it runs. The default tells nothing.
+    rule: Box<foresight::Rule>,
 }
 
 impl Entry {
@@ -115,7 +118,8 @@ impl Entry {
         routine: impl Fn(Vec<Value>, &mut World) -> Outcome<Vec<Value>> + Send + Sync + 'static,
     ) -> Self {
         let builtin = Builtin::new(name, parameters, returns, Definition::Library(0));
-        Self { builtin, takes_sparse: false, mode: None, routine: Box::new(routine) }
+        let rule = Box::new(|_: &foresight::Preview| Foreseen::Gives(Vec::new()));
+        Self { builtin, takes_sparse: false, mode: None, routine: Box::new(routine), rule }
     }
 
     /// One that has one result, and touches neither the world nor its operands.
@@ -148,9 +152,13 @@ pub fn builtins(mode: Mode) -> Vec<&'static Builtin> {
     ir::builtins::all().iter().chain(library.map(|entry| &entry.builtin)).collect()
 }
 
-pub(crate) fn call(builtin: &Builtin, mut operands: Vec<Value>, world: &mut World) -> Outcome<Vec<Value>> {
+fn entry_of(builtin: &Builtin) -> &'static Entry {
     let Definition::Library(number) = builtin.definition else { panic!("md_homs define `{}`", builtin.name) };
-    let entry = &LIBRARY[number];
+    &LIBRARY[number]
+}
+
+pub(crate) fn call(builtin: &Builtin, mut operands: Vec<Value>, world: &mut World) -> Outcome<Vec<Value>> {
+    let entry = entry_of(builtin);
     for (position, operand) in operands.iter_mut().enumerate() {
         operand.fetch()?;
         match operand {

@@ -5,6 +5,7 @@
 mod evaluator;
 mod frames;
 mod fuzz;
+mod inference;
 mod moves;
 mod planning;
 mod sparse;

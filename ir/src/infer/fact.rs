@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use mdh::Scalar;
 
+use super::Properties;
 use crate::{Constant, Fault, MatrixType, Type, ValueType};
 
 /// Larger matrices are not followed, so that no rule meets a count that overflows.
 const MAX_CELLS: usize = 1 << 40;
+/// So many columns of a frame take as long to follow as one operation.
+const COLUMNS_PER_STEP: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub enum Fact {
@@ -15,28 +18,85 @@ pub enum Fact {
     Unknown,
     Constant(Constant),
     /// A matrix counts as dense and row-major, however it is stored.
-    Typed(Type),
+    Typed(Type, Properties),
     /// Computing it fails. That is a mistake only if something needs it.
     Doomed(Type, Arc<Fault>),
-    /// A frame with these labels.
-    Labelled(Arc<[Arc<str>]>),
+    Frame(FrameFact),
+    List(Arc<ListFact>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FrameFact {
+    pub labels: Arc<[Arc<str>]>,
+    /// One for each label.
+    pub types: Option<Arc<[ValueType]>>,
+    pub rows: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListFact {
+    /// What holds of each element.
+    pub each: Fact,
+    pub length: Option<usize>,
 }
 
 impl Fact {
+    pub fn scalar(ty: ValueType) -> Self {
+        Self::typed(Type::Scalar(ty))
+    }
+
     pub fn matrix(element: ValueType, shape: [usize; 2]) -> Self {
         let cells = shape[0].max(1).saturating_mul(shape[1].max(1));
         if cells > MAX_CELLS {
             return Self::Unknown;
         }
-        Self::Typed(Type::Matrix(MatrixType::dense(element, shape)))
+        Self::typed(Type::Matrix(MatrixType::dense(element, shape)))
+    }
+
+    pub fn list(each: &Self, length: Option<usize>) -> Self {
+        Self::List(ListFact { each: each.anonymous(), length }.into())
+    }
+
+    pub fn typed(ty: Type) -> Self {
+        Self::Typed(ty, Properties::default())
+    }
+
+    /// Only a matrix keeps them.
+    #[must_use]
+    pub fn with(self, properties: impl Into<Properties>) -> Self {
+        match self {
+            Self::Typed(ty @ Type::Matrix(_), _) => Self::Typed(ty, properties.into()),
+            other => other,
+        }
+    }
+
+    pub fn properties(&self) -> Properties {
+        if let Self::Typed(_, properties) = self { properties.clone() } else { Properties::default() }
+    }
+
+    pub fn as_matrix(&self) -> Option<MatrixType> {
+        if let Type::Matrix(matrix) = self.ty()? { Some(matrix) } else { None }
+    }
+
+    pub fn as_frame(&self) -> Option<&FrameFact> {
+        if let Self::Frame(frame) = self { Some(frame) } else { None }
+    }
+
+    pub fn as_list(&self) -> Option<&ListFact> {
+        if let Self::List(list) = self { Some(list) } else { None }
+    }
+
+    /// Of a matrix or a frame. A scalar counts as one.
+    pub fn rows(&self) -> Option<usize> {
+        self.as_frame().map_or_else(|| Some(self.ty()?.as_matrix().shape[0]), |frame| frame.rows)
     }
 
     pub fn ty(&self) -> Option<Type> {
         match self {
             Self::Constant(Constant::Scalar(ty, _)) => Some(Type::Scalar(*ty)),
             Self::Constant(Constant::Text(_)) => Some(Type::Scalar(ValueType::Text)),
-            Self::Typed(ty) | Self::Doomed(ty, _) => Some(*ty),
-            Self::Unknown | Self::Labelled(_) => None,
+            Self::Typed(ty, _) | Self::Doomed(ty, _) => Some(*ty),
+            Self::Unknown | Self::Frame(_) | Self::List(_) => None,
         }
     }
 
@@ -52,12 +112,46 @@ impl Fact {
         self.ty() == Some(Type::Scalar(ValueType::Text))
     }
 
+    /// In steps of the budget, beyond that of the operation.
+    pub(super) fn cost(&self) -> usize {
+        self.as_frame().map_or(0, |frame| frame.labels.len() / COLUMNS_PER_STEP)
+    }
+
+    /// What still holds of another value that is computed in the same way.
+    pub(super) fn anonymous(&self) -> Self {
+        match self {
+            Self::Typed(ty, properties) => Self::Typed(*ty, properties.anonymous()),
+            Self::Doomed(ty, _) => Self::typed(*ty),
+            other => other.clone(),
+        }
+    }
+
     /// What holds of a value that is either.
-    pub(super) fn or(&self, other: &Self) -> Self {
-        match self.ty().filter(|&ty| other.ty() == Some(ty)) {
+    #[must_use]
+    pub fn or(&self, other: &Self) -> Self {
+        self.merged(other, Properties::or)
+    }
+
+    /// As [`Self::or`], but a chain of them soon stops changing.
+    pub(super) fn widened(&self, later: &Self) -> Self {
+        self.merged(later, Properties::widened)
+    }
+
+    fn merged(&self, other: &Self, merge: fn(&Properties, &Properties) -> Properties) -> Self {
+        match (self, other) {
             _ if self == other => self.clone(),
-            Some(ty) => Self::Typed(ty),
-            None => Self::Unknown,
+            (Self::Frame(a), Self::Frame(b)) if a.labels == b.labels => Self::Frame(FrameFact {
+                labels: a.labels.clone(),
+                types: a.types.clone().filter(|_| a.types == b.types),
+                rows: a.rows.filter(|_| a.rows == b.rows),
+            }),
+            (Self::List(a), Self::List(b)) => {
+                Self::list(&a.each.merged(&b.each, merge), a.length.filter(|_| a.length == b.length))
+            }
+            _ => match self.ty().filter(|&ty| other.ty() == Some(ty)) {
+                Some(ty) => Self::Typed(ty, merge(&self.properties(), &other.properties())),
+                None => Self::Unknown,
+            },
         }
     }
 }
@@ -66,10 +160,11 @@ impl Fact {
 impl PartialEq for Fact {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Labelled(a), Self::Labelled(b)) => a == b,
+            (Self::Frame(a), Self::Frame(b)) => a == b,
+            (Self::List(a), Self::List(b)) => a == b,
             _ => {
                 let key = |fact: &Self| (std::mem::discriminant(fact), fact.ty(), fact.number().map(Scalar::bits));
-                key(self) == key(other) && self.text() == other.text()
+                key(self) == key(other) && self.text() == other.text() && self.properties() == other.properties()
             }
         }
     }

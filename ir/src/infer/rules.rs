@@ -6,6 +6,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use mdh::Scalar;
 
 use super::Fact;
+use super::properties::Derived;
 use crate::{Accepts, Builtin, Constant, Fault, Graph, Hom, HomOperand, Node, NodeId, Span, Term, TextOp, Type};
 
 /// Longer strings are no names of files or columns.
@@ -52,13 +53,14 @@ pub fn apply(builtin: &Builtin, operands: &[&Fact], doom: impl Fn(&str) -> Optio
             _ => (None, None),
         };
     }
+    let derived = Derived::new(&graph, &terms, operands, &values);
     let fact = |term: Term| {
         let plain = match (term.ty, values[term.node], &graph.nodes[term.node]) {
-            (Type::Matrix(matrix), ..) => Fact::matrix(matrix.element, matrix.shape),
+            (Type::Matrix(matrix), ..) => Fact::matrix(matrix.element, matrix.shape).with(derived.of(term)),
             (Type::Scalar(ty), Some(value), _) => Fact::Constant(Constant::Scalar(ty, value)),
-            (ty, _, Node::Text(TextOp::Join, parts)) => joined(parts, &facts).unwrap_or(Fact::Typed(ty)),
+            (ty, _, Node::Text(TextOp::Join, parts)) => joined(parts, &facts).unwrap_or(Fact::typed(ty)),
             _ if facts[term.node].text().is_some() => facts[term.node].clone(),
-            (ty, ..) => Fact::Typed(ty),
+            (ty, ..) => Fact::typed(ty),
         };
         dooms[term.node].clone().zip(plain.ty()).map_or(plain, |(fault, ty)| Fact::Doomed(ty, fault))
     };

@@ -22,6 +22,8 @@ pub struct Meta {
     types: Vec<ValueType>,
     /// One for each column, or none. A label may be empty.
     pub labels: Vec<String>,
+    /// Only a hint, which no reader checks.
+    pub non_zeros: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +31,8 @@ pub struct Meta {
 struct Json {
     num_rows: usize,
     num_cols: usize,
+    #[serde(default)]
+    num_non_zeros: serde_json::Value,
     value_type: Option<String>,
     schema: Option<Vec<Column>>,
 }
@@ -68,18 +72,19 @@ impl Meta {
                 }),
             }
         };
-        let (rows, columns) = (json.num_rows, json.num_cols);
+        let (rows, columns, non_zeros) = (json.num_rows, json.num_cols, json.num_non_zeros.as_u64());
         if rows.max(columns) > i64::MAX as usize {
             return Err(Problem::new(format!("{rows} x {columns} is too large")));
         }
         let Some(schema) = json.schema.as_ref().filter(|schema| !schema.is_empty() || json.value_type.is_none()) else {
-            return Ok(Self { rows, columns, types: vec![named(None)?], labels: Vec::new() });
+            return Ok(Self { rows, columns, types: vec![named(None)?], labels: Vec::new(), non_zeros });
         };
         if schema.len() != columns {
             return Err(Problem::new(format!("numCols is {columns}, but the schema lists {}", schema.len())));
         }
         let types = schema.iter().map(|column| named(column.value_type.as_deref())).collect::<Result<_, _>>()?;
-        Ok(Self { rows, columns, types, labels: schema.iter().map(|column| column.label.clone()).collect() })
+        let labels = schema.iter().map(|column| column.label.clone()).collect();
+        Ok(Self { rows, columns, types, labels, non_zeros })
     }
 
     pub fn type_of(&self, column: usize) -> ValueType {

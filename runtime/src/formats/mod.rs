@@ -23,6 +23,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ir::infer::{Fact, FrameFact, Sparsity};
+
 pub use atomic::write_atomically;
 pub use contents::Contents;
 pub use npy::{read_npy, write_npy};
@@ -126,16 +128,19 @@ pub fn read_frame(path: &Path) -> Result<Frame, FileError> {
     })
 }
 
-/// The value type and shape that the `.meta` file states, which reading then either gives or fails on.
-pub(crate) fn stated_matrix(path: &Path) -> Option<(ir::ValueType, [usize; 2])> {
+/// What the `.meta` file states, which reading then either gives or fails on.
+pub(crate) fn stated_matrix(path: &Path) -> Option<Fact> {
     let meta = Meta::read_beside(path).ok()??;
-    Some((meta.matrix_type().ok()?, [meta.rows, meta.columns]))
+    let share = meta.non_zeros.map(|count| count as f64 / meta.rows as f64 / meta.columns as f64);
+    let sparsity = share.map_or(Sparsity::UNKNOWN, Sparsity::about);
+    Some(Fact::matrix(meta.matrix_type().ok()?, [meta.rows, meta.columns]).with(sparsity))
 }
 
-/// Those of the `.meta` file, if it labels every column.
-pub(crate) fn stated_labels(path: &Path) -> Option<Arc<[Arc<str>]>> {
+/// As [`stated_matrix`], if the `.meta` file labels every column.
+pub(crate) fn stated_frame(path: &Path) -> Option<FrameFact> {
     let meta = Meta::read_beside(path).ok()??;
-    (0..meta.columns).map(|column| meta.label(column).map(Arc::from)).collect()
+    let labels = (0..meta.columns).map(|column| meta.label(column).map(Arc::from)).collect::<Option<_>>()?;
+    Some(FrameFact { labels, types: Some(meta.frame_types().ok()?.into()), rows: Some(meta.rows) })
 }
 
 fn read<T>(

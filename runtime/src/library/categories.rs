@@ -1,17 +1,19 @@
 //! Numbering the distinct values of a column, and counting pairs of such numbers.
 
+use ir::infer::Fact;
 use ir::{Accepts, Returns, ValueType};
 use mdh::Scalar;
 
 use super::table::cells;
 use super::table::keys::{self, Groups};
-use super::{Entry, Outcome};
+use super::{Entry, Outcome, foresight};
 use crate::value::{Matrix, Value};
 use crate::{Array, word};
 
 pub(super) fn all() -> Vec<Entry> {
     let parameters = [("arg", Accepts::Matrix), ("orderPreserving", Accepts::Scalar)];
     let recode = Entry::new("recode", &parameters, &[Returns::Matrix; 2], |x, _| recode(x[0].matrix(), x[1].is_true()))
+        .foreseeing(|x| Some(Ok(Fact::matrix(ValueType::SI64, [x[0].rows()?, 1]))))
         .gives(
             "A code from 0 for each cell of a column, and the column of the distinct values that the codes stand for",
         );
@@ -23,6 +25,12 @@ pub(super) fn all() -> Vec<Entry> {
             let option = |name| options.iter().position(|&option| option == name).map(|at| &x[2 + at]);
             Ok(contingency([x[0].matrix(), x[1].matrix()], option("weight"), ["numRows", "numCols"].map(option))?
                 .into())
+        });
+        let entry = entry.foreseeing(move |x| {
+            let option = |name| options.iter().position(|&option| option == name).map(|at| x[2 + at]);
+            let element = option("weight").map_or(Some(ValueType::F64), |weight| foresight::promoted(&[weight]))?;
+            let [rows, columns] = ["numRows", "numCols"].map(|name| foresight::extent(option(name)?));
+            Some(Ok(Fact::matrix(element.arithmetic(), [rows?, columns?])))
         });
         entry.gives(
             "At `[y, x]`, how often that pair occurs, times `weight`. A size crops or pads, unless it is negative",

@@ -6,7 +6,8 @@ use std::io::{BufWriter, Write};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use ir::Accepts::{Anything, Scalar, ScalarOrText, Text};
-use ir::{Constant, Returns};
+use ir::infer::Foreseen;
+use ir::{Constant, Returns, ValueType};
 
 use super::{Entry, Mode, World, text};
 use crate::value::Value;
@@ -47,13 +48,16 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
             Ok(Value::Text(text::type_of(&x[0], mode).into()))
         })
         .taking_sparse()
+        .giving_scalar(ValueType::Text)
         .gives("A scalar's type by its name in C++, or the line that `print` puts above any other value"),
         Entry::new("stop", &[], &[], |x, _| Err(format!("system stopped: {}", text::joinable(&x[0])).into()))
             .with(|builtin| builtin.optional("message", ScalarOrText, Constant::Text("unspecified reason".into())))
+            .with_effect(|| Foreseen::EndsScript)
             .gives("Ends the script with an error"),
         Entry::pure("now", &[], Returns::Scalar, |_| {
             Ok(Value::integer(SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as i64))
         })
+        .giving_scalar(ValueType::SI64)
         .gives("Nanoseconds since 1970. No work moves across it"),
         start_profiling.gives("Starts the clock of a named region"),
         stop_profiling.gives("Prints the seconds since the region's `startProfiling` to standard error"),

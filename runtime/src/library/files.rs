@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use ir::Accepts::{MatrixOrFrame, Text};
 use ir::Returns;
+use ir::infer::{Fact, Foreseen};
 
+use super::foresight::MAX_COLUMNS;
 use super::{Entry, Outcome, World};
 use crate::formats::{self, Contents, Unwritten};
 use crate::value::Value;
@@ -17,16 +19,21 @@ pub(super) fn all() -> Vec<Entry> {
     let read_matrix = Entry::new("readMatrix", &[("filename", Text)], &[Returns::Matrix], |operands, world| {
         let path = Path::new(operands[0].text());
         Ok(vec![unwritten(world, path).map_or_else(|| formats::read_matrix(path), Unwritten::read_matrix)?.into()])
-    });
+    })
+    .previewing(|call| Some(Ok(vec![formats::stated_matrix(call.path()?)?])));
     let read_frame = Entry::new("readFrame", &[("filename", Text)], &[Returns::Frame], |operands, world| {
         let path = Path::new(operands[0].text());
         Ok(vec![unwritten(world, path).map_or_else(|| formats::read_frame(path), Unwritten::read_frame)?.into()])
+    })
+    .previewing(|call| {
+        let frame = formats::stated_frame(call.path()?).filter(|frame| frame.labels.len() <= MAX_COLUMNS)?;
+        Some(Ok(vec![Fact::Frame(frame)]))
     });
     let writer = |name, summary: &str| {
         let entry = Entry::new(name, &[("arg", MatrixOrFrame), ("filename", Text)], &[], |operands, world| {
             write(world, Path::new(operands[1].text()), &operands[0]).map(|()| Vec::new())
         });
-        entry.taking_sparse().with(|builtin| builtin.gives(summary))
+        entry.taking_sparse().with_effect(|| Foreseen::WritesFile).with(|builtin| builtin.gives(summary))
     };
     vec![
         read_matrix.with(|builtin| builtin.gives("The matrix in a file, whose extension names its format.")),

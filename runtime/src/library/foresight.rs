@@ -1,123 +1,143 @@
-//! What can be told of the commonest library operations before they run: shapes and labels.
+//! The ways in which an [`Entry`] tells of its results before the script runs.
+//!
+//! A rule gives `None` where it knows too little, and an error only if the operation is sure to fail.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use ir::infer::{Fact, Foreseen, Foresight};
-use ir::{Builtin, MatrixType, Type, ValueType, extent};
+use ir::infer::{Fact, Foreseen, FrameFact};
+use ir::{Builtin, ValueType};
 
-use super::{Outcome, indexing};
-use crate::formats;
-use crate::value::Value;
+use super::{Entry, Outcome, World, entry_of, literals};
+use crate::value::{Column, Frame, Matrix, Value};
 
-#[derive(Default)]
-pub struct LibraryForesight {
-    /// Until then, a `.meta` file says now what it will say when it is read.
+/// Wider frames and longer literals are not followed, as that would take long.
+pub(super) const MAX_COLUMNS: usize = 1024;
+
+pub(super) type Rule = dyn Fn(&Preview) -> Foreseen + Send + Sync;
+
+/// A call that has not been made yet.
+pub(super) struct Preview<'a> {
+    pub operands: &'a [&'a Fact],
+    entry: &'a Entry,
     may_have_written: bool,
 }
 
-impl Foresight for LibraryForesight {
-    fn foresee(&mut self, builtin: &Builtin, operands: &[&Fact]) -> Foreseen {
-        let result = match builtin.name.as_str() {
-            "stop" => return Foreseen::EndsScript,
-            "write" | "writeMatrix" | "writeFrame" => {
-                self.forget();
-                None
-            }
-            "readMatrix" => {
-                self.path(operands[0]).and_then(formats::stated_matrix).map(|(ty, shape)| Ok(Fact::matrix(ty, shape)))
-            }
-            "readFrame" => {
-                self.path(operands[0]).and_then(formats::stated_labels).map(|labels| Ok(Fact::Labelled(labels)))
-            }
-            "rand" => random(operands).map(Ok),
-            "[]" => promoted(operands).map(|element| Ok(Fact::matrix(element, [operands.len(), 1]))),
-            "createFrame" => frame(operands).map(Ok),
-            "[rows]" | "[[rows]]" if matches!(operands[0], Fact::Labelled(_)) => Some(Ok(operands[0].clone())),
-            "[columns]" if matches!(operands[0], Fact::Labelled(_)) => labelled_column(operands),
-            "[rows]" => lines(operands, 0),
-            "[columns]" => lines(operands, 1),
-            "[cell]" => cell(operands),
-            "[]=" => assigned(operands).map(Ok),
-            _ => None,
-        };
-        match result.transpose() {
-            Ok(fact) => Foreseen::Gives(Vec::from_iter(fact)),
+/// The library's [`ir::infer::Foresight`].
+pub fn foresee(builtin: &Builtin, operands: &[&Fact], may_have_written: bool) -> Foreseen {
+    let entry = entry_of(builtin);
+    (entry.rule)(&Preview { operands, entry, may_have_written })
+}
+
+impl Entry {
+    /// With a rule for all its results.
+    pub(super) fn previewing(
+        self,
+        rule: impl Fn(&Preview) -> Option<Outcome<Vec<Fact>>> + Send + Sync + 'static,
+    ) -> Self {
+        let rule = move |call: &Preview| match rule(call).transpose() {
+            Ok(facts) => Foreseen::Gives(facts.unwrap_or_default()),
             Err(why) => Foreseen::Fails(why.to_string()),
-        }
+        };
+        Self { rule: Box::new(rule), ..self }
     }
 
-    fn forget(&mut self) {
-        self.may_have_written = true;
+    /// With a rule for its first result.
+    pub(super) fn foreseeing(self, rule: impl Fn(&[&Fact]) -> Option<Outcome<Fact>> + Send + Sync + 'static) -> Self {
+        self.previewing(move |call| Some(rule(call.operands)?.map(|fact| vec![fact])))
+    }
+
+    pub(super) fn giving_scalar(self, ty: ValueType) -> Self {
+        self.foreseeing(move |_| Some(Ok(Fact::scalar(ty))))
+    }
+
+    pub(super) fn with_effect(self, effect: fn() -> Foreseen) -> Self {
+        Self { rule: Box::new(move |_| effect()), ..self }
+    }
+
+    /// Its results are found by a [rehearsal](Preview::rehearse). `rows` tells how many rows they have.
+    pub(super) fn rehearsed(self, rows: fn(&[&Fact]) -> Option<Outcome<usize>>) -> Self {
+        self.previewing(move |call| match rows(call.operands).transpose() {
+            Ok(rows) => Some(call.rehearse(call.stand_ins()?, rows)),
+            Err(why) => Some(Err(why)),
+        })
     }
 }
 
-impl LibraryForesight {
-    fn path<'a>(&self, name: &'a Fact) -> Option<&'a Path> {
-        name.text().filter(|_| !self.may_have_written).map(|name| Path::new(&**name))
+/// For [`Entry::rehearsed`]: as many as the first operand has.
+pub(super) fn same_rows(operands: &[&Fact]) -> Option<Outcome<usize>> {
+    operands[0].rows().map(Ok)
+}
+
+/// For [`Entry::rehearsed`]: the cells decide.
+pub(super) fn any_rows(_: &[&Fact]) -> Option<Outcome<usize>> {
+    None
+}
+
+impl Preview<'_> {
+    /// The file that the first operand names, while its `.meta` file says what it will say when it is read.
+    pub fn path(&self) -> Option<&Path> {
+        self.operands[0].text().filter(|_| !self.may_have_written).map(|name| Path::new(&**name))
+    }
+
+    /// The operands, with frames of no rows.
+    fn stand_ins(&self) -> Option<Vec<Value>> {
+        let stand_in = |fact: &&Fact| match fact {
+            Fact::Frame(frame) if self.are_typed() => empty_frame(frame).map(Value::from),
+            Fact::Frame(frame) => empty_frame(&FrameFact { types: None, ..frame.clone() }).map(Value::from),
+            other => value(other),
+        };
+        self.operands.iter().map(stand_in).collect()
+    }
+
+    /// Runs the routine on frames of no rows, so that it checks and derives labels and types itself. Only for one that
+    /// has no effect, and does not fail for a lack of rows.
+    pub fn rehearse(&self, stand_ins: Vec<Value>, rows: Option<usize>) -> Outcome<Vec<Fact>> {
+        let fact = |result: &Value| match (result, rows) {
+            (Value::Frame(frame), _) if frame.columns.len() <= MAX_COLUMNS => Fact::Frame(FrameFact {
+                labels: frame.columns.iter().map(|column| column.label.clone()).collect(),
+                types: self.are_typed().then(|| frame.columns.iter().map(|column| column.cells.ty.element).collect()),
+                rows,
+            }),
+            (Value::Matrix(matrix), Some(rows)) if self.are_typed() => {
+                Fact::matrix(matrix.ty.element, [rows, matrix.ty.shape[1]])
+            }
+            _ => Fact::Unknown,
+        };
+        Ok((self.entry.routine)(stand_ins, &mut World::dry())?.iter().map(fact).collect())
+    }
+
+    /// Otherwise all columns are rehearsed as `f64`, which no operation refuses.
+    fn are_typed(&self) -> bool {
+        self.operands.iter().all(|fact| fact.as_frame().map_or(fact.ty().is_some(), |frame| frame.types.is_some()))
     }
 }
 
-fn matrix(fact: &Fact) -> Option<MatrixType> {
-    if let Type::Matrix(matrix) = fact.ty()? { Some(matrix) } else { None }
-}
-
-fn value(fact: &Fact) -> Option<Value> {
-    if let Fact::Constant(constant) = fact { Some(constant.into()) } else { None }
-}
-
-fn promoted(scalars: &[&Fact]) -> Option<ValueType> {
-    scalars.iter().try_fold(ValueType::Bool, |all, fact| Some(all.promote(fact.ty()?.as_matrix().element)))
-}
-
-fn random(operands: &[&Fact]) -> Option<Fact> {
-    let [rows, columns] = [0, 1].map(|axis| extent("", operands[axis].number()?).ok());
-    Some(Fact::matrix(promoted(&operands[2..4])?, [rows?, columns?]))
-}
-
-fn frame(operands: &[&Fact]) -> Option<Fact> {
-    let (columns, labels) = operands.split_at(operands.len() / 2);
-    let labels = labels.iter().map(|label| label.text().cloned()).collect::<Option<Arc<[_]>>>()?;
-    (columns.len() == labels.len() && columns.iter().all(|column| column.text().is_none()))
-        .then_some(Fact::Labelled(labels))
-}
-
-/// A label with `*` stands for several.
-fn labelled_column(operands: &[&Fact]) -> Option<Outcome<Fact>> {
-    let [Fact::Labelled(labels), wanted] = operands else { return None };
-    let wanted = wanted.text().filter(|label| !label.contains('*'))?;
-    if labels.contains(wanted) {
-        return Some(Ok(Fact::Labelled([wanted.clone()].into())));
-    }
-    Some(Err(format!("the frame has no column `{wanted}`; its labels are [{:.300}]", labels.join(", ")).into()))
-}
-
-fn lines(operands: &[&Fact], axis: usize) -> Option<Outcome<Fact>> {
-    let (MatrixType { element, mut shape, .. }, name) = (matrix(operands[0])?, indexing::LINES[axis]);
-    let count = match operands[1..] {
-        [from, to] => indexing::range(&value(from)?, &value(to)?, shape[axis], name).map(|range| range.len()),
-        [position] if matches!(position.ty()?, Type::Scalar(_)) => {
-            value(position).map_or(Ok(1), |position| indexing::position(&position, shape[axis], name).map(|_| 1))
-        }
-        _ => return None,
+pub(super) fn empty_frame(frame: &FrameFact) -> Option<Frame> {
+    let column = |(position, label): (usize, &std::sync::Arc<str>)| {
+        let element = frame.types.as_ref().map_or(ValueType::F64, |types| types[position]);
+        Some(Column { label: label.clone(), cells: empty_matrix(element, 1)? })
     };
-    Some(count.map(|count| {
-        shape[axis] = count;
-        Fact::matrix(element, shape)
-    }))
+    Some(Frame { rows: 0, columns: frame.labels.iter().enumerate().map(column).collect::<Option<_>>()? })
 }
 
-fn cell(operands: &[&Fact]) -> Option<Outcome<Fact>> {
-    let MatrixType { element, shape, .. } = matrix(operands[0])?;
-    let check = |axis: usize| match value(operands[1 + axis]) {
-        Some(position) => indexing::position(&position, shape[axis], indexing::LINES[axis]).map(drop),
-        None => Ok(()),
-    };
-    Some((0..2).try_for_each(check).map(|()| Fact::matrix(element, [1, 1])))
+pub(super) fn empty_matrix(element: ValueType, columns: usize) -> Option<Matrix> {
+    Matrix::collect(element, [0, columns], std::iter::empty()).ok().filter(|_| columns <= MAX_COLUMNS)
 }
 
-/// A value of another type may widen the matrix.
-fn assigned(operands: &[&Fact]) -> Option<Fact> {
-    let element = matrix(operands[0])?.element;
-    (element.is_float() || operands[1].ty()?.as_matrix().element == element).then(|| operands[0].clone())
+/// Of a constant, or of a column of them.
+pub(super) fn value(fact: &Fact) -> Option<Value> {
+    if let Fact::Constant(constant) = fact {
+        return Some(constant.into());
+    }
+    let cells = fact.properties().literal?.iter().map(value).collect::<Option<Vec<_>>>()?;
+    literals::column(&cells, super::Mode::Plain).ok().map(Value::from)
+}
+
+/// Of a constant that is a number of rows or columns.
+pub(super) fn extent(fact: &Fact) -> Option<usize> {
+    ir::extent("", fact.number()?).ok()
+}
+
+pub(super) fn promoted(operands: &[&Fact]) -> Option<ValueType> {
+    operands.iter().try_fold(ValueType::Bool, |all, fact| Some(all.promote(fact.ty()?.as_matrix().element)))
 }

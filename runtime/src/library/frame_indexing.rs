@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ir::infer::{Fact, FrameFact};
 use ir::{Accepts, Returns, ValueType};
 
+use super::foresight::{self, same_rows};
 use super::frames::{giving_frame, to_frame};
 use super::table::{self, cells};
 use super::{Entry, Outcome, indexing};
@@ -23,7 +25,7 @@ pub(super) fn all() -> Vec<Entry> {
     let readers = [Axis::Rows, Axis::Columns].into_iter().flat_map(|axis| {
         let name = axis.name();
         let range = [ARG, ("from", Accepts::Scalar), ("to", Accepts::Scalar)];
-        [
+        let [range, listed, filtered] = [
             giving_frame(&format!("[{name}]"), &range, move |x| {
                 let range = axis.range(x[0].frame(), &x[1], &x[2])?;
                 axis.take(x[0].frame(), &range.collect::<Vec<_>>())
@@ -38,11 +40,20 @@ pub(super) fn all() -> Vec<Entry> {
                 axis.take(x[0].frame(), &runs.into_iter().flatten().collect::<Vec<_>>())
             })
             .gives(&format!("The {name} whose cell in `bits` is not 0")),
-        ]
+        ];
+        match axis {
+            Axis::Rows => [
+                range.foreseeing(foresee_rows),
+                listed.foreseeing(foresee_rows),
+                filtered.foreseeing(|x| Some(Ok(with_rows(x[0].as_frame()?, None)))),
+            ],
+            Axis::Columns => [range, listed, filtered].map(|entry| entry.rehearsed(same_rows)),
+        }
     });
     let bounds = ["rowFrom", "rowTo", "columnFrom", "columnTo"].map(|name| (name, Accepts::ScalarOrText));
     let parameters = [&[ARG, ("value", Accepts::Anything)][..], &bounds].concat();
     let writer = Entry::new("[]=", &parameters, &[Returns::Frame], |operands, _| Ok(vec![replace(operands)?.into()]));
+    let writer = writer.foreseeing(foresee_replaced);
     readers.chain([writer.gives("The frame with a block of its cells replaced. Its labels and types stay")]).collect()
 }
 
@@ -98,6 +109,29 @@ impl Axis {
             scalar => Ok(vec![one(scalar)?]),
         }
     }
+}
+
+fn with_rows(frame: &FrameFact, rows: Option<usize>) -> Fact {
+    Fact::Frame(FrameFact { rows, ..frame.clone() })
+}
+
+fn foresee_rows(operands: &[&Fact]) -> Option<Outcome<Fact>> {
+    let (frame, given) = (operands[0].as_frame()?, &operands[1..]);
+    let count = match (given, frame.rows) {
+        _ if given.iter().any(|fact| fact.text().is_some()) => None,
+        ([positions], rows) if rows.is_none() || positions.as_matrix().is_some() => positions.rows().map(Ok),
+        (_, rows) => rows.and_then(|rows| indexing::foresee_count(given, rows, Axis::Rows.name())),
+    };
+    Some(count.transpose().map(|rows| with_rows(frame, rows)))
+}
+
+fn foresee_replaced(operands: &[&Fact]) -> Option<Outcome<Fact>> {
+    let frame = operands[0].as_frame()?;
+    let position = match operands[4].text() {
+        Some(label) => Axis::Columns.labelled(&foresight::empty_frame(frame)?, label).map(drop),
+        None => Ok(()),
+    };
+    Some(position.map(|()| operands[0].clone()))
 }
 
 /// In place, in each column that nothing else holds.

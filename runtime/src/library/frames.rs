@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use ir::{Accepts, Builtin, Returns, ValueType};
-use mdh::ScalarType;
+use ir::infer::{Fact, FrameFact};
+use ir::{Accepts, Builtin, Constant, Returns, ValueType};
+use mdh::{Scalar, ScalarType};
 
+use super::foresight::{self, Preview, same_rows};
 use super::table::{self, cells};
 use super::{Entry, Outcome};
 use crate::value::{Column, Frame, Matrix, Value};
@@ -16,33 +18,52 @@ pub(super) const PAIR: [(&str, Accepts); 2] = [("lhs", Accepts::Frame), ("rhs", 
 pub(super) fn all() -> Vec<Entry> {
     let mut entries = vec![
         giving_frame("createFrame", &[("columnsThenLabels", Accepts::ScalarOrMatrix)], create)
+            .previewing(foresee_created)
             .with(Builtin::variadic)
             .gives(
                 "A frame of the given n x 1 matrices. A label for each may follow; the default is `col_0`, `col_1`, …",
             ),
         giving_frame("setColLabels", &[ARG, ("labels", Accepts::Text)], |x| relabelled(x[0].frame(), &x[1..]))
+            .previewing(foresee_relabelled)
             .with(Builtin::variadic)
             .gives("The frame with a new label for each column"),
         giving_frame("setColLabelsPrefix", &[ARG, ("prefix", Accepts::Text)], |x| prefixed(x[0].frame(), x[1].text()))
+            .rehearsed(same_rows)
             .gives("The frame with `prefix` and a dot before each label, in place of any earlier prefix"),
         giving_frame("cbind", &PAIR, |x| table::side_by_side(x[0].frame(), x[1].frame()))
+            .rehearsed(|x| {
+                let (left, right) = (x[0].rows().or(x[1].rows())?, x[1].rows().or(x[0].rows())?);
+                Some(table::common_rows(left, right))
+            })
             .gives("The columns of both frames, whose labels must differ"),
         giving_frame("rbind", &PAIR, |x| bind_rows(x[0].frame(), x[1].frame()))
+            .rehearsed(|x| x[0].rows()?.checked_add(x[1].rows()?).map(Ok))
             .gives("The rows of both frames, whose labels and types must agree"),
-        measure("nrow", |frame| frame.rows).gives("The number of rows"),
-        measure("ncol", |frame| frame.columns.len()).gives("The number of columns"),
-        measure("ncell", |frame| frame.rows * frame.columns.len()).gives("The number of cells"),
-        giving_frame("as.frame", &[ARG], |x| Ok(x[0].frame().clone())).gives("The frame itself"),
+        measure("nrow", |rows, _| rows).gives("The number of rows"),
+        measure("ncol", |_, columns| Some(columns)).gives("The number of columns"),
+        measure("ncell", |rows, columns| rows?.checked_mul(columns)).gives("The number of cells"),
+        giving_frame("as.frame", &[ARG], |x| Ok(x[0].frame().clone())).rehearsed(same_rows).gives("The frame itself"),
         giving_frame("as.frame", &[("arg", Accepts::ScalarOrMatrix)], |x| to_frame(&x[0]))
+            .previewing(|call| {
+                let ir::MatrixType { element, shape: [rows, columns], .. } = call.operands[0].ty()?.as_matrix();
+                Some(call.rehearse(vec![foresight::empty_matrix(element, columns)?.into()], Some(rows)))
+            })
             .gives("A frame with the labels `col_0`, `col_1`, …"),
         Entry::pure("as.matrix", &[ARG], Returns::Matrix, |x| Ok(to_matrix(x[0].frame())?.into()))
+            .rehearsed(same_rows)
             .gives("A matrix of the type that its columns are promoted to"),
         Entry::pure("as.scalar", &[ARG], Returns::Scalar, |x| to_scalar(x[0].frame()))
+            .foreseeing(|x| {
+                let FrameFact { labels, types, rows } = x[0].as_frame()?;
+                let cell = || types.as_ref().map_or(Fact::Unknown, |types| Fact::scalar(types[0]));
+                Some(check_single_cell((*rows)?, labels.len()).map(|()| cell()))
+            })
             .gives("The only cell of a 1x1 frame"),
     ];
     let types = ScalarType::ALL.map(ValueType::Number).into_iter().chain([ValueType::Bool, ValueType::Text]);
     entries.extend(types.map(|to| {
         giving_frame(&format!("as.{to}"), &[ARG], move |x| cast(x[0].frame(), to))
+            .rehearsed(same_rows)
             .gives(&format!("The frame with each column cast to `{to}`"))
     }));
     entries
@@ -56,8 +77,42 @@ pub(super) fn giving_frame(
     Entry::pure(name, parameters, Returns::Frame, move |operands| routine(operands).map(Value::from))
 }
 
-fn measure(name: &str, of: fn(&Frame) -> usize) -> Entry {
-    Entry::pure(name, &[ARG], Returns::Scalar, move |x| Ok(Value::Scalar(ValueType::Size, of(x[0].frame()) as u64)))
+/// `of` takes the number of rows, if it is known, and that of columns.
+fn measure(name: &str, of: fn(Option<usize>, usize) -> Option<usize>) -> Entry {
+    let entry = Entry::pure(name, &[ARG], Returns::Scalar, move |x| {
+        let count = of(Some(x[0].frame().rows), x[0].frame().columns.len()).ok_or("the frame has too many cells")?;
+        Ok(Value::Scalar(ValueType::Size, count as u64))
+    });
+    entry.foreseeing(move |x| {
+        let count = x[0].as_frame().and_then(|frame| of(frame.rows, frame.labels.len()));
+        let constant = |count| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Ui64(count as u64)));
+        Some(Ok(count.map_or(Fact::scalar(ValueType::Size), constant)))
+    })
+}
+
+/// An operand of which nothing is known is a column only if there is a label for it.
+fn foresee_created(call: &Preview) -> Option<Outcome<Vec<Fact>>> {
+    let (columns, labels) =
+        call.operands.split_at(call.operands.iter().take_while(|fact| fact.text().is_none()).count());
+    let is_column = |fact: &&Fact| fact.as_matrix().is_some() || fact.ty().is_none() && labels.len() == columns.len();
+    if !columns.iter().all(is_column) || !labels.iter().all(|label| label.text().is_some()) {
+        return None;
+    }
+    let element = |column: &Fact| column.as_matrix().map_or(ValueType::F64, |matrix| matrix.element);
+    let empty = columns.iter().map(|column| foresight::empty_matrix(element(column), 1).map(Value::from));
+    let stand_ins = empty.chain(labels.iter().map(|label| foresight::value(label))).collect::<Option<_>>()?;
+    Some(call.rehearse(stand_ins, columns.iter().find_map(|column| column.rows())))
+}
+
+/// The labels are known afterwards even if nothing was before.
+fn foresee_relabelled(call: &Preview) -> Option<Outcome<Vec<Fact>>> {
+    let (arg, labels) = call.operands.split_first()?;
+    let frame = match arg.as_frame() {
+        Some(frame) => foresight::empty_frame(frame)?,
+        None => to_frame(&foresight::empty_matrix(ValueType::F64, labels.len())?.into()).ok()?,
+    };
+    let stand_ins = [Some(frame.into())].into_iter().chain(labels.iter().map(|label| foresight::value(label)));
+    Some(call.rehearse(stand_ins.collect::<Option<_>>()?, arg.rows()))
 }
 
 fn create(operands: &[Value]) -> Outcome<Frame> {
@@ -130,12 +185,15 @@ fn to_matrix(frame: &Frame) -> Outcome<Matrix> {
 }
 
 fn to_scalar(frame: &Frame) -> Outcome<Value> {
-    match (frame.rows, frame.columns.len()) {
-        (1, 1) => Ok(frame.columns[0].cells.cell(0, 0)),
-        (rows, columns) => {
-            Err(format!("only a 1x1 frame can be cast to a scalar, but this one is {rows}x{columns}").into())
-        }
+    check_single_cell(frame.rows, frame.columns.len())?;
+    Ok(frame.columns[0].cells.cell(0, 0))
+}
+
+fn check_single_cell(rows: usize, columns: usize) -> Outcome<()> {
+    if [rows, columns] != [1, 1] {
+        return Err(format!("only a 1x1 frame can be cast to a scalar, but this one is {rows}x{columns}").into());
     }
+    Ok(())
 }
 
 fn cast(frame: &Frame, to: ValueType) -> Outcome<Frame> {

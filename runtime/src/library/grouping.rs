@@ -2,6 +2,7 @@
 
 use ir::{Accepts, Builtin, ValueType};
 
+use super::foresight::any_rows;
 use super::frames::giving_frame;
 use super::table::keys::{self, Groups};
 use super::table::{self, cells};
@@ -25,6 +26,7 @@ pub(super) fn all() -> Vec<Entry> {
             group(x[0].frame(), &x[1..], aggregate)
         })
         .with(Builtin::variadic)
+        .rehearsed(any_rows)
         .gives(&format!("The distinct rows of all named columns but the last, sorted, each with the last one's {what}"))
     };
     use Aggregate::{Avg, Count, Max, Min, Sum};

@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ir::Accepts::{self, Scalar, ScalarOrMatrix, ScalarOrText};
-use ir::{Layout, MatrixType, Returns, ValueType};
+use ir::infer::{Fact, Sparsity};
+use ir::{Layout, MatrixType, Returns, Type, ValueType};
 
-use super::{Entry, Outcome};
+use super::{Entry, Outcome, foresight};
 use crate::value::{Matrix, Value};
 use crate::{Array, OutOfMemory, word};
 
-pub(super) const LINES: [&str; 2] = ["rows", "columns"];
+const LINES: [&str; 2] = ["rows", "columns"];
 const ARG: (&str, Accepts) = ("arg", Accepts::Matrix);
 
 pub(super) fn all() -> Vec<Entry> {
@@ -34,7 +35,8 @@ pub(super) fn all() -> Vec<Entry> {
                     let matrix = x[0].matrix();
                     Ok(take(matrix, axis, &[range(&x[1], &x[2], matrix.ty.shape[axis], lines)?])?)
                 }),
-            ),
+            )
+            .foreseeing(move |x| foresee_lines(x, axis)),
             entry(
                 &name,
                 &[ARG, ("position", ScalarOrText)],
@@ -44,7 +46,8 @@ pub(super) fn all() -> Vec<Entry> {
                     let at = position(&x[1], matrix.ty.shape[axis], lines)?;
                     Ok(take(matrix, axis, std::slice::from_ref(&(at..at + 1)))?)
                 }),
-            ),
+            )
+            .foreseeing(move |x| foresee_lines(x, axis)),
             entry(
                 &filter_name,
                 &[ARG, ("bits", Accepts::Matrix)],
@@ -65,10 +68,49 @@ pub(super) fn all() -> Vec<Entry> {
         ("columnTo", ScalarOrText),
     ];
     let place = [ARG, ("row", ScalarOrText), ("column", ScalarOrText)];
-    table.push(entry("[cell]", &place, "One cell, as a 1x1 matrix", Box::new(cell)));
+    table.push(entry("[cell]", &place, "One cell, as a 1x1 matrix", Box::new(cell)).foreseeing(foresee_cell));
     let assign =
         entry("[]=", &assigned, "`arg` with `value` in these rows and columns. A scalar fills them", Box::new(assign));
+    let assign = assign.foreseeing(|x| foresee_assigned(x).map(Ok));
     table.into_iter().map(Entry::taking_sparse).chain([assign]).collect()
+}
+
+/// How many of `extent` rows or columns a range or a single position selects.
+pub(super) fn foresee_count(given: &[&Fact], extent: usize, lines: &str) -> Option<Outcome<usize>> {
+    match given {
+        [from, to] => Some(range(&foresight::value(from)?, &foresight::value(to)?, extent, lines).map(|run| run.len())),
+        [at] if matches!(at.ty()?, Type::Scalar(_)) => {
+            Some(foresight::value(at).map_or(Ok(1), |at| position(&at, extent, lines).map(|_| 1)))
+        }
+        _ => None,
+    }
+}
+
+fn foresee_lines(x: &[&Fact], axis: usize) -> Option<Outcome<Fact>> {
+    let MatrixType { element, mut shape, .. } = x[0].as_matrix()?;
+    Some(foresee_count(&x[1..], shape[axis], LINES[axis])?.map(|count| {
+        shape[axis] = count;
+        Fact::matrix(element, shape).with(x[0].properties().sparsity)
+    }))
+}
+
+fn foresee_cell(x: &[&Fact]) -> Option<Outcome<Fact>> {
+    let MatrixType { element, shape, .. } = x[0].as_matrix()?;
+    let mut checks = (0..2).filter_map(|axis| foresee_count(&x[1 + axis..][..1], shape[axis], LINES[axis]));
+    Some(checks.try_for_each(|count| count.map(drop)).map(|()| Fact::matrix(element, [1, 1])))
+}
+
+/// A value of another type may widen the matrix.
+fn foresee_assigned(x: &[&Fact]) -> Option<Fact> {
+    let MatrixType { element, shape, .. } = x[0].as_matrix()?;
+    let share = |axis: usize| {
+        Some(foresee_count(&x[2 + 2 * axis..][..2], shape[axis], LINES[axis])?.ok()? as f64 / shape[axis] as f64)
+    };
+    let given = x[1].number().map_or(x[1].properties().sparsity, Sparsity::of_value);
+    let sparsity =
+        share(0).zip(share(1)).map(|(rows, columns)| given.mixed(x[0].properties().sparsity, rows * columns));
+    (element.is_float() || x[1].ty()?.as_matrix().element == element)
+        .then(|| Fact::matrix(element, shape).with(sparsity.unwrap_or_default()))
 }
 
 /// Rounded down.

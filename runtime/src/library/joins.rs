@@ -3,6 +3,7 @@
 use ir::{Accepts, Constant, Returns, ValueType};
 use mdh::Scalar;
 
+use super::foresight::any_rows;
 use super::frames::{PAIR, giving_frame};
 use super::grouping::Aggregate;
 use super::table::keys::{self, Groups, Keys};
@@ -18,9 +19,10 @@ pub(super) fn all() -> Vec<Entry> {
         entry.with(|builtin| builtin.optional("numRowRes", Accepts::Scalar, Constant::number(Scalar::Si64(-1))))
     };
     let frame_and_rows = [Returns::Frame, Returns::Matrix];
-    vec![
-        giving_frame("cartesian", &PAIR, |x| cartesian(x[0].frame(), x[1].frame()))
-            .gives("Each row of `lhs` beside each row of `rhs`"),
+    let product = giving_frame("cartesian", &PAIR, |x| cartesian(x[0].frame(), x[1].frame()))
+        .rehearsed(|x| x[0].rows()?.checked_mul(x[1].rows()?).map(Ok))
+        .gives("Each row of `lhs` beside each row of `rhs`");
+    let matching = [
         hinted(giving_frame("innerJoin", &on, |x| Join::new(x)?.inner()))
             .gives("Each row of `lhs` beside each row of `rhs` that has its key"),
         hinted(Entry::new("semiJoin", &on, &frame_and_rows, |x, _| Join::new(&x)?.semi()))
@@ -35,7 +37,8 @@ pub(super) fn all() -> Vec<Entry> {
             .gives("The distinct rows of `lhs` that `rhs` does not have"),
         giving_frame("merge", &PAIR, |x| union(x[0].frame(), x[1].frame()))
             .gives("The distinct rows that either frame has"),
-    ]
+    ];
+    [product].into_iter().chain(matching.map(|entry| entry.rehearsed(any_rows))).collect()
 }
 
 /// Two frames, and their key columns in one type.

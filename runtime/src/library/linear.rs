@@ -1,35 +1,62 @@
 //! Linear systems and decompositions. They are computed in `f64`, and rounded if the operands are `f32`.
 
+use ir::infer::Fact;
 use ir::{Accepts, Returns, ValueType};
 use linalg::Dense;
 use mdh::Scalar;
 
 use super::table::cells;
-use super::{Entry, Outcome, promoted};
+use super::{Entry, Outcome, foresight, promoted};
 use crate::value::{Matrix, Value};
 
 /// faer aborts when memory ends. A decomposition holds about this many matrices of its operand's size.
 const WORKING_COPIES: usize = 8;
 
+type Shape = [usize; 2];
+
 pub(super) fn all() -> Vec<Entry> {
     vec![
-        entry("solve", &["A", "b"], |x| Ok([linalg::solve(&x[0], &x[1])?]))
-            .gives("`x` with `A @ x == b`, for a square `A` that is not singular. `b` may have several columns"),
-        entry("eigen", &["arg"], |x| linalg::eigen(&x[0]))
+        entry(
+            "solve",
+            &["A", "b"],
+            |x| Ok([linalg::solve(&x[0], &x[1])?]),
+            |x| match [order(x[0])?, x[1][0]] {
+                [left, right] if left != right => Err(linalg::Error::RowsDiffer { left, right }),
+                _ => Ok([x[1]]),
+            },
+        )
+        .gives("`x` with `A @ x == b`, for a square `A` that is not singular. `b` may have several columns"),
+        entry("eigen", &["arg"], |x| linalg::eigen(&x[0]), |x| Ok([[order(x[0])?, 1], x[0]]))
             .gives("Of a symmetric matrix: the eigenvalues as a descending column, and the eigenvectors as columns"),
-        entry("lu", &["arg"], |x| linalg::lu(&x[0]))
+        entry("lu", &["arg"], |x| linalg::lu(&x[0]), |x| Ok([[order(x[0])?; 2]; 3]))
             .gives("`P`, `L` and `U` with `P @ arg == L @ U`, for a square matrix that is not singular"),
-        entry("qr", &["arg"], |x| linalg::qr(&x[0])).gives("The thin `Q` and `R` with `arg == Q @ R`"),
-        entry("svd", &["arg"], |x| linalg::svd(&x[0]))
-            .gives("The thin `U`, `s` and `V` with `arg == U @ diagMatrix(s) @ t(V)`; the column `s` descends"),
+        entry("qr", &["arg"], |x| linalg::qr(&x[0]), |x| Ok([[x[0][0], thin(x[0])], [thin(x[0]), x[0][1]]]))
+            .gives("The thin `Q` and `R` with `arg == Q @ R`"),
+        entry(
+            "svd",
+            &["arg"],
+            |x| linalg::svd(&x[0]),
+            |x| Ok([[x[0][0], thin(x[0])], [thin(x[0]), 1], [x[0][1], thin(x[0])]]),
+        )
+        .gives("The thin `U`, `s` and `V` with `arg == U @ diagMatrix(s) @ t(V)`; the column `s` descends"),
     ]
+}
+
+fn order(shape: Shape) -> Result<usize, linalg::Error> {
+    if shape[0] == shape[1] { Ok(shape[0]) } else { Err(linalg::Error::NotSquare(shape)) }
+}
+
+fn thin([rows, columns]: Shape) -> usize {
+    rows.min(columns)
 }
 
 fn entry<const RESULTS: usize>(
     name: &'static str,
     parameters: &[&'static str],
     compute: fn(&[Dense]) -> Result<[Dense; RESULTS], linalg::Error>,
+    shapes: fn(&[Shape]) -> Result<[Shape; RESULTS], linalg::Error>,
 ) -> Entry {
+    let failure = move |why: linalg::Error| format!("`{name}` failed: {why}");
     let parameters: Vec<_> = parameters.iter().map(|&parameter| (parameter, Accepts::Matrix)).collect();
     Entry::new(name, &parameters, &[Returns::Matrix; RESULTS], move |operands, _| {
         let element = promoted(&operands);
@@ -37,8 +64,14 @@ fn entry<const RESULTS: usize>(
             return Err(format!("`{name}` needs numbers, and was given strings").into());
         }
         let inputs = operands.iter().map(|operand| widened(operand.matrix())).collect::<Outcome<Vec<_>>>()?;
-        let results = compute(&inputs).map_err(|why| format!("`{name}` failed: {why}"))?;
+        let results = compute(&inputs).map_err(failure)?;
         results.iter().map(|result| narrowed(result, element.floating())).collect()
+    })
+    .previewing(move |call| {
+        let element = foresight::promoted(call.operands)?.floating();
+        let given = call.operands.iter().map(|fact| Some(fact.as_matrix()?.shape)).collect::<Option<Vec<_>>>()?;
+        let results = shapes(&given).map_err(|why| failure(why).into());
+        Some(results.map(|shapes| shapes.map(|shape| Fact::matrix(element, shape)).into()))
     })
 }
 

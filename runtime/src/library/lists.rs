@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use ir::{Accepts, Builtin, Returns, ValueType};
+use ir::infer::{Fact, ListFact};
+use ir::{Accepts, Builtin, Constant, Returns, ValueType};
+use mdh::Scalar;
 
 use super::table::cells;
 use super::{Entry, Outcome};
@@ -16,22 +18,33 @@ pub(super) fn all() -> Vec<Entry> {
             Ok(x.iter().try_fold(empty, |list, value| appended(list, value.matrix()))?.into())
         })
         .with(Builtin::variadic)
+        .foreseeing(|x| {
+            Some(x[1..].iter().try_fold(Fact::list(x[0], Some(1)), |list, elm| foresee_appended(&list, elm)))
+        })
         .gives("A list of one or more matrices of one value type"),
         Entry::pure("length", &[lst], Returns::Scalar, |x| {
             Ok(Value::Scalar(ValueType::Size, x[0].list().matrices.len() as u64))
+        })
+        .foreseeing(|x| {
+            let constant = |length| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Ui64(length as u64)));
+            Some(Ok(x[0].as_list().and_then(|list| list.length).map_or(Fact::scalar(ValueType::Size), constant)))
         })
         .gives("The number of elements"),
         Entry::new("append", &[lst, elm], &[Returns::List], |mut x, _| {
             Ok(vec![appended(owned(&mut x[0]), x[1].matrix())?.into()])
         })
+        .foreseeing(|x| Some(foresee_appended(x[0], x[1])))
         .gives("The list with `elm` at its end"),
         Entry::new("remove", &[lst, ("idx", Accepts::Scalar)], &[Returns::List, Returns::Matrix], |mut x, _| {
             let (mut list, position) = (owned(&mut x[0]), x[1].scalar());
-            let length = list.matrices.len();
-            let removed = ir::extent("idx", position).ok().and_then(|position| list.matrices.remove(position));
-            let removed = removed
-                .ok_or_else(|| format!("the position {position} is out of bounds for a list of length {length}"))?;
+            let removed = list.matrices.remove(checked(position, list.matrices.len())?).expect("it is within the list");
             Ok(vec![list.into(), removed.into()])
+        })
+        .previewing(|call| {
+            let ListFact { each, length } = call.operands[0].as_list()?;
+            let position = call.operands[1].number().zip(*length).map(|(position, length)| checked(position, length));
+            let rest = Fact::list(each, length.and_then(|length| length.checked_sub(1)));
+            Some(position.transpose().map(|_| vec![rest, each.clone()]))
         })
         .gives("The list without the element at `idx`, and that element"),
     ];
@@ -43,11 +56,28 @@ fn owned(value: &mut Value) -> List {
     Arc::unwrap_or_clone(list)
 }
 
+fn checked(position: Scalar, length: usize) -> Outcome<usize> {
+    let at = ir::extent("idx", position).ok().filter(|&at| at < length);
+    at.ok_or_else(|| format!("the position {position} is out of bounds for a list of length {length}").into())
+}
+
 fn appended(mut list: List, matrix: &Matrix) -> Outcome<List> {
-    let (own, other) = (list.element, matrix.ty.element);
-    if !cells::are_alike(own, other) {
-        return Err(format!("a list of {own} matrices cannot hold a matrix of {other}").into());
-    }
+    check_element(list.element, matrix.ty.element)?;
     list.matrices.push_back(matrix.clone());
     Ok(list)
+}
+
+fn foresee_appended(list: &Fact, elm: &Fact) -> Outcome<Fact> {
+    let Some(ListFact { each, length }) = list.as_list() else { return Ok(Fact::Unknown) };
+    if let (Some(own), Some(other)) = (each.as_matrix(), elm.as_matrix()) {
+        check_element(own.element, other.element)?;
+    }
+    Ok(Fact::list(&each.or(elm), length.map(|length| length + 1)))
+}
+
+fn check_element(own: ValueType, other: ValueType) -> Outcome<()> {
+    match cells::are_alike(own, other) {
+        true => Ok(()),
+        false => Err(format!("a list of {own} matrices cannot hold a matrix of {other}").into()),
+    }
 }

@@ -3,12 +3,13 @@
 use std::borrow::BorrowMut;
 
 use hashbrown::HashSet;
+use ir::infer::{Fact, Sparsity};
 use ir::{Accepts, Returns, ValueType, extent};
 use mdh::Scalar;
 use rand_mt::Mt;
 
 use super::table::cells;
-use super::{Entry, Mode, Outcome, promoted};
+use super::{Entry, Mode, Outcome, foresight, promoted};
 use crate::value::{Matrix, Pattern};
 use crate::{Array, word};
 
@@ -34,6 +35,14 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
         cells::reserve(size, SAMPLING_BYTES)?;
         let values = sample(&mut generator, x[0].scalar().cast(element.storage()), size, x[2].is_true())?;
         Ok(Matrix::collect(element, [size, 1], values.into_iter())?.into())
+    });
+    let rand = rand.foreseeing(|x| {
+        let (element, shape) = (foresight::promoted(&x[2..4])?, [foresight::extent(x[0])?, foresight::extent(x[1])?]);
+        let sparsity = x[4].number().map_or(Sparsity::UNKNOWN, |share| Sparsity::about(share.to_f64()));
+        Some(Ok(Fact::matrix(element, shape).with(sparsity)))
+    });
+    let sample = sample.foreseeing(|x| {
+        Some(Ok(Fact::matrix(foresight::promoted(&x[..1])?.arithmetic(), [foresight::extent(x[1])?, 1])))
     });
     vec![
         rand.gives(

@@ -1,7 +1,9 @@
 //! Sorting the rows of matrices and frames.
 
+use ir::infer::Fact;
 use ir::{Accepts, Builtin, Returns, ValueType};
 
+use super::foresight::{self, same_rows};
 use super::table::keys::{self, Keys};
 use super::table::{self, cells};
 use super::{Entry, Outcome};
@@ -14,16 +16,18 @@ pub(super) fn all() -> Vec<Entry> {
         Entry::pure("order", &[("arg", arg), columns, ascending, switch], returns, routine).with(Builtin::variadic)
     };
     vec![
-        entry(Accepts::Matrix, Returns::Matrix, order).gives(
+        entry(Accepts::Matrix, Returns::Matrix, order).previewing(foresee_matrix).gives(
             "The rows, or their positions, sorted stably by one or more columns. Each column needs one of `ascs`",
         ),
         entry(Accepts::Frame, Returns::Matrix, order)
             .with(Builtin::needing_switch)
+            .rehearsed(same_rows)
             .gives("With `returnIndexes` a literal `true`: the positions of the rows, sorted as a matrix's are"),
         entry(Accepts::Frame, Returns::Frame, |operands| match order(operands)? {
             Value::Matrix(_) => Err("`returnIndexes` must be a literal, as it turns a frame into a matrix".into()),
             frame => Ok(frame),
         })
+        .rehearsed(same_rows)
         .gives("The rows, sorted as a matrix's are. A column may be named by its label"),
     ]
 }
@@ -46,6 +50,17 @@ fn order(operands: &[Value]) -> Outcome<Value> {
         Value::Frame(frame) => table::take_rows(frame, &rows)?.into(),
         matrix => cells::take_rows(matrix.matrix(), &rows)?.into(),
     })
+}
+
+fn foresee_matrix(call: &foresight::Preview) -> Option<Outcome<Vec<Fact>>> {
+    let (arg, criteria) = call.operands.split_first()?;
+    let (matrix, criteria) = (arg.as_matrix()?, criteria.iter().map(|fact| foresight::value(fact)));
+    let empty = foresight::empty_matrix(matrix.element, matrix.shape[1]).map(Value::from);
+    let results = call.rehearse([empty].into_iter().chain(criteria).collect::<Option<_>>()?, arg.rows());
+    match call.operands.last()?.number()?.is_true() {
+        true => Some(results),
+        false => Some(results.map(|results| vec![results[0].clone().with(arg.properties().sparsity)])),
+    }
 }
 
 fn keys_of(arg: &Value, column: &Value) -> Outcome<Keys> {

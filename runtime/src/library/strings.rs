@@ -2,7 +2,8 @@
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry::{Occupied, Vacant};
-use ir::{Accepts, MatrixType, Returns, TextOp, Type, ValueType};
+use ir::infer::Fact;
+use ir::{Accepts, Constant, MatrixType, Returns, TextOp, Type, ValueType};
 use mdh::Scalar;
 
 use super::{Entry, Outcome, text};
@@ -23,11 +24,16 @@ pub(super) fn all() -> Vec<Entry> {
 }
 
 fn recasing(name: &'static str, change: fn(&str) -> String) -> Entry {
+    let check = move |ty: Type| match ty.as_matrix().element {
+        ValueType::Text => Outcome::Ok(ty),
+        _ => Err(format!("`{name}` needs strings, and was given numbers").into()),
+    };
     Entry::pure(name, &[("arg", Accepts::ScalarOrMatrix)], Returns::Broadest, move |operands| {
-        if operands[0].ty().as_matrix().element != ValueType::Text {
-            return Err(format!("`{name}` needs strings, and was given numbers").into());
-        }
-        cellwise(operands, operands[0].ty(), |cells| Ok(Value::Text(change(cells[0].text()).into())))
+        cellwise(operands, check(operands[0].ty())?, |cells| Ok(Value::Text(change(cells[0].text()).into())))
+    })
+    .foreseeing(move |x| match x[0].text() {
+        Some(text) => Some(Ok(Fact::Constant(Constant::Text(change(text).into())))),
+        None => Some(check(x[0].ty()?).map(Fact::typed)),
     })
 }
 

@@ -18,11 +18,14 @@ pub fn take_rows(frame: &Frame, rows: &[usize]) -> Outcome<Frame> {
 
 /// The columns of both, which it shares with them.
 pub fn side_by_side(left: &Frame, right: &Frame) -> Outcome<Frame> {
-    if left.rows != right.rows {
-        let (left, right) = (left.rows, right.rows);
+    Ok(Frame::new(common_rows(left.rows, right.rows)?, [&left.columns[..], &right.columns[..]].concat())?)
+}
+
+pub fn common_rows(left: usize, right: usize) -> Outcome<usize> {
+    if left != right {
         return Err(format!("the frames must have as many rows as each other, but have {left} and {right}").into());
     }
-    Ok(Frame::new(left.rows, [&left.columns[..], &right.columns[..]].concat())?)
+    Ok(left)
 }
 
 /// The rows of both, under the labels of the first.

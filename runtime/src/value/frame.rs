@@ -39,7 +39,9 @@ impl Frame {
         self.columns.iter().position(|column| &*column.label == label).ok_or_else(|| {
             let labels: Vec<_> = self.columns.iter().take(SHOWN).map(|column| &*column.label).collect();
             let more = if self.columns.len() > SHOWN { ", …" } else { "" };
-            format!("the frame has no column `{label}`; its labels are [{}{more}]", labels.join(", "))
+            let closest = ir::closest(label, self.columns.iter().map(|column| &*column.label));
+            let hint = closest.map_or_else(|| "its".into(), |meant| format!("did you mean `{meant}`? Its"));
+            format!("the frame has no column `{label}`; {hint} labels are [{}{more}]", labels.join(", "))
         })
     }
 

@@ -1,0 +1,129 @@
+//! What is known of a matrix's cells, and how that follows from the md_homs that compute them.
+
+use std::sync::Arc;
+
+use cranelift_entity::SecondaryMap;
+use mdh::Scalar;
+
+use super::{Fact, Sparsity, sparsity, symmetry};
+use crate::{Graph, MatrixType, Node, NodeId, Term};
+
+/// The default claims nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Properties {
+    pub sparsity: Sparsity,
+    /// Whether mirrored cells are sure to be computed alike. They may both be NaN, or be sums that are grouped
+    /// differently.
+    pub is_symmetric: bool,
+    /// The constants that a column is written out from.
+    pub literal: Option<Arc<[Fact]>>,
+    origin: Option<Origin>,
+}
+
+/// Tells that two values are the same matrix, or each other's transpose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Origin {
+    matrix: u32,
+    is_transposed: bool,
+}
+
+/// Equal only for the same cells.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Value(u32),
+    Node(NodeId),
+}
+
+impl From<Sparsity> for Properties {
+    fn from(sparsity: Sparsity) -> Self {
+        Self { sparsity, ..Self::default() }
+    }
+}
+
+impl Properties {
+    #[must_use]
+    pub fn written_as(self, literal: Option<Arc<[Fact]>>) -> Self {
+        Self { literal, ..self }
+    }
+
+    /// `matrix` is a number that no other has.
+    pub(super) fn identify(&mut self, matrix: u32) {
+        self.origin.get_or_insert(Origin { matrix, is_transposed: false });
+    }
+
+    pub(super) fn anonymous(&self) -> Self {
+        Self { origin: None, ..self.clone() }
+    }
+
+    pub(super) fn or(&self, other: &Self) -> Self {
+        Self {
+            sparsity: self.sparsity.or(other.sparsity),
+            is_symmetric: self.is_symmetric && other.is_symmetric,
+            literal: self.literal.clone().filter(|_| self.literal == other.literal),
+            origin: self.origin.filter(|_| self.origin == other.origin),
+        }
+    }
+
+    pub(super) fn widened(&self, later: &Self) -> Self {
+        Self { sparsity: self.sparsity.widened(later.sparsity), ..self.or(later) }
+    }
+}
+
+/// The properties of all nodes of one call's graph.
+pub(super) struct Derived<'a> {
+    pub graph: &'a Graph,
+    pub values: &'a SecondaryMap<NodeId, Option<Scalar>>,
+    /// With the shape that they hold for.
+    nodes: SecondaryMap<NodeId, ([usize; 2], Properties)>,
+}
+
+impl<'a> Derived<'a> {
+    /// `inputs` stand for `operands`.
+    pub fn new(
+        graph: &'a Graph,
+        inputs: &[Term],
+        operands: &[&Fact],
+        values: &'a SecondaryMap<NodeId, Option<Scalar>>,
+    ) -> Self {
+        let mut derived = Self { graph, values, nodes: SecondaryMap::new() };
+        for (input, fact) in inputs.iter().zip(operands) {
+            derived.nodes[input.node] = (input.shape(), fact.properties());
+        }
+        for (id, node) in &graph.nodes {
+            if let Node::Hom(hom) = node
+                && !hom.dimensions.is_empty()
+            {
+                let (sparsity, is_symmetric) = (sparsity::of(hom, &derived), symmetry::holds(hom, &derived));
+                derived.nodes[id] = (hom.shape(), Properties { sparsity, is_symmetric, ..Properties::default() });
+            }
+        }
+        derived
+    }
+
+    pub fn of(&self, term: Term) -> Properties {
+        let own = &self.nodes[term.node].1;
+        let sparsity = self.values[term.node].map_or(own.sparsity, Sparsity::of_value);
+        match self.is_transposed(term) {
+            Some(false) => Properties { sparsity, ..own.clone() },
+            Some(true) => {
+                let origin = own.origin.map(|origin| Origin { is_transposed: !origin.is_transposed, ..origin });
+                Properties { sparsity, is_symmetric: own.is_symmetric, literal: None, origin }
+            }
+            None => sparsity.into(),
+        }
+    }
+
+    /// Whose cells it has, and whether transposed. `None` if they are reshaped.
+    pub fn source(&self, term: Term) -> Option<(Source, bool)> {
+        let is_transposed = self.is_transposed(term)?;
+        Some(match self.nodes[term.node].1.origin {
+            Some(origin) => (Source::Value(origin.matrix), origin.is_transposed != is_transposed),
+            None => (Source::Node(term.node), is_transposed),
+        })
+    }
+
+    fn is_transposed(&self, term: Term) -> Option<bool> {
+        let own = MatrixType::dense(term.element(), self.nodes[term.node].0);
+        [own, own.transposed()].iter().position(|&ty| ty == term.ty.as_matrix()).map(|position| position == 1)
+    }
+}
