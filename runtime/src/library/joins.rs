@@ -8,7 +8,7 @@ use super::grouping::Aggregate;
 use super::table::keys::{self, Groups, Keys};
 use super::table::{self, cells};
 use super::{Entry, Outcome};
-use crate::value::{Frame, Value};
+use crate::value::{Frame, Matrix, Value};
 
 pub(super) fn all() -> Vec<Entry> {
     let on = [PAIR[0], PAIR[1], ("lhsOn", Accepts::Text), ("rhsOn", Accepts::Text)];
@@ -38,13 +38,13 @@ pub(super) fn all() -> Vec<Entry> {
     ]
 }
 
-/// Two frames, and their key columns in one type.
+/// Two frames, and keys that are equal where their key columns are.
 struct Join<'a> {
     lhs: &'a Frame,
     rhs: &'a Frame,
     lhs_on: usize,
-    lhs_keys: [Keys; 1],
-    rhs_keys: [Keys; 1],
+    lhs_keys: Vec<Keys>,
+    rhs_keys: Vec<Keys>,
 }
 
 impl<'a> Join<'a> {
@@ -60,9 +60,14 @@ impl<'a> Join<'a> {
             )
             .into());
         }
-        // `f32` holds too few integers to tell keys apart.
-        let common = if own != other && own.promote(other).is_float() { ValueType::F64 } else { own.promote(other) };
-        let keys = |column| cells::cast(column, common).map(|column| [keys::identifying(&column, 0)]);
+        let keys = |column: &Matrix| -> Outcome<_> {
+            Ok(match own.promote(other) {
+                _ if own == other => vec![keys::identifying(column, 0)],
+                // `f32` holds too few integers to tell keys apart.
+                common if common.is_float() => vec![keys::identifying(&cells::cast(column, ValueType::F64)?, 0)],
+                _ => keys::of_mixed_integers(column, [own, other].map(ValueType::storage)),
+            })
+        };
         Ok(Self { lhs, rhs, lhs_on, lhs_keys: keys(&left.cells)?, rhs_keys: keys(&right.cells)? })
     }
 

@@ -4,6 +4,7 @@
 
 use hashbrown::{HashMap, HashSet};
 use ir::ValueType;
+use mdh::ScalarType;
 
 use super::cells;
 use crate::value::{Matrix, strings};
@@ -25,6 +26,16 @@ pub fn identifying(matrix: &Matrix, column: usize) -> Keys {
         keys.iter_mut().for_each(|key| *key ^= SIGN);
     }
     keys
+}
+
+/// Equal for equal integers, across columns of both `types`.
+pub fn of_mixed_integers(column: &Matrix, types: [ScalarType; 2]) -> Vec<Keys> {
+    let words = cells::words(column, 0);
+    // Only a large `ui64` has the word of a negative number.
+    let is_negative = |&word| u64::from(word::integer(column.storage.ty(), word) < 0);
+    let is_ambiguous = types.contains(&ScalarType::Ui64) && types.iter().any(|ty| !ty.is_unsigned());
+    let signs = is_ambiguous.then(|| words.iter().map(is_negative).collect());
+    signs.into_iter().chain([words]).collect()
 }
 
 fn of_float(value: f64) -> u64 {
