@@ -77,6 +77,7 @@ impl UnaryOp {
         }
     }
 
+    #[inline]
     pub fn on_f64(self, x: f64) -> f64 {
         match self {
             Self::Neg => -x,
@@ -115,6 +116,7 @@ impl BinaryOp {
         }
     }
 
+    #[inline]
     pub fn on_f64(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
@@ -132,6 +134,7 @@ impl BinaryOp {
     }
 
     /// Right in its low 64 bits, for operands that came from one type of at most 64 bits.
+    #[inline]
     pub fn on_integers(self, a: i128, b: i128) -> i128 {
         match self {
             Self::Add => a + b,

@@ -1,7 +1,14 @@
-//! The first tier: runs any verified kernel without compiling it, a block of points at a time.
+//! The first tier: runs any verified kernel without compiling it, a tile of points at a time.
 
 mod function;
+mod loops;
+mod nested;
+mod product;
+mod reduction;
+mod scan;
+mod space;
 mod stage;
+mod tiling;
 mod view;
 
 use cranelift_entity::EntityRef;
@@ -43,7 +50,11 @@ enum Contents<'a> {
     Owned(Memory),
 }
 
-struct Buffers<'a>(Vec<Contents<'a>>);
+/// The buffers as one stage sees them. Each is in one of the lists, and empty in the other.
+struct Buffers<'a> {
+    read: Vec<&'a [u8]>,
+    written: Vec<&'a mut [u8]>,
+}
 
 impl Evaluator {
     pub fn new(kernel: &Kernel, sizes: &[i64]) -> Self {
@@ -62,34 +73,31 @@ impl Evaluator {
     /// Panics if a buffer is missing or too short.
     pub fn call(&self, inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), EvaluationError> {
         let (mut inputs, mut outputs) = (inputs.iter(), outputs.iter_mut());
-        let mut buffers = Buffers(Vec::with_capacity(self.buffers.len()));
+        let mut contents = Vec::with_capacity(self.buffers.len());
         for storage in &self.buffers {
-            buffers.0.push(match storage {
+            contents.push(match storage {
                 Storage::Input => Contents::Read(inputs.next().expect("an input is missing").bytes),
                 Storage::Output => Contents::Written(outputs.next().expect("an output is missing")),
                 Storage::Temporary { bytes } => Contents::Owned(Memory::zeroed(*bytes)?),
                 Storage::Constant(bytes) => Contents::Read(bytes),
             });
         }
-        let failure = self.stages.iter().filter_map(|stage| stage.run(&mut buffers)).min();
+        let failure = self.stages.iter().filter_map(|stage| stage.run(Buffers::of(stage, &mut contents))).min();
         failure.map_or(Ok(()), |check| Err(EvaluationError::Failed(check)))
     }
 }
 
-impl Buffers<'_> {
-    fn read(&self, buffer: BufferId) -> &[u8] {
-        match &self.0[buffer.index()] {
-            Contents::Read(bytes) => bytes,
-            Contents::Written(bytes) => bytes,
-            Contents::Owned(memory) => memory,
-        }
-    }
-
-    fn write(&mut self, buffer: BufferId) -> &mut [u8] {
-        match &mut self.0[buffer.index()] {
-            Contents::Read(_) => panic!("a verified kernel writes no input or constant"),
-            Contents::Written(bytes) => bytes,
-            Contents::Owned(memory) => memory,
-        }
+impl<'a> Buffers<'a> {
+    fn of(stage: &Walk, contents: &'a mut [Contents]) -> Self {
+        let sides = |(index, contents): (usize, &'a mut Contents)| -> (&'a [u8], &'a mut [u8]) {
+            let bytes = match contents {
+                Contents::Read(bytes) => return (bytes, &mut []),
+                Contents::Written(bytes) => &mut **bytes,
+                Contents::Owned(memory) => &mut **memory,
+            };
+            if stage.writes(BufferId::new(index)) { (&[], bytes) } else { (bytes, &mut []) }
+        };
+        let (read, written) = contents.iter_mut().enumerate().map(sides).unzip();
+        Self { read, written }
     }
 }

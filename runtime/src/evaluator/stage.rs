@@ -1,225 +1,201 @@
-//! The walk over one stage's index space.
-//!
-//! Concatenated dimensions commute with all others, so their points are spread over lanes. The other dimensions are
-//! combined in their order, by recursion. Reductions pair up neighbours: that needs neither an identity nor
-//! commutativity, and keeps a long floating-point sum accurate.
+//! The walk over one stage's index space: what its four methods share, and the choice among them.
 
-use std::ops::Range;
+use cranelift_entity::EntityRef;
+use mdh::{BinaryOp, BufferId, CheckId, Combine, Function, Kernel, Node, NodeId, Operator, Stage};
 
-use mdh::{BinaryOp, BufferId, CheckId, Combine, Function, Kernel, Node, Operator, ScalarType, Stage};
-
-use super::Buffers;
-use super::function::{Registers, binary, note_failure};
-use super::view::{Block, Linear, Linears, View};
-use crate::word::{self, Word};
-
-/// Enough points to hide the cost of decoding a node, and few enough for the registers to stay in cache.
-const BLOCK_POINTS: usize = 512;
-/// Two cache lines, whichever way a matrix is stored.
-const LEAST_WIDTH: usize = 16;
+use super::function::{Rows, note_failure};
+use super::loops::Plain;
+use super::product::Product;
+use super::space::{Mask, SHAPE, Side, Space, Tile, bit};
+use super::tiling::Tiling;
+use super::view::{Direct, View};
+use super::{Buffers, nested, reduction, scan};
+use crate::word::Word;
 
 pub struct Walk {
-    function: Function,
-    operands: Vec<View>,
+    body: Body,
+    method: Method,
+}
+
+/// A stage at known sizes. Dimensions of extent 1 are left out.
+pub struct Body {
+    pub space: Space,
+    pub function: Function,
+    pub operands: Vec<View>,
+    /// For each node, the dimensions along which it varies.
+    pub dependences: Vec<Mask>,
     /// The operands that `function` ignores, but whose reads may still fail.
-    unused_guarded: Vec<usize>,
+    pub unused_guarded: Vec<usize>,
     /// For each result that is kept: its component, and where it goes.
-    outputs: Vec<(usize, BufferId, ScalarType, Linear)>,
-    linears: Linears,
-    /// Each dimension with its extent.
-    concatenated: Vec<(usize, usize)>,
+    pub outputs: Vec<(usize, Direct)>,
+    pub concatenated: Vec<usize>,
     /// The outermost first.
-    levels: Vec<Level>,
+    pub levels: Vec<Level>,
 }
 
 /// A dimension that is reduced or scanned.
-struct Level {
-    dimension: usize,
-    extent: usize,
-    operator: Operator,
-    scans: bool,
+pub struct Level {
+    pub dimension: usize,
+    pub operator: Operator,
+    pub scans: bool,
 }
 
-/// For each component, rows of lanes: one row for each point of the scanned dimensions that are combined so far.
-type Tuples = Vec<Vec<Word>>;
+enum Method {
+    /// There is no cell to write.
+    Nothing,
+    Product(Product),
+    /// With a plain operator for each component, or with none if nothing is combined.
+    Reduction(Tiling, Vec<Plain>),
+    Scan(Tiling, Option<Vec<Plain>>),
+    Nested(Tiling),
+}
 
 impl Walk {
     pub fn new(kernel: &Kernel, stage: &Stage, sizes: &[i64]) -> Self {
-        let (mut linears, dimensions) = (Linears::default(), stage.dimensions());
-        let operands: Vec<_> =
-            stage.operands.iter().map(|operand| linears.view(kernel, operand, dimensions, sizes)).collect();
-        let is_used = |argument| stage.function.nodes().any(|(_, node, _)| node == Node::Argument(argument));
-        let unused_guarded =
-            (0..operands.len()).filter(|&at| matches!(operands[at], View::Guarded { .. }) && !is_used(at)).collect();
-        let outputs = stage.outputs.iter().enumerate().filter_map(|(component, access)| {
-            let access = access.as_ref()?;
-            let address = linears.address(kernel, access, dimensions, sizes).expect("a verified output is affine");
-            Some((component, access.buffer, kernel.buffers[access.buffer].ty, address))
-        });
-        let (outputs, mut concatenated, mut levels) = (outputs.collect(), Vec::new(), Vec::new());
-        for (dimension, (combine, extent)) in stage.combine.iter().zip(stage.extents_at(sizes)).enumerate() {
-            let (extent, scans) = (extent.max(0) as usize, matches!(combine, Combine::Scan(_)));
-            match combine.operator() {
-                None => concatenated.push((dimension, extent)),
-                Some(operator) => levels.push(Level { dimension, extent, operator: operator.clone(), scans }),
-            }
-        }
-        Self { function: stage.function.clone(), operands, unused_guarded, outputs, linears, concatenated, levels }
+        let body = Body::new(kernel, stage, sizes);
+        Self { method: Method::choose(&body), body }
+    }
+
+    pub fn writes(&self, buffer: BufferId) -> bool {
+        self.body.outputs.iter().any(|(_, output)| output.buffer == buffer)
     }
 
     /// Returns the lowest check that failed.
-    pub fn run(&self, buffers: &mut Buffers) -> Option<CheckId> {
-        let points: usize = self.concatenated.iter().map(|(_, extent)| extent).product();
-        let depth = self.levels.last().filter(|level| !level.scans).map_or(1, |level| level.extent.max(1));
-        let width = (BLOCK_POINTS / depth).max(LEAST_WIDTH);
-        let block = Block::new(&self.linears, self.concatenated.len() + self.levels.len());
-        let mut run = Run { walk: self, buffers, block, registers: Registers::default() };
-        for first in (0..points).step_by(width) {
-            run.block.move_to(&self.concatenated, first..points.min(first + width));
-            let tuples = run.combined(&self.levels);
-            run.store(&tuples);
-        }
-        run.registers.failure
-    }
-}
-
-struct Run<'a, 'b> {
-    walk: &'a Walk,
-    buffers: &'a mut Buffers<'b>,
-    block: Block<'a>,
-    registers: Registers,
-}
-
-impl Run<'_, '_> {
-    fn combined(&mut self, levels: &[Level]) -> Tuples {
-        let Some((level, inner)) = levels.split_first() else { return self.points(None, 1) };
-        if level.scans {
-            self.scanned(level, inner)
-        } else if level.extent > 0 {
-            self.reduced(level, inner, 0..level.extent)
-        } else {
-            let identity = |component| level.operator.component_identity(component).map_or(0, word::from_scalar);
-            let words = scanned_points(inner) * self.block.width;
-            (0..level.operator.components()).map(|component| vec![identity(component); words]).collect()
-        }
-    }
-
-    /// The prefixes under one plain operation, which needs no function to be run for each row.
-    fn accumulated(&mut self, level: &Level, op: BinaryOp) -> Tuples {
-        let (width, ty) = (self.block.width, level.operator.0.argument_types()[0]);
-        let (at_once, mut prefixes) = (BLOCK_POINTS / width, Vec::with_capacity(level.extent * width));
-        for first in (0..level.extent).step_by(at_once) {
-            self.block.indices[level.dimension] = first as i64;
-            let values = self.points(Some(level.dimension), at_once.min(level.extent - first));
-            for row in values[0].chunks_exact(width) {
-                prefixes.extend_from_slice(row);
-                if let Some(start) = prefixes.len().checked_sub(2 * width) {
-                    let (earlier, latest) = prefixes[start..].split_at_mut(width);
-                    binary(op, ty, earlier, row, latest);
-                }
+    pub fn run(&self, Buffers { read, mut written }: Buffers) -> Option<CheckId> {
+        let points = |rows, columns| Points::new(&self.body, &read, rows, columns);
+        match &self.method {
+            Method::Nothing => None,
+            Method::Product(product) => product.run(&self.body, &read, &mut written),
+            Method::Reduction(tiling, operators) => {
+                reduction::run(points(tiling.rows, tiling.columns), tiling, operators, &mut written)
             }
-        }
-        vec![prefixes]
-    }
-
-    fn scanned(&mut self, level: &Level, inner: &[Level]) -> Tuples {
-        let is_plain = inner.is_empty() && level.operator.components() == 1 && level.operator.0.checks().is_empty();
-        if let Some(op) = level.operator.simple_operation(0).filter(|_| is_plain) {
-            return self.accumulated(level, op);
-        }
-        let (mut prefixes, mut prefix) = (vec![Vec::new(); level.operator.components()], Tuples::new());
-        for index in 0..level.extent {
-            self.block.indices[level.dimension] = index as i64;
-            let next = self.combined(inner);
-            prefix = if index == 0 { next } else { self.combine(&level.operator, prefix, &next) };
-            prefixes.iter_mut().zip(&prefix).for_each(|(all, latest)| all.extend(latest));
-        }
-        prefixes
-    }
-
-    fn reduced(&mut self, level: &Level, inner: &[Level], indices: Range<usize>) -> Tuples {
-        let at_once = if inner.is_empty() { BLOCK_POINTS / self.block.width } else { 1 };
-        if indices.len() > at_once {
-            let middle = indices.start + indices.len().div_ceil(at_once) / 2 * at_once;
-            let left = self.reduced(level, inner, indices.start..middle);
-            let right = self.reduced(level, inner, middle..indices.end);
-            return self.combine(&level.operator, left, &right);
-        }
-        self.block.indices[level.dimension] = indices.start as i64;
-        if !inner.is_empty() {
-            return self.combined(inner);
-        }
-        let mut rows = self.points(Some(level.dimension), indices.len());
-        while rows[0].len() > self.block.width {
-            self.halve(&level.operator, &mut rows);
-        }
-        rows
-    }
-
-    /// The scalar function at `rows` successive indices of the dimension `along`.
-    fn points(&mut self, along: Option<usize>, rows: usize) -> Tuples {
-        let (Walk { function, operands, .. }, mut failure) = (self.walk, None);
-        self.registers.run(function, rows * self.block.width, |argument, out| {
-            operands[argument].load(self.buffers, &self.block, along, out, &mut failure);
-        });
-        for &unused in &self.walk.unused_guarded {
-            let ignored = &mut vec![0; rows * self.block.width];
-            operands[unused].load(self.buffers, &self.block, along, ignored, &mut failure);
-        }
-        failure.into_iter().for_each(|check| note_failure(&mut self.registers.failure, check));
-        function.results().iter().map(|&result| self.registers.row(result).to_vec()).collect()
-    }
-
-    fn combine(&mut self, Operator(function): &Operator, mut left: Tuples, right: &Tuples) -> Tuples {
-        self.registers.run(function, left[0].len(), |argument, out| {
-            out.copy_from_slice(left.get(argument).unwrap_or_else(|| &right[argument - left.len()]));
-        });
-        left.iter_mut()
-            .zip(function.results())
-            .for_each(|(words, &result)| words.copy_from_slice(self.registers.row(result)));
-        left
-    }
-
-    /// Combines each even row with the next. An odd one at the end stays.
-    fn halve(&mut self, Operator(function): &Operator, rows: &mut Tuples) {
-        let width = self.block.width;
-        let lanes = rows[0].len() / (2 * width) * width;
-        self.registers.run(function, lanes, |argument, out| {
-            let (words, side) = (&rows[argument % rows.len()], argument / rows.len());
-            if width == 1 {
-                out.iter_mut().zip(words.as_chunks::<2>().0).for_each(|(out, pair)| *out = pair[side]);
-            } else {
-                let pairs = out.chunks_exact_mut(width).zip(words.chunks_exact(2 * width));
-                pairs.for_each(|(out, pair)| out.copy_from_slice(&pair[side * width..][..width]));
+            Method::Scan(tiling, plain) => {
+                scan::run(points(tiling.rows, tiling.columns), tiling, plain.as_deref(), &mut written)
             }
-        });
-        for (words, &result) in rows.iter_mut().zip(function.results()) {
-            words[..lanes].copy_from_slice(self.registers.row(result));
-            words.drain(lanes..2 * lanes);
-        }
-    }
-
-    fn store(&mut self, tuples: &Tuples) {
-        let Walk { levels, outputs, .. } = self.walk;
-        let (width, innermost) = (self.block.width, levels.iter().rfind(|level| level.scans));
-        let rows = innermost.map_or(1, |level| level.extent.max(1));
-        let mut addresses = vec![0; rows * width];
-        for row in (0..scanned_points(levels)).step_by(rows) {
-            let mut rest = row;
-            for level in levels.iter().rev() {
-                let extent = if level.scans { level.extent } else { 1 };
-                self.block.indices[level.dimension] = (rest % extent) as i64;
-                rest /= extent;
-            }
-            for &(component, buffer, ty, address) in outputs {
-                self.block.evaluate(address, innermost.map(|level| level.dimension), &mut addresses);
-                let cells = addresses.iter().zip(&tuples[component][row * width..]);
-                word::scatter(ty, self.buffers.write(buffer), cells.map(|(&address, &word)| (address as usize, word)));
-            }
+            Method::Nested(tiling) => nested::run(points(tiling.rows, tiling.columns), tiling, &mut written),
         }
     }
 }
 
-fn scanned_points(levels: &[Level]) -> usize {
-    levels.iter().filter(|level| level.scans).map(|level| level.extent).product()
+impl Method {
+    fn choose(body: &Body) -> Self {
+        let is_empty = |dimension: usize| body.space.extents[dimension] == 0;
+        if body.concatenated.iter().any(|&dimension| is_empty(dimension)) {
+            return Self::Nothing;
+        }
+        let Some(first) = body.levels.first() else { return Self::Reduction(Tiling::free(body), Vec::new()) };
+        let is_one_reduction = body.levels.iter().all(|level| !level.scans && level.operator == first.operator);
+        match Plain::components(&first.operator) {
+            _ if body.levels.iter().any(|level| is_empty(level.dimension)) => Self::Nested(Tiling::ordered(body)),
+            Some(plain) if is_one_reduction => match Product::find(body, &plain) {
+                Some(product) => Self::Product(product),
+                None => Self::Reduction(Tiling::free(body), plain),
+            },
+            plain if first.scans && body.levels.len() == 1 => Self::Scan(Tiling::ordered(body), plain),
+            _ => Self::Nested(Tiling::ordered(body)),
+        }
+    }
+}
+
+impl Body {
+    fn new(kernel: &Kernel, stage: &Stage, sizes: &[i64]) -> Self {
+        let (mut space, function) = (Space::new(stage, sizes), stage.function.clone());
+        let operands: Vec<_> =
+            stage.operands.iter().map(|operand| View::new(&mut space, kernel, operand, sizes)).collect();
+        let outputs = stage.outputs.iter().enumerate().filter_map(|(component, access)| {
+            let output = Direct::new(&mut space, kernel, access.as_ref()?, sizes);
+            Some((component, output.expect("a verified output is affine and unguarded")))
+        });
+        let outputs = outputs.collect();
+        space.merge(&stage.combine);
+
+        let is_used = |argument| function.nodes().any(|(_, node, _)| node == Node::Argument(argument));
+        let unused_guarded =
+            (0..operands.len()).filter(|&at| matches!(operands[at], View::Guarded { .. }) && !is_used(at)).collect();
+        let mut dependences: Vec<Mask> = Vec::with_capacity(function.nodes().len());
+        for (_, node, _) in function.nodes() {
+            dependences.push(match node {
+                Node::Argument(index) => SHAPE | operands[index].dependence(&space),
+                _ => node.operands().into_iter().fold(SHAPE, |mask, operand| mask | dependences[operand.index()]),
+            });
+        }
+        let (mut concatenated, mut levels) = (Vec::new(), Vec::new());
+        for (dimension, combine) in stage.combine.iter().enumerate().filter(|&(at, _)| space.extents[at] != 1) {
+            let scans = matches!(combine, Combine::Scan(_));
+            match combine.operator() {
+                None => concatenated.push(dimension),
+                Some(operator) => levels.push(Level { dimension, operator: operator.clone(), scans }),
+            }
+        }
+        Self { space, function, operands, dependences, unused_guarded, outputs, concatenated, levels }
+    }
+
+    /// The function's only result and its two factors, if it is a product and nothing else reads it.
+    pub fn factors(&self) -> Option<(NodeId, [NodeId; 2])> {
+        let &[result] = self.function.results() else { return None };
+        let Node::Binary(BinaryOp::Mul, a, b) = self.function.node(result) else { return None };
+        let is_checked = self.function.checks().iter().any(|&(violated, _)| violated >= result);
+        (!is_checked).then_some((result, [a, b]))
+    }
+
+    /// Writes the words of each component to the cells of a tile.
+    pub fn store<'a>(&self, buffers: &mut [&mut [u8]], tile: &Tile, words: impl Fn(usize) -> &'a [Word]) {
+        for (component, output) in &self.outputs {
+            output.store(buffers, self.space.grid(output.address, tile), words(*component));
+        }
+    }
+}
+
+/// The scalar function on a tile that moves. What the move leaves as it was is not computed again.
+pub struct Points<'a> {
+    pub body: &'a Body,
+    buffers: &'a [&'a [u8]],
+    pub tile: Tile,
+    pub rows: Rows<'a>,
+    /// The lowest check that has failed on any tile.
+    pub failure: Option<CheckId>,
+    computed_indices: Vec<usize>,
+    computed_shape: [usize; 2],
+}
+
+impl<'a> Points<'a> {
+    pub fn new(body: &'a Body, buffers: &'a [&'a [u8]], rows: Side, columns: Side) -> Self {
+        let tile = Tile { indices: vec![0; body.space.extents.len()], rows, columns };
+        let (computed_indices, rows) = (tile.indices.clone(), Rows::new(&body.function));
+        Self { body, buffers, tile, rows, failure: None, computed_indices, computed_shape: [0; 2] }
+    }
+
+    /// The rows and the width of the tile where it is now.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.tile.rows, self.tile.columns].map(|side| self.body.space.length(&self.tile, side))
+    }
+
+    pub fn advance(&mut self, loops: &[Side]) -> bool {
+        self.body.space.advance(&mut self.tile.indices, loops)
+    }
+
+    /// Brings the rows of the `wanted` nodes up to date. They must be the same on every call.
+    pub fn compute(&mut self, wanted: impl Fn(NodeId) -> bool) {
+        let (Body { space, operands, dependences, unused_guarded, .. }, shape) = (self.body, self.shape());
+        let mut moved = if std::mem::replace(&mut self.computed_shape, shape) == shape { 0 } else { SHAPE };
+        for (dimension, (computed, &index)) in self.computed_indices.iter_mut().zip(&self.tile.indices).enumerate() {
+            moved |= if std::mem::replace(computed, index) == index { 0 } else { bit(dimension) };
+        }
+        let mut load =
+            |at: usize, out: &mut [Word]| operands[at].load(self.buffers, (space, &self.tile), out, &mut self.failure);
+        let lanes = shape[0] * shape[1];
+        for &unused in unused_guarded {
+            load(unused, &mut vec![0; lanes]);
+        }
+        let failed = self.rows.run(lanes, |node| dependences[node.index()] & moved != 0 && wanted(node), load);
+        failed.into_iter().for_each(|check| note_failure(&mut self.failure, check));
+    }
+
+    /// Computes all nodes, and copies the results.
+    pub fn compute_into(&mut self, results: &mut [Vec<Word>]) {
+        self.compute(|_| true);
+        for (component, words) in results.iter_mut().enumerate() {
+            self.rows.result(component).clone_into(words);
+        }
+    }
 }

@@ -1,168 +1,232 @@
-//! Views at known sizes, and how they are read for a block of points.
+//! Views at known sizes, and how they are read and written for a tile.
 
-use mdh::{Access, Affine, BufferId, CheckId, Kernel, Operand, Outside, Position, ScalarType};
+use cranelift_entity::EntityRef;
+use mdh::{Access, BufferId, CheckId, Kernel, Operand, Outside, Position, ScalarType};
 
-use super::Buffers;
 use super::function::note_failure;
-use crate::word::{self, Word};
+use super::loops::vectorized;
+use super::space::{Grid, Linear, Mask, Space, Tile};
+use crate::word::{self, Word, float};
 
-/// An affine function, as an index into its stage's [`Linears`].
-#[derive(Clone, Copy)]
-pub struct Linear(usize);
-
-/// The offset and the steps of each affine function of a stage.
-#[derive(Default)]
-pub struct Linears(Vec<(i64, Vec<i64>)>);
+/// Marks an address of which some position is outside its axis. No buffer reaches so far.
+const OUTSIDE: Word = 1 << 63;
 
 pub enum View {
     Index(Linear),
-    Direct { buffer: BufferId, ty: ScalarType, address: Linear },
+    Direct(Direct),
     Guarded { buffer: BufferId, ty: ScalarType, axes: Vec<Axis>, outside: Outside },
+}
+
+/// An affine access that stays inside its buffer.
+pub struct Direct {
+    pub buffer: BufferId,
+    ty: ScalarType,
+    pub address: Linear,
 }
 
 pub struct Axis {
     position: View,
     extent: u64,
-    stride: u64,
+    stride: i64,
 }
 
-/// Where a block lies. Each of its `width` lanes is one point of the concatenated dimensions.
-pub struct Block<'a> {
-    linears: &'a Linears,
-    pub width: usize,
-    /// For each linear, its value in each lane when all other indices are 0.
-    lanes: Vec<i64>,
-    /// Of the dimensions that are combined; 0 for the rest.
-    pub indices: Vec<i64>,
+/// Evaluates `$body` with `$widen` bound to the function from the bytes of a cell of `$ty` to its word.
+macro_rules! with_widening {
+    ($ty:expr, $widen:ident => $body:expr) => {
+        with_widening!($ty, $widen => $body;
+            Si8: |cell| i8::from_le_bytes(cell) as Word,
+            Ui8: |cell| Word::from(u8::from_le_bytes(cell)),
+            Si32: |cell| i32::from_le_bytes(cell) as Word,
+            Ui32: |cell| Word::from(u32::from_le_bytes(cell)),
+            F32: |cell| f64::from(f32::from_le_bytes(cell)).to_bits(),
+            Si64 | Ui64 | F64: Word::from_le_bytes)
+    };
+    ($ty:expr, $widen:ident => $body:expr; $($($types:ident)|+: $function:expr),*) => {
+        match $ty {
+            $($(ScalarType::$types)|+ => {
+                let $widen = $function;
+                $body
+            })*
+        }
+    };
 }
 
-impl Linears {
-    fn add(&mut self, affine: &Affine, sizes: &[i64]) -> Linear {
-        self.0.push((affine.offset.evaluate(sizes), affine.steps.iter().map(|step| step.evaluate(sizes)).collect()));
-        Linear(self.0.len() - 1)
+impl Direct {
+    pub fn new(space: &mut Space, kernel: &Kernel, access: &Access, sizes: &[i64]) -> Option<Self> {
+        let address = (access.outside == Outside::Never).then(|| space.address(kernel, access, sizes))??;
+        Some(Self { buffer: access.buffer, ty: kernel.buffers[access.buffer].ty, address })
     }
 
-    /// [`Kernel::address`], without its arithmetic on polynomials.
-    pub fn address(&mut self, kernel: &Kernel, access: &Access, dimensions: usize, sizes: &[i64]) -> Option<Linear> {
-        let (mut offset, mut steps) = (0_i64, vec![0; dimensions]);
-        for (position, stride) in access.positions.iter().zip(&kernel.buffers[access.buffer].strides) {
-            let Position::Affine(position) = position else { return None };
-            let (stride, terms) = (stride.evaluate(sizes), position.steps.iter().chain([&position.offset]));
-            for (sum, term) in steps.iter_mut().chain([&mut offset]).zip(terms) {
-                *sum = sum.wrapping_add(term.evaluate(sizes).wrapping_mul(stride));
-            }
-        }
-        self.0.push((offset, steps));
-        Some(Linear(self.0.len() - 1))
-    }
-
-    pub fn view(&mut self, kernel: &Kernel, operand: &Operand, dimensions: usize, sizes: &[i64]) -> View {
-        match operand {
-            Operand::Index(affine) => View::Index(self.add(affine, sizes)),
-            Operand::Read(access) => self.read(kernel, access, dimensions, sizes),
-        }
-    }
-
-    fn read(&mut self, kernel: &Kernel, access: &Access, dimensions: usize, sizes: &[i64]) -> View {
-        let (buffer, layout) = (access.buffer, &kernel.buffers[access.buffer]);
-        if access.outside == Outside::Never
-            && let Some(address) = self.address(kernel, access, dimensions, sizes)
-        {
-            return View::Direct { buffer, ty: layout.ty, address };
-        }
-        let axes = access.positions.iter().zip(layout.shape.iter().zip(&layout.strides));
-        let axes = axes.map(|(position, (extent, stride))| Axis {
-            position: match position {
-                Position::Affine(affine) => View::Index(self.add(affine, sizes)),
-                Position::Indirect(inner) => self.read(kernel, inner, dimensions, sizes),
-            },
-            extent: extent.evaluate(sizes).max(0) as u64,
-            stride: stride.evaluate(sizes) as u64,
+    /// Narrows the words as it writes them.
+    pub fn store(&self, buffers: &mut [&mut [u8]], grid: Grid, words: &[Word]) {
+        let (bytes, grid) = (&mut *buffers[self.buffer.index()], grid.flattened());
+        vectorized!(match self.ty.bytes() {
+            1 => write(bytes, grid, words, |word| [word as u8]),
+            4 if self.ty.is_float() => write(bytes, grid, words, |word| (float(word) as f32).to_le_bytes()),
+            4 => write(bytes, grid, words, |word| (word as u32).to_le_bytes()),
+            _ => write(bytes, grid, words, Word::to_le_bytes),
         });
-        View::Guarded { buffer, ty: layout.ty, axes: axes.collect(), outside: access.outside }
-    }
-}
-
-impl<'a> Block<'a> {
-    pub fn new(linears: &'a Linears, dimensions: usize) -> Self {
-        Self { linears, width: 0, lanes: Vec::new(), indices: vec![0; dimensions] }
-    }
-
-    /// Moves to these points of the `concatenated` dimensions (each with its extent), counted in row-major order.
-    pub fn move_to(&mut self, concatenated: &[(usize, usize)], points: std::ops::Range<usize>) {
-        self.width = points.len();
-        self.lanes.clear();
-        let (&(last, row), outer) = concatenated.split_last().unwrap_or((&(usize::MAX, 1), &[]));
-        for (offset, steps) in &self.linears.0 {
-            let (step, mut point) = (steps.get(last).copied().unwrap_or(0), points.start);
-            while point < points.end {
-                let (mut rest, first, mut start) = (point / row, point % row, *offset);
-                for &(dimension, extent) in outer.iter().rev() {
-                    start = start.wrapping_add(steps[dimension].wrapping_mul((rest % extent) as i64));
-                    rest /= extent;
-                }
-                let run = (row - first).min(points.end - point);
-                self.lanes
-                    .extend((first..first + run).map(|index| start.wrapping_add(step.wrapping_mul(index as i64))));
-                point += run;
-            }
-        }
-    }
-
-    /// Fills `out`, a row of lanes for each successive index of the dimension `along`.
-    pub fn evaluate(&self, linear: Linear, along: Option<usize>, out: &mut [Word]) {
-        let (steps, lanes) = (&self.linears.0[linear.0].1, &self.lanes[linear.0 * self.width..][..self.width]);
-        let start = steps
-            .iter()
-            .zip(&self.indices)
-            .fold(0_i64, |sum, (step, index)| sum.wrapping_add(step.wrapping_mul(*index)));
-        let shift = |row: usize| start.wrapping_add(along.map_or(0, |along| steps[along]).wrapping_mul(row as i64));
-        if let [lane] = lanes {
-            out.iter_mut().enumerate().for_each(|(row, out)| *out = lane.wrapping_add(shift(row)) as Word);
-            return;
-        }
-        for (row, out) in out.chunks_exact_mut(self.width).enumerate() {
-            let shift = shift(row);
-            out.iter_mut().zip(lanes).for_each(|(out, lane)| *out = lane.wrapping_add(shift) as Word);
-        }
     }
 }
 
 impl View {
-    /// Fills `out` as [`Block::evaluate`] does.
-    pub fn load(
+    pub fn new(space: &mut Space, kernel: &Kernel, operand: &Operand, sizes: &[i64]) -> Self {
+        match operand {
+            Operand::Index(affine) => Self::Index(space.add(affine, sizes)),
+            Operand::Read(access) => Self::of_access(space, kernel, access, sizes),
+        }
+    }
+
+    fn of_access(space: &mut Space, kernel: &Kernel, access: &Access, sizes: &[i64]) -> Self {
+        if let Some(direct) = Direct::new(space, kernel, access, sizes) {
+            return Self::Direct(direct);
+        }
+        let layout = &kernel.buffers[access.buffer];
+        let axes = access.positions.iter().zip(layout.shape.iter().zip(&layout.strides));
+        let axes = axes.map(|(position, (extent, stride))| Axis {
+            position: match position {
+                Position::Affine(affine) => Self::Index(space.add(affine, sizes)),
+                Position::Indirect(inner) => Self::of_access(space, kernel, inner, sizes),
+            },
+            extent: extent.evaluate(sizes).max(0) as u64,
+            stride: stride.evaluate(sizes),
+        });
+        Self::Guarded { buffer: access.buffer, ty: layout.ty, axes: axes.collect(), outside: access.outside }
+    }
+
+    pub fn dependence(&self, space: &Space) -> Mask {
+        match self {
+            Self::Index(linear) | Self::Direct(Direct { address: linear, .. }) => space.dependence(*linear),
+            Self::Guarded { axes, .. } => axes.iter().fold(0, |mask, axis| mask | axis.position.dependence(space)),
+        }
+    }
+
+    /// How far its address moves with one index of a dimension, or `None` if that depends on data.
+    pub fn step(&self, space: &Space, dimension: usize) -> Option<i64> {
+        match self {
+            Self::Index(linear) | Self::Direct(Direct { address: linear, .. }) => Some(space.steps(*linear)[dimension]),
+            Self::Guarded { axes, .. } => axes.iter().try_fold(0_i64, |sum, Axis { position, stride, .. }| {
+                let step =
+                    position.step(space, dimension).filter(|&step| step == 0 || matches!(position, Self::Index(_)))?;
+                Some(sum.wrapping_add(step.wrapping_mul(*stride)))
+            }),
+        }
+    }
+
+    /// Returns the tile's words if they lie in a buffer as they are. Otherwise it fills `out`.
+    pub fn load<'a>(
         &self,
-        buffers: &Buffers,
-        block: &Block,
-        along: Option<usize>,
+        buffers: &[&'a [u8]],
+        (space, tile): (&Space, &Tile),
         out: &mut [Word],
         failure: &mut Option<CheckId>,
-    ) {
-        match self {
-            Self::Index(linear) => block.evaluate(*linear, along, out),
-            Self::Direct { buffer, ty, address } => {
-                block.evaluate(*address, along, out);
-                word::gather(*ty, buffers.read(*buffer), out);
+    ) -> Option<&'a [Word]> {
+        let (bytes, ty, axes, outside) = match self {
+            Self::Index(linear) => {
+                count(space.grid(*linear, tile), out);
+                return None;
             }
-            Self::Guarded { buffer, ty, axes, outside } => {
-                let mut addresses = vec![Some(0); out.len()];
-                for Axis { position, extent, stride } in axes {
-                    position.load(buffers, block, along, out, failure);
-                    // A negative position is a huge word.
-                    for (address, position) in addresses.iter_mut().zip(&*out) {
-                        *address = address.filter(|_| position < extent).map(|sum| sum + position * stride);
-                    }
+            Self::Direct(Direct { buffer, ty, address }) => {
+                return read(*ty, buffers[buffer.index()], space.grid(*address, tile), out);
+            }
+            Self::Guarded { buffer, ty, axes, outside } => (buffers[buffer.index()], *ty, axes, *outside),
+        };
+        let (rows, width) = (space.length(tile, tile.rows), space.length(tile, tile.columns));
+        let (mut inside, mut doubtful) = (Grid { rows, width, ..Grid::default() }, Vec::new());
+        for axis in axes {
+            let grid = if let Self::Index(linear) = axis.position { Some(space.grid(linear, tile)) } else { None };
+            match grid.filter(|grid| grid.is_below(axis.extent)) {
+                Some(grid) => inside = inside.plus(axis.stride, grid),
+                None => doubtful.push(axis),
+            }
+        }
+        if doubtful.is_empty() {
+            return read(ty, bytes, inside, out);
+        }
+        count(inside, out);
+        let mut scratch = vec![0; out.len()];
+        for &Axis { ref position, extent, stride } in doubtful {
+            let positions = position.load(buffers, (space, tile), &mut scratch, failure).unwrap_or(&scratch);
+            // A negative position is a huge word.
+            vectorized!(for (address, &position) in out.iter_mut().zip(positions) {
+                *address = if position < extent {
+                    address.wrapping_add(position.wrapping_mul(stride as Word))
+                } else {
+                    OUTSIDE
+                };
+            });
+        }
+        let fill = if let Outside::Fill(value) = outside { word::from_scalar(value) } else { 0 };
+        if let Outside::Fail(check) = outside
+            && out.iter().fold(0, |any, address| any | address) & OUTSIDE != 0
+        {
+            note_failure(failure, check);
+        }
+        with_widening!(ty, widen => {
+            let cells = bytes.as_chunks().0;
+            out.iter_mut().for_each(|word| *word = cells.get(*word as usize).copied().map_or(fill, widen));
+        });
+        None
+    }
+}
+
+/// Fills `out` with the grid's own values.
+fn count(grid: Grid, out: &mut [Word]) {
+    let grid = grid.flattened();
+    vectorized!(for (row, out) in out.chunks_exact_mut(grid.width).enumerate() {
+        let mut value = grid.row_start(row);
+        for out in out {
+            *out = value as Word;
+            value = value.wrapping_add(grid.step);
+        }
+    });
+}
+
+fn read<'a>(ty: ScalarType, bytes: &'a [u8], grid: Grid, out: &mut [Word]) -> Option<&'a [Word]> {
+    let grid = grid.flattened();
+    if (grid.rows, grid.step, ty.bytes()) == (1, 1, size_of::<Word>())
+        && let Ok(words) = bytemuck::try_cast_slice(&bytes[grid.start as usize * ty.bytes()..][..size_of_val(out)])
+    {
+        return Some(words);
+    }
+    vectorized!(with_widening!(ty, widen => copy(bytes.as_chunks().0, grid, out, widen)));
+    None
+}
+
+#[inline(always)]
+fn copy<const N: usize>(cells: &[[u8; N]], grid: Grid, out: &mut [Word], widen: impl Fn([u8; N]) -> Word) {
+    for (row, out) in out.chunks_exact_mut(grid.width).enumerate() {
+        let mut at = grid.row_start(row) as usize;
+        match grid.step {
+            0 => out.fill(widen(cells[at])),
+            1 => {
+                for (out, &cell) in out.iter_mut().zip(&cells[at..][..grid.width]) {
+                    *out = widen(cell);
                 }
-                let mut inside: Vec<Word> = addresses.iter().flatten().copied().collect();
-                word::gather(*ty, buffers.read(*buffer), &mut inside);
-                if let (Outside::Fail(check), true) = (outside, inside.len() < out.len()) {
-                    note_failure(failure, *check);
+            }
+            step => {
+                for out in out {
+                    *out = widen(cells[at]);
+                    at = at.wrapping_add_signed(step as isize);
                 }
-                let fill = if let Outside::Fill(value) = outside { word::from_scalar(*value) } else { 0 };
-                let mut inside = inside.into_iter();
-                for (out, address) in out.iter_mut().zip(addresses) {
-                    *out = address.and_then(|_| inside.next()).unwrap_or(fill);
-                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn write<const N: usize>(bytes: &mut [u8], grid: Grid, words: &[Word], narrow: impl Fn(Word) -> [u8; N]) {
+    let cells = bytes.as_chunks_mut().0;
+    for (row, words) in words.chunks_exact(grid.width).take(grid.rows).enumerate() {
+        let mut at = grid.row_start(row) as usize;
+        if grid.step == 1 {
+            for (cell, &word) in cells[at..][..grid.width].iter_mut().zip(words) {
+                *cell = narrow(word);
+            }
+        } else {
+            for &word in words {
+                cells[at] = narrow(word);
+                at = at.wrapping_add_signed(grid.step as isize);
             }
         }
     }
