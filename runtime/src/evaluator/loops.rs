@@ -1,6 +1,7 @@
 //! The inner loops: one operation on rows of words, decoded once so that the loop vectorises.
 
 use std::convert::identity;
+use std::hint::select_unpredictable;
 
 use mdh::{BinaryOp, Comparison, ScalarType, UnaryOp};
 
@@ -8,17 +9,25 @@ use crate::word::{self, Word, float, integer};
 
 /// Enough partial results to fill the vector units while each waits for its last operation.
 const ACCUMULATORS: usize = 16;
+/// A tile holds four rows of this length, which is enough to add each from left to right at little cost.
+const ORDERED_TERMS: usize = 256;
 
 /// Runs `$body` as compiled for the processor's wide vectors. That reaches only as far as calls are inlined.
 macro_rules! vectorized {
     ($body:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::evaluator::loops::dispatch(
             #[inline(always)]
             || $body,
         )
     };
 }
 pub(super) use vectorized;
+
+/// The bound makes the closure an `FnOnce` itself. Any other would be called through a shim that is not inlined.
+#[inline(always)]
+pub fn dispatch(body: impl FnOnce()) {
+    pulp::Arch::new().dispatch(body);
+}
 
 /// Gives each of the listed values of `$name` a copy of `$body`, in which it is a constant.
 macro_rules! specialized {
@@ -47,7 +56,7 @@ macro_rules! with_operation {
             let $f = move |a: Word, b: Word| $op.on_integers(a.into(), b.into()) as Word;
             $body
         } else {
-            specialized!($op in BinaryOp::{Add, Sub, Mul, Min, Max, And, Or} => {
+            specialized!($op in BinaryOp::{Add, Sub, Mul, Div, Rem, Min, Max, And, Or} => {
                 let $f = identity(#[inline(always)] move |a: Word, b: Word| {
                     $op.on_integers((a as i64).into(), (b as i64).into()) as Word
                 });
@@ -63,10 +72,11 @@ pub fn unary(op: UnaryOp, ty: ScalarType, a: &[Word], out: &mut [Word]) {
         specialized!(op in UnaryOp::{Neg, Abs, Floor, Ceil, Round, Sqrt, Exp, Ln} => {
             map(out, a, #[inline(always)] move |a| op.on_f64(float(a)).to_bits());
         });
-        word::narrow(ty, out);
     } else {
-        map(out, a, |a| word::from_scalar(op.apply(word::to_scalar(ty, a))));
+        let negates = |a| op == UnaryOp::Neg || integer(ty, a) < 0;
+        map(out, a, |a| if negates(a) { a.wrapping_neg() } else { a });
     }
+    word::narrow(ty, out);
 }
 
 #[inline(always)]
@@ -98,7 +108,7 @@ pub fn truth_bits(ty: ScalarType) -> Word {
 pub fn select(ty: ScalarType, conditions: &[Word], a: &[Word], b: &[Word], out: &mut [Word]) {
     let bits = truth_bits(ty);
     for ((out, &condition), (&a, &b)) in out.iter_mut().zip(conditions).zip(a.iter().zip(b)) {
-        *out = std::hint::select_unpredictable(condition & bits != 0, a, b);
+        *out = select_unpredictable(condition & bits != 0, a, b);
     }
 }
 
@@ -113,7 +123,11 @@ pub fn cast([from, to]: [ScalarType; 2], a: &[Word], out: &mut [Word]) {
         (_, ScalarType::F64) => map(out, a, |a| (a as i64 as f64).to_bits()),
         (_, ScalarType::F32) => map(out, a, |a| f64::from(integer(from, a) as f32).to_bits()),
         (_, ScalarType::Si64) => map(out, a, |a| float(a) as i64 as Word),
-        _ => map(out, a, |a| word::from_scalar(word::to_scalar(from, a).cast(to))),
+        (_, ScalarType::Ui64) => map(out, a, |a| float(a) as Word),
+        _ => {
+            let [lowest, highest] = [to.lowest(), to.highest()].map(|bound| bound.to_i128() as i64);
+            map(out, a, |a| (float(a) as i64).clamp(lowest, highest) as Word);
+        }
     }
 }
 
@@ -127,12 +141,19 @@ pub struct Plain {
 impl Plain {
     /// One for each component, if all are plain.
     pub fn components(operator: &mdh::Operator) -> Option<Vec<Self>> {
-        let plain = |(component, ty)| {
-            let op = operator.simple_operation(component).filter(|_| operator.0.checks().is_empty())?;
-            // A wider product would not overflow where that of `f32` does.
-            (op != BinaryOp::Mul || ty != ScalarType::F32).then_some(Self { op, ty })
-        };
-        operator.0.result_types().into_iter().enumerate().map(plain).collect()
+        let plain = |(component, ty)| Self::new(operator.simple_operation(component)?, ty);
+        let components = operator.0.result_types().into_iter().enumerate().map(plain);
+        operator.0.checks().is_empty().then(|| components.collect())?
+    }
+
+    pub fn new(op: BinaryOp, ty: ScalarType) -> Option<Self> {
+        // A wider product would not overflow where that of `f32` does.
+        (op.is_commutative() && (op, ty) != (BinaryOp::Mul, ScalarType::F32)).then_some(Self { op, ty })
+    }
+
+    /// Short sums of floats go from left to right, as upstream's do, so that small matrices get the same last bits.
+    pub fn keeps_order(self, terms: usize) -> bool {
+        self.is_float_sum() && terms <= ORDERED_TERMS
     }
 
     pub fn is_float_sum(self) -> bool {
@@ -150,9 +171,21 @@ impl Plain {
     /// Combines each row of `width` words into one of `totals`.
     pub fn fold(self, rows: &[Word], width: usize, totals: &mut [Word]) {
         let Self { op, ty } = self;
+        if width < ACCUMULATORS || self.keeps_order(width) {
+            return with_operation!(op, ty, f => fold_in_order(rows, width, totals, f));
+        }
         vectorized!(with_operation!(op, ty, f => for (total, row) in totals.iter_mut().zip(rows.chunks_exact(width)) {
             *total = folded(row, f);
         }));
+    }
+
+    /// Scans `values`, and starts afresh wherever the key changes.
+    pub fn scan_runs(self, values: &mut [Word], keys: &[Word]) {
+        let (Self { op, ty }, mut total) = (self, values[0]);
+        with_operation!(op, ty, f => for (value, keys) in values[1..].iter_mut().zip(keys.windows(2)) {
+            total = select_unpredictable(keys[0] == keys[1], f(total, *value), *value);
+            *value = total;
+        });
     }
 
     /// Replaces each row of `width` words with the combination of all up to it.
@@ -182,19 +215,38 @@ pub fn multiply_add(totals: &mut [Word], a: &[Word], b: &[Word]) {
     });
 }
 
+/// Several rows at a time, so that each need not wait for its last operation.
+#[inline(always)]
+fn fold_in_order(rows: &[Word], width: usize, totals: &mut [Word], f: impl Fn(Word, Word) -> Word) {
+    const AT_ONCE: usize = 4;
+    for (totals, rows) in totals.chunks_mut(AT_ONCE).zip(rows.chunks(AT_ONCE * width)) {
+        let rows: [_; AT_ONCE] = std::array::from_fn(|row| &rows[row.min(totals.len() - 1) * width..][..width]);
+        let mut partial = rows.map(|row| row[0]);
+        for at in 1..width {
+            for (partial, row) in partial.iter_mut().zip(rows) {
+                *partial = f(*partial, row[at]);
+            }
+        }
+        totals.iter_mut().zip(partial).for_each(|(total, partial)| *total = partial);
+    }
+}
+
+/// Of at least [`ACCUMULATORS`] words.
 #[inline(always)]
 fn folded(row: &[Word], f: impl Fn(Word, Word) -> Word) -> Word {
     let (chunks, rest) = row.as_chunks::<ACCUMULATORS>();
-    let (mut total, rest) = match chunks.split_first() {
-        None => (rest[0], &rest[1..]),
-        Some((&(mut partial), chunks)) => {
-            for chunk in chunks {
-                partial = std::array::from_fn(|lane| f(partial[lane], chunk[lane]));
-            }
-            let quarter = |at: usize| f(f(partial[at], partial[at + 4]), f(partial[at + 8], partial[at + 12]));
-            (f(f(quarter(0), quarter(2)), f(quarter(1), quarter(3))), rest)
+    let mut partial = chunks[0];
+    for chunk in &chunks[1..] {
+        for (partial, &word) in partial.iter_mut().zip(chunk) {
+            *partial = f(*partial, word);
         }
-    };
+    }
+    for half in [ACCUMULATORS / 2, ACCUMULATORS / 4, ACCUMULATORS / 8] {
+        for at in 0..half {
+            partial[at] = f(partial[at], partial[at + half]);
+        }
+    }
+    let mut total = f(partial[0], partial[1]);
     for &word in rest {
         total = f(total, word);
     }

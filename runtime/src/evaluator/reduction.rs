@@ -26,15 +26,21 @@ pub fn run(mut points: Points, tiling: &Tiling, operators: &[Plain], written: &m
     let (mut totals, mut folded) = (vec![Vec::new(); operators.len()], Vec::new());
     loop {
         let [_, width] = points.shape();
-        accumulate(&mut points, &tiling.inner, operators, &mut totals);
-        for (operator, totals) in operators.iter().zip(&mut totals) {
-            if is_reduced(tiling.rows) {
-                fold_rows(*operator, totals, width);
+        if tiling.inner.is_empty() && !is_reduced(tiling.rows) {
+            points.compute(|_| true);
+            for (component, (operator, totals)) in operators.iter().zip(&mut totals).enumerate() {
+                fold_columns(*operator, points.rows.result(component), width, totals);
             }
-            if is_reduced(tiling.columns) {
-                folded.resize(totals.len() / width, 0);
-                operator.fold(totals, width, &mut folded);
-                totals.clone_from(&folded);
+        } else {
+            accumulate(&mut points, &tiling.inner, operators, &mut totals);
+            for (operator, totals) in operators.iter().zip(&mut totals) {
+                if is_reduced(tiling.rows) {
+                    fold_rows(*operator, totals, width);
+                }
+                if is_reduced(tiling.columns) {
+                    fold_columns(*operator, totals, width, &mut folded);
+                    totals.clone_from(&folded);
+                }
             }
         }
         results.indices.clone_from(&points.tile.indices);
@@ -64,6 +70,11 @@ fn accumulate(points: &mut Points, loops: &[Side], operators: &[Plain], totals: 
             }
         }
     }
+}
+
+fn fold_columns(operator: Plain, rows: &[Word], width: usize, totals: &mut Vec<Word>) {
+    totals.resize(rows.len() / width, 0);
+    operator.fold(rows, width, totals);
 }
 
 /// Leaves one row.

@@ -1,6 +1,6 @@
 //! Stages that scan one dimension and reduce none. A tile's last row is carried into the next tile.
 
-use mdh::CheckId;
+use mdh::{CheckId, Comparison, Node, Operator};
 
 use super::function::{Combiner, Tuples, every_other_row};
 use super::loops::Plain;
@@ -12,6 +12,7 @@ pub fn run(mut points: Points, tiling: &Tiling, plain: Option<&[Plain]>, written
     let (body, level) = (points.body, &points.body.levels[0]);
     let mut combiner = Combiner::new(&level.operator);
     let mut prefixes = vec![Vec::new(); level.operator.components()];
+    let restarting = within_runs(&level.operator);
     let mut carried = prefixes.clone();
     loop {
         let ([_, width], continues) = (points.shape(), points.tile.indices[level.dimension] > 0);
@@ -25,7 +26,10 @@ pub fn run(mut points: Points, tiling: &Tiling, plain: Option<&[Plain]>, written
             if continues {
                 combiner.prepend(&carried, &mut prefixes);
             }
-            scan_by_pairs(&mut combiner, &mut prefixes, width);
+            match (restarting, &mut prefixes[..]) {
+                (Some(operator), [values, keys]) if width == 1 => operator.scan_runs(values, keys),
+                _ => scan_by_pairs(&mut combiner, &mut prefixes, width),
+            }
         }
         for (carried, prefixes) in carried.iter_mut().zip(&prefixes) {
             prefixes[prefixes.len() - width..].clone_into(carried);
@@ -35,6 +39,16 @@ pub fn run(mut points: Points, tiling: &Tiling, plain: Option<&[Plain]>, written
             return points.failure.into_iter().chain(combiner.failure).min();
         }
     }
+}
+
+/// The `op` of an operator `(a, p), (b, q) -> (p == q ? a op b : b, q)` with integer keys.
+fn within_runs(Operator(function): &Operator) -> Option<Plain> {
+    let &[value, key] = function.results() else { return None };
+    let Node::Select(continues, joined, own) = function.node(value) else { return None };
+    let Node::Compare(Comparison::Eq, p, q) = function.node(continues) else { return None };
+    let Node::Binary(op, a, b) = function.node(joined) else { return None };
+    let fits = [a, p, b, q, own, key].map(|node| function.node(node)) == [0, 1, 2, 3, 2, 3].map(Node::Argument);
+    Plain::new(op, function.ty(value)).filter(|_| fits && !function.ty(key).is_float() && function.checks().is_empty())
 }
 
 /// Brent and Kung's scan, which applies the operator twice as often as a loop would, but to many rows at once.

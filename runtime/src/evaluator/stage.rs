@@ -83,13 +83,13 @@ impl Method {
         if body.concatenated.iter().any(|&dimension| is_empty(dimension)) {
             return Self::Nothing;
         }
-        let Some(first) = body.levels.first() else { return Self::Reduction(Tiling::free(body), Vec::new()) };
+        let Some(first) = body.levels.first() else { return Self::Reduction(Tiling::free(body, &[]), Vec::new()) };
         let is_one_reduction = body.levels.iter().all(|level| !level.scans && level.operator == first.operator);
         match Plain::components(&first.operator) {
             _ if body.levels.iter().any(|level| is_empty(level.dimension)) => Self::Nested(Tiling::ordered(body)),
             Some(plain) if is_one_reduction => match Product::find(body, &plain) {
                 Some(product) => Self::Product(product),
-                None => Self::Reduction(Tiling::free(body), plain),
+                None => Self::Reduction(Tiling::free(body, &plain), plain),
             },
             plain if first.scans && body.levels.len() == 1 => Self::Scan(Tiling::ordered(body), plain),
             _ => Self::Nested(Tiling::ordered(body)),

@@ -1,5 +1,6 @@
 //! Chooses the two dimensions that a stage's tiles span, from an estimate of their cost in cycles.
 
+use super::loops::Plain;
 use super::space::{Side, Space};
 use super::stage::Body;
 use super::view::View;
@@ -26,13 +27,20 @@ pub struct Tiling {
 impl Tiling {
     /// For points that may be combined in any order. A tile has whole rows or only one, so that a tile at an edge is
     /// the start of a full one.
-    pub fn free(body: &Body) -> Self {
+    pub fn free(body: &Body, operators: &[Plain]) -> Self {
         let space = &body.space;
+        // Rows are folded by halves, so a sum that keeps its order cannot lie along them.
+        let keeps_order = |dimension: usize| {
+            matches!(&body.levels[..], [level] if level.dimension == dimension)
+                && operators.iter().any(|operator| operator.keeps_order(space.extents[dimension]))
+        };
         let dimensions = || body.concatenated.iter().copied().chain(body.levels.iter().map(|level| level.dimension));
         let candidates = dimensions().flat_map(|across| {
             let columns = space.side(across, TILE_POINTS);
             let downs = dimensions().filter(move |&down| down != across && 2 * columns.length <= TILE_POINTS);
-            let rows = downs.map(move |down| space.side(down, TILE_POINTS / columns.length));
+            let rows = downs
+                .filter(|&down| !keeps_order(down))
+                .map(move |down| space.side(down, TILE_POINTS / columns.length));
             rows.chain([space.unit()]).map(move |rows| Self::new(body, rows, columns))
         });
         Self::cheapest(body, candidates).unwrap_or_else(|| Self::new(body, space.unit(), space.unit()))
