@@ -34,6 +34,7 @@ pub enum EvaluationError {
 pub struct Evaluator {
     buffers: Vec<Storage>,
     stages: Vec<Walk>,
+    work: u64,
 }
 
 enum Storage {
@@ -64,10 +65,18 @@ impl Evaluator {
             Role::Temporary => Storage::Temporary { bytes: buffer.cells(sizes).saturating_mul(buffer.ty.bytes()) },
             Role::Constant(values) => Storage::Constant(Cells::encode(values.iter().copied())),
         };
+        let stages: Vec<_> = kernel.stages.iter().map(|stage| Walk::new(kernel, stage, sizes)).collect();
+        let work = stages.iter().zip(&kernel.stages).map(|(walk, stage)| walk.work(stage, sizes));
         Self {
             buffers: kernel.buffers.values().map(storage).collect(),
-            stages: kernel.stages.iter().map(|stage| Walk::new(kernel, stage, sizes)).collect(),
+            work: work.fold(0, u64::saturating_add),
+            stages,
         }
+    }
+
+    /// What one call costs, in operations on one cell of a long row. A current core does ten in a nanosecond.
+    pub fn work(&self) -> u64 {
+        self.work
     }
 
     /// Panics if a buffer is missing or too short.

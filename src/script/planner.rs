@@ -13,15 +13,15 @@ use super::{Log, TUNABLE_POINTS, Tiers};
 use crate::engine::{Engine, Origin};
 use crate::target::Loaded;
 
-/// About what the evaluator gets through while LLVM compiles one kernel, in scalar operations. Compiling once this
+/// About what the evaluator gets through while LLVM compiles one kernel; see [`Evaluator::work`]. Compiling once this
 /// much is spent costs at most twice what the better choice would have.
-const COMPILING_WORK: u64 = 1 << 26;
+const COMPILING_WORK: u64 = 1 << 29;
 /// A call of less work costs about as much compiled, so no number of such calls makes up for compiling.
-const TINY_WORK: u64 = 1 << 11;
+const TINY_WORK: u64 = 1 << 15;
 /// Kernels whose calls are less work than this are compiled only as [`Allowance`] permits.
-const LARGE_WORK: u64 = 1 << 24;
+const LARGE_WORK: u64 = 1 << 26;
 /// What must be evaluated to earn one more of those: several times what compiling it costs.
-const EARNING_WORK: u64 = 1 << 30;
+const EARNING_WORK: u64 = 1 << 33;
 /// The evaluator finishes fewer points before a GPU has been asked and has answered.
 const GPU_POINTS: u64 = 1 << 12;
 /// Rather than fetch this much of its inputs, a kernel goes to where they are.
@@ -180,7 +180,7 @@ impl Planned {
             && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0);
         debug_assert!(!has_points || kernel.verify().and_then(|()| kernel.verify_sizes(sizes)).is_ok(), "{kernel:#?}");
         let (evaluator, points) = (Evaluator::new(kernel, sizes), has_points.then(|| kernel.points(sizes)));
-        Self { entry, sizes: sizes.to_vec(), evaluator, points, work: work(kernel, sizes) }
+        Self { entry, sizes: sizes.to_vec(), work: evaluator.work(), evaluator, points }
     }
 
     fn evaluate(&self, inputs: &[Arc<Array>], outputs: &mut [Array]) -> Result<(), LaunchError> {
@@ -225,13 +225,16 @@ fn belongs_on_gpu(points: u64, inputs: &[Arc<Array>], compiling_pays: bool) -> b
     points >= TUNABLE_POINTS || to_fetch >= GPU_BYTES || (compiling_pays && points >= GPU_POINTS)
 }
 
-/// What one call costs the evaluator, in scalar operations.
-fn work(kernel: &Kernel, sizes: &[i64]) -> u64 {
-    const PER_STAGE: u64 = 512;
-    const PER_ACCESS: usize = 2;
-    let of_stage = |stage: &mdh::Stage| {
-        let per_point = stage.function.nodes().len() + PER_ACCESS * (stage.operands.len() + stage.outputs.len());
-        stage.points(sizes).saturating_mul(per_point as u64).saturating_add(PER_STAGE)
-    };
-    kernel.stages.iter().map(of_stage).fold(0, u64::saturating_add)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn modest_kernels_are_compiled_one_at_a_time_and_tiny_ones_never() {
+        let (mut allowance, modest) = (Allowance::default(), LARGE_WORK / 2);
+        assert!(!allowance.permits(TINY_WORK - 1, true) && !allowance.permits(modest, false));
+        assert!(allowance.permits(modest, true) && allowance.permits(LARGE_WORK, true));
+        let waited = (0..).take_while(|_| !allowance.permits(modest, true)).count() as u64;
+        assert_eq!(waited, EARNING_WORK / modest - 3);
+    }
 }

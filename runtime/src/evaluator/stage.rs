@@ -56,6 +56,19 @@ impl Walk {
         Self { method: Method::choose(&body), body }
     }
 
+    /// See [`super::Evaluator::work`].
+    pub fn work(&self, stage: &Stage, sizes: &[i64]) -> u64 {
+        const PER_STAGE: u64 = 1 << 13;
+        const PER_ACCESS: usize = 2;
+        let operations = stage.function.nodes().len() + PER_ACCESS * (stage.operands.len() + stage.outputs.len());
+        let per_point = match &self.method {
+            Method::Nothing | Method::Product(_) => 1,
+            Method::Reduction(..) | Method::Scan(_, Some(_)) => operations,
+            Method::Scan(_, None) | Method::Nested(_) => 5 * operations,
+        };
+        stage.points(sizes).saturating_mul(per_point as u64).saturating_add(PER_STAGE)
+    }
+
     pub fn writes(&self, buffer: BufferId) -> bool {
         self.body.outputs.iter().any(|(_, output)| output.buffer == buffer)
     }

@@ -68,7 +68,7 @@ fn a_dry_run_reads_back_what_it_did_not_write_and_can_be_cut_short() {
 #[test]
 fn counted_work_decides_what_is_compiled_and_each_kernel_is_reported_once() {
     let text = "X = fill(1.0, 100, 100);
-                for (i in 1:100) X = X @ X / 100;
+                for (i in 1:600) X = X @ X / 100;
                 print(aggMax(X));";
     let reports = Rc::new(RefCell::new(Vec::new()));
     let log = reports.clone();
