@@ -4,6 +4,7 @@
 //! runs others.
 
 mod harness;
+mod instructions;
 mod limits;
 mod numerics;
 mod seeds;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use mdh::{Access, Comparison};
 
-use super::Generator;
 use super::cursor::{Cursor, Point};
 use super::together::Prefixes;
+use super::{Generator, PIECE_BYTES};
 use crate::fold::Fold;
 use crate::kir::{Element, Value};
 use crate::schedule::Loop;
@@ -301,11 +301,18 @@ impl Generator<'_> {
         if width == 1 {
             return (prefixes.clone(), prefixes);
         }
+        // Shifts within pieces of 16 bytes are cheap. Beyond those, a block takes the total of the one before it.
+        let piece =
+            self.nest.stage.function.result_types().iter().map(|ty| PIECE_BYTES / ty.bytes()).min().unwrap_or(1);
         for distance in (0..width.ilog2()).map(|level| 1 << level) {
-            let picks = || (0..width).map(|lane| lane.checked_sub(distance).unwrap_or(width));
+            let left = |lane: usize| match distance < piece {
+                true => (lane % piece >= distance).then(|| lane - distance),
+                false => (lane & distance != 0).then(|| lane / distance * distance - 1),
+            };
+            let picks = || (0..width).map(|lane| left(lane).unwrap_or(width));
             let shifted: Tuple =
                 prefixes.iter().zip(self.empty(fold, width)).map(|(&v, empty)| b.shuffle(v, empty, picks())).collect();
-            let has_left = b.per_lane(Element::Bool, width, |lane| (lane >= distance).into());
+            let has_left = b.per_lane(Element::Bool, width, |lane| left(lane).is_some().into());
             prefixes = self.extend(fold, has_left, &shifted, &prefixes, live);
         }
         let last = prefixes.iter().map(|&value| b.lane(value, width - 1)).collect();

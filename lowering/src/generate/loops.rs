@@ -138,14 +138,14 @@ impl Generator<'_> {
             return b.branch(b.compare(Comparison::Ne, rest, zero), edge, || unchanged);
         }
         let lanes = b.index(width);
-        if can_mask && width > 1 {
-            return b.repeat(b.div_ceil(rest, lanes), carried, |unit, carried| {
-                let within = b.mul(unit, lanes);
-                visit(whole, within, b.binary(Arithmetic::Min, b.sub(rest, within), lanes), width, carried)
-            });
-        }
-        let vectors = if over.size > width { b.div(rest, lanes) } else { zero };
+        let has_vectors = over.size > width && span.bound.constant().is_none_or(|bound| bound >= width);
+        let vectors = if has_vectors { b.div(rest, lanes) } else { zero };
         carried = b.repeat(vectors, carried, |unit, carried| visit(whole, b.mul(unit, lanes), lanes, width, carried));
+        if can_mask && width > 1 {
+            let (left, unchanged) = (b.rem(rest, lanes), carried.clone());
+            let edge = || visit(whole, b.mul(vectors, lanes), left, width, carried);
+            return b.branch(b.compare(Comparison::Ne, left, zero), edge, || unchanged);
+        }
         b.repeat(b.rem(rest, lanes), carried, |point, carried| {
             visit(whole, b.add(b.mul(vectors, lanes), point), b.index(1), 1, carried)
         })

@@ -52,7 +52,9 @@ impl Generator<'_> {
         let source = &stage.operands[operand];
         let mut loops: Vec<_> =
             self.loops_from(place).into_iter().filter(|(_, over)| source.depends_on(over.dim)).collect();
-        let dims = self.lanes_last((0..stage.dimensions()).filter(|&dim| source.depends_on(dim)));
+        let mut dims = self.lanes_last((0..stage.dimensions()).filter(|&dim| source.depends_on(dim)));
+        let row = self.row_of_scalars(operand, cursor).filter(|_| *layout == Layout::Panels);
+        dims.sort_by_key(|&dim| Some(dim) == row);
         let (loop_strides, point_strides, cells) = match layout {
             Layout::Panels => self.panel_strides(&loops, &dims, cursor),
             Layout::Array { axes, padding } => {
@@ -69,13 +71,17 @@ impl Generator<'_> {
         // In the order of the source, which may come from far away, while the copy stays in the cache.
         loops.sort_by_key(|(_, over)| Reverse(self.source_stride(operand, over.dim)));
         let stretch = self.stretch(operand, &loops, cursor);
-        let mut dims = dims;
         if let Some(Stretch { place, over, tiles }) = stretch {
             loops.iter_mut().filter(|(own, _)| *own == place).for_each(|(_, own)| own.size *= tiles);
             dims.sort_by_key(|&dim| dim == over.dim);
         }
         self.open(&loops, cursor, Vec::new(), &|cursor, nothing| {
-            let points = cursor.points(&cursor.corner(), &dims);
+            let mut points = cursor.points(&cursor.corner(), &dims);
+            if let Some(dim) = row.filter(|&dim| cursor.pieces[dim].units > 1) {
+                let lanes = Some(Lanes { dim, width: cursor.pieces[dim].units, valid: None });
+                points.retain(|point| point.offsets[dim] == 0);
+                points.iter_mut().for_each(|point| point.lanes = lanes);
+            }
             self.prefetch_operand(operand, cursor, &points);
             for point in &points {
                 let cells = match stretch {
@@ -89,6 +95,16 @@ impl Generator<'_> {
         let mut cursor = cursor.clone();
         cursor.packs.insert(operand, packed);
         cursor
+    }
+
+    /// For an operand that is the same in all lanes: a dimension along which its cells can be copied as a vector.
+    fn row_of_scalars(&self, operand: usize, cursor: &Cursor) -> Option<usize> {
+        let access = self.nest.stage.operands[operand].access().filter(|access| access.outside == Outside::Never)?;
+        let steps = self
+            .address_in(access, cursor)
+            .filter(|_| self.nest.lanes.is_none_or(|lanes| !access.depends_on(lanes.dim)))?
+            .steps;
+        (0..steps.len()).rfind(|&dim| steps[dim].constant() == Some(1))
     }
 
     /// A copy that transposes takes several register tiles at once along the rows of its source: a cache line if

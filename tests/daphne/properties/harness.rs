@@ -67,7 +67,7 @@ impl Target {
             let host = Machine::host(dice.one_of(&[1, 2, 3]));
             let (l1_bytes, l2_bytes) = dice.one_of(&[(1 << 10, 8 << 10), (32 << 10, 1 << 20)]);
             let (vector_bytes, vector_registers) = dice.one_of(&[(16, 16), (32, 16), (64, 32)]);
-            return Machine { vector_bytes, vector_registers, l1_bytes, l2_bytes, ..host };
+            return Machine { vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes: 2 * l2_bytes, ..host };
         }
         let (threads_per_block, shared_bytes) = dice.one_of(&[(64, 4 << 10), (256, 16 << 10), (1024, 32 << 10)]);
         let (has_shuffles, is_emulated) = (self == Self::CudaShim, dice.one_of(&[false, false, false, true]));

@@ -1,4 +1,4 @@
-//! The benchmark's kernels as GPU code: right at ragged sizes, and fit for NVIDIA's assembler at their own.
+//! The benchmark's kernels: right at ragged sizes on every target, and fit for NVIDIA's assembler at their own.
 
 use std::path::Path;
 use std::process::Command;
@@ -45,13 +45,13 @@ const RAGGED: [(&str, &str); 22] = [
 ];
 const KERNELS: u64 = RAGGED.len() as u64;
 
-fn instance<'a>(file: &str, parameters: impl Iterator<Item = (&'a str, &'a str)>) -> Kernel {
+pub(super) fn instance<'a>(file: &str, parameters: impl Iterator<Item = (&'a str, &'a str)>) -> Kernel {
     let file = frontend::kernel::parse(&Source::read(&Path::new(FOLDER).join(file)).unwrap()).unwrap();
     file.instantiate(&file.arguments(parameters).unwrap()).unwrap().kernel
 }
 
 /// Whole numbers, which show one lost term.
-fn random_call(kernel: &Kernel, seed: u64) -> Call {
+pub(super) fn random_call(kernel: &Kernel, seed: u64) -> Call {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let input = |(_, buffer): (_, &mdh::Buffer)| {
         Cells::encode((0..buffer.cells(&[])).map(|_| buffer.ty.of(random.random_range(-4..=5))))
@@ -71,6 +71,11 @@ fn check_ragged(seed: u64, target: Target) {
     let call = random_call(&kernel, seed);
     let expected = reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs));
     Compiled::random(&kernel, &[], space, seed, target).assert_agrees(&call, &expected);
+}
+
+#[test]
+fn ragged_kernels_on_the_processor() {
+    seeds::for_each(0..5 * KERNELS, Target::Cpu, check_ragged);
 }
 
 #[test]

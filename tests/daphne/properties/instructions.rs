@@ -1,0 +1,68 @@
+//! Each capability of the lowering shows in the code that it makes, and that code is right.
+
+use lowering::kir::{Op, Statement};
+use lowering::{Config, Machine};
+use mdh::reference;
+use serde_json::{Value, json};
+
+use super::harness::{Compiled, Target, input_cells};
+use super::workloads::{instance, random_call};
+
+fn factors(list: &[(usize, i64)]) -> Value {
+    list.iter().map(|(dim, size)| json!({ "dim": dim, "size": size })).collect()
+}
+
+/// Checks the result, and gives all statements.
+fn statements(name: &str, parameters: &str, stage: Value) -> Vec<Statement> {
+    let kernel = instance(&format!("mdh/{name}.mdh"), parameters.split(' ').filter_map(|pair| pair.split_once('=')));
+    let config: Config = serde_json::from_value(json!({ "stages": [stage] })).unwrap();
+    let (machine, call) = (Machine::host(2), random_call(&kernel, 0));
+    let expected = reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs));
+    Compiled::new(&kernel, &config, &machine, Target::Cpu).assert_agrees(&call, &expected);
+    let program = lowering::lower(&kernel, &config, &machine).unwrap();
+    program.launches.iter().flat_map(|launch| launch.body.walk()).cloned().collect()
+}
+
+fn count(statements: &[Statement], is_wanted: impl Fn(&Statement) -> bool) -> usize {
+    statements.iter().filter(|statement| is_wanted(statement)).count()
+}
+
+#[test]
+fn rows_are_transposed_in_vectors_when_read_copied_and_written() {
+    for (ty, lanes, piece) in [("f32", 8, 4), ("f32", 16, 4), ("f64", 4, 2), ("si8", 16, 16)] {
+        let packs = [json!([]), json!([{ "operand": 1, "layer": 0, "layout": "Panels" }])];
+        for (packs, depth) in packs.into_iter().zip([piece, 1]) {
+            let registers = factors(&[(0, piece + 1), (1, 1), (2, depth)]);
+            let stage = json!({ "registers": registers, "lanes": factors(&[(1, lanes)])[0], "packs": packs });
+            let code = statements("matmul_t", &format!("T={ty} I={} J=35 K=64", 2 * (piece + 1)), stage);
+            let by_lane = |it: &Statement| matches!(it, Statement::Let(_, Op::FromLanes(_) | Op::Lane(..)));
+            assert_eq!(count(&code, by_lane), 0, "{ty} in {lanes} lanes");
+        }
+    }
+}
+
+#[test]
+fn results_are_streamed_after_a_peel_unless_they_are_added_to() {
+    let is_streamed = |statement: &Statement| matches!(statement, Statement::Stream { .. });
+    let (lanes, tasks) = (&factors(&[(1, 8)])[0], factors(&[(0, 2)]));
+    let stage = json!({ "tasks": tasks, "registers": factors(&[(0, 1), (1, 2)]), "lanes": lanes, "streams": true, "peels": true });
+    assert!(count(&statements("jacobi2d", "T=f32 M=9 N=203", stage), is_streamed) >= 2);
+    let stage = json!({ "layers": [factors(&[(2, 4)])], "lanes": lanes, "streams": true });
+    assert_eq!(count(&statements("matmul", "T=f32 I=5 J=32 K=9", stage), is_streamed), 0);
+}
+
+#[test]
+fn each_line_is_prefetched_once_even_past_the_end() {
+    let ahead = json!([{ "operand": 0, "dim": 1, "distance": 4096 }]);
+    let stage = json!({ "registers": factors(&[(0, 3), (1, 4)]), "lanes": factors(&[(1, 8)])[0], "prefetches": ahead });
+    let code = statements("matvec", "T=f32 I=6 K=128", stage);
+    assert_eq!(count(&code, |statement| matches!(statement, Statement::Prefetch(_))), 3 * 2);
+}
+
+#[test]
+fn dimensions_that_run_on_in_every_buffer_become_one() {
+    let parameters = "T=f32 N=2 P=3 Q=5 K=4 R=1 S=1 C=6 SH=1 SW=1";
+    let kernel = instance("mdh/mcc.mdh", parameters.split(' ').filter_map(|pair| pair.split_once('=')));
+    let schedule = lowering::schedule(&kernel, &Config { stages: vec![Default::default()] }).unwrap().to_string();
+    assert_eq!(schedule, "for d2 by 1\n  for d3 by 1\n    reduce d6 by 1\n      O <- I, F\n");
+}
