@@ -1,6 +1,8 @@
-//! From a kernel to loaded machine code: the stored winner if there is one, else the default.
+//! From a kernel to loaded machine code: the stored winner if there is one, else a neighbour's, else the default.
 //!
 //! Nothing here searches, and no fault of the database is more than a warning.
+
+pub(crate) mod relatives;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,12 +19,16 @@ use crate::target::{Device, Loaded};
 
 /// Long enough for another process to commit, and spent at most once.
 const READ_PATIENCE: Duration = Duration::from_millis(250);
+/// How many of the nearest winners are tried for one that carries over.
+const NEIGHBOURS: usize = 2;
 
 /// Where the code that runs a kernel came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// The winner that tuning stored.
     Hit,
+    /// The winner at nearby sizes, adapted to these.
+    Neighbour,
     Default,
     /// No code at all: the kernel is too small to be worth compiling.
     Evaluator,
@@ -79,24 +85,24 @@ impl Engine {
         Ok(Some(loaded))
     }
 
-    /// The stored winner's code, else the default's.
+    /// The code of [`Self::best_config`].
     pub fn load(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Loaded> {
         let key = self.device.description().key(kernel, sizes);
         let (config, miss) = self.choose(kernel, &key);
         let (loaded, how) = self.load_config(kernel, key, &config)?;
         match miss {
             None => self.report(kernel, sizes, Origin::Hit, how),
-            Some(miss) => self.report(kernel, sizes, Origin::Default, &format!("{miss}; {how}")),
+            Some((origin, why)) => self.report(kernel, sizes, origin, &format!("{why}; {how}")),
         }
         Ok(loaded)
     }
 
-    /// The stored winner, else the default.
+    /// The stored winner, else the nearest neighbour's, else the default.
     pub fn best_config(&mut self, kernel: &Kernel, sizes: &[i64]) -> Config {
         let (config, miss) = self.choose(kernel, &self.device.description().key(kernel, sizes));
         match miss {
             None => self.report(kernel, sizes, Origin::Hit, "stored configuration"),
-            Some(miss) => self.report(kernel, sizes, Origin::Default, &miss),
+            Some((origin, why)) => self.report(kernel, sizes, origin, &why),
         }
         config
     }
@@ -106,14 +112,32 @@ impl Engine {
         (self.observer)(Event::Chose { kernel, sizes, origin, why });
     }
 
-    /// The configuration to use and, unless it is a winner, why not.
-    fn choose(&mut self, kernel: &Kernel, key: &Key) -> (Config, Option<String>) {
+    /// The configuration to use and, unless it is a winner, where it comes from and why.
+    fn choose(&mut self, kernel: &Kernel, key: &Key) -> (Config, Option<(Origin, String)>) {
         let miss = match self.winner(kernel, key) {
             Ok(config) => return (config, None),
             Err(Some(fault)) => fault,
-            Err(None) => self.explain_absence(key),
+            Err(None) => match self.neighbour(kernel, key) {
+                Ok((config, shapes)) => return (config, Some((Origin::Neighbour, format!("tuned for {shapes}")))),
+                Err(true) => self.explain_absence(key, "tuned only at other sizes"),
+                Err(false) => self.explain_absence(key, "not tuned"),
+            },
         };
-        (lowering::default_config(kernel, &key.sizes, self.machine()), Some(miss))
+        (lowering::default_config(kernel, &key.sizes, self.machine()), Some((Origin::Default, miss)))
+    }
+
+    /// The nearest winner that carries over, and its shapes. The error says whether any sizes have been tuned.
+    fn neighbour(&mut self, kernel: &Kernel, key: &Key) -> Result<(Config, String), bool> {
+        let own = relatives::likeness(kernel, &key.sizes);
+        let all = self.read(|database| database.relatives(&own.kin, &key.device)).unwrap_or_default();
+        let is_tuned = all.iter().any(|other| other.likeness.family == own.family);
+        let mut near = relatives::by_distance(&own, key.threads, all);
+        near.retain(|other| relatives::is_neighbour(&own, key.threads, other));
+        let adapted = near.into_iter().take(NEIGHBOURS).find_map(|other| {
+            let adapted = relatives::adapt(kernel, &key.sizes, self.machine(), &other)?;
+            adapted.keeps_tile.then_some((adapted.config, other.description))
+        });
+        adapted.ok_or(is_tuned)
     }
 
     /// The error says what is wrong with the record, if there is one.
@@ -123,13 +147,13 @@ impl Engine {
             .map_err(|error| Some(format!("its record is unusable: {error:#}")))
     }
 
-    fn explain_absence(&mut self, key: &Key) -> String {
+    fn explain_absence(&mut self, key: &Key, without_records: &str) -> String {
         let Some(records) = self.read(|database| database.records_of(&key.kernel)) else {
             return "no database".into();
         };
         let distance = |other: &&Key| (other.device != key.device, other.sizes != key.sizes);
         match records.iter().map(|record| &record.key).min_by_key(distance) {
-            None => "not tuned".into(),
+            None => without_records.into(),
             Some(other) if other.device != key.device => "tuned only on another processor or device".into(),
             Some(other) if other.sizes != key.sizes => "tuned only at other sizes".into(),
             Some(other) => format!("tuned for --threads {}, not {}", other.threads, key.threads),
@@ -199,6 +223,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Hit => "hit",
+            Self::Neighbour => "neighbour",
             Self::Default => "default",
             Self::Evaluator => "evaluator",
         })

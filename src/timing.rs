@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 /// A sample repeats its call for this long, which is far beyond any clock's resolution.
 const SAMPLE: Duration = Duration::from_millis(2);
+/// The first call of a sample finds threads asleep and caches cold. It counts only if it lasts this long.
+const LONG_CALL: Duration = Duration::from_millis(5);
 /// A device's clock that stands still must not make a sample endless.
 const LONGEST_SAMPLE: Duration = Duration::from_millis(500);
 /// [`measure`] takes this many samples, or stops after the fewest once it has spent its time.
@@ -11,35 +13,49 @@ const MOST_SAMPLES: usize = 16;
 const FEWEST_SAMPLES: usize = 3;
 const MEASURING: Duration = Duration::from_secs(1);
 
-/// Seconds a call, in ascending order.
+/// Seconds a call, in the order in which they were taken.
 #[derive(Clone, Debug, Default)]
 pub struct Samples(Vec<f64>);
 
 impl Samples {
     pub fn extend(&mut self, seconds: impl IntoIterator<Item = f64>) {
         self.0.extend(seconds);
-        self.0.sort_by(f64::total_cmp);
     }
 
     /// The mean of the faster half: noise only ever adds time, and the minimum alone rewards luck.
     pub fn typical(&self) -> f64 {
-        let faster = &self.0[..self.0.len().div_ceil(2)];
+        let mut faster = self.0.clone();
+        faster.sort_by(f64::total_cmp);
+        faster.truncate(self.0.len().div_ceil(2));
         faster.iter().sum::<f64>() / faster.len() as f64
+    }
+
+    /// Whether it won so many rounds against `other` as chance gives less than once in a hundred times.
+    pub fn keeps_beating(&self, other: &Self) -> bool {
+        let rounds = self.0.len().min(other.0.len()) as f64;
+        let wins = self.0.iter().zip(&other.0).filter(|(own, other)| own < other).count() as f64;
+        wins > rounds / 2.0 + 1.3 * rounds.sqrt()
     }
 }
 
 /// Seconds a call, where `run` makes so many calls and gives their time. The shorter runs that find the
 /// number of calls also warm caches and threads.
 pub fn sample<E>(mut run: impl FnMut(u32) -> Result<Duration, E>) -> Result<f64, E> {
-    let (mut times, start) = (1, Instant::now());
+    let (mut times, mut enough, start) = (1, LONG_CALL, Instant::now());
     loop {
         let time = run(times)?;
-        if time >= SAMPLE || start.elapsed() >= LONGEST_SAMPLE {
+        if time >= enough || start.elapsed() >= LONGEST_SAMPLE {
             return Ok(time.max(Duration::from_nanos(1)).as_secs_f64() / f64::from(times));
         }
+        enough = SAMPLE;
         let shortfall = 1.2 * SAMPLE.div_duration_f64(time);
         times = (f64::from(times) * shortfall.min(100.0)).ceil() as u32;
     }
+}
+
+/// About how long a [`sample`] takes, of a call that takes `seconds`.
+pub fn sampling_s(seconds: f64) -> f64 {
+    if seconds >= LONG_CALL.as_secs_f64() { seconds } else { seconds + seconds.max(1.5 * SAMPLE.as_secs_f64()) }
 }
 
 /// The typical one of several samples.

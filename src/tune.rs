@@ -4,6 +4,8 @@ mod buffers;
 mod compilers;
 mod contest;
 mod deadline;
+mod features;
+mod history;
 mod inputs;
 mod meter;
 mod podium;

@@ -1,8 +1,9 @@
 //! One set of buffers that candidates are checked and timed on.
 
-use std::ops::DerefMut;
+use std::ops::{Deref, DerefMut};
 
 use anyhow::Result;
+use mdh::reference::Expected;
 use mdh::{Cells, CheckId, Kernel, ScalarType};
 use runtime::cpu::{Flush, Guarded};
 use runtime::{Memory, Timing, gpu};
@@ -10,15 +11,47 @@ use runtime::{Memory, Timing, gpu};
 use super::inputs::Inputs;
 use crate::target::Loaded;
 
-type Bytes = Box<dyn DerefMut<Target = [u8]>>;
+/// Room for a buffer to be shifted by up to 15 cells.
+const SLACK: usize = 128;
+const PAGE: usize = 4096;
 
 /// How a stray access is made to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
-    /// Not at all: as `run` allocates them.
+    /// Not at all: as `run` allocates them, each at the start of a cache line.
     None,
-    /// Against a guard page, and so aligned only to their cells. On a GPU, between margins of canaries.
-    At(Flush),
+    /// Between guard pages, at first against the later one. On a GPU, between margins of canaries.
+    Pages,
+}
+
+/// Where guarded buffers lie between their guard pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Position {
+    Against(Flush),
+    /// Each an odd number of cells past a page, and neighbours by different numbers. Against a guard page, a buffer of
+    /// whole cache lines would be aligned.
+    Unaligned,
+}
+
+/// A buffer within a larger allocation.
+struct Bytes {
+    room: Box<dyn DerefMut<Target = [u8]>>,
+    start: usize,
+    length: usize,
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.room[self.start..][..self.length]
+    }
+}
+
+impl DerefMut for Bytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.room[self.start..][..self.length]
+    }
 }
 
 pub(super) struct Buffers {
@@ -38,9 +71,12 @@ impl Buffers {
     pub fn new(kernel: &Kernel, sizes: &[i64], contents: &Inputs, guard: Guard) -> Result<Self> {
         let allocate = |(_, buffer): (_, &mdh::Buffer)| {
             let length = bytes(buffer, sizes);
-            let bytes: Bytes = match guard {
-                Guard::None => Box::new(Memory::zeroed(length)?),
-                Guard::At(flush) => Box::new(Guarded::new(length, flush)?),
+            let bytes = match guard {
+                Guard::None => Bytes { room: Box::new(Memory::zeroed(length)?), start: 0, length },
+                Guard::Pages => {
+                    let room = (length + SLACK).next_multiple_of(PAGE);
+                    Bytes { room: Box::new(Guarded::new(room, Flush::End)?), start: room - length, length }
+                }
             };
             Ok((buffer.ty, bytes))
         };
@@ -65,6 +101,22 @@ impl Buffers {
         Ok(())
     }
 
+    /// Only for guarded buffers on the host. The inputs keep their contents.
+    pub fn shift(&mut self, position: Position) {
+        let inputs = self.inputs.len();
+        for (number, (ty, bytes)) in self.inputs.iter_mut().chain(&mut self.outputs).enumerate() {
+            let start = match position {
+                Position::Against(Flush::Start) => 0,
+                Position::Against(Flush::End) => bytes.room.len() - bytes.length,
+                Position::Unaligned => (2 * number + 1) % 16 * ty.bytes(),
+            };
+            if number < inputs && start != bytes.start {
+                bytes.room.copy_within(bytes.start..bytes.start + bytes.length, start);
+            }
+            bytes.start = start;
+        }
+    }
+
     pub fn inputs(&self) -> Vec<Cells<'_>> {
         cells(&self.inputs)
     }
@@ -78,7 +130,7 @@ impl Buffers {
     pub fn run(&mut self, code: &mut Loaded, sizes: &[i64], times: u32) -> Result<(Timing, Option<CheckId>)> {
         Ok(match (code, &mut self.on_gpu) {
             (Loaded::Cpu(code, threads), None) => {
-                let mut outputs: Vec<&mut [u8]> = self.outputs.iter_mut().map(|(_, bytes)| &mut ***bytes).collect();
+                let mut outputs: Vec<&mut [u8]> = self.outputs.iter_mut().map(|(_, bytes)| &mut **bytes).collect();
                 code.run(threads, sizes, &cells(&self.inputs), &mut outputs, times)?
             }
             (Loaded::Gpu(code), Some(OnGpu { inputs, outputs })) => {
@@ -101,6 +153,21 @@ impl Buffers {
         }
         Ok(outcome)
     }
+
+    /// The same on the host, but only the cells that are `expected` hold poison.
+    pub fn run_spotted(
+        &mut self,
+        code: &mut Loaded,
+        sizes: &[i64],
+        poison: u8,
+        expected: &Expected,
+    ) -> Result<(Timing, Option<CheckId>)> {
+        for (number, (ty, bytes)) in self.outputs.iter_mut().enumerate() {
+            expected.cells(number).iter().for_each(|cell| bytes[cell.index * ty.bytes()..][..ty.bytes()].fill(poison));
+        }
+        code.poison_scratch();
+        self.run(code, sizes, 1)
+    }
 }
 
 pub(super) fn total_bytes(kernel: &Kernel, sizes: &[i64]) -> usize {
@@ -113,4 +180,32 @@ fn bytes(buffer: &mdh::Buffer, sizes: &[i64]) -> usize {
 
 fn cells(buffers: &[(ScalarType, Bytes)]) -> Vec<Cells<'_>> {
     buffers.iter().map(|(ty, bytes)| Cells { ty: *ty, bytes }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use mdh::{Buffer, Role};
+
+    use super::super::inputs::Values;
+    use super::*;
+
+    #[test]
+    fn buffers_of_whole_cache_lines_take_every_position_with_their_contents() {
+        let mut kernel = Kernel::new("k");
+        for role in [Role::Input, Role::Output] {
+            kernel.buffers.push(Buffer::dense("b", ScalarType::F32, vec![1024.into()], role));
+        }
+        let contents = Inputs::Generated { values: Values::Spread, seed: 1 };
+        let mut buffers = Buffers::new(&kernel, &[], &contents, Guard::Pages).unwrap();
+        let before = buffers.inputs()[0].bytes.to_vec();
+        for (position, offsets) in [
+            (Position::Unaligned, [4, 12]),
+            (Position::Against(Flush::Start), [0, 0]),
+            (Position::Against(Flush::End), [0, 0]),
+        ] {
+            buffers.shift(position);
+            assert_eq!([buffers.inputs()[0], buffers.outputs()[0]].map(|b| b.bytes.as_ptr().addr() % PAGE), offsets);
+            assert_eq!(buffers.inputs()[0].bytes, before);
+        }
+    }
 }

@@ -66,10 +66,12 @@ impl Compiler for Compilers {
 
     fn compile(&mut self, batch: Batch<'_>) -> Vec<Result<Vec<u8>, Fault>> {
         let mut results = vec![None; batch.configs.len()];
-        let mut waiting = 0..batch.configs.len();
+        // The longest first, so that all cores finish at about the same time.
+        let mut waiting = Vec::from_iter(0..batch.configs.len());
+        waiting.sort_by_key(|&job| unrolled(&batch.configs[job]));
         while results.contains(&None) {
             for slot in &mut self.slots {
-                let Some(job) = slot.job.or_else(|| waiting.next()) else { continue };
+                let Some(job) = slot.job.or_else(|| waiting.pop()) else { continue };
                 results[job] = slot.advance(job, batch, &self.program).transpose();
                 if let Some(result) = &results[job] {
                     (slot.job, slot.served) = (None, slot.served + 1);
@@ -81,6 +83,11 @@ impl Compiler for Compilers {
         }
         results.into_iter().flatten().collect()
     }
+}
+
+/// The copies of the scalar function in its register tiles, which compile time grows with.
+fn unrolled(config: &Config) -> i64 {
+    config.stages.iter().map(|stage| stage.registers.iter().map(|factor| factor.size).product::<i64>()).sum()
 }
 
 impl Slot {

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use lowering::Config;
+use lowering::{Config, Machine};
 use mdh::Kernel;
-use tuner::{Pins, Proposal, Search, Stop};
+use tuner::{Pins, Proposal, Search, Space, Stop};
 use tuning_db::{Key, Outcome, SearchId, Subject, Trial, Winner};
 
 use super::deadline::FOREVER;
@@ -13,16 +13,23 @@ use super::inputs::Inputs;
 use super::meter::Meter;
 use super::podium::{Entrant, INCUMBENT_PATIENCE, Podium, Verdict};
 use super::protocol::{Code, Reference, Setup};
-use super::{Batch, Deadline, Event, Fault, Options, Report, Tuner};
-use crate::engine;
+use super::{Batch, Deadline, Event, Fault, Options, Report, Tuner, features, history};
+use crate::engine::{self, relatives};
 
 /// Of a kernel's time, the most that goes to the reference, and the least and most kept for the finals.
 const REFERENCE_SHARE: f64 = 0.75;
-const FINALS_SHARE: (f64, f64) = (0.03, 0.2);
+const FINALS_SHARE: (f64, f64) = (0.015, 0.2);
 /// The rounds of the finals that time is kept for.
 const FINALS_ROUNDS: f64 = 20.0;
 /// Several, so that cores seldom wait for the slowest compilation of a batch.
 const BATCH_FOR_EACH_COMPILER: usize = 3;
+/// What building candidates for the ranker may add to a trial, and the fewest and most that are built.
+const RANKING: Duration = Duration::from_millis(6);
+const BREADTH: (f64, f64) = (4.0, 64.0);
+/// How many winners of related kernels are tried after the default.
+const WARM_STARTS: usize = 4;
+/// Each commit waits for the disk.
+const SAVING_EVERY: Duration = Duration::from_secs(2);
 /// What a candidate may take to compile, beyond a few times what the default took. A driver may have had the
 /// default in its cache.
 const CPU_COMPILING: Duration = Duration::from_secs(2);
@@ -31,6 +38,39 @@ const GPU_COMPILING: Duration = Duration::from_secs(10);
 impl From<tuning_db::Error> for Fault {
     fn from(error: tuning_db::Error) -> Self {
         Self::System(format!("cannot store in the tuning database: {error}"))
+    }
+}
+
+/// The configurations of one kernel.
+#[derive(Clone, Copy)]
+struct Configs<'a> {
+    kernel: &'a Kernel,
+    sizes: &'a [i64],
+    machine: &'a Machine,
+}
+
+impl Space for Configs<'_> {
+    type Point = Config;
+
+    fn build(&self, decide: &mut dyn tuner::Decide) -> Option<Config> {
+        Some(lowering::configure(self.kernel, self.sizes, self.machine, &mut Adapter(decide)))
+    }
+
+    fn features(&self, config: &Config) -> Vec<f64> {
+        let prior_log_cost = 0.0;
+        [prior_log_cost].into_iter().chain(features::of(config)).collect()
+    }
+}
+
+impl Configs<'_> {
+    /// How many candidates can be built and described in [`RANKING`].
+    fn breadth(&self) -> usize {
+        let time = |_| {
+            let start = Instant::now();
+            std::hint::black_box(self.features(&lowering::default_config(self.kernel, self.sizes, self.machine)));
+            start.elapsed()
+        };
+        RANKING.div_duration_f64((0..3).map(time).min().unwrap_or(RANKING)).clamp(BREADTH.0, BREADTH.1) as usize
     }
 }
 
@@ -50,6 +90,8 @@ struct Contest<'a, 't> {
     key: Key,
     deadline: &'a Deadline,
     search: SearchId,
+    /// The trials of each earlier search that holds for this generator.
+    earlier: Vec<Vec<Trial>>,
     started: Instant,
     compile_patience: Duration,
     unsaved: Vec<Trial>,
@@ -91,22 +133,28 @@ impl<'a, 't> Contest<'a, 't> {
         let (options, started) = (tuner.options, Instant::now());
         let key = tuner.target.key(kernel, sizes);
         let report = Report::new(kernel, sizes);
+        let (name, description) = (kernel.name.clone(), report.description.clone());
         let subject =
-            Subject { name: kernel.name.clone(), description: report.description.clone(), definition: json(kernel) };
-        let how = tuning_db::Search { technique: options.technique.name().into(), seed: options.seed };
+            Subject { name, description, definition: json(kernel), likeness: relatives::likeness(kernel, sizes) };
+        let generator = tuner.target.code_key(&key, "").compiler.to_owned();
+        let earlier = tuner.database.searches(&key, &generator)?;
+        let how = tuning_db::Search { technique: options.technique.name().into(), seed: options.seed, generator };
         let search = tuner.database.begin_search(&key, &subject, &how)?;
         let (compile_patience, unsaved) = (FOREVER, Vec::new());
-        Ok(Self { tuner, options, kernel, key, deadline, search, started, compile_patience, unsaved, report })
+        Ok(Self { tuner, options, kernel, key, deadline, search, earlier, started, compile_patience, unsaved, report })
     }
 
     fn run(&mut self, inputs: Option<Inputs>) -> Result<Stop, Fault> {
         let (kernel, sizes, machine) = (self.kernel, self.key.sizes.clone(), self.tuner.target.machine.clone());
-        let space =
-            |decide: &mut dyn tuner::Decide| lowering::configure(kernel, &sizes, &machine, &mut Adapter(decide));
-        let mut search = Search::new(space, self.options.technique, self.options.seed);
+        let space = Configs { kernel, sizes: &sizes, machine: &machine };
+        // With the same seed, a resumed search would draw what it has already measured.
+        let seed = self.options.seed.wrapping_add(self.earlier.len() as u64);
+        let mut search = Search::new(space, self.options.technique, seed);
+        search.breadth(space.breadth());
         let default = search.ask()?;
-        search.limit(self.options.trials.unwrap_or(usize::MAX));
         let incumbent = self.stored_winner(&default.point)?;
+        search.limit(self.options.trials.map_or(usize::MAX, |trials| trials.saturating_sub(incumbent.iter().len())));
+        self.warm_starts(space)?.into_iter().for_each(|pins| search.start_from(pins));
 
         let podium = self.measure_default(&default.point, inputs, incumbent.is_none());
         if let Err(Fault::TooLarge(reason)) = podium {
@@ -117,7 +165,6 @@ impl<'a, 't> Contest<'a, 't> {
         let mut podium = podium?;
         let default = Verdict { winner: podium.leader().clone(), default_s: podium.default_s() };
 
-        let mut known = None;
         match incumbent {
             None => self.store(&default)?,
             Some((config, pins)) => {
@@ -127,14 +174,16 @@ impl<'a, 't> Contest<'a, 't> {
                 if matches!(timed, Err(Fault::Rejected(_))) {
                     self.store(&default)?;
                 }
-                known = Some((config.clone(), self.note(&config, &pins, timed)?));
-                search.start_from(pins);
+                let seconds = timed.as_ref().copied().unwrap_or(f64::INFINITY);
+                self.note(&config, &pins, timed)?;
+                search.recall(config, pins, seconds);
             }
         }
+        history::resume(&mut search, &self.earlier, default.default_s, &self.deadline.part(0.1));
 
-        let stop = self.explore(&mut search, &mut podium, known)?;
-        match podium.finals(self.deadline) {
-            Ok(verdict) => self.store(&verdict)?,
+        let stop = self.explore(&mut search, &mut podium)?;
+        match podium.finals(self.deadline).and_then(|verdict| self.crown(&mut podium, &verdict)) {
+            Ok(()) => {}
             Err(fault @ Fault::Rejected(_)) => self.disqualify(&podium, fault, &default)?,
             // What was stored on the way stands.
             Err(Fault::Timeout | Fault::TooLarge(_) | Fault::Stopped(Stop::Budget)) => {}
@@ -156,6 +205,16 @@ impl<'a, 't> Contest<'a, 't> {
         self.tuner.database.store_winner(self.search, &untimed)?;
         self.report.config = Some(default.clone());
         Ok(None)
+    }
+
+    /// The winners of the nearest relatives, as states of this space.
+    fn warm_starts(&self, Configs { kernel, sizes, machine }: Configs<'_>) -> Result<Vec<Pins>, Fault> {
+        let own = relatives::likeness(kernel, sizes);
+        let all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
+        let nearest = relatives::by_distance(&own, self.key.threads, all);
+        let adapted =
+            nearest.iter().take(4 * WARM_STARTS).filter_map(|one| relatives::adapt(kernel, sizes, machine, one));
+        Ok(adapted.map(|adapted| adapted.pins).filter(|pins| !pins.is_empty()).take(WARM_STARTS).collect())
     }
 
     /// If the default `is_stored` as the winner, its code is kept even should the time not suffice to measure it.
@@ -188,17 +247,13 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// Compiles a batch on all cores, then judges it with the machine to itself, until it is time for the finals.
-    fn explore(
-        &mut self,
-        search: &mut Search<Config, impl Fn(&mut dyn tuner::Decide) -> Config>,
-        podium: &mut Podium<'_>,
-        known: Option<(Config, tuner::Outcome)>,
-    ) -> Result<Stop, Fault> {
-        let (deadline, time) = (self.deadline, self.deadline.remaining().as_secs_f64());
+    fn explore(&mut self, search: &mut Search<Configs<'_>>, podium: &mut Podium<'_>) -> Result<Stop, Fault> {
+        let (deadline, time, mut saved) = (self.deadline, self.deadline.remaining().as_secs_f64(), Instant::now());
         loop {
-            let reserve = (FINALS_ROUNDS * podium.round_s()).clamp(FINALS_SHARE.0 * time, FINALS_SHARE.1 * time);
+            let finals_s = FINALS_ROUNDS * podium.round_s() + podium.certifying().as_secs_f64();
+            let reserve = finals_s.clamp(FINALS_SHARE.0 * time, FINALS_SHARE.1 * time);
             let until_finals = deadline.sooner_by(Duration::from_secs_f64(reserve));
-            let proposals = match until_finals.check().and_then(|()| self.propose(search, known.as_ref())) {
+            let proposals = match until_finals.check().and_then(|()| self.propose(search)) {
                 Ok(proposals) => proposals,
                 Err(stop) => return Ok(stop),
             };
@@ -214,28 +269,28 @@ impl<'a, 't> Contest<'a, 't> {
                 let timed = judged.map(|(seconds, _)| seconds);
                 search.tell(proposal, self.note(&proposal.point, &proposal.pins(), timed)?);
             }
-            self.save_trials()?;
+            if saved.elapsed() >= SAVING_EVERY {
+                self.save_trials()?;
+                saved = Instant::now();
+            }
         }
     }
 
-    /// The next batch, without the point whose outcome is `known`.
-    fn propose(
-        &self,
-        search: &mut Search<Config, impl Fn(&mut dyn tuner::Decide) -> Config>,
-        known: Option<&(Config, tuner::Outcome)>,
-    ) -> Result<Vec<Proposal<Config>>, Stop> {
-        let mut proposals = Vec::new();
-        while proposals.len() < BATCH_FOR_EACH_COMPILER * self.tuner.compiler.width() {
-            match (search.ask(), known) {
-                (Ok(proposal), Some((config, outcome))) if proposal.point == *config => {
-                    search.tell(&proposal, *outcome)
-                }
-                (Ok(proposal), _) => proposals.push(proposal),
-                (Err(stop), _) if proposals.is_empty() => return Err(stop),
-                (Err(_), _) => break,
-            }
+    /// The next batch.
+    fn propose(&self, search: &mut Search<Configs<'_>>) -> Result<Vec<Proposal<Config>>, Stop> {
+        let first = search.ask()?;
+        let more = (1..BATCH_FOR_EACH_COMPILER * self.tuner.compiler.width()).map_while(|_| search.ask().ok());
+        Ok([first].into_iter().chain(more).collect())
+    }
+
+    /// Stores the winner of the finals. If it fails the complete check, what was stored on the way stands.
+    fn crown(&mut self, podium: &mut Podium<'_>, verdict: &Verdict) -> Result<(), Fault> {
+        let winner = &verdict.winner.entrant;
+        match podium.certify(winner, 1) {
+            Ok(()) => self.store(verdict),
+            Err(fault @ Fault::Rejected(_)) => self.note(&winner.config, &winner.pins, Err(fault)).map(drop),
+            Err(fault) => Err(fault),
         }
-        Ok(proposals)
     }
 
     /// A finalist crashed after passing its check. It is not known which, so none of them is kept.
@@ -258,7 +313,7 @@ impl<'a, 't> Contest<'a, 't> {
         let batch = Batch { kernel, sizes, configs: &configs, target, patience, deadline };
         let objects = self.tuner.compiler.compile(batch);
         let entrant = |(number, ((config, pins), object)): (usize, (_, Result<_, _>))| {
-            Ok(Rc::new(Entrant { config, pins, code: Code { number, object: object? } }))
+            Ok(Rc::new(Entrant { config, pins, code: Code { number, object: object? }, is_certified: false.into() }))
         };
         (self.report.trials..).zip(points.into_iter().zip(objects)).map(entrant).collect()
     }

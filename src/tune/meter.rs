@@ -38,7 +38,7 @@ impl<'a> Meter<'a> {
         let mut meter = Self { program, deadline, setup, worker: None, baseline: (None, FOREVER), loading };
         meter.worker = Some(meter.start()?);
         let start = Instant::now();
-        let checked = meter.run_check(default, f64::MAX, FOREVER)?;
+        let checked = meter.run_check(default, f64::MAX, true, FOREVER)?;
         meter.baseline = (checked.failure, start.elapsed());
         Ok(meter)
     }
@@ -48,14 +48,27 @@ impl<'a> Meter<'a> {
         self.baseline.0.is_some()
     }
 
-    /// Roughly the seconds of one call. Past `hopeless_s`, the check is cut short and the code must be dropped.
-    /// `patience` multiplies the time limit.
-    pub fn check(&mut self, code: &Code, hopeless_s: f64, patience: u32) -> Result<f64, Fault> {
+    /// About how long a complete check takes.
+    pub fn checking(&self) -> Duration {
+        self.baseline.1
+    }
+
+    /// Past `hopeless_s`, the check is cut short and the code must be dropped.
+    pub fn screen(&mut self, code: &Code, hopeless_s: f64) -> Result<Checked, Fault> {
+        self.check(code, hopeless_s, false, 1)
+    }
+
+    /// The complete check. `patience` multiplies the time limit.
+    pub fn certify(&mut self, code: &Code, patience: u32) -> Result<(), Fault> {
+        self.check(code, f64::MAX, true, patience).map(drop)
+    }
+
+    fn check(&mut self, code: &Code, hopeless_s: f64, complete: bool, patience: u32) -> Result<Checked, Fault> {
         let (expected_failure, usual) = self.baseline;
-        let Checked { seconds, failure } =
-            self.run_check(code, hopeless_s, patience * (GRACE + self.loading + 2 * usual))?;
+        let checked @ Checked { failure, .. } =
+            self.run_check(code, hopeless_s, complete, patience * (GRACE + self.loading + 2 * usual))?;
         if failure == expected_failure {
-            return Ok(seconds);
+            return Ok(checked);
         }
         match &self.setup.reference {
             // The check hangs on rounding, so neither is wrong. This one just cannot stand in for the default.
@@ -80,8 +93,14 @@ impl<'a> Meter<'a> {
         Ok(())
     }
 
-    fn run_check(&mut self, code: &Code, hopeless_s: f64, patience: Duration) -> Result<Checked, Fault> {
-        match self.ask(&Request::Check { code: code.clone(), hopeless_s }, patience)? {
+    fn run_check(
+        &mut self,
+        code: &Code,
+        hopeless_s: f64,
+        complete: bool,
+        patience: Duration,
+    ) -> Result<Checked, Fault> {
+        match self.ask(&Request::Check { code: code.clone(), hopeless_s, complete }, patience)? {
             Reply::Checked(checked) => Ok(checked),
             _ => unreachable!("a worker answers what it is asked"),
         }

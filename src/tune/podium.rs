@@ -3,8 +3,9 @@
 //! Times taken at different moments are never compared. A candidate is raced against the leader, and
 //! its time is the leader's times their ratio, so all times are on the scale of the default's first.
 
+use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lowering::Config;
 use tuner::{Pins, Stop};
@@ -12,39 +13,39 @@ use tuner::{Pins, Stop};
 use super::Deadline;
 use super::meter::Meter;
 use super::process::Fault;
-use super::protocol::Code;
-use crate::timing::Samples;
+use super::protocol::{Checked, Code};
+use crate::timing::{self, Samples};
 
-/// A winner is replaced only by one that takes at most this part of its time.
+/// A winner is replaced only by one that takes at most this part of its time, or the second if it wins round after round.
 const CLEAR_MARGIN: f64 = 0.97;
+const NARROW_MARGIN: f64 = 0.995;
 /// A stored winner gets time limits this many times longer, so that a hiccup of the machine cannot lose it.
 pub(super) const INCUMBENT_PATIENCE: u32 = 10;
 const FINALISTS: usize = 4;
 /// Finalists that take more than this many times the leader's time are not timed again.
 const WITHIN_REACH: f64 = 1.15;
-const FINALS: Rounds = Rounds { most: 40, fewest: 6 };
+const FINALS: Rounds = Rounds { seconds: 0.6, fewest: 6, most: 60 };
 
-/// The length of a race, for a short and for a long kernel.
+/// The length of a race: as many rounds as give each runner about this time.
 #[derive(Clone, Copy)]
 struct Rounds {
-    most: usize,
+    seconds: f64,
     fewest: usize,
+    most: usize,
 }
 
-const GLANCE: Rounds = Rounds { most: 2, fewest: 1 };
-const LOOK: Rounds = Rounds { most: 4, fewest: 1 };
-const SCRUTINY: Rounds = Rounds { most: 10, fewest: 2 };
+const GLANCE: Rounds = Rounds { seconds: 0.01, fewest: 1, most: 2 };
+const LOOK: Rounds = Rounds { seconds: 0.02, fewest: 1, most: 4 };
+const SCRUTINY: Rounds = Rounds { seconds: 0.06, fewest: 2, most: 10 };
 /// The races against the leader, each with the ratio of times that gets a candidate past it.
-const HEATS: [(Rounds, f64); 3] = [(GLANCE, 1.25), (LOOK, 1.02), (SCRUTINY, 0.99)];
-/// Kernels that take longer get fewer rounds in proportion.
-const SHORT_S: f64 = 0.015;
-/// What one sample of the shortest kernel takes, with its warm-up.
-const SHORTEST_TURN_S: f64 = 0.004;
+const HEATS: [(Rounds, f64); 3] = [(GLANCE, 1.2), (LOOK, 1.01), (SCRUTINY, 0.99)];
 
 pub(super) struct Entrant {
     pub config: Config,
     pub pins: Pins,
     pub code: Code,
+    /// Whether it has passed the complete check.
+    pub is_certified: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -78,6 +79,7 @@ impl Timed {
 
 impl<'a> Podium<'a> {
     pub fn new(mut meter: Meter<'a>, default: Rc<Entrant>) -> Result<Self, Fault> {
+        default.is_certified.set(true);
         let mut samples = [Samples::default()];
         meter.race(&[&default.code], 1, &mut samples)?;
         let rounds = LOOK.at(samples[0].typical());
@@ -97,12 +99,27 @@ impl<'a> Podium<'a> {
     /// About how long one round of the finals takes.
     pub fn round_s(&self) -> f64 {
         let drift = self.pace / self.leader().seconds;
-        self.contenders(self.close_finalists()).iter().map(|timed| (drift * timed.seconds).max(SHORTEST_TURN_S)).sum()
+        self.contenders(self.close_finalists()).iter().map(|timed| timing::sampling_s(drift * timed.seconds)).sum()
+    }
+
+    /// The time to keep after the finals, in case that their winner has yet to be certified.
+    pub fn certifying(&self) -> Duration {
+        let is_done = self.close_finalists().all(|timed| timed.entrant.is_certified.get());
+        if is_done { Duration::ZERO } else { self.meter.checking() }
+    }
+
+    /// No entrant may lead or be stored before this.
+    pub fn certify(&mut self, entrant: &Entrant, patience: u32) -> Result<(), Fault> {
+        if !entrant.is_certified.get() {
+            self.meter.certify(&entrant.code, patience)?;
+            entrant.is_certified.set(true);
+        }
+        Ok(())
     }
 
     /// Judges the winner of an earlier search, which from then on has the benefit of the doubt.
     pub fn judge_incumbent(&mut self, entrant: &Rc<Entrant>) -> Result<f64, Fault> {
-        self.meter.check(&entrant.code, f64::MAX, INCUMBENT_PATIENCE)?;
+        self.certify(entrant, INCUMBENT_PATIENCE)?;
         self.incumbent = self.run_heats(entrant)?;
         Ok(self.rank(self.incumbent.clone()))
     }
@@ -111,30 +128,35 @@ impl<'a> Podium<'a> {
     pub fn judge(&mut self, entrant: &Rc<Entrant>, deadline: &Deadline) -> Result<(f64, Option<Verdict>), Fault> {
         // A check runs cold: it wakes threads and touches new pages.
         let limit = 2.5 * self.pace + 0.002;
-        let seconds = self.meter.check(&entrant.code, 4.0 * limit + 0.02, 1)?;
+        let Checked { seconds, is_complete, .. } = self.meter.screen(&entrant.code, 2.0 * limit + 0.002)?;
+        entrant.is_certified.set(is_complete);
         let to_beat = self.leader().seconds;
         if seconds > limit {
             return Ok((to_beat * seconds / self.pace, None));
         }
         let mut timed = self.run_heats(entrant)?;
         let mut verdict = None;
+        if timed.seconds < to_beat {
+            self.certify(entrant, 1)?;
+        }
         if timed.seconds < to_beat.min(CLEAR_MARGIN * self.incumbent.seconds) {
             // Each leader's luck is in the chain of ratios, so a new one is measured against its start.
             let contenders = self.contenders([&timed]);
             let rounds = SCRUTINY.at(self.pace * self.default.seconds / to_beat);
-            let seconds = self.time_in_turns(&contenders, rounds, deadline)?;
-            let anchored = self.default.seconds * seconds[contenders.len() - 1] / seconds[0];
+            let samples = self.time_in_turns(&contenders, rounds, deadline)?;
+            let anchored = self.default.seconds * samples[contenders.len() - 1].typical() / samples[0].typical();
             timed.seconds = anchored.clamp(timed.seconds, to_beat.next_down());
-            verdict = Some(self.verdict(&contenders, &seconds)).filter(|verdict| verdict.winner.is(entrant));
+            verdict = Some(self.verdict(&contenders, &samples)).filter(|verdict| verdict.winner.is(entrant));
         }
         Ok((self.rank(timed), verdict))
     }
 
+    /// Their winner may have yet to be certified.
     pub fn finals(&mut self, deadline: &Deadline) -> Result<Verdict, Fault> {
         let contenders = self.contenders(self.close_finalists());
         let rounds = if contenders.len() > 1 { FINALS } else { LOOK };
-        let seconds = self.time_in_turns(&contenders, rounds.at(self.pace), deadline)?;
-        Ok(self.verdict(&contenders, &seconds))
+        let samples = self.time_in_turns(&contenders, rounds.at(self.pace), &deadline.sooner_by(self.certifying()))?;
+        Ok(self.verdict(&contenders, &samples))
     }
 
     fn run_heats(&mut self, entrant: &Rc<Entrant>) -> Result<Timed, Fault> {
@@ -177,10 +199,15 @@ impl<'a> Podium<'a> {
         contenders
     }
 
-    /// Their seconds a call, from as many of `rounds` as fit, but two at least.
-    fn time_in_turns(&mut self, contenders: &[Timed], rounds: usize, deadline: &Deadline) -> Result<Vec<f64>, Fault> {
-        let codes: Vec<_> = contenders.iter().map(|timed| &timed.entrant.code).collect();
-        let mut samples = vec![Samples::default(); codes.len()];
+    /// As many of `rounds` as fit, but two at least. Every other round runs backwards, so that no place is favoured.
+    fn time_in_turns(
+        &mut self,
+        contenders: &[Timed],
+        rounds: usize,
+        deadline: &Deadline,
+    ) -> Result<Vec<Samples>, Fault> {
+        let mut codes: Vec<_> = contenders.iter().map(|timed| &timed.entrant.code).collect();
+        let (mut samples, mut is_backwards) = (vec![Samples::default(); codes.len()], false);
         for round in 0..rounds {
             let start = Instant::now();
             match self.meter.race(&codes, 1, &mut samples) {
@@ -190,38 +217,66 @@ impl<'a> Podium<'a> {
             if round >= 1 && deadline.remaining() < 2 * start.elapsed() {
                 break;
             }
+            codes.reverse();
+            samples.reverse();
+            is_backwards = !is_backwards;
         }
-        Ok(samples.iter().map(Samples::typical).collect())
+        if is_backwards {
+            samples.reverse();
+        }
+        Ok(samples)
     }
 
-    fn verdict(&self, contenders: &[Timed], seconds: &[f64]) -> Verdict {
-        let winner = pick(seconds, usize::from(!self.incumbent.is(&self.default.entrant)));
-        Verdict { winner: Timed { seconds: seconds[winner], ..contenders[winner].clone() }, default_s: seconds[0] }
+    fn verdict(&self, contenders: &[Timed], samples: &[Samples]) -> Verdict {
+        let winner = pick(samples, usize::from(!self.incumbent.is(&self.default.entrant)));
+        let (seconds, default_s) = (samples[winner].typical(), samples[0].typical());
+        Verdict { winner: Timed { seconds, ..contenders[winner].clone() }, default_s }
     }
 }
 
 impl Rounds {
     fn at(self, seconds: f64) -> usize {
-        ((self.most as f64 * SHORT_S / seconds) as usize).clamp(self.fewest, self.most)
+        ((self.seconds / timing::sampling_s(seconds)) as usize).clamp(self.fewest, self.most)
     }
 }
 
 /// The winner among contenders of which the first is the default.
-fn pick(seconds: &[f64], incumbent: usize) -> usize {
+fn pick(samples: &[Samples], incumbent: usize) -> usize {
+    let seconds: Vec<_> = samples.iter().map(Samples::typical).collect();
     let holder = if seconds[incumbent] <= seconds[0] { incumbent } else { 0 };
-    let challengers = (0..seconds.len()).filter(|&other| seconds[other] <= CLEAR_MARGIN * seconds[holder]);
+    let challengers = (0..seconds.len()).filter(|&other| {
+        let margin = if samples[other].keeps_beating(&samples[holder]) { NARROW_MARGIN } else { CLEAR_MARGIN };
+        seconds[other] <= margin * seconds[holder]
+    });
     challengers.min_by(|&a, &b| seconds[a].total_cmp(&seconds[b])).unwrap_or(holder)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::pick;
+    use super::{Samples, pick};
+
+    fn samples(seconds: impl IntoIterator<Item = f64>) -> Samples {
+        let mut samples = Samples::default();
+        samples.extend(seconds);
+        samples
+    }
 
     #[test]
     fn a_winner_yields_only_to_a_clear_margin_or_to_the_default() {
+        let pick = |seconds: &[f64], incumbent| pick(&Vec::from_iter(seconds.iter().map(|&s| samples([s]))), incumbent);
         assert_eq!(pick(&[2.0, 1.0, 0.99], 1), 1);
         assert_eq!(pick(&[2.0, 1.0, 0.95, 0.9], 1), 3);
         assert_eq!(pick(&[1.0, 1.01, 0.99], 1), 0);
         assert_eq!(pick(&[1.0, 1.2, 0.99], 0), 0);
+    }
+
+    #[test]
+    fn a_narrow_gain_counts_if_it_shows_round_after_round() {
+        let drifting =
+            |factor: &dyn Fn(u32) -> f64| samples((0..20).map(|round| factor(round) * f64::from(50 + round)));
+        let against_default = |factor: &dyn Fn(u32) -> f64| pick(&[drifting(&|_| 1.0), drifting(factor)], 0);
+        assert_eq!(against_default(&|round| if round % 10 == 0 { 1.01 } else { 0.98 }), 1);
+        assert_eq!(against_default(&|round| if round % 2 == 0 { 1.01 } else { 0.95 }), 0);
+        assert_eq!(against_default(&|_| 0.999), 0);
     }
 }

@@ -45,10 +45,12 @@ pub(super) enum Request {
         target: Target,
     },
     Prepare(Setup),
-    /// Code whose first run takes more than `hopeless_s` seconds gets no second.
+    /// Code whose first run takes more than `hopeless_s` seconds gets no second. The check is complete
+    /// if that is asked for or costs little.
     Check {
         code: Code,
         hopeless_s: f64,
+        complete: bool,
     },
     /// Times each in turn, `rounds` times over.
     Race {
@@ -78,6 +80,8 @@ pub(super) struct Checked {
     pub seconds: f64,
     /// The kernel's own check that failed. Its outputs then mean nothing.
     pub failure: Option<CheckId>,
+    /// Whether it had every test. Only then may it be stored.
+    pub is_complete: bool,
 }
 
 pub(super) fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -5,18 +5,20 @@ use std::collections::hash_map::Entry;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use mdh::Kernel;
 use mdh::reference::{self, Expected};
+use mdh::{CheckId, Kernel};
 use runtime::cpu::Flush;
-use runtime::{Memory, written_cells};
+use runtime::{Memory, Timing, written_cells};
 
-use super::buffers::{self, Buffers, Guard};
+use super::buffers::{self, Buffers, Guard, Position};
 use super::protocol::{Checked, Code, Reference, Setup};
 use crate::target::{Device, Loaded};
 use crate::timing;
 
-/// Up to this many bytes of buffers, a check is also made against guard pages before them.
+/// Beyond this many bytes of buffers, poisoning and scanning them takes longer than timing a candidate.
 const SMALL: usize = 16 << 20;
+/// Code that takes less gets the complete check at once.
+const CHEAP_S: f64 = 0.001;
 /// As floats these are a NaN, which survives being added to, and a huge number.
 const POISON: u8 = 0xff;
 const OTHER_POISON: u8 = 0x7b;
@@ -27,8 +29,7 @@ pub(super) struct Testbed {
     device: Device,
     expected: Expected,
     plain: Buffers,
-    /// Never empty.
-    guarded: Vec<Buffers>,
+    guarded: Buffers,
     loaded: HashMap<usize, Loaded>,
     raced: Vec<usize>,
 }
@@ -54,14 +55,9 @@ impl Testbed {
         if let Some(gpu) = device.gpu() {
             plain.move_to(gpu, Guard::None)?;
         }
-        let mut guarded = Vec::new();
-        // A GPU's margins are on both sides at once.
-        let other_side = (bytes <= SMALL && device.gpu().is_none()).then_some(Flush::Start);
-        for guard in [Flush::End].into_iter().chain(other_side).map(Guard::At) {
-            let buffers = guarded.push_mut(Buffers::new(&kernel, &sizes, &inputs, guard)?);
-            if let Some(gpu) = device.gpu() {
-                buffers.move_to(gpu, guard)?;
-            }
+        let mut guarded = Buffers::new(&kernel, &sizes, &inputs, Guard::Pages)?;
+        if let Some(gpu) = device.gpu() {
+            guarded.move_to(gpu, Guard::Pages)?;
         }
         Ok(Some(Self { kernel, sizes, device, expected, plain, guarded, loaded: HashMap::new(), raced: Vec::new() }))
     }
@@ -70,21 +66,48 @@ impl Testbed {
         &self.expected
     }
 
-    pub fn check(&mut self, code: &Code, hopeless_s: f64) -> Result<Checked> {
+    pub fn check(&mut self, code: &Code, hopeless_s: f64, complete: bool) -> Result<Checked> {
         self.loaded.retain(|number, _| self.raced.contains(number));
         let mut loaded = self.device.load(&self.kernel, &code.object)?;
-        for buffers in &mut self.guarded {
-            let checked = check(buffers, &mut loaded, &self.sizes, POISON, &self.expected)?;
-            if checked.seconds > hopeless_s {
-                return Ok(checked);
-            }
-        }
-        let checked = check(&mut self.plain, &mut loaded, &self.sizes, OTHER_POISON, &self.expected)?;
-        if checked.failure.is_none() {
-            self.check_coverage()?;
-        }
+        let checked = self.check_loaded(&mut loaded, hopeless_s, complete)?;
         self.loaded.insert(code.number, loaded);
         Ok(checked)
+    }
+
+    fn check_loaded(&mut self, code: &mut Loaded, hopeless_s: f64, complete: bool) -> Result<Checked> {
+        let (is_large, on_host) =
+            (buffers::total_bytes(&self.kernel, &self.sizes) > SMALL, self.device.gpu().is_none());
+        if on_host && is_large && !complete {
+            let run = self.plain.run_spotted(code, &self.sizes, POISON, &self.expected)?;
+            return compare(run, &self.plain, &self.expected);
+        }
+        if on_host {
+            self.guarded.shift(Position::Against(Flush::End));
+        }
+        let first = self.check_guarded(code)?;
+        if first.seconds > hopeless_s {
+            return Ok(first);
+        }
+        let run = self.plain.run_poisoned(code, &self.sizes, OTHER_POISON)?;
+        let checked = compare(run, &self.plain, &self.expected)?;
+        self.check_coverage(first, checked)?;
+        if on_host && !complete && checked.seconds > CHEAP_S {
+            return Ok(checked);
+        }
+        // A GPU's margins are on both sides at once, and its buffers are always aligned.
+        for position in [Position::Unaligned, Position::Against(Flush::Start)].into_iter().filter(|_| on_host) {
+            if position == Position::Unaligned || !is_large {
+                self.guarded.shift(position);
+                let shifted = self.check_guarded(code)?;
+                self.check_coverage(shifted, checked)?;
+            }
+        }
+        Ok(Checked { is_complete: true, ..checked })
+    }
+
+    fn check_guarded(&mut self, code: &mut Loaded) -> Result<Checked> {
+        let run = self.guarded.run_poisoned(code, &self.sizes, POISON)?;
+        compare(run, &self.guarded, &self.expected)
     }
 
     pub fn race(&mut self, codes: &[Code], rounds: usize) -> Result<Vec<Vec<f64>>> {
@@ -108,10 +131,16 @@ impl Testbed {
         Ok(samples)
     }
 
-    /// Sampled cells would miss a skipped tile. A cell that kept one poison but changed with the other was
-    /// not written, whatever the right value is; output views are injective, so their number is known.
-    fn check_coverage(&self) -> Result<()> {
-        let runs = self.guarded[0].outputs().into_iter().zip(self.plain.outputs());
+    /// Sampled cells would miss a skipped tile. A cell that holds its poison in one run and something else in the other
+    /// was not written, whatever the right value is; output views are injective, so their number is known.
+    fn check_coverage(&self, guarded: Checked, plain: Checked) -> Result<()> {
+        let failures = [guarded.failure, plain.failure];
+        if failures != [None; 2] {
+            let is_right = failures[0] == failures[1] || failures.iter().all(|&failure| self.expected.allows(failure));
+            ensure!(is_right, "wrong result: which check fails depends on where the buffers lie");
+            return Ok(());
+        }
+        let runs = self.guarded.outputs().into_iter().zip(self.plain.outputs());
         for ((id, buffer), (first, second)) in self.kernel.outputs().zip(runs) {
             let unwritten = match first.ty.bytes() {
                 1 => count_unwritten::<1>(first.bytes, second.bytes),
@@ -129,18 +158,21 @@ impl Testbed {
     }
 }
 
-fn check(buffers: &mut Buffers, code: &mut Loaded, sizes: &[i64], poison: u8, expected: &Expected) -> Result<Checked> {
-    let (timing, failure) = buffers.run_poisoned(code, sizes, poison)?;
+fn compare((timing, failure): (Timing, Option<CheckId>), buffers: &Buffers, expected: &Expected) -> Result<Checked> {
     if failure.is_none() {
         ensure!(expected.allows(None), "wrong result: it passes a check that must fail");
         expected.compare(&buffers.outputs()).map_err(|mismatch| anyhow::anyhow!("wrong result: {mismatch}"))?;
     }
-    Ok(Checked { seconds: timing.busy.as_secs_f64(), failure })
+    Ok(Checked { seconds: timing.busy.as_secs_f64(), failure, is_complete: false })
 }
 
 fn count_unwritten<const CELL: usize>(first: &[u8], second: &[u8]) -> usize {
-    let cells = first.as_chunks::<CELL>().0.iter().zip(second.as_chunks::<CELL>().0);
-    cells.filter(|&(first, second)| *first == [POISON; CELL] && first != second).count()
+    let in_block = |(first, second): (&[u8], &[u8])| {
+        let cells = first.as_chunks::<CELL>().0.iter().zip(second.as_chunks::<CELL>().0);
+        cells.filter(|&(a, b)| a != b && (*a == [POISON; CELL] || *b == [OTHER_POISON; CELL])).count()
+    };
+    // Nearly all blocks are equal, which is much faster to find out.
+    first.chunks(4096).zip(second.chunks(4096)).filter(|(first, second)| first != second).map(in_block).sum()
 }
 
 #[cfg(test)]
@@ -153,6 +185,7 @@ mod tests {
         let first = [5, POISON, OTHER_POISON, POISON, POISON];
         let second = [5, POISON, OTHER_POISON, OTHER_POISON, OTHER_POISON + 1];
         assert_eq!(count_unwritten::<1>(&first, &second), 2);
+        assert_eq!(count_unwritten::<1>(&[5, POISON], &[OTHER_POISON, 5]), 2, "skipped at one alignment only");
         assert_eq!(count_unwritten::<4>(&[POISON, POISON, POISON, 0], &[0; 4]), 0);
     }
 }

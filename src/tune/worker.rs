@@ -62,8 +62,8 @@ fn answer(request: Request, State { device, testbed }: &mut State) -> Result<Rep
             *testbed = Testbed::new(setup)?;
             Reply::Prepared(testbed.as_ref().map(|testbed| testbed.expected().clone()))
         }
-        Request::Check { code, hopeless_s } => {
-            Reply::Checked(testbed.as_mut().context(UNPREPARED)?.check(&code, hopeless_s)?)
+        Request::Check { code, hopeless_s, complete } => {
+            Reply::Checked(testbed.as_mut().context(UNPREPARED)?.check(&code, hopeless_s, complete)?)
         }
         Request::Race { codes, rounds } => Reply::Raced(testbed.as_mut().context(UNPREPARED)?.race(&codes, rounds)?),
         Request::Profile(job) => Reply::Profiled(profile::dry_run(job)?),

@@ -25,6 +25,10 @@ fn history(sandbox: &Sandbox) -> Vec<Value> {
     shown["records"][0]["history"].as_array().unwrap().iter().map(|trial| trial["config"].clone()).collect()
 }
 
+fn sql(sandbox: &Sandbox, statement: &str) {
+    rusqlite::Connection::open(sandbox.path("tuning.db")).unwrap().execute_batch(statement).unwrap();
+}
+
 #[test]
 fn a_tuned_kernel_is_stored_shown_replayed_and_hit() {
     let sandbox = Sandbox::new();
@@ -52,6 +56,61 @@ fn a_tuned_kernel_is_stored_shown_replayed_and_hit() {
     let again = tune(&sandbox, "matmul.mdh --in A=a.npy --in B=b.npy --threads 2 --trials 3");
     assert_eq!(again["key"], report["key"]);
     assert!(history(&sandbox)[8..10].contains(&report["config"]), "a second search starts from the winner");
+}
+
+#[test]
+fn a_second_search_repeats_no_trial_unless_the_generator_has_changed() {
+    let sandbox = Sandbox::new();
+    let repeated = || {
+        let before = history(&sandbox);
+        let winner = sandbox.json("db list")["records"][0]["config"].take();
+        tune(&sandbox, &format!("{MATMUL} --trials 5 --technique exhaustive"));
+        let fresh = history(&sandbox).split_off(before.len() + 1);
+        assert_eq!(fresh.len(), 4);
+        fresh.iter().filter(|&config| *config != winner && before.contains(config)).count()
+    };
+    tune(&sandbox, &format!("{MATMUL} --trials 4 --technique exhaustive"));
+    assert_eq!(repeated(), 0);
+    sql(&sandbox, "UPDATE searches SET generator = 'older'");
+    assert!(repeated() > 0);
+}
+
+#[test]
+fn a_winner_serves_nearby_sizes_and_starts_related_searches() {
+    let sandbox = Sandbox::new();
+    tune(&sandbox, "matmul.mdh T=f32 I=96 J=128 K=64 --threads 2 --trials 2 --technique exhaustive");
+    sql(&sandbox, "UPDATE winners SET (config, pins) = (SELECT config, pins FROM trials WHERE id = 2)");
+    let emit =
+        |sizes: &str| sandbox.succeed(&format!("emit matmul.mdh T=f32 {sizes} --format mlir -o k.mlir -v")).stderr;
+    let said = emit("I=96 J=128 K=80 --threads 2");
+    assert!(said.starts_with("neighbour") && said.contains("tuned for f32[96x64]"), "{said}");
+    for too_far in ["I=96 J=128 K=640 --threads 2", "I=96 J=128 K=80 --threads 1"] {
+        let said = emit(too_far);
+        assert!(said.starts_with("default") && said.contains("other sizes"), "{said}");
+    }
+
+    // The walk's first point takes every first option, which a random search would not hit upon.
+    tune(&sandbox, "matmul.mdh T=f64 I=96 J=128 K=64 --threads 1 --trials 2 --technique random --seed 1");
+    let unrolling = |record: u32| {
+        let stage =
+            sandbox.json(&format!("db show {record}"))["records"][0]["history"][1]["config"]["stages"][0].take();
+        stage["registers"].clone()
+    };
+    assert_eq!(unrolling(1), unrolling(2));
+}
+
+#[test]
+fn every_technique_can_be_chosen() {
+    for technique in tuner::Technique::ALL {
+        let line = format!("hilbert.mdh T=f32 I=40 J=50 --trials 2 --technique {technique}");
+        assert_eq!(tune(&Sandbox::new(), &line)["trials"], 2, "{technique}");
+    }
+}
+
+#[test]
+fn buffers_too_large_to_scan_for_each_candidate_raise_no_false_alarm() {
+    let report = tune(&Sandbox::new(), "hilbert.mdh T=f32 I=2100 J=2048 --trials 4");
+    assert!(report["best_s"].is_f64(), "{report}");
 }
 
 #[test]

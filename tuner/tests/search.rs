@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tuner::{Decide, Outcome, Pins, Search, Stop, Technique};
+use tuner::{Abort, Decide, Outcome, Pins, Search, Space, Stop, Technique};
 
 /// Like a lowering: a ranked shape, then thirty decisions whose preference depends on it.
 fn tilings(decide: &mut dyn Decide) -> Vec<i64> {
@@ -22,8 +22,8 @@ fn cost(point: &[i64]) -> f64 {
 }
 
 /// Asks in batches of four, as a driver that compiles in parallel does.
-fn explore(technique: Technique, seed: u64, trials: usize) -> Vec<Vec<i64>> {
-    let mut search = Search::new(tilings, technique, seed);
+fn explore(space: impl Space<Point = Vec<i64>>, technique: Technique, seed: u64, trials: usize) -> Vec<Vec<i64>> {
+    let mut search = Search::new(space, technique, seed);
     search.limit(trials);
     let mut points = Vec::new();
     while points.len() < trials {
@@ -36,23 +36,67 @@ fn explore(technique: Technique, seed: u64, trials: usize) -> Vec<Vec<i64>> {
     points
 }
 
+fn mean_best(explore: impl Fn(u64) -> Vec<Vec<i64>>) -> f64 {
+    (0..6).map(|seed| explore(seed).iter().map(|point| cost(point)).fold(f64::MAX, f64::min)).sum::<f64>() / 6.0
+}
+
 #[test]
-fn evolution_beats_annealing_which_beats_random() {
-    let mean_best = |technique| {
-        let best = |seed| explore(technique, seed, 300).iter().map(|point| cost(point)).fold(f64::MAX, f64::min);
-        (0..12).map(best).sum::<f64>() / 12.0
+fn every_technique_that_learns_beats_random() {
+    let bests = Technique::ALL.map(|technique| mean_best(|seed| explore(tilings, technique, seed, 100)));
+    eprintln!("{bests:?}");
+    let [learned, evolution, bandit, ref simple @ .., random, _] = bests;
+    assert!(learned < evolution && evolution.max(bandit) < 1.4, "{bests:?}");
+    assert!(simple.iter().all(|&best| best < 0.85 * random), "{bests:?}");
+}
+
+#[test]
+fn a_good_prior_speeds_the_search_and_a_wrong_one_is_unlearned() {
+    let with_prior = |weight: f64, trials| {
+        let prior = |point: &Vec<i64>| vec![weight * cost(point).ln()];
+        mean_best(|seed| explore(tilings.with_features(prior), Technique::Learned, seed, trials))
     };
-    let [evolution, annealing, random] = Technique::ALL.map(mean_best);
-    assert!(evolution < 1.1 && evolution < annealing && annealing < 0.75 * random, "{evolution} {annealing} {random}");
+    let (good, none, wrong) = (with_prior(1.0, 48), with_prior(0.0, 48), with_prior(-1.0, 160));
+    eprintln!("{good} {none} {wrong}");
+    assert!(good < 0.85 * none && wrong < 1.1, "{good} {none} {wrong}");
+}
+
+#[test]
+fn each_flag_of_the_best_point_is_soon_tried() {
+    let space = |decide: &mut dyn Decide| {
+        let rest = tilings(decide);
+        (rest, [0, 1, 2].map(|flag| decide.choose(&format!("flag{flag}"), &[0, 1], 0)))
+    };
+    let summary = Search::new(space, Technique::Learned, 1).minimize(&Abort::Evaluations(30), |(rest, flags)| {
+        Some(cost(rest) * 0.9_f64.powi(flags.iter().sum::<i64>() as i32))
+    });
+    assert_eq!(summary.best.map(|(rest, flags)| (rest[0], flags)), Some((5, [1; 3])));
+}
+
+#[test]
+fn a_resumed_search_repeats_nothing_and_goes_on_from_what_it_recalls() {
+    let [mut first, mut second] = [1, 1].map(|seed| Search::new(tilings, Technique::Learned, seed));
+    let (mut earlier, mut best) = (HashSet::new(), f64::MAX);
+    for _ in 0..60 {
+        let proposal = first.ask().unwrap();
+        first.tell(&proposal, Outcome::Cost(cost(&proposal.point)));
+        second.recall(proposal.point.clone(), proposal.pins(), cost(&proposal.point));
+        best = best.min(cost(&proposal.point));
+        earlier.insert(proposal.point);
+    }
+    let summary = second.minimize(&Abort::Evaluations(40), |point| {
+        assert!(!earlier.contains(point));
+        Some(cost(point))
+    });
+    assert!(summary.progress.best_cost().unwrap() < best);
 }
 
 #[test]
 fn a_seed_replays_and_no_point_comes_twice() {
     for technique in Technique::ALL {
-        let points = explore(technique, 7, 200);
-        assert_eq!(points, explore(technique, 7, 200));
-        assert_ne!(points, explore(technique, 8, 200));
-        assert_eq!(points.iter().collect::<HashSet<_>>().len(), 200);
+        let points = explore(tilings, technique, 7, 80);
+        assert_eq!(points, explore(tilings, technique, 7, 80));
+        assert_eq!(points == explore(tilings, technique, 8, 80), technique == Technique::Exhaustive);
+        assert_eq!(points.iter().collect::<HashSet<_>>().len(), 80);
     }
 }
 

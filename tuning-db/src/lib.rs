@@ -10,8 +10,10 @@
 //! let folder = tempfile::tempdir()?;
 //! let mut database = Database::create(&folder.path().join("tuning.db"), Duration::from_secs(1))?;
 //! let key = Key { kernel: "3f2a".into(), sizes: vec![1024], device: "Skylake".into(), threads: 2 };
-//! let subject = Subject { name: "Dot".into(), description: "f32[1024]".into(), definition: "{}".into() };
-//! let search = database.begin_search(&key, &subject, &Search { technique: "random".into(), seed: 1 })?;
+//! let (description, likeness) = ("f32[1024]".into(), Default::default());
+//! let subject = Subject { name: "Dot".into(), description, definition: "{}".into(), likeness };
+//! let how = Search { technique: "random".into(), seed: 1, generator: "1".into() };
+//! let search = database.begin_search(&key, &subject, &how)?;
 //! let winner = Winner { config: "tile 8".into(), pins: "{}".into(), best_s: Some(1.0), default_s: Some(2.0) };
 //! database.store_winner(search, &winner)?;
 //! assert_eq!(database.winner(&key)?, Some(winner));
@@ -25,4 +27,4 @@ mod results;
 
 pub use code::{Code, CodeKey};
 pub use open::{Database, Error};
-pub use records::{Key, Outcome, Record, Search, SearchId, Subject, Trial, Winner};
+pub use records::{Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};

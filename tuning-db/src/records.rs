@@ -21,6 +21,26 @@ pub struct Subject {
     pub description: String,
     /// The kernel itself, serialised.
     pub definition: String,
+    pub likeness: Likeness,
+}
+
+/// What tells how much two problems have in common.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Likeness {
+    /// Shared by the kernels that differ only in their sizes.
+    pub family: String,
+    /// Shared by the families that have the same main loops.
+    pub kin: String,
+    pub extents: Vec<i64>,
+}
+
+/// A timed winner that a problem of the same kin may learn from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relative {
+    pub likeness: Likeness,
+    pub threads: u32,
+    pub description: String,
+    pub winner: Winner,
 }
 
 /// How one run of the tuner was steered.
@@ -28,6 +48,8 @@ pub struct Subject {
 pub struct Search {
     pub technique: String,
     pub seed: u64,
+    /// The version of the code generator, which its times hold for.
+    pub generator: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

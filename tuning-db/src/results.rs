@@ -1,24 +1,28 @@
 //! Searches, their trials and their winners.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rusqlite::{OptionalExtension, Params, Row, params};
 
-use crate::{Database, Error, Key, Outcome, Record, Search, SearchId, Subject, Trial, Winner};
+use crate::{Database, Error, Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};
 
 impl Database {
     pub fn begin_search(&mut self, key: &Key, subject: &Subject, search: &Search) -> Result<SearchId, Error> {
         let transaction = self.write()?;
         transaction.execute("INSERT OR REPLACE INTO kernels VALUES (?, ?)", [&key.kernel, &subject.definition])?;
+        let Subject { name, description, likeness: Likeness { family, kin, extents }, .. } = subject;
+        let (sizes, extents) = (join(&key.sizes), join(extents));
         let problem: i64 = transaction.query_row(
-            "INSERT INTO problems (kernel, sizes, device, threads, name, description) VALUES (?, ?, ?, ?, ?, ?)
-             ON CONFLICT DO UPDATE SET name = excluded.name, description = excluded.description RETURNING id",
-            params![key.kernel, sizes_text(key), key.device, key.threads, subject.name, subject.description],
+            "INSERT INTO problems (kernel, sizes, device, threads, name, description, family, kin, extents)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+             ON CONFLICT DO UPDATE SET (name, description, family, kin, extents) = (?5, ?6, ?7, ?8, ?9) RETURNING id",
+            params![key.kernel, sizes, key.device, key.threads, name, description, family, kin, extents],
             |row| row.get(0),
         )?;
         transaction.execute(
-            "INSERT INTO searches (problem, technique, seed, started_at) VALUES (?, ?, ?, ?)",
-            params![problem, search.technique, search.seed.cast_signed(), now()],
+            "INSERT INTO searches (problem, technique, seed, generator, started_at) VALUES (?, ?, ?, ?, ?)",
+            params![problem, search.technique, search.seed.cast_signed(), search.generator, now()],
         )?;
         let id = SearchId(transaction.last_insert_rowid());
         transaction.commit()?;
@@ -61,7 +65,7 @@ impl Database {
             "SELECT winners.* FROM problems JOIN winners ON winners.problem = problems.id
              WHERE kernel = ? AND sizes = ? AND device = ? AND threads = ?",
         )?;
-        Ok(query.query_row(params![key.kernel, sizes_text(key), key.device, key.threads], winner).optional()?)
+        Ok(query.query_row(params![key.kernel, join(&key.sizes), key.device, key.threads], winner).optional()?)
     }
 
     /// Every winner, oldest problem first.
@@ -72,6 +76,30 @@ impl Database {
     /// The winners of one kernel, whatever their sizes, devices and threads.
     pub fn records_of(&self, kernel: &str) -> Result<Vec<Record>, Error> {
         self.records_where("kernel = ?", [kernel])
+    }
+
+    /// The timed winners of one kin on one device, oldest problem first.
+    pub fn relatives(&self, kin: &str, device: &str) -> Result<Vec<Relative>, Error> {
+        let mut query = self.connection.prepare_cached(
+            "SELECT * FROM problems JOIN winners ON winners.problem = problems.id
+             WHERE kin = ? AND device = ? AND best_s IS NOT NULL ORDER BY problems.id",
+        )?;
+        Ok(query.query_map([kin, device], relative)?.collect::<Result<_, _>>()?)
+    }
+
+    /// The trials of each search for `key` under one version of the generator, in the order they were made.
+    pub fn searches(&self, key: &Key, generator: &str) -> Result<Vec<Vec<Trial>>, Error> {
+        let mut query = self.connection.prepare(
+            "SELECT trials.* FROM problems JOIN searches ON searches.problem = problems.id
+                JOIN trials ON trials.search = searches.id
+             WHERE kernel = ? AND sizes = ? AND device = ? AND threads = ? AND generator = ? ORDER BY trials.id",
+        )?;
+        let mut rows = query.query(params![key.kernel, join(&key.sizes), key.device, key.threads, generator])?;
+        let mut searches = BTreeMap::<i64, Vec<_>>::new();
+        while let Some(row) = rows.next()? {
+            searches.entry(row.get("search")?).or_default().push(trial(row)?);
+        }
+        Ok(searches.into_values().collect())
     }
 
     /// The serialised kernel of a record.
@@ -91,7 +119,7 @@ impl Database {
 
     fn records_where(&self, condition: &'static str, values: impl Params) -> Result<Vec<Record>, Error> {
         let mut query = self.connection.prepare_cached(&format!(
-            "SELECT problems.*, winners.*, technique, seed,
+            "SELECT problems.*, winners.*, technique, seed, generator,
                     (SELECT count(*) FROM searches JOIN trials ON trials.search = searches.id
                      WHERE searches.problem = problems.id) AS trials
              FROM problems JOIN winners ON winners.problem = problems.id JOIN searches ON searches.id = winners.search
@@ -111,16 +139,29 @@ fn winner(row: &Row<'_>) -> rusqlite::Result<Winner> {
 }
 
 fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
-    let sizes = row.get::<_, String>("sizes")?.split(',').filter_map(|size| size.parse().ok()).collect();
+    let sizes = numbers(row, "sizes")?;
     Ok(Record {
         id: row.get("id")?,
         key: Key { kernel: row.get("kernel")?, sizes, device: row.get("device")?, threads: row.get("threads")? },
         name: row.get("name")?,
         description: row.get("description")?,
         winner: winner(row)?,
-        search: Search { technique: row.get("technique")?, seed: row.get::<_, i64>("seed")?.cast_unsigned() },
+        search: Search {
+            technique: row.get("technique")?,
+            seed: row.get::<_, i64>("seed")?.cast_unsigned(),
+            generator: row.get("generator")?,
+        },
         stored_at: UNIX_EPOCH + Duration::from_millis(row.get::<_, i64>("stored_at")?.unsigned_abs()),
         trials: row.get("trials")?,
+    })
+}
+
+fn relative(row: &Row<'_>) -> rusqlite::Result<Relative> {
+    Ok(Relative {
+        likeness: Likeness { family: row.get("family")?, kin: row.get("kin")?, extents: numbers(row, "extents")? },
+        threads: row.get("threads")?,
+        description: row.get("description")?,
+        winner: winner(row)?,
     })
 }
 
@@ -133,8 +174,12 @@ fn trial(row: &Row<'_>) -> rusqlite::Result<Trial> {
     Ok(Trial { elapsed_s: row.get("elapsed_s")?, config: row.get("config")?, pins: row.get("pins")?, outcome })
 }
 
-fn sizes_text(key: &Key) -> String {
-    key.sizes.iter().map(i64::to_string).collect::<Vec<_>>().join(",")
+fn join(numbers: &[i64]) -> String {
+    numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(",")
+}
+
+fn numbers(row: &Row<'_>, column: &str) -> rusqlite::Result<Vec<i64>> {
+    Ok(row.get::<_, String>(column)?.split(',').filter_map(|number| number.parse().ok()).collect())
 }
 
 fn now() -> i64 {

@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use rusqlite::Connection;
 use tempfile::TempDir;
-use tuning_db::{Code, CodeKey, Database, Error, Key, Outcome, Search, SearchId, Subject, Trial, Winner};
+use tuning_db::{Code, CodeKey, Database, Error, Key, Likeness, Outcome, Search, SearchId, Subject, Trial, Winner};
 
 const PATIENT: Duration = Duration::from_secs(120);
 
@@ -25,9 +25,11 @@ fn winner(config: &str, seconds: f64) -> Winner {
 }
 
 fn begin(database: &mut Database, key: &Key) -> SearchId {
-    let subject =
-        Subject { name: "x'); DROP TABLE winners; --".into(), description: "d".into(), definition: "j".into() };
-    database.begin_search(key, &subject, &Search { technique: "random".into(), seed: u64::MAX }).unwrap()
+    let likeness = Likeness { family: "f".into(), kin: "kin".into(), extents: key.sizes.clone() };
+    let name = "x'); DROP TABLE winners; --".into();
+    let subject = Subject { name, description: "d".into(), definition: "j".into(), likeness };
+    let search = Search { technique: "random".into(), seed: u64::MAX, generator: "1".into() };
+    database.begin_search(key, &subject, &search).unwrap()
 }
 
 fn sql(path: &Path, statements: &str) -> Connection {
@@ -55,6 +57,10 @@ fn what_is_stored_reads_back_under_its_own_key_only() {
     assert_eq!((&record.key, record.trials, record.search.seed), (&key(1), 3, u64::MAX));
     assert_eq!(record.name, "x'); DROP TABLE winners; --");
     assert_eq!(database.trials(record).unwrap(), trials);
+    assert_eq!(["1", "2"].map(|version| database.searches(&key(1), version).unwrap()), [vec![trials.to_vec()], vec![]]);
+    let [relative] = &database.relatives("kin", "cpu").unwrap()[..] else { panic!("one relative") };
+    assert_eq!((&relative.likeness.extents, &relative.winner), (&key(1).sizes, &record.winner));
+    assert_eq!(database.relatives("kin", "gpu").unwrap(), []);
     assert_eq!(database.definition(record).unwrap(), "j");
     assert_eq!(database.winner(&key(1)).unwrap(), Some(winner("c", 0.5)));
     for other in [key(2), Key { threads: 1, ..key(1) }, Key { device: "gpu".into(), ..key(1) }] {

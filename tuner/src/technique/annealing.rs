@@ -3,9 +3,8 @@
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::{Evaluated, Strategy, mutate, near_preferred, offspring};
+use super::{Evaluated, Origin, Strategy, Suggestion, cost, mutate, near_preferred, offspring};
 use crate::Random;
-use crate::space::Plan;
 
 /// Trials from hot to cold. Each cycle starts again from the best point.
 const CYCLE: u32 = 100;
@@ -21,23 +20,22 @@ pub(super) struct Annealing {
 }
 
 impl Strategy for Annealing {
-    fn suggest(&mut self, random: &mut Random) -> (Plan, Option<Evaluated>) {
+    fn suggest(&mut self, random: &mut Random) -> Suggestion {
         let Some(current) = &self.current else { return near_preferred() };
         let mut plan = offspring(current, random);
         let changes = if random.random_bool(0.7) { 1 } else { 2 };
         for decision in current.trace.0.sample(random, changes) {
             mutate(&mut plan, decision, random);
         }
-        (plan, Some(current.clone()))
+        Suggestion::child(plan, current)
     }
 
-    fn learn(&mut self, evaluated: Evaluated, _: Option<&Evaluated>, random: &mut Random) {
-        let cost = |point: &Option<Evaluated>| point.as_ref().map_or(f64::INFINITY, |point| point.cost);
-        if evaluated.cost < cost(&self.best) {
+    fn learn(&mut self, evaluated: Evaluated, _: &Origin, random: &mut Random) {
+        if evaluated.cost < cost(self.best.as_ref()) {
             self.best = Some(evaluated.clone());
         }
         let temperature = HOT * (COLD / HOT).powf(f64::from(self.step) / f64::from(CYCLE));
-        if random.random::<f64>() < (cost(&self.current) / evaluated.cost).powf(temperature.recip()) {
+        if random.random::<f64>() < (cost(self.current.as_ref()) / evaluated.cost).powf(temperature.recip()) {
             self.current = Some(evaluated);
         }
         self.step = (self.step + 1) % CYCLE;

@@ -1,18 +1,20 @@
 //! Elitist evolution for a few hundred trials: a sweep, then small changes to the best points.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use super::{Evaluated, Strategy, mutate, near_preferred, offspring};
+use super::{Evaluated, Origin, Strategy, Suggestion, mutate, near_preferred, offspring};
 use crate::Random;
 use crate::space::{Decision, Plan, Trace};
 
 /// How many of their first options are swept: of the earliest rankings, and of the decisions before those.
 const RANKING_SWEEP: [usize; 3] = [14, 8, 4];
 const LEADING_SWEEP: [usize; 3] = [4; 3];
+/// After the sweep, one proposal in this many changes a single decision of the best point.
+const PROBING: usize = 3;
 const POPULATION: usize = 10;
 /// The most members that may agree on the first ranking, so that other structures stay alive.
 const NICHE: usize = 4;
@@ -25,6 +27,11 @@ pub(super) struct Evolution {
     population: Vec<Evaluated>,
     /// The decisions and options still to sweep. Filled from the first point that is measured.
     sweep: VecDeque<(String, i64)>,
+    /// The answers of all measured points, which need no sweeping.
+    answered: HashSet<(String, i64)>,
+    /// The single changes made to a best point, with its niche, and how many of them each decision has had.
+    probed: HashSet<(Option<i64>, String, i64)>,
+    probes: HashMap<String, usize>,
     history: HashMap<String, History>,
 }
 
@@ -36,12 +43,18 @@ struct History {
 }
 
 impl Strategy for Evolution {
-    fn suggest(&mut self, random: &mut Random) -> (Plan, Option<Evaluated>) {
-        let Some(best) = self.population.first() else { return near_preferred() };
-        if let Some((name, option)) = self.sweep.pop_front() {
-            let mut plan = Plan { pins: best.trace.pins(), lapse_from: Some(Rc::clone(&best.trace)), scatter: 0.0 };
-            plan.pins.insert(name, option);
-            return (plan, Some(best.clone()));
+    fn scheduled(&mut self, turn: usize) -> Option<Suggestion> {
+        let best = self.population.first()?.clone();
+        let swept = std::iter::from_fn(|| self.sweep.pop_front()).find(|answer| !self.answered.contains(answer));
+        let (name, option) = swept.or_else(|| turn.is_multiple_of(PROBING).then(|| self.probe(&best.trace))?)?;
+        let mut plan = Plan { lapse_from: Some(Rc::clone(&best.trace)), ..Plan::pinned(best.trace.pins()) };
+        plan.pins.insert(name, option);
+        Some(Suggestion::child(plan, &best))
+    }
+
+    fn suggest(&mut self, random: &mut Random) -> Suggestion {
+        if self.population.is_empty() {
+            return near_preferred();
         }
         let parent = self.select(random);
         let mut plan = offspring(parent, random);
@@ -55,11 +68,12 @@ impl Strategy for Evolution {
                 }
             }
         }
-        (plan, Some(parent.clone()))
+        Suggestion::child(plan, parent)
     }
 
-    fn learn(&mut self, evaluated: Evaluated, parent: Option<&Evaluated>, _: &mut Random) {
-        if let Some(parent) = parent {
+    fn learn(&mut self, evaluated: Evaluated, origin: &Origin, _: &mut Random) {
+        self.answered.extend(evaluated.trace.0.iter().map(|decision| (decision.name.clone(), decision.chosen)));
+        if let Some(parent) = &origin.parent {
             self.credit(&evaluated, parent);
         }
         if evaluated.cost.is_finite() {
@@ -76,6 +90,25 @@ impl Evolution {
     fn select(&self, random: &mut Random) -> &Evaluated {
         let rank = random.random::<f64>().powi(5) * self.population.len() as f64;
         &self.population[rank as usize]
+    }
+
+    /// A step to a neighbouring option that this niche has not had. Flags come first, and twice as often.
+    fn probe(&mut self, best: &Trace) -> Option<(String, i64)> {
+        let steps = best.0.iter().filter(|decision| !is_ranking(decision)).flat_map(|decision| {
+            let neighbours = [decision.position() + 1, decision.position().wrapping_sub(1)];
+            neighbours.into_iter().filter_map(move |position| Some((decision, *decision.options.get(position)?)))
+        });
+        let niche = niche(best);
+        let wait = |decision: &Decision| {
+            let probes = self.probes.get(&decision.name).copied().unwrap_or(0);
+            if decision.options.len() == 2 { probes } else { 2 * probes + 1 }
+        };
+        let (decision, option) = steps
+            .filter(|(decision, option)| !self.probed.contains(&(niche, decision.name.clone(), *option)))
+            .min_by_key(|(decision, _)| wait(decision))?;
+        self.probed.insert((niche, decision.name.clone(), option));
+        *self.probes.entry(decision.name.clone()).or_default() += 1;
+        Some((decision.name.clone(), option))
     }
 
     /// The mean reward, starting from optimism. One with many options takes longer to write off.
@@ -106,14 +139,13 @@ impl Evolution {
     }
 
     fn admit(&mut self, evaluated: Evaluated) {
-        let niche = |member: &Evaluated| member.trace.0.iter().find(|one| is_ranking(one)).map(|one| one.chosen);
-        let own = niche(&evaluated);
+        let own = niche(&evaluated.trace);
         let rank = self.population.partition_point(|member| member.cost <= evaluated.cost);
         self.population.insert(rank, evaluated);
         let mut neighbours = 0;
         self.population.retain(|member| {
-            neighbours += usize::from(niche(member) == own);
-            own.is_none() || niche(member) != own || neighbours <= NICHE
+            neighbours += usize::from(niche(&member.trace) == own);
+            own.is_none() || niche(&member.trace) != own || neighbours <= NICHE
         });
         self.population.truncate(POPULATION);
     }
@@ -128,6 +160,10 @@ fn sweep(trace: &Trace) -> VecDeque<(String, i64)> {
         others.map(|&option| (decision.name.clone(), option)).collect::<Vec<_>>()
     };
     leading.chain(rankings).flat_map(first_options).collect()
+}
+
+fn niche(trace: &Trace) -> Option<i64> {
+    trace.0.iter().find(|decision| is_ranking(decision)).map(|decision| decision.chosen)
 }
 
 /// Whether its options are ranks: 0, which is preferred, and several more.

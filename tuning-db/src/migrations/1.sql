@@ -15,14 +15,19 @@ CREATE TABLE problems (
     threads     INTEGER NOT NULL,
     name        TEXT NOT NULL,
     description TEXT NOT NULL,
+    family      TEXT NOT NULL,
+    kin         TEXT NOT NULL,
+    extents     TEXT NOT NULL,
     UNIQUE (kernel, sizes, device, threads)
 ) STRICT;
+CREATE INDEX problems_by_kin ON problems (kin, device);
 
 CREATE TABLE searches (
     id         INTEGER PRIMARY KEY,
     problem    INTEGER NOT NULL REFERENCES problems,
     technique  TEXT NOT NULL,
     seed       INTEGER NOT NULL,
+    generator  TEXT NOT NULL,
     started_at INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX searches_by_problem ON searches (problem);
