@@ -31,7 +31,7 @@ const SHARE: f64 = 0.5;
 /// LLVM recurses deeply, and expects at least what a main thread has.
 const STACK_BYTES: usize = 64 << 20;
 /// Checking and timing a default takes at least this many calls.
-const CALLS_TO_TIME: f64 = 4.0;
+const CALLS_TO_TIME: f64 = 6.0;
 
 /// The kernels of a script that are worth tuning, with their real inputs.
 pub struct Profile {
