@@ -136,17 +136,22 @@ impl<'a> Podium<'a> {
         }
         let mut timed = self.run_heats(entrant)?;
         let mut verdict = None;
-        if timed.seconds < to_beat {
-            self.certify(entrant, 1)?;
-        }
         if timed.seconds < to_beat.min(CLEAR_MARGIN * self.incumbent.seconds) {
-            // Each leader's luck is in the chain of ratios, so a new one is measured against its start.
-            let contenders = self.contenders([&timed]);
+            // It may have come this far by luck, which would stay in the chain of ratios. So only fresh samples count,
+            // against the leader and against the start of the chain.
+            let contenders = self.contenders([self.leader(), &timed]);
+            let leader = contenders.iter().position(|other| other.is(&self.leader().entrant)).unwrap_or(0);
             let rounds = SCRUTINY.at(self.pace * self.default.seconds / to_beat);
             let samples = self.time_in_turns(&contenders, rounds, deadline)?;
-            let anchored = self.default.seconds * samples[contenders.len() - 1].typical() / samples[0].typical();
-            timed.seconds = anchored.clamp(timed.seconds, to_beat.next_down());
-            verdict = Some(self.verdict(&contenders, &samples)).filter(|verdict| verdict.winner.is(entrant));
+            let ratio_to = |other: usize| samples[contenders.len() - 1].typical() / samples[other].typical();
+            timed.seconds = to_beat * ratio_to(leader);
+            if timed.seconds < to_beat {
+                timed.seconds = (self.default.seconds * ratio_to(0)).clamp(timed.seconds, to_beat.next_down());
+                verdict = Some(self.verdict(&contenders, &samples)).filter(|verdict| verdict.winner.is(entrant));
+            }
+        }
+        if timed.seconds < to_beat {
+            self.certify(entrant, 1)?;
         }
         Ok((self.rank(timed), verdict))
     }
