@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
-use lowering::{Config, Machine, StageConfig};
+use lowering::{Config, Space, StageConfig};
 use mdh::{Access, Affine, Combine, Function, Kernel, Node, Operand, Position, Stage};
 use tuner::Pins;
 use tuning_db::{Likeness, Relative};
@@ -65,12 +65,12 @@ pub(crate) fn is_neighbour(own: &Likeness, threads: u32, other: &Relative) -> bo
 
 /// Replays the winner's pins, each as the nearest option. Register tiles are ranked anew for these sizes, so a pinned
 /// rank is looked up again by its tile. `None` if the record cannot be read.
-pub(crate) fn adapt(kernel: &Kernel, sizes: &[i64], machine: &Machine, relative: &Relative) -> Option<Adapted> {
+pub(crate) fn adapt(space: &Space, relative: &Relative) -> Option<Adapted> {
     let winner: Config = serde_json::from_str(&relative.winner.config).ok()?;
     let mut wishes: Pins = serde_json::from_str(&relative.winner.pins).ok()?;
     let replay = |wishes: &Pins| {
         let mut replay = Replay { wishes, pins: Pins::new() };
-        let config = lowering::configure(kernel, sizes, machine, &mut replay);
+        let config = space.configure(&mut replay);
         (tile_distance(&winner, &config), config, replay.pins)
     };
     let mut best = replay(&wishes);
@@ -183,6 +183,7 @@ impl Hasher for Digest {
 
 #[cfg(test)]
 mod tests {
+    use lowering::Machine;
     use tuning_db::Winner;
 
     use super::*;
@@ -221,9 +222,9 @@ mod tests {
             let (text, pins) = (serde_json::to_string(&config).unwrap(), serde_json::to_string(&wishes).unwrap());
             let winner = Winner { config: text, pins, best_s: Some(1.0), default_s: Some(2.0) };
             let relative = Relative { likeness: likeness(&tuned, &[]), threads: 1, description: String::new(), winner };
-            assert_eq!(adapt(&tuned, &[], &machine, &relative).unwrap().config, config);
+            assert_eq!(adapt(&Space::new(&tuned, &[], &machine), &relative).unwrap().config, config);
 
-            let adapted = adapt(&other, &[], &machine, &relative).unwrap();
+            let adapted = adapt(&Space::new(&other, &[], &machine), &relative).unwrap();
             lowering::check(&other, &adapted.config, &machine).unwrap();
             moved += usize::from(adapted.pins != wishes && tile_distance(&config, &adapted.config) == 0.0);
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use lowering::{Config, Machine};
+use lowering::Config;
 use mdh::Kernel;
 use tuner::{Pins, Proposal, Search, Space, Stop};
 use tuning_db::{Key, Outcome, SearchId, Subject, Trial, Winner};
@@ -43,22 +43,18 @@ impl From<tuning_db::Error> for Fault {
 
 /// The configurations of one kernel.
 #[derive(Clone, Copy)]
-struct Configs<'a> {
-    kernel: &'a Kernel,
-    sizes: &'a [i64],
-    machine: &'a Machine,
-}
+struct Configs<'a>(&'a lowering::Space<'a>);
 
 impl Space for Configs<'_> {
     type Point = Config;
 
     fn build(&self, decide: &mut dyn tuner::Decide) -> Option<Config> {
-        Some(lowering::configure(self.kernel, self.sizes, self.machine, &mut Adapter(decide)))
+        Some(self.0.configure(&mut Adapter(decide)))
     }
 
     fn features(&self, config: &Config) -> Vec<f64> {
-        let prior_log_cost = 0.0;
-        [prior_log_cost].into_iter().chain(features::of(config)).collect()
+        let cycles = self.0.estimate(config).unwrap_or_default();
+        cycles.into_iter().map(f64::ln_1p).chain(features::of(config)).collect()
     }
 }
 
@@ -67,7 +63,7 @@ impl Configs<'_> {
     fn breadth(&self) -> usize {
         let time = |_| {
             let start = Instant::now();
-            std::hint::black_box(self.features(&lowering::default_config(self.kernel, self.sizes, self.machine)));
+            std::hint::black_box(self.features(&self.0.default_config()));
             start.elapsed()
         };
         RANKING.div_duration_f64((0..3).map(time).min().unwrap_or(RANKING)).clamp(BREADTH.0, BREADTH.1) as usize
@@ -146,7 +142,8 @@ impl<'a, 't> Contest<'a, 't> {
 
     fn run(&mut self, inputs: Option<Inputs>) -> Result<Stop, Fault> {
         let (kernel, sizes, machine) = (self.kernel, self.key.sizes.clone(), self.tuner.target.machine.clone());
-        let space = Configs { kernel, sizes: &sizes, machine: &machine };
+        let lowerings = lowering::Space::new(kernel, &sizes, &machine);
+        let space = Configs(&lowerings);
         // With the same seed, a resumed search would draw what it has already measured.
         let seed = self.options.seed.wrapping_add(self.earlier.len() as u64);
         let mut search = Search::new(space, self.options.technique, seed);
@@ -208,12 +205,11 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// The winners of the nearest relatives, as states of this space.
-    fn warm_starts(&self, Configs { kernel, sizes, machine }: Configs<'_>) -> Result<Vec<Pins>, Fault> {
-        let own = relatives::likeness(kernel, sizes);
+    fn warm_starts(&self, Configs(space): Configs<'_>) -> Result<Vec<Pins>, Fault> {
+        let own = relatives::likeness(self.kernel, &self.key.sizes);
         let all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
         let nearest = relatives::by_distance(&own, self.key.threads, all);
-        let adapted =
-            nearest.iter().take(4 * WARM_STARTS).filter_map(|one| relatives::adapt(kernel, sizes, machine, one));
+        let adapted = nearest.iter().take(4 * WARM_STARTS).filter_map(|one| relatives::adapt(space, one));
         Ok(adapted.map(|adapted| adapted.pins).filter(|pins| !pins.is_empty()).take(WARM_STARTS).collect())
     }
 

@@ -39,13 +39,7 @@ pub trait Decide {
 
 /// The model's choice, for a kernel that has not been tuned.
 pub fn default_config(kernel: &Kernel, sizes: &[i64], machine: &Machine) -> Config {
-    struct Preferred;
-    impl Decide for Preferred {
-        fn choose(&mut self, _: &str, _: &[i64], preferred: i64) -> i64 {
-            preferred
-        }
-    }
-    configure(kernel, sizes, machine, &mut Preferred)
+    Space::new(kernel, sizes, machine).default_config()
 }
 
 /// [`Space::configure`], for one configuration.
@@ -68,6 +62,17 @@ type Hosts = Vec<Option<(usize, Vec<Option<Window>>)>>;
 impl<'a> Space<'a> {
     pub fn new(kernel: &Kernel, sizes: &'a [i64], machine: &'a Machine) -> Self {
         Self { pipeline: Pipeline::new(kernel), sizes, machine, ranked: RefCell::default() }
+    }
+
+    /// Takes every preferred answer.
+    pub fn default_config(&self) -> Config {
+        struct Preferred;
+        impl Decide for Preferred {
+            fn choose(&mut self, _: &str, _: &[i64], preferred: i64) -> i64 {
+                preferred
+            }
+        }
+        self.configure(&mut Preferred)
     }
 
     /// The configuration that `decide` picks. It is right for any sizes.
