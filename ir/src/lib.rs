@@ -44,4 +44,4 @@ pub use spelling::closest;
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
 pub use verify::Malformed;
 pub use view::{Axis, Outside, Position, View, ViewId};
-pub use walk::{Count, Mapping, Points, Reading, Walk, WalkPart};
+pub use walk::{Count, Mapping, Points, Reading, ResultPattern, Walk, WalkPart};

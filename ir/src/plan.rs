@@ -3,7 +3,7 @@
 use cranelift_entity::entity_impl;
 use mdh::{Function, Kernel, Scalar};
 
-use crate::{Count, Operation, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
+use crate::{Count, Operation, ResultPattern, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockId(u32);
@@ -79,8 +79,8 @@ pub struct KernelCall<K = Kernel> {
     pub walks: Vec<Walk>,
     /// If there are any, they give the sizes of each call, and `sizes` are estimates.
     pub counts: Vec<Count>,
-    /// If its one output is sparse, the walk that gives its pattern.
-    pub pattern: Option<usize>,
+    /// If its one output is sparse.
+    pub pattern: Option<ResultPattern>,
     /// What each [`mdh::CheckId`] of the kernel means.
     pub checks: Vec<Check>,
     pub span: Span,

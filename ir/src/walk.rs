@@ -59,6 +59,14 @@ pub enum WalkPart {
     Lasts,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResultPattern {
+    /// That of the walk with this number, which may have to be reshaped.
+    Walked(usize),
+    /// The kernel writes all cells, and those that are not 0 are kept.
+    Compressed,
+}
+
 /// A size that is known only at the call, so that one kernel serves every pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {

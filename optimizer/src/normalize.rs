@@ -22,7 +22,7 @@ pub fn normalize(block: &Block, observed: &[Observed], history: &mut ShapeHistor
     house_lists(&graph, &mut homes);
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
     let placements = place(&graph, &outputs, |node| homes.contains_key(&node));
-    let mut sparse = Sparse::among(block, observed);
+    let sparse = Sparse::among(block, observed);
     let mut varying = history.varying(terms.values().flat_map(|term| term.shape()).chain(extents(&graph)).collect());
     varying.retain(|_| sparse.is_empty());
     let planner = Planner { placed: Placed { graph: &graph, placements, spans }, homes: &homes, varying };
@@ -33,7 +33,7 @@ pub fn normalize(block: &Block, observed: &[Observed], history: &mut ShapeHistor
     };
     let mut steps: Vec<_> =
         graph.nodes.keys().filter(|&node| is_computed(node)).map(|node| planner.step(node)).collect();
-    steps.iter_mut().for_each(|step| sparse::rewrite(step, &mut sparse));
+    sparse::rewrite(&mut steps, sparse);
     for (&result, &term) in block.outputs.iter().zip(&outputs) {
         let source = match graph.known(term) {
             Some(value) => {

@@ -12,8 +12,12 @@ mod zeros;
 
 use std::collections::HashMap;
 
-use ir::{Block, Count, KernelInput, Layout, MatrixType, Observed, Step, Type, ValueId, Walk};
+use ir::{
+    Block, Count, KernelCall, KernelInput, Layout, MatrixType, Observed, ResultPattern, Step, Type, ValueId, Walk,
+};
 use mdh::{Access, Buffer, BufferId, Kernel, Operand, Position, Role, Size, Stage};
+
+use self::zeros::Known;
 
 /// A sparse value of the script.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +34,8 @@ struct Rewritten {
     counts: Vec<(Count, usize)>,
     inputs: Vec<KernelInput>,
     walks: Vec<Walk>,
-    /// If the one output is sparse: the walk that gives its pattern, and an estimate of its entries.
-    result: Option<(usize, usize)>,
+    /// If the one output is sparse: what gives its pattern, and an estimate of its entries.
+    result: Option<(ResultPattern, usize)>,
 }
 
 impl Sparse {
@@ -50,12 +54,30 @@ impl Sparse {
 }
 
 /// A result that comes out sparse joins `sparse`. With any of those about, kernels must have no size arguments.
-pub fn rewrite(step: &mut Step, sparse: &mut HashMap<ValueId, Sparse>) {
-    let reads_sparse = step.reads().iter().any(|value| sparse.contains_key(value));
-    let Step::Kernel(call) = step else { return };
-    if !reads_sparse || !call.sizes.is_empty() {
-        return;
+pub fn rewrite(steps: &mut [Step], mut sparse: HashMap<ValueId, Sparse>) {
+    let mut scalars = HashMap::new();
+    for step in steps {
+        let reads_sparse = step.reads().iter().any(|value| sparse.contains_key(value));
+        match step {
+            Step::Scalar(call) if !sparse.is_empty() => {
+                let known = |value| scalars.get(value).map_or(Known::Nothing, |&known| Known::Value(known));
+                let results = zeros::results(&call.function, &call.arguments.iter().map(known).collect::<Vec<_>>());
+                scalars.extend(results.and_then(|results| Some((call.result.0, results[0]?))));
+            }
+            Step::Kernel(call) if reads_sparse && call.sizes.is_empty() => {
+                for input in &mut call.inputs {
+                    if let KernelInput::Value(value) = *input {
+                        *input = scalars.get(&value).map_or(*input, |&known| KernelInput::Scalar(known));
+                    }
+                }
+                rewrite_call(call, &mut sparse);
+            }
+            _ => {}
+        }
     }
+}
+
+fn rewrite_call(call: &mut KernelCall, sparse: &mut HashMap<ValueId, Sparse>) {
     let dense = match call.outputs[..] {
         [(_, Type::Matrix(ty))] if ty.layout == Layout::RowMajor => Some(ty),
         _ => None,
@@ -64,16 +86,16 @@ pub fn rewrite(step: &mut Step, sparse: &mut HashMap<ValueId, Sparse>) {
         over_entries(&call.kernel, &call.inputs, sparse, dense.map(|ty| ty.shape));
     (call.counts, call.sizes) = counts.into_iter().map(|(count, estimate)| (count, estimate as i64)).unzip();
     (call.kernel, call.inputs, call.walks) = (kernel, inputs, walks);
-    if let Some(((number, entries), dense)) = result.zip(dense) {
-        let (value, ty, walk) =
-            (call.outputs[0].0, MatrixType { entries: Some(entries), ..dense }, &call.walks[number]);
-        let pattern = walk.flips_one_pattern().map_or((value, false), |flips| {
-            let (source, is_flipped) = sparse[&walk.readings[0].value].pattern;
-            (source, is_flipped != flips)
-        });
-        (call.outputs[0].1, call.pattern) = (Type::Matrix(ty), Some(number));
-        sparse.insert(value, Sparse { ty, pattern });
-    }
+    let Some(((source, entries), dense)) = result.zip(dense) else { return };
+    let (value, ty) = (call.outputs[0].0, MatrixType { entries: Some(entries), ..dense });
+    let shared = |walk: &Walk| {
+        let flips = walk.flips_one_pattern().filter(|_| walk.shape == ty.shape)?;
+        let (origin, is_flipped) = sparse[&walk.readings[0].value].pattern;
+        Some((origin, is_flipped != flips))
+    };
+    let pattern = if let ResultPattern::Walked(walk) = source { shared(&call.walks[walk]) } else { None };
+    (call.outputs[0].1, call.pattern) = (Type::Matrix(ty), Some(source));
+    sparse.insert(value, Sparse { ty, pattern: pattern.unwrap_or((value, false)) });
 }
 
 /// `result` is the shape of its only output, if that may be sparse.
@@ -93,6 +115,7 @@ fn over_entries(
         if !rewriter.over_pairs(stage) && !rewriter.planes(stage).iter().any(|plane| rewriter.over_plane(plane)) {
             let operands = stage.operands.iter().map(|operand| rewriter.looked_up(stage, operand)).collect();
             let outputs = stage.outputs.iter().map(|output| Some(rewriter.import_access(output.as_ref()?))).collect();
+            rewriter.compress(stage);
             rewriter.new.kernel.stages.push(Stage { operands, outputs, ..stage.clone() });
         }
     }

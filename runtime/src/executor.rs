@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use ir::{
-    Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ScalarCall, Step, TextCall,
-    ValueId,
+    Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ResultPattern, ScalarCall, Step,
+    TextCall, ValueId,
 };
 use mdh::CheckId;
 
@@ -188,7 +188,10 @@ impl<P: Planner> Executor<'_, '_, P> {
         } as i64;
         let counted: Vec<_> = call.counts.iter().map(count).collect();
         let sizes = if counted.is_empty() { &call.sizes } else { &counted };
-        let pattern = call.pattern.map(|walk| &visits[walk].result);
+        let pattern = match call.pattern {
+            Some(ResultPattern::Walked(walk)) => Some(&visits[walk].result),
+            Some(ResultPattern::Compressed) | None => None,
+        };
         let blank = |matrix: ir::MatrixType| {
             let shape = pattern.map_or(matrix.shape.to_vec(), |pattern| vec![pattern.entries()]);
             Array::blank(matrix.element.storage(), shape)
@@ -200,10 +203,16 @@ impl<P: Planner> Executor<'_, '_, P> {
             if array.shape() == [1, 1] {
                 array.fetch().map_err(|error| Fault::new(call.span, error))?;
             }
-            self.slots[result] = match pattern {
-                Some(pattern) => Matrix::sparse(ty.as_matrix().element, pattern.clone(), array).into(),
-                None => Value::view(array.into(), ty),
+            let value = match (pattern, call.pattern) {
+                (Some(pattern), _) => Matrix::sparse(ty.as_matrix().element, pattern.clone(), array)
+                    .seen_as(ty.as_matrix())
+                    .map(Value::from),
+                (None, Some(_)) => {
+                    Matrix::dense(ty.as_matrix().element, ty.as_matrix().shape, array).compressed().map(Value::from)
+                }
+                (None, None) => Ok(Value::view(array.into(), ty)),
             };
+            self.slots[result] = value.map_err(|error| fault(error.into()))?;
         }
         Ok(())
     }

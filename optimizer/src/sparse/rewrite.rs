@@ -1,6 +1,6 @@
 //! The ways in which the points of a walk make a result: one cell for each, one for all, or one for each line.
 
-use ir::{Count, Points, Walk, WalkPart};
+use ir::{Count, Points, ResultPattern, Walk, WalkPart};
 use mdh::ScalarType::{Si32, Si64, Ui32};
 use mdh::{
     Access, Affine, BinaryOp, Buffer, Combine, Comparison, Function, FunctionBuilder, Operand, Operator, Outside,
@@ -116,14 +116,29 @@ impl Rewriter<'_> {
         let shape = dims.map(|dim| extent(stage, dim));
         let steps = self.old.address(output, stage.dimensions()).map(|address| address.steps);
         self.old.buffers[output.buffer].role == Role::Output
-            && self.result == Some(shape)
+            && self.result.is_some_and(fits_a_pattern)
             && steps.is_some_and(|steps| dims.map(|dim| steps[dim].evaluate(&[])) == [shape[1] as i64, 1])
+    }
+
+    /// A stage that visits every cell, of a single row for one, still passes on that its zeros annihilate.
+    pub(super) fn compress(&mut self, stage: &Stage) {
+        let is_sparse: Vec<_> = stage.operands.iter().map(|operand| self.sparse_behind(operand).is_some()).collect();
+        let stays_zero = zeros::passes_on(&stage.function, &self.known(stage, &is_sparse));
+        let is_result = stage.writes().all(|output| self.old.buffers[output.buffer].role == Role::Output);
+        let is_cellwise = stage.combine.iter().all(|combine| *combine == Combine::Concat);
+        if let Some(shape) =
+            self.result.filter(|&shape| stays_zero && is_result && is_cellwise && fits_a_pattern(shape))
+        {
+            let entries =
+                stage.operands.iter().filter_map(|operand| self.sparse_behind(operand)?.ty.entries).sum::<usize>();
+            self.new.result = Some((ResultPattern::Compressed, entries.min(shape[0] * shape[1])));
+        }
     }
 
     fn sparse_result(&mut self, output: &Access, walk: usize, entries: Size, estimate: usize) -> Access {
         let (buffer, ty) = (self.import(output.buffer), self.old.buffers[output.buffer].ty);
         self.new.kernel.buffers[buffer] = Buffer::dense("out", ty, vec![entries], Role::Output);
-        self.new.result = Some((walk, estimate));
+        self.new.result = Some((ResultPattern::Walked(walk), estimate));
         Access::of_dims(buffer, 1, &[0])
     }
 
@@ -219,6 +234,11 @@ impl Rewriter<'_> {
     fn temporary(&mut self, ty: ScalarType, shape: Vec<Size>) -> mdh::BufferId {
         self.new.kernel.buffers.push(Buffer::dense("totals", ty, shape, Role::Temporary))
     }
+}
+
+/// A single cell stays dense, since it may stand for a scalar.
+fn fits_a_pattern(shape: [usize; 2]) -> bool {
+    shape[0] * shape[1] > 1 && shape.iter().all(|&extent| u32::try_from(extent).is_ok())
 }
 
 /// `operator` on tuples that end with their line's number, and that starts afresh with each line.

@@ -1,7 +1,7 @@
 //! What a scalar function gives at a cell that is not stored.
 
 use cranelift_entity::EntityRef;
-use mdh::{BinaryOp, Function, FunctionBuilder, Node, NodeId, Scalar};
+use mdh::{BinaryOp, Function, FunctionBuilder, Node, NodeId, Scalar, UnaryOp};
 
 #[derive(Clone, Copy)]
 pub(super) enum Known {
@@ -32,6 +32,11 @@ pub(super) fn results(function: &Function, arguments: &[Known]) -> Option<Vec<Op
     (!fails).then(|| function.results().iter().map(|result| known[result.index()].value()).collect())
 }
 
+/// Whether its first result is then a zero that comes from those cells.
+pub(super) fn passes_on(function: &Function, arguments: &[Known]) -> bool {
+    nodes(function, arguments)[function.results()[0].index()].is_absent()
+}
+
 /// The same function with the annihilation written out, so that it holds on a dense copy too.
 pub(super) fn annihilating(function: &Function, arguments: &[Known]) -> Function {
     let (known, mut b) = (nodes(function, arguments), FunctionBuilder::default());
@@ -50,7 +55,8 @@ pub(super) fn annihilating(function: &Function, arguments: &[Known]) -> Function
         };
         let factors = match node {
             Node::Binary(BinaryOp::Mul, x, y) if ty.is_float() => vec![x, y],
-            Node::Binary(BinaryOp::Div, x, _) if ty.is_float() => vec![x],
+            // A zero that is not stored has no sign either.
+            Node::Binary(BinaryOp::Div, x, _) | Node::Unary(UnaryOp::Neg, x) if ty.is_float() => vec![x],
             _ => Vec::new(),
         };
         for factor in factors.into_iter().filter(|factor| known[factor.index()].is_absent()) {

@@ -42,11 +42,17 @@ impl<'a, K> Site<'a, K> {
     }
 
     pub fn plan(&mut self, slots: &Slots, planner: &mut impl Planner<Kernel = K>) -> Result<&Plan<K>, Fault> {
+        // Whether a zero stays zero may depend on any scalar, as in `S > k`.
+        let is_sparse =
+            |input: &BlockInput| matches!(&slots[input.value], Value::Matrix(matrix) if matrix.pattern.is_some());
+        let has_sparse = self.variables.iter().any(is_sparse);
         let observe = |input: &BlockInput| {
             let value = &slots[input.value];
             Observed {
                 ty: value.ty(),
-                value: (input.known && !matches!(value, Value::Text(_))).then(|| value.scalar()),
+                value: (input.known && !matches!(value, Value::Text(_))
+                    || has_sparse && matches!(value, Value::Scalar(..)))
+                .then(|| value.scalar()),
             }
         };
         let fits =

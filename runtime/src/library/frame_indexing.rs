@@ -11,7 +11,7 @@ use super::frames::{giving_frame, to_frame};
 use super::table::{self, cells};
 use super::{Entry, Outcome, indexing};
 use crate::Array;
-use crate::value::{Frame, Value};
+use crate::value::{Column, Frame, Value};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 
@@ -127,11 +127,21 @@ fn foresee_rows(operands: &[&Fact]) -> Option<Outcome<Fact>> {
 
 fn foresee_replaced(operands: &[&Fact]) -> Option<Outcome<Fact>> {
     let frame = operands[0].as_frame()?;
-    let position = match operands[4].text() {
-        Some(label) => Axis::Columns.labelled(&foresight::empty_frame(frame)?, label).map(drop),
-        None => Ok(()),
+    let check = |label| {
+        let empty = foresight::empty_frame(frame)?;
+        let column = Axis::Columns.labelled(&empty, label).map(|position| &empty.columns[position]);
+        let given = operands[1].ty().filter(|_| frame.types.is_some()).map(|ty| ty.as_matrix().element);
+        column.and_then(|column| given.map_or(Ok(()), |given| check_holds(column, given))).err()
     };
-    Some(position.map(|()| operands[0].clone()))
+    Some(operands[4].text().and_then(|label| check(label)).map_or_else(|| Ok(operands[0].clone()), Err))
+}
+
+fn check_holds(column: &Column, given: ValueType) -> Outcome<()> {
+    let own = column.cells.ty.element;
+    if !cells::are_alike(own, given) && (own == ValueType::Text || own.promote(given) != own) {
+        return Err(format!("the column `{}` is {own}, so cast the {given} cells to it first", column.label).into());
+    }
+    Ok(())
 }
 
 /// In place, in each column that nothing else holds.
@@ -155,10 +165,8 @@ fn replace(mut operands: Vec<Value>) -> Outcome<Frame> {
     }
     let mut frame = Arc::unwrap_or_clone(frame);
     for (column, source) in frame.columns[columns].iter_mut().zip(&block.columns) {
-        let (own, other) = (column.cells.ty.element, source.cells.ty.element);
-        if !cells::are_alike(own, other) && (own == ValueType::Text || own.promote(other) != own) {
-            return Err(format!("the column `{}` is {own}, so cast the {other} cells to it first", column.label).into());
-        }
+        check_holds(column, source.cells.ty.element)?;
+        let own = column.cells.ty.element;
         let source = cells::cast(&source.cells, own)?;
         if rows.len() == frame.rows {
             column.cells = source;

@@ -56,7 +56,8 @@ pub(super) fn all() -> Vec<Entry> {
                     let matrix = x[0].matrix();
                     Ok(take(matrix, axis, &chosen(&x[1].matrix().to_dense()?, matrix.ty.shape[axis], lines)?)?)
                 }),
-            ),
+            )
+            .foreseeing(move |x| check_filter(x[1].as_matrix()?, x[0].as_matrix()?.shape[axis], lines).err().map(Err)),
         ]);
     }
     let assigned = [
@@ -71,7 +72,7 @@ pub(super) fn all() -> Vec<Entry> {
     table.push(entry("[cell]", &place, "One cell, as a 1x1 matrix", Box::new(cell)).foreseeing(foresee_cell));
     let assign =
         entry("[]=", &assigned, "`arg` with `value` in these rows and columns. A scalar fills them", Box::new(assign));
-    let assign = assign.foreseeing(|x| foresee_assigned(x).map(Ok));
+    let assign = assign.foreseeing(foresee_assigned);
     table.into_iter().chain([assign]).map(Entry::taking_sparse).collect()
 }
 
@@ -101,16 +102,60 @@ fn foresee_cell(x: &[&Fact]) -> Option<Outcome<Fact>> {
 }
 
 /// A value of another type may widen the matrix.
-fn foresee_assigned(x: &[&Fact]) -> Option<Fact> {
+fn foresee_assigned(x: &[&Fact]) -> Option<Outcome<Fact>> {
     let MatrixType { element, shape, .. } = x[0].as_matrix()?;
-    let share = |axis: usize| {
-        Some(foresee_count(&x[2 + 2 * axis..][..2], shape[axis], LINES[axis])?.ok()? as f64 / shape[axis] as f64)
+    let count = |axis: usize| {
+        let [from, to] = [x[2 + 2 * axis], x[3 + 2 * axis]].map(foresight::value);
+        Some(assigned_range(&from?, &to?, shape[axis], LINES[axis]).map(|run| run.len()))
     };
+    let block = match [count(0).transpose(), count(1).transpose()] {
+        [Err(why), _] | [_, Err(why)] => return Some(Err(why)),
+        [Ok(rows), Ok(columns)] => rows.zip(columns).map(<[usize; 2]>::from),
+    };
+    if let Some(Err(why)) = block.zip(x[1].as_matrix()).map(|(block, given)| check_block(given.shape, block)) {
+        return Some(Err(why));
+    }
     let given = x[1].number().map_or(x[1].properties().sparsity, Sparsity::of_value);
-    let sparsity =
-        share(0).zip(share(1)).map(|(rows, columns)| given.mixed(x[0].properties().sparsity, rows * columns));
+    let share = |[rows, columns]: [usize; 2]| (rows * columns) as f64 / (shape[0] * shape[1]) as f64;
+    let sparsity = block.map(|block| given.mixed(x[0].properties().sparsity, share(block)));
     (element.is_float() || x[1].ty()?.as_matrix().element == element)
-        .then(|| Fact::matrix(element, shape).with(sparsity.unwrap_or_default()))
+        .then(|| Ok(Fact::matrix(element, shape).with(sparsity.unwrap_or_default())))
+}
+
+/// Upstream rounds the bounds of an assignment towards 0, though those of a read down. A single position comes as a
+/// range of one, and is named as what it was.
+fn assigned_range(from: &Value, to: &Value, extent: usize, lines: &str) -> Outcome<Range<usize>> {
+    let [from, to] = [from, to].map(|bound| match *bound {
+        Value::Scalar(ty, word) if ty.is_float() => Value::Scalar(ty, word::float(word).trunc().to_bits()),
+        _ => bound.clone(),
+    });
+    if whole(&to, lines)? == whole(&from, lines)?.saturating_add(1) {
+        position(&from, extent, lines)?;
+    }
+    range(&from, &to, extent, lines)
+}
+
+fn check_block([rows, columns]: [usize; 2], block @ [height, width]: [usize; 2]) -> Outcome<()> {
+    match [rows, columns] == block {
+        true => Ok(()),
+        false => Err(format!("cannot assign a {rows}x{columns} matrix to {height}x{width} cells").into()),
+    }
+}
+
+fn check_filter(
+    MatrixType { element, shape: [rows, columns], .. }: MatrixType,
+    extent: usize,
+    lines: &str,
+) -> Outcome<()> {
+    if element == ValueType::Text {
+        return Err("a filter must hold numbers, not strings".into());
+    }
+    if [rows, columns] != [extent, 1] {
+        return Err(
+            format!("a filter for {extent} {lines} must be {extent}x1, but this one is {rows}x{columns}").into()
+        );
+    }
+    Ok(())
 }
 
 /// Rounded down.
@@ -148,15 +193,7 @@ pub(super) fn range(from: &Value, to: &Value, extent: usize, lines: &str) -> Out
 
 /// The runs of cells that are not 0.
 pub(super) fn chosen(bits: &Matrix, extent: usize, lines: &str) -> Outcome<Vec<Range<usize>>> {
-    let MatrixType { element, shape: [rows, columns], .. } = bits.ty;
-    if element == ValueType::Text {
-        return Err("a filter must hold numbers, not strings".into());
-    }
-    if [rows, columns] != [extent, 1] {
-        return Err(
-            format!("a filter for {extent} {lines} must be {extent}x1, but this one is {rows}x{columns}").into()
-        );
-    }
+    check_filter(bits.ty, extent, lines)?;
     let (cells, mut runs) = (bits.storage.cells(), Vec::<Range<usize>>::new());
     for at in (0..extent).filter(|&at| cells.get(at).is_true()) {
         match runs.last_mut() {
@@ -214,21 +251,12 @@ fn cell(x: Vec<Value>) -> Outcome<Matrix> {
 
 fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     let Value::Matrix(mut target) = std::mem::take(&mut x[0]) else { unreachable!("it fits the signature") };
-    // Upstream rounds the bounds of an assignment towards 0, though those of a read down.
-    for bound in &mut x[2..] {
-        if let Value::Scalar(ty, word) = bound
-            && ty.is_float()
-        {
-            *word = word::float(*word).trunc().to_bits();
-        }
-    }
     let [rows, columns] =
-        [0, 1].map(|axis| range(&x[2 + 2 * axis], &x[3 + 2 * axis], target.ty.shape[axis], LINES[axis]));
+        [0, 1].map(|axis| assigned_range(&x[2 + 2 * axis], &x[3 + 2 * axis], target.ty.shape[axis], LINES[axis]));
     let (rows, columns, given) = (rows?, columns?, x[1].ty().as_matrix());
     let (height, width) = (rows.len(), columns.len());
-    if matches!(x[1], Value::Matrix(_)) && given.shape != [height, width] {
-        let [given_rows, given_columns] = given.shape;
-        return Err(format!("cannot assign a {given_rows}x{given_columns} matrix to {height}x{width} cells").into());
+    if matches!(x[1], Value::Matrix(_)) {
+        check_block(given.shape, [height, width])?;
     }
     if (given.element == ValueType::Text) != (target.ty.element == ValueType::Text) {
         return Err(format!("cannot assign {} cells to a matrix of {}", given.element, target.ty.element).into());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ir::{Accepts, Returns, ValueType};
+use ir::{Accepts, MatrixType, Returns, ValueType};
 
 use super::{Entry, Outcome};
 use crate::value::Matrix;
@@ -13,15 +13,21 @@ pub(super) fn all() -> Vec<Entry> {
     let entry = Entry::new("oneHot", &parameters, &[Returns::Matrix], |x, _| {
         Ok(vec![encode(x[0].matrix(), x[1].matrix())?.into()])
     });
+    let entry = entry.foreseeing(|x| check_info(x[1].as_matrix()?, x[0].as_matrix()?.shape[1]).err().map(Err));
     let summary = "Each column as the number of 0/1 columns that the row `info` gives; -1 keeps it, and 0 drops it";
     vec![entry.with(|builtin| builtin.gives(summary))]
 }
 
-/// How many categories each column has, or `None` to keep it.
-fn categories(info: &Matrix, columns: usize) -> Outcome<Vec<Option<usize>>> {
-    if info.ty.shape != [1, columns] || info.ty.element == ValueType::Text {
+fn check_info(info: MatrixType, columns: usize) -> Outcome<()> {
+    if info.shape != [1, columns] || info.element == ValueType::Text {
         return Err(format!("`info` of `oneHot` must be a row of {columns} numbers, one for each column").into());
     }
+    Ok(())
+}
+
+/// How many categories each column has, or `None` to keep it.
+fn categories(info: &Matrix, columns: usize) -> Outcome<Vec<Option<usize>>> {
+    check_info(info.ty, columns)?;
     let of_column = |column| match info.get(0, column) {
         count if count.to_f64() >= 0.0 => Ok(Some(usize::try_from(count.to_i128()).unwrap_or(usize::MAX))),
         count if count.to_f64() == -1.0 => Ok(None),

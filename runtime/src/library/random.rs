@@ -39,7 +39,13 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let rand = rand.foreseeing(|x| {
         let (element, shape) = (foresight::promoted(&x[2..4])?, [foresight::extent(x[0])?, foresight::extent(x[1])?]);
         let sparsity = x[4].number().map_or(Sparsity::UNKNOWN, |share| Sparsity::about(share.to_f64()));
-        Some(Ok(Fact::matrix(element, shape).with(sparsity)))
+        let check = || {
+            Some(check_range(
+                [x[2].number()?, x[3].number()?].map(|bound| bound.cast(element.storage())),
+                x[4].number()?.to_f64(),
+            ))
+        };
+        Some(check().unwrap_or(Ok(())).map(|()| Fact::matrix(element, shape).with(sparsity)))
     });
     let sample = sample.foreseeing(|x| {
         Some(Ok(Fact::matrix(foresight::promoted(&x[..1])?.arithmetic(), [foresight::extent(x[1])?, 1])))
@@ -58,6 +64,20 @@ fn seed_of(seed: i64) -> u32 {
     if seed == ANY_SEED { rand::random() } else { seed as u32 }
 }
 
+fn check_range([low, high]: [Scalar; 2], density: f64) -> Outcome<()> {
+    let width = Scalar::F64(high.to_f64() - low.to_f64()).cast(low.ty());
+    if !width.to_f64().is_finite() || mdh::Comparison::Gt.apply(low, high) {
+        return Err(format!("`rand` needs a finite range from `min` up to `max`, but got {low} and {high}").into());
+    }
+    if !low.is_true() && !high.is_true() {
+        return Err("`min` and `max` of `rand` cannot both be 0; a sparsity of 0 gives zeros".into());
+    }
+    if !(0.0..=1.0).contains(&density) {
+        return Err(format!("the sparsity of `rand` must lie between 0 and 1, but is {density}").into());
+    }
+    Ok(())
+}
+
 /// Exactly the share `density` of its cells are not zero.
 pub fn matrix(
     element: ValueType,
@@ -69,16 +89,7 @@ pub fn matrix(
 ) -> Outcome<Matrix> {
     let ty = element.storage();
     let [low, high] = range.map(|bound| bound.cast(ty));
-    let width = Scalar::F64(high.to_f64() - low.to_f64()).cast(ty);
-    if !width.to_f64().is_finite() || mdh::Comparison::Gt.apply(low, high) {
-        return Err(format!("`rand` needs a finite range from `min` up to `max`, but got {low} and {high}").into());
-    }
-    if !low.is_true() && !high.is_true() {
-        return Err("`min` and `max` of `rand` cannot both be 0; a sparsity of 0 gives zeros".into());
-    }
-    if !(0.0..=1.0).contains(&density) {
-        return Err(format!("the sparsity of `rand` must lie between 0 and 1, but is {density}").into());
-    }
+    check_range([low, high], density)?;
     let seed = seed_of(seed);
     let mut values = Mt::new(seed);
     let values = std::iter::repeat_with(|| uniform(&mut values, low, high)).filter(|value| value.is_true());

@@ -113,6 +113,16 @@ impl Matrix {
         Self::of_entries(element, self.ty.shape, &entries)
     }
 
+    /// Sparse, without its zeros. It must be dense and row-major.
+    pub fn compressed(&self) -> Result<Self, CallError> {
+        let (cells, mut entries) = (self.storage.fetch()?, Vec::new());
+        for cell in (0..self.ty.shape[0] * self.ty.shape[1]).filter(|&cell| cells.get(cell).is_true()) {
+            reserve(&mut entries, 1)?;
+            entries.push((cell, cells.get(cell)));
+        }
+        Ok(Self::of_entries(self.ty.element, self.ty.shape, &entries)?)
+    }
+
     /// Each with its row and column.
     pub fn stored_cells(&self) -> Box<dyn Iterator<Item = ([usize; 2], Scalar)> + '_> {
         let ([rows, columns], values) = (self.ty.shape, self.storage.cells());

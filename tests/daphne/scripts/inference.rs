@@ -189,3 +189,19 @@ fn a_mistake_in_a_recursive_function_is_reported_once() {
         assert_eq!((error.exit_code(), error.diagnostics().unwrap().list().len()), (1, 1), "{error}");
     }
 }
+
+#[test]
+fn mistakes_in_assignments_and_arguments_show_before_the_run() {
+    for (statement, message) in [
+        ("A[60, 0] = 1.0; print(A);", "the position 60 is out of bounds for 60 rows"),
+        ("A[0:2, ] = W; print(A);", "cannot assign a 40x60 matrix to 2x60 cells"),
+        ("print(W[[v, ]]);", "a filter for 40 rows must be 40x1"),
+        ("print(oneHot(A, [1, 2]));", "must be a row of 60 numbers"),
+        ("print(rand(5, 3, 1.0, 0.0, 1, 1));", "needs a finite range"),
+        ("write(A, \"o.xyz\");", "the name must end in .csv"),
+        ("F[, \"id\"] = [0.5, 1.5, 2.5]; print(F);", "the column `id` is si64"),
+    ] {
+        let refusal = Script::new(source(statement), &[]).err().map(|error| error.to_string()).unwrap_or_default();
+        assert!(refusal.contains(message), "{statement}: {refusal}");
+    }
+}

@@ -44,6 +44,34 @@ fn huge_patterns_are_joined_multiplied_and_rearranged() {
 }
 
 #[test]
+fn scalars_of_the_run_and_reshaping_keep_a_huge_matrix_sparse() {
+    let sandbox = Sandbox::new();
+    sandbox.write("g.mtx", "%%MatrixMarket matrix coordinate real general\n400000 400000 3\n1 2 2\n2 1 3\n9 9 5\n");
+    let script = r#"
+        G = readMatrix("g.mtx");
+        def power(S, k) { return S ^ k; }
+        for (k in 1:3) { T = G > k + 1; print(sum(T @ T) + " " + sum(power(G, k))); }
+        R = reshape(t(G), 200000, 800000);
+        print(as.scalar(R[0, 1]) + " " + as.scalar(R[0, 400000]));"#;
+    sandbox.write("s.daph", script);
+    let expected = "1.000000 10.000000\n1.000000 38.000000\n1.000000 160.000000\n3.000000 2.000000\n";
+    assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
+}
+
+#[test]
+fn zeros_annihilate_whether_or_not_a_result_is_stored() {
+    let sandbox = Sandbox::new();
+    sandbox.write("e.mtx", "%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 1\n3 1 4\n");
+    for pause in ["", "now();"] {
+        let script = format!(
+            "S = readMatrix(\"e.mtx\"); q = S[0, ] * 2.0; r = -S; {pause} print(sum(isNan(q / 0.0)) + \" \" + aggMin(1.0 / r));"
+        );
+        sandbox.write("s.daph", &script);
+        assert_eq!(sandbox.succeed("run s.daph").stdout, "0.000000 -1.000000\n", "{script}");
+    }
+}
+
+#[test]
 fn the_flag_changes_how_a_matrix_is_stored_and_named_but_not_its_finite_cells() {
     let sandbox = Sandbox::new();
     sandbox
