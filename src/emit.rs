@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use codegen::{Export, Form};
+use codegen::{Architecture, Export, Form, Processor};
 use lowering::{Config, Gpu, Machine};
 use mdh::Kernel;
 use runtime::formats::write_atomically;
@@ -44,6 +44,15 @@ pub struct Destination {
     pub device: Option<String>,
     /// Such as `sm_80`. PTX needs one.
     pub arch: Option<String>,
+    /// `None` for this machine's.
+    pub cpu: Option<Cpu>,
+}
+
+/// A processor, and the name that it was asked for by.
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    pub name: String,
+    pub processor: Processor,
 }
 
 impl Format {
@@ -70,7 +79,11 @@ impl Destination {
     /// For the processor, or for the GPU of `info`.
     pub fn present(format: Format, machine: &Machine, info: Option<&Info>) -> Self {
         let arch = info.filter(|info| info.address.api == Api::Cuda).map(|info| info.family.clone());
-        Self { format, machine: machine.clone(), device: info.map(Info::identity), arch }
+        Self { format, machine: machine.clone(), device: info.map(Info::identity), arch, cpu: None }
+    }
+
+    pub fn named_cpu(format: Format, cpu: Cpu, threads: usize) -> Self {
+        Self { format, machine: cpu.processor.machine(threads), device: None, arch: None, cpu: Some(cpu) }
     }
 
     /// For a GPU that is not at hand. The number of multiprocessors changes only preferences.
@@ -82,7 +95,7 @@ impl Destination {
             Gpu { has_shuffles: false, threads_per_block: 256, shared_bytes: 32 << 10, ..Gpu::NVIDIA };
         let multiprocessors = if arch.as_deref().and_then(Nvrtc::capability_of) >= Some(90) { H100 } else { A100 };
         let limits = if format == Format::Opencl { PORTABLE } else { Gpu::NVIDIA };
-        Self { format, machine: Machine::of_gpu(multiprocessors, limits), device: None, arch }
+        Self { format, machine: Machine::of_gpu(multiprocessors, limits), device: None, arch, cpu: None }
     }
 }
 
@@ -92,19 +105,20 @@ pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, p
     if let Some((beside, what)) = to.format.companion(path) {
         ensure!(beside != path, "-o {} is where {what} goes", path.display());
         let text = match to.format.api() {
-            None => header::header(kernel, sizes, &to.machine)?,
+            None => header::header(kernel, sizes, to)?,
             Some(_) => launches::describe(kernel, sizes, config, &program.host_plan(), to),
         };
         companion = Some((beside, text));
     }
-    let export = |form| codegen::export(&program, Export { name: &kernel.name, sizes }, form);
+    let processor = &to.cpu.as_ref().map_or_else(Processor::host, |cpu| cpu.processor.clone());
+    let export = |form| codegen::export(&program, Export { name: &kernel.name, sizes, processor }, form);
     let source = |api| codegen::device_source(&program, dialect(api));
     let contents = match to.format {
         Format::Mlir => codegen::mlir_text(&program)?.into_bytes(),
         Format::Llvm => export(Form::LlvmIr)?,
         Format::Asm => export(Form::Assembly)?,
         Format::Obj => export(Form::Object)?,
-        Format::So => link(&export(Form::Object)?)?,
+        Format::So => link(&export(Form::Object)?, processor.architecture())?,
         Format::Opencl => source(Api::OpenCl).into_bytes(),
         Format::Cuda => source(Api::Cuda).into_bytes(),
         Format::Ptx => {
@@ -120,16 +134,20 @@ pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, p
     Ok(())
 }
 
-/// The one place where another program is run: the system's linker, through `cc`.
-fn link(object: &[u8]) -> Result<Vec<u8>> {
+/// The one place where another program is run: the linker, through a C compiler.
+fn link(object: &[u8], architecture: Architecture) -> Result<Vec<u8>> {
+    let compiler = architecture.c_compiler();
+    let wanted = if architecture == Architecture::HOST { "gcc or clang" } else { "that cross compiler" };
     let folder = tempfile::tempdir().context("cannot make a temporary folder to link in")?;
     fs::write(folder.path().join("kernel.o"), object)?;
     // The pool's threads never end, so the library must not be unloaded under them.
-    let linked = Command::new("cc")
+    let linked = Command::new(compiler)
         .current_dir(folder.path())
         .args(["-shared", "-o", "kernel.so", "kernel.o", "-Wl,-z,nodelete,-z,defs,--as-needed", "-pthread", "-lm"])
         .output()
-        .context("cannot run `cc` to link the library: install gcc or clang, or use --format obj")?;
+        .with_context(|| {
+            format!("cannot run `{compiler}` to link the library: install {wanted}, or use --format obj")
+        })?;
     ensure!(linked.status.success(), "linking failed: {}", String::from_utf8_lossy(&linked.stderr).trim());
     Ok(fs::read(folder.path().join("kernel.so"))?)
 }

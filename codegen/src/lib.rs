@@ -37,6 +37,7 @@ mod llvm;
 mod mlir;
 
 pub use device::{Dialect, device_source};
+pub use llvm::{Architecture, Processor};
 use lowering::kir::Program;
 
 /// Changes whenever the code for a kernel and a configuration may.
@@ -46,6 +47,10 @@ pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("GENERATO
 pub enum Error {
     #[error("a function cannot be exported as `{0}`: generated code needs the C library's function of that name")]
     ReservedName(String),
+    #[error("no processor is called `{name}`; {}", suggestion(similar))]
+    UnknownProcessor { name: String, similar: Vec<String> },
+    #[error("`{0}` is a 32-bit processor, and only x86-64 and AArch64 are supported")]
+    NarrowProcessor(String),
     #[error("internal error in {stage}: {message}")]
     Internal { stage: &'static str, message: String },
 }
@@ -56,6 +61,7 @@ pub enum Error {
 pub struct Export<'a> {
     pub name: &'a str,
     pub sizes: &'a [i64],
+    pub processor: &'a Processor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +83,13 @@ pub fn export(program: &Program, export: Export, form: Form) -> Result<Vec<u8>, 
 /// One function for each launch, which runs one task.
 pub fn mlir_text(program: &Program) -> Result<String, Error> {
     mlir::with_module(program, |_, module| Ok(module.as_operation().to_string()))
+}
+
+fn suggestion(similar: &[String]) -> String {
+    match similar {
+        [] => "the names are LLVM's, such as x86-64-v3, skylake-avx512, znver4, aarch64 and neoverse-n1".into(),
+        _ => format!("did you mean {}?", similar.join(" or ")),
+    }
 }
 
 fn internal<E: ToString>(stage: &'static str) -> impl Fn(E) -> Error {

@@ -15,7 +15,7 @@ use super::devices::Choice;
 use super::kernel_file::{self, KernelCall};
 use super::options::{Common, Program};
 use super::say;
-use crate::emit::{Destination, Format, emit};
+use crate::emit::{Cpu, Destination, Format, emit};
 use crate::engine::{Engine, Origin, describe};
 use crate::target::Target;
 use crate::tune::is_worth_compiling;
@@ -30,6 +30,9 @@ pub(super) struct Emit {
     /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
+    /// The processor to write for in place of this one, such as x86-64-v3, skylake-avx512, znver4 or neoverse-n1
+    #[arg(long, value_name = "NAME", value_parser = cpu)]
+    cpu: Option<Cpu>,
     /// The file to write; for a script, a folder that gets one file for each kernel
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
@@ -107,6 +110,10 @@ impl Emit {
             }
         };
         ensure!(self.arch.is_none() || api == Some(Api::Cuda), "--arch is for --format cuda and ptx, not {format}");
+        if let Some(cpu) = &self.cpu {
+            ensure!(api.is_none(), "--cpu is for the formats of a processor, not {format}");
+            return Ok((Destination::named_cpu(self.format, cpu.clone(), self.common.threads()), None));
+        }
         if let Target::Gpu(Address { api, index }) = target {
             ensure!(self.arch.is_none() || index == 0, "give --arch or --target {target}, not both");
             if index == 0 && (self.arch.is_some() || api.devices().is_err()) {
@@ -132,6 +139,10 @@ impl Emit {
 
 fn arch(text: &str) -> Result<String, &'static str> {
     Nvrtc::capability_of(text).map(|_| text.to_owned()).ok_or("expected an architecture such as sm_80 or sm_90")
+}
+
+fn cpu(name: &str) -> Result<Cpu, codegen::Error> {
+    Ok(Cpu { name: name.into(), processor: codegen::Processor::named(name)? })
 }
 
 fn extension(format: Format) -> &'static str {

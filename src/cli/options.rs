@@ -93,7 +93,11 @@ impl Common {
     }
 
     pub fn cpu(&self) -> Target {
-        Target::Cpu { threads: self.threads.unwrap_or_else(runtime::cpu::available_cores) }
+        Target::Cpu { threads: self.threads() }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(runtime::cpu::available_cores)
     }
 
     pub fn engine(&self, target: Target) -> Result<Engine> {

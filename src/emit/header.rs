@@ -1,8 +1,9 @@
 //! The C header of an exported kernel.
 
 use anyhow::{Result, ensure};
-use lowering::Machine;
 use mdh::{Buffer, Kernel, Role};
+
+use super::Destination;
 
 /// Of C and C++, and the types that the header itself names.
 const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
@@ -13,7 +14,7 @@ const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t \
     while xor xor_eq int8_t int32_t int64_t uint8_t uint32_t uint64_t";
 
-pub fn header(kernel: &Kernel, sizes: &[i64], machine: &Machine) -> Result<String> {
+pub fn header(kernel: &Kernel, sizes: &[i64], to: &Destination) -> Result<String> {
     let name = &kernel.name;
     ensure!(is_identifier(name) && name != "main", "a C function cannot be called `{name}`: rename the kernel");
     let mut names: Vec<String> = Vec::new();
@@ -55,8 +56,8 @@ int {name}({parameters});
 #endif
 ",
         version = env!("CARGO_PKG_VERSION"),
-        threads = machine.threads,
-        processor = runtime::cpu::identity().replace('*', ""),
+        threads = to.machine.threads,
+        processor = to.cpu.as_ref().map_or_else(runtime::cpu::identity, |cpu| cpu.name.clone()).replace('*', ""),
         parameters = parameters.join(", "),
     ))
 }

@@ -81,3 +81,34 @@ fn the_header_tells_the_two_refusals_apart() {
     let header = fs::read_to_string(sandbox.path("k.h")).unwrap();
     assert!(header.contains("-1 if there is too little memory") && header.contains("-2 if this processor"), "{header}");
 }
+
+#[test]
+fn a_named_processor_decides_the_vectors_and_the_header() {
+    let sandbox = Sandbox::new();
+    for (name, machine, instruction) in [
+        ("x86-64-v2", "16 vector registers of 128 bits, L1 32 KiB, L2 256 KiB", "\tmulps"),
+        ("haswell", "16 vector registers of 256 bits, L1 32 KiB, L2 256 KiB", "\tvfmadd"),
+        ("znver4", "32 vector registers of 512 bits, L1 32 KiB, L2 1024 KiB", "%zmm"),
+        ("apple-m1", "32 vector registers of 128 bits, L1 128 KiB", "\tfmla"),
+    ] {
+        let emit = format!("emit matmul.mdh T=f32 I=64 J=64 K=64 --cpu {name}");
+        let said = sandbox.succeed(&format!("{emit} --format asm -o k.s -v")).stderr;
+        assert!(said.contains(machine) && said.lines().count() == 1, "{said}");
+        assert!(fs::read_to_string(sandbox.path("k.s")).unwrap().contains(instruction), "{name}");
+        sandbox.succeed(&format!("{emit} --format obj -o k.o"));
+        assert!(fs::read_to_string(sandbox.path("k.h")).unwrap().contains(&format!("on: {name} */")));
+    }
+}
+
+#[test]
+fn a_processor_that_cannot_be_emitted_for_is_refused() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("PATH", "");
+    let emit = "emit matmul.mdh T=f32 I=8 J=8 K=8 -o k.out";
+    sandbox.refuse(&format!("{emit} --format obj --cpu hasswell"), "did you mean haswell");
+    sandbox.refuse(&format!("{emit} --format obj --cpu 6502"), "such as x86-64-v3");
+    sandbox.refuse(&format!("{emit} --format obj --cpu pentium3"), "32-bit");
+    sandbox.refuse(&format!("{emit} --format cuda --cpu haswell"), "--cpu is for the formats of a processor");
+    sandbox.refuse(&format!("{emit} --format so --cpu neoverse-n1"), "or use --format obj");
+    assert!(!sandbox.path("k.out").exists());
+}

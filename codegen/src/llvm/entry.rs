@@ -15,11 +15,13 @@ use crate::mlir::launch_name;
 
 type Result<T> = std::result::Result<T, BuilderError>;
 
-/// The fields of the frame that tasks are given.
+/// The fields of the frame that tasks are given. It holds the pointers and sizes themselves and shares no cache line,
+/// so another core usually gets all in one transfer.
 const BUFFERS: u32 = 0;
 const SIZES: u32 = 1;
 const SCRATCH: u32 = 2;
 const STATUS: u32 = 3;
+const LINE_BYTES: usize = 64;
 
 /// MLIR passes a `memref<?xT>` as its allocation, its data, an offset, a size and a stride.
 const WORDS_PER_MEMREF: usize = 5;
@@ -31,8 +33,20 @@ pub struct Entries<'c> {
 
 pub fn define<'c>(context: &'c Context, module: &Module<'c>, program: &Program) -> Result<Entries<'c>> {
     let (pointer, word) = (context.ptr_type(AddressSpace::default()), context.i64_type());
-    let frame =
-        context.struct_type(&[pointer.into(), pointer.into(), pointer.into(), context.i32_type().into()], false);
+    let buffers = program.memories.values().filter_map(|memory| match memory.place {
+        Place::Argument(index) => Some(index + 1),
+        _ => None,
+    });
+    let (buffers, sizes) = (buffers.max().unwrap_or(0), program.size_arguments);
+    let used_bytes = 8 * (buffers + sizes + 1) + 4;
+    let fields = [
+        pointer.array_type(buffers as u32).into(),
+        word.array_type(sizes as u32).into(),
+        pointer.into(),
+        context.i32_type().into(),
+        context.i8_type().array_type((used_bytes.next_multiple_of(LINE_BYTES) - used_bytes) as u32).into(),
+    ];
+    let frame = context.struct_type(&fields, false);
     let host = Host { context, module, program, b: context.create_builder(), pointer, word, frame };
     let tasks = (0..program.launches.len()).map(|launch| host.task(launch)).collect::<Result<Vec<_>>>()?;
     Ok(Entries { run: host.run(&tasks)?, scratch_bytes: host.scratch_bytes()? })
@@ -103,9 +117,14 @@ impl<'c> Host<'c, '_> {
         let (function, parameters) =
             self.begin("daphne_run", status_type.fn_type(&[pointer; 5], false), Linkage::External);
         let frame = b.build_alloca(self.frame, "frame")?;
-        for field in [BUFFERS, SIZES, SCRATCH] {
-            b.build_store(b.build_struct_gep(self.frame, frame, field, "")?, parameters[field as usize])?;
+        let allocation = frame.as_instruction().expect("an `alloca` is an instruction");
+        allocation.set_alignment(LINE_BYTES as u32).expect("it has an alignment");
+        for field in [BUFFERS, SIZES] {
+            let list = self.frame.get_field_type_at_index(field).expect("the frame has this field");
+            let contents = b.build_load(list, parameters[field as usize].into_pointer_value(), "")?;
+            b.build_store(b.build_struct_gep(self.frame, frame, field, "")?, contents)?;
         }
+        b.build_store(b.build_struct_gep(self.frame, frame, SCRATCH, "")?, parameters[SCRATCH as usize])?;
         let status = b.build_struct_gep(self.frame, frame, STATUS, "status")?;
         b.build_store(status, status_type.const_all_ones())?;
 
@@ -145,9 +164,9 @@ impl<'c> Host<'c, '_> {
         let ty = self.context.void_type().fn_type(&[self.pointer.into(), self.word.into(), self.word.into()], false);
         let (function, parameters) = self.begin(&format!("task.{launch}"), ty, Linkage::Internal);
         let (frame, task, worker) = (parameters[0].into_pointer_value(), parameters[1], parameters[2].into_int_value());
-        let field =
-            |field: u32| self.element(self.pointer, frame, field as usize).map(BasicValueEnum::into_pointer_value);
-        let (buffers, sizes, scratch) = (field(BUFFERS)?, field(SIZES)?, field(SCRATCH)?);
+        let field = |field: u32| b.build_struct_gep(self.frame, frame, field, "");
+        let (buffers, sizes) = (field(BUFFERS)?, field(SIZES)?);
+        let scratch = b.build_load(self.pointer, field(SCRATCH)?, "")?.into_pointer_value();
         let start = |memory: &Memory| match &memory.place {
             Place::Argument(index) => Ok(self.element(self.pointer, buffers, *index)?.into_pointer_value()),
             Place::Constant(values) => Ok(self.read_only(&Cells::encode(values.iter().copied()))),
@@ -166,8 +185,7 @@ impl<'c> Host<'c, '_> {
             }
         };
         let mut arguments: Vec<BasicMetadataValueEnum> = Vec::new();
-        for data in self.program.memories.values().map(start).chain([b.build_struct_gep(self.frame, frame, STATUS, "")])
-        {
+        for data in self.program.memories.values().map(start).chain([field(STATUS)]) {
             let [offset, size, stride] =
                 [0, i64::MAX, 1].map(|value| BasicMetadataValueEnum::from(self.constant(value)));
             arguments.extend([self.pointer.const_null().into(), data?.into(), offset, size, stride]);

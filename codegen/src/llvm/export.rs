@@ -1,7 +1,5 @@
 //! The C function of an exported kernel.
 
-use std::arch::x86_64::__cpuid_count;
-
 use inkwell::attributes::AttributeLoc;
 use inkwell::builder::BuilderError;
 use inkwell::context::Context;
@@ -11,11 +9,9 @@ use inkwell::values::{FunctionValue, InstructionValue};
 use inkwell::{AddressSpace, AtomicOrdering};
 use lowering::kir::{Place, Program};
 
-use super::add_attribute;
 use super::entry::Entries;
+use super::{Architecture, add_attribute, fitness};
 use crate::{Error, Export, internal};
-
-const STANDALONE: &str = concat!(include_str!("standalone.ll"), "\0");
 
 /// What LLVM's intrinsics turn into, beside these names with an `f` after them.
 const LIBRARY_CALLS: [&str; 22] = [
@@ -23,32 +19,18 @@ const LIBRARY_CALLS: [&str; 22] = [
     "memmove", "memset", "pow", "round", "sin", "sincos", "sinh", "tan", "tanh",
 ];
 
-/// The `cpuid` bits of the instruction sets that LLVM uses unasked: leaf, subleaf, register and mask.
-const INSTRUCTION_SETS: [(u32, u32, &str, u32); 6] = [
-    // SSE3, SSSE3, FMA, SSE4.1, SSE4.2, MOVBE, POPCNT, OSXSAVE (which `xgetbv` needs), AVX, F16C
-    (1, 0, "ecx", 0x38d8_1201),
-    // BMI1, AVX2, BMI2, and AVX-512 F, DQ, IFMA, CD, BW, VL
-    (7, 0, "ebx", 0xd023_0128),
-    // GFNI, and AVX-512 VBMI, VBMI2, VNNI, BITALG, VPOPCNTDQ
-    (7, 0, "ecx", 0x0000_5942),
-    // AVX-512 FP16
-    (7, 0, "edx", 0x0080_0000),
-    // AVX-VNNI, AVX-IFMA
-    (7, 1, "eax", 0x0080_0010),
-    // LZCNT
-    (0x8000_0001, 0, "ecx", 0x0000_0020),
-];
-
 const UNFIT_PROCESSOR: i32 = -2;
 
+/// Returns the exported function.
 pub fn define<'c>(
     context: &'c Context,
     module: &Module<'c>,
     program: &Program,
     entries: Entries<'c>,
     export: Export,
-) -> Result<(), Error> {
-    let text = MemoryBuffer::create_from_memory_range_copy(STANDALONE.as_bytes(), "standalone.ll");
+) -> Result<FunctionValue<'c>, Error> {
+    let text = standalone_text(program.workers, export.processor.architecture());
+    let text = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "standalone.ll");
     let standalone = context.create_module_from_ir(text).map_err(internal("reading the thread pool"))?;
     standalone.set_triple(&module.get_triple());
     standalone.set_data_layout(&module.get_data_layout());
@@ -61,13 +43,27 @@ pub fn define<'c>(
         function.set_linkage(Linkage::Internal);
         function.as_global_value().set_name(name);
     }
+    fitness::declare(context, module);
     let is_library_call = |name: &&str| [Some(export.name), export.name.strip_suffix('f')].contains(&Some(*name));
     if module.get_function(export.name).is_some() || LIBRARY_CALLS.iter().any(is_library_call) {
         return Err(Error::ReservedName(export.name.into()));
     }
     define_body(context, module, program, call, export)
-        .and_then(|body| define_guard(context, module, body, export.name))
+        .and_then(|body| define_guard(context, module, body, export))
         .map_err(internal("building the exported function"))
+}
+
+fn standalone_text(workers: usize, architecture: Architecture) -> String {
+    let pause = match architecture {
+        Architecture::X86_64 => "llvm.x86.sse2.pause()",
+        // Most cores do nothing for `yield`, whereas a barrier takes a moment.
+        Architecture::AArch64 => "llvm.aarch64.isb(i32 15)",
+    };
+    format!(
+        "{}@pool.seats = internal global [{workers} x %Seat] zeroinitializer, align 128
+        define internal void @pool.pause() alwaysinline {{ call void @{pause} ret void }}\0",
+        include_str!("standalone.ll")
+    )
 }
 
 /// The exported function: it refuses a processor that would die of an illegal instruction in `body`.
@@ -75,10 +71,10 @@ fn define_guard<'c>(
     context: &'c Context,
     module: &Module<'c>,
     body: FunctionValue<'c>,
-    name: &str,
-) -> Result<(), BuilderError> {
+    export: Export,
+) -> Result<FunctionValue<'c>, BuilderError> {
     let (b, status) = (context.create_builder(), context.i32_type());
-    let function = module.add_function(name, body.get_type(), None);
+    let function = module.add_function(export.name, body.get_type(), None);
     let [entry, ask, accept, run, refuse] = [""; 5].map(|label| context.append_basic_block(function, label));
     // The answer is kept, since `cpuid` takes microseconds in a virtual machine.
     let is_fit = module.add_global(status, None, "processor.is_fit");
@@ -95,10 +91,8 @@ fn define_guard<'c>(
     b.build_switch(known, run, &[(status.const_zero(), ask)])?;
 
     b.position_at_end(ask);
-    let (signature, clobbers) = (status.fn_type(&[], false), "={ax},~{bx},~{cx},~{dx},~{flags}".into());
-    let test = context.create_inline_asm(signature, processor_test(), clobbers, true, false, None, false);
-    let missing = b.build_indirect_call(signature, test, &[], "")?.try_as_basic_value().unwrap_basic();
-    b.build_switch(missing.into_int_value(), refuse, &[(status.const_zero(), accept)])?;
+    let missing = fitness::missing_features(context, module, &b, export.processor)?;
+    b.build_switch(missing, refuse, &[(missing.get_type().const_zero(), accept)])?;
 
     b.position_at_end(accept);
     share(Some(b.build_store(is_fit.as_pointer_value(), status.const_int(1, false))?));
@@ -111,32 +105,7 @@ fn define_guard<'c>(
     b.build_return(Some(&call.try_as_basic_value().unwrap_basic()))?;
 
     b.position_at_end(refuse);
-    b.build_return(Some(&status.const_int(UNFIT_PROCESSOR as u64, true))).map(drop)
-}
-
-/// Leaves 0 in `eax` on a processor that has all that this one has. It is assembly because LLVM would
-/// write the test itself with the instructions in question.
-fn processor_test() -> String {
-    let require =
-        |register, bits| format!("notl %{register}; andl $${bits:#x}, %{register}; movl %{register}, %eax; jnz 1f");
-    let mut steps = Vec::new();
-    for (leaf, subleaf, register, mask) in INSTRUCTION_SETS {
-        let host = __cpuid_count(leaf, subleaf);
-        let bits = match register {
-            "eax" => host.eax,
-            "ebx" => host.ebx,
-            "ecx" => host.ecx,
-            _ => host.edx,
-        };
-        steps
-            .push(format!("movl $${leaf:#x}, %eax; movl $${subleaf}, %ecx; cpuid; {}", require(register, bits & mask)));
-    }
-    // The operating system must save the vector registers, too.
-    if is_x86_feature_detected!("avx") {
-        let saved = if is_x86_feature_detected!("avx512f") { 0xe6 } else { 0x06 };
-        steps.push(format!("xorl %ecx, %ecx; xgetbv; {}", require("eax", saved)));
-    }
-    steps.join("\n") + "\n1:"
+    b.build_return(Some(&status.const_int(UNFIT_PROCESSOR as u64, true))).map(|_| function)
 }
 
 fn define_body<'c>(

@@ -11,11 +11,13 @@ use crate::kir::{Arithmetic, Builder, Element, Op, Value};
 pub(super) struct Scalars<'a> {
     pub b: &'a Builder,
     pub has_fma: bool,
+    /// A GPU's library serves all threads at once, where a processor's takes one lane at a time.
+    pub has_parallel_library: bool,
 }
 
 impl<'a> Generator<'a> {
     pub(super) fn scalars(&self) -> Scalars<'a> {
-        Scalars { b: self.b, has_fma: self.machine.has_fma }
+        Scalars { b: self.b, has_fma: self.machine.has_fma, has_parallel_library: self.machine.gpu.is_some() }
     }
 }
 
@@ -76,9 +78,7 @@ impl Scalars<'_> {
     fn unary(self, op: UnaryOp, x: Value, ty: ScalarType) -> Value {
         let b = self.b;
         match op {
-            UnaryOp::Exp => self.exp(x, ty),
-            UnaryOp::Ln => self.ln(x, ty),
-            _ if ty.is_float() => b.unary(op, x),
+            _ if ty.is_float() => self.elementary(op, x, ty),
             UnaryOp::Neg => b.sub(b.number(ty.of(0)), x),
             _ if ty.is_unsigned() => x,
             _ => b.binary(Arithmetic::Max, x, self.unary(UnaryOp::Neg, x, ty)),
@@ -93,7 +93,7 @@ impl Scalars<'_> {
             BinaryOp::Mul => b.mul(x, y),
             BinaryOp::Div => self.divide(Arithmetic::Div, x, y, ty),
             BinaryOp::Rem => self.divide(Arithmetic::Rem, x, y, ty),
-            BinaryOp::Pow if ty.is_float() => b.binary(Arithmetic::Pow, x, y),
+            BinaryOp::Pow if ty.is_float() => self.float_power(x, y, ty),
             BinaryOp::Pow => self.integer_power(x, y, ty),
             BinaryOp::Min if ty.is_float() => self.extreme(Comparison::Lt, x, y, ty),
             BinaryOp::Max if ty.is_float() => self.extreme(Comparison::Gt, x, y, ty),

@@ -6,8 +6,6 @@ use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
-const PAGE: usize = 4096;
-
 /// The end of the buffer that touches a guard page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
@@ -23,16 +21,18 @@ pub struct Guarded {
 
 impl Guarded {
     pub fn new(len: usize, flush: Flush) -> io::Result<Self> {
-        let room = len.next_multiple_of(PAGE);
-        let mut mapping = MmapMut::map_anon(room + 2 * PAGE)?;
+        // SAFETY: it only reads a constant of the system.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let room = len.next_multiple_of(page);
+        let mut mapping = MmapMut::map_anon(room + 2 * page)?;
         let base = mapping.as_mut_ptr();
-        for guard in [base, base.wrapping_add(PAGE + room)] {
+        for guard in [base, base.wrapping_add(page + room)] {
             // SAFETY: the page is part of our own mapping, and no reference to it is ever made again.
-            if unsafe { libc::mprotect(guard.cast(), PAGE, libc::PROT_NONE) } != 0 {
+            if unsafe { libc::mprotect(guard.cast(), page, libc::PROT_NONE) } != 0 {
                 return Err(io::Error::last_os_error());
             }
         }
-        let start = base.wrapping_add(PAGE + if flush == Flush::End { room - len } else { 0 });
+        let start = base.wrapping_add(page + if flush == Flush::End { room - len } else { 0 });
         Ok(Self { _mapping: mapping, bytes: start..start.wrapping_add(len) })
     }
 

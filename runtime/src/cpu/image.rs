@@ -1,21 +1,14 @@
-//! Loads one x86-64 ELF object of code and constants into executable memory.
+//! Loads one ELF object of code and constants into executable memory.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::ffi::CString;
 
 use memmap2::{Mmap, MmapMut};
-use object::elf::{
-    R_X86_64_64, R_X86_64_GOTPCREL, R_X86_64_GOTPCRELX, R_X86_64_PC32, R_X86_64_PLT32, R_X86_64_REX_GOTPCRELX,
-};
 use object::read::elf::ElfFile64;
-use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind,
-};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind};
 
-/// `jmp [rip + 2]`, two bytes of padding, then the address: the C library may lie beyond a call's reach.
-const STUB_CODE: [u8; 8] = [0xff, 0x25, 0x02, 0, 0, 0, 0xcc, 0xcc];
-const STUB_BYTES: usize = 16;
+use super::relocation::{ARCHITECTURE, Reference, STUB_BYTES, STUB_CODE};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot load compiled code: {0}")]
@@ -34,7 +27,7 @@ pub(super) struct Image {
 impl Image {
     pub fn load(object: &[u8]) -> Result<Self, LoadError> {
         let file = ElfFile64::<LittleEndian>::parse(object).map_err(refusal)?;
-        if file.architecture() != Architecture::X86_64 {
+        if file.architecture() != ARCHITECTURE {
             return Err(refusal("it is for another architecture"));
         }
         let is_loaded =
@@ -69,21 +62,14 @@ impl Image {
                     _ => None,
                 };
                 let &(target, is_stub) = target.ok_or_else(|| refusal("it refers to a section that is not loaded"))?;
-                let (place, target) = (starts[&section.index()] + offset as usize, target as i64 + relocation.addend());
-                let relative = |target: i64| ((target - place as i64) as i32).to_le_bytes().to_vec();
-                let patch = match relocation.flags() {
-                    RelocationFlags::Elf { r_type: R_X86_64_PC32 | R_X86_64_PLT32 } => relative(target),
-                    RelocationFlags::Elf {
-                        r_type: R_X86_64_GOTPCREL | R_X86_64_GOTPCRELX | R_X86_64_REX_GOTPCRELX,
-                    } if is_stub => relative(target + STUB_CODE.len() as i64),
-                    RelocationFlags::Elf { r_type: R_X86_64_64 } => {
-                        (code.as_ptr().addr() as i64 + target).to_le_bytes().to_vec()
-                    }
-                    other => return Err(refusal(format!("it needs the relocation {other:?}"))),
+                let (base, place) = (code.as_ptr().addr() as i64, starts[&section.index()] + offset as usize);
+                let target = base + target as i64 + relocation.addend();
+                let reference = Reference { place: base + place as i64, target, is_stub };
+                let patched = match (relocation.flags(), code.get_mut(place..)) {
+                    (RelocationFlags::Elf { r_type }, Some(bytes)) => reference.patch(r_type, bytes),
+                    _ => None,
                 };
-                code.get_mut(place..place + patch.len())
-                    .ok_or_else(|| refusal("a relocation lies outside it"))?
-                    .copy_from_slice(&patch);
+                patched.ok_or_else(|| refusal(format!("its relocation {:?} cannot be made", relocation.flags())))?;
             }
         }
         Ok(Self { code: code.make_exec().map_err(refusal)?, symbols })

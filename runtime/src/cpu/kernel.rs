@@ -58,7 +58,10 @@ impl LoadedKernel {
     ) -> Result<(), CallError> {
         let prepared = match self.prepared.take() {
             Some(prepared) if prepared.signature.sizes == sizes => prepared,
-            other => self.prepare(sizes, other.map(|prepared| prepared.scratch))?,
+            other => {
+                threads.forget_durations();
+                self.prepare(sizes, other.map(|prepared| prepared.scratch))?
+            }
         };
         let prepared = self.prepared.insert(prepared);
         let given = inputs.iter().map(|cells| cells.bytes).chain(outputs.iter().map(|bytes| &**bytes));

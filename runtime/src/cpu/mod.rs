@@ -3,6 +3,7 @@
 mod guarded;
 mod image;
 mod kernel;
+mod relocation;
 mod threads;
 
 pub use guarded::{Flush, Guarded};
@@ -19,6 +20,7 @@ pub fn available_cores() -> usize {
 
 /// The model, and a digest of every feature that generated code may use. Results and code carry over
 /// only between processors that agree in it.
+#[cfg(target_arch = "x86_64")]
 pub fn identity() -> String {
     use std::arch::x86_64::{__cpuid, __cpuid_count};
 
@@ -40,4 +42,14 @@ pub fn identity() -> String {
     ];
     let digest = features.iter().fold(0u64, |digest, &word| (digest ^ u64::from(word)).wrapping_mul(0x0100_0000_01b3));
     format!("{} ({:08x})", brand.split_whitespace().collect::<Vec<_>>().join(" "), (digest ^ digest >> 32) as u32)
+}
+
+/// The model's register, and the features that Linux reports.
+#[cfg(target_arch = "aarch64")]
+#[allow(unsafe_code)]
+pub fn identity() -> String {
+    let model = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1");
+    // SAFETY: it only reads what the process was started with.
+    let [first, second] = [libc::AT_HWCAP, libc::AT_HWCAP2].map(|entry| unsafe { libc::getauxval(entry) });
+    format!("AArch64 {} ({first:x}-{second:x})", model.unwrap_or_default().trim())
 }

@@ -1,14 +1,18 @@
-//! Runs a kernel's tasks on the calling thread and rayon's.
+//! Runs a kernel's tasks on the calling thread and rayon's. `codegen`'s `standalone.ll` does the same for exports.
 //!
-//! Waking a rayon thread takes tens of microseconds, so a helper that has finished its tasks stays to
-//! poll for the next launch for a moment. The caller claims tasks too, and waits only for those that
-//! have begun: a helper that is late costs time, but never the result.
+//! Each worker has a seat: one cache line with all that it needs to start, and a block of tasks. The block is the same
+//! in every call, so its data stays in that worker's cache. A worker that has finished its own takes the tasks that others
+//! have not begun. The caller is worker 0. It withdraws the offers that nobody took, so a late helper delays nothing.
+//!
+//! Waking a thread takes tens of microseconds, so a helper polls its seat for a moment before it leaves.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -16,116 +20,276 @@ type Task = unsafe extern "C" fn(frame: *mut c_void, task: i64, worker: i64);
 pub(super) type ParallelFor =
     unsafe extern "C" fn(pool: *const c_void, tasks: i64, workers: i64, Task, frame: *mut c_void);
 
-/// A few hundred microseconds.
-const SPINS_BEFORE_LEAVING: u32 = 8192;
-const SPINS_BETWEEN_YIELDS: u32 = 256;
+/// How long an idle helper polls.
+const PATIENCE: Duration = Duration::from_micros(300);
+/// A launch that is shorter ends before a woken helper arrives.
+const BRIEF: Duration = Duration::from_micros(40);
+const BETWEEN_YIELDS: Duration = Duration::from_micros(50);
+const SPINS_BETWEEN_CLOCKS: u32 = 32;
+
+// The states of a seat.
+const IDLE: u8 = 0;
+const OFFERED: u8 = 1;
+const TAKEN: u8 = 2;
 
 pub struct Threads {
     /// Started by the first launch that has more than one task. `None` if the system refused.
     pool: OnceLock<Option<ThreadPool>>,
-    board: Arc<Board>,
-    /// Held by the caller whose job is on the board.
-    turn: Mutex<()>,
+    seats: Arc<[Seat]>,
+    /// Held by the caller whose job is on the seats.
+    turn: Mutex<Option<BriefLaunch>>,
+}
+
+/// The last launch that found a helper asleep, if it was brief.
+struct BriefLaunch {
+    task: usize,
+    end: Instant,
+}
+
+/// Only the caller writes the job and the block, and only while no seat is offered or taken.
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    state: AtomicU8,
+    task: AtomicPtr<()>,
+    frame: AtomicPtr<c_void>,
+    /// The tasks of the block that nobody has begun.
+    next: AtomicUsize,
+    end: AtomicUsize,
+    /// How many seats to look at for more. It is 0 if each has one task, which saves fetching their lines.
+    to_search: AtomicUsize,
+    is_awake: OwnLine<AtomicBool>,
 }
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Board {
-    /// The unclaimed tasks in the low half, and in the high half how many workers the job allows.
-    ticket: AtomicU64,
-    unfinished: AtomicU64,
-    job: AtomicPtr<Job>,
-    /// For each helper, whether it is polling or on its way. Worker 0 is the caller.
-    present: Vec<AtomicBool>,
-}
+struct OwnLine<T>(T);
 
+#[derive(Clone, Copy)]
 struct Job {
     task: Task,
     frame: *mut c_void,
-    tasks: u64,
 }
 
 impl Threads {
     pub fn new(count: usize) -> Self {
-        let present = (1..count).map(|_| AtomicBool::new(false)).collect();
-        Self { pool: OnceLock::new(), board: Arc::new(Board { present, ..Board::default() }), turn: Mutex::new(()) }
+        Self { pool: OnceLock::new(), seats: (0..count.max(1)).map(|_| Seat::default()).collect(), turn: None.into() }
     }
 
     pub fn count(&self) -> usize {
-        self.board.present.len() + 1
+        self.seats.len()
     }
 
     /// The function and the `pool` argument to give to a compiled kernel, valid while `self` is borrowed.
     pub(super) fn parallel_for(&self) -> (ParallelFor, *const c_void) {
         unsafe extern "C" fn run(pool: *const c_void, tasks: i64, workers: i64, task: Task, frame: *mut c_void) {
             // SAFETY: the kernel passes back the pointer that came with this function.
-            unsafe { &*pool.cast::<Threads>() }.run(Job { task, frame, tasks: tasks as u64 }, workers as u64);
+            unsafe { &*pool.cast::<Threads>() }.run(Job { task, frame }, tasks as usize, workers as usize);
         }
         (run, std::ptr::from_ref(self).cast())
     }
 
-    fn run(&self, job: Job, workers: u64) {
-        let helpers = (self.count() as u64).min(workers).min(job.tasks).saturating_sub(1) as usize;
-        let start = || ThreadPoolBuilder::new().num_threads(self.count() - 1).build().ok();
-        let pool = if helpers > 0 { self.pool.get_or_init(start).as_ref() } else { None };
-        let (Some(pool), Ok(_turn)) = (pool, self.turn.try_lock()) else {
-            return (0..job.tasks).for_each(|task| job.run(task, 0));
-        };
-        let board = &self.board;
-        board.job.store(std::ptr::from_ref(&job).cast_mut(), Relaxed);
-        board.unfinished.store(job.tasks, Relaxed);
-        board.ticket.store(workers << 32 | job.tasks, SeqCst);
-        for helper in (0..helpers).filter(|&helper| !board.present[helper].swap(true, SeqCst)) {
-            let board = Arc::clone(board);
-            pool.spawn(move || board.help(helper));
+    /// For when a kernel or its sizes are new: a launch that was brief need not be so again.
+    pub(super) fn forget_durations(&self) {
+        if let Ok(mut brief) = self.turn.try_lock() {
+            *brief = None;
         }
-        board.drain(0);
-        let mut spins = 0;
-        while board.unfinished.load(Acquire) != 0 {
-            relax(&mut spins);
+    }
+
+    fn run(&self, job: Job, tasks: usize, workers: usize) {
+        let workers = self.count().min(workers).min(tasks);
+        let start = || ThreadPoolBuilder::new().num_threads(self.count() - 1).build().ok();
+        let pool = if workers > 1 { self.pool.get_or_init(start).as_ref() } else { None };
+        let (Some(pool), Ok(mut brief)) = (pool, self.turn.try_lock()) else {
+            return (0..tasks).for_each(|task| job.run(task, 0));
+        };
+        let (seats, helpers) = (&self.seats[..workers], &self.seats[1..workers]);
+        for (worker, seat) in seats.iter().enumerate() {
+            let block = worker * tasks / workers..(worker + 1) * tasks / workers;
+            seat.lay(job, block, if tasks > workers { workers } else { 0 });
+        }
+        helpers.iter().for_each(|seat| seat.state.store(OFFERED, Release));
+        // Either a helper that is leaving sees its offer, or this sees it gone.
+        fence(SeqCst);
+        let cold_start = helpers.iter().any(|seat| !seat.is_awake.0.load(Relaxed)).then(|| {
+            let is_lone = |last: &BriefLaunch| last.task == job.task as usize && last.end.elapsed() > PATIENCE;
+            if !brief.as_ref().is_some_and(is_lone)
+                && let Some(helper) = summon(&self.seats, workers)
+            {
+                pool.spawn(helper);
+            }
+            Instant::now()
+        });
+        job.drain(&self.seats, 0, workers);
+        helpers.iter().for_each(Seat::withdraw_or_await);
+        if let Some(start) = cold_start {
+            let end = Instant::now();
+            *brief = (end - start < BRIEF).then_some(BriefLaunch { task: job.task as usize, end });
         }
     }
 }
 
-impl Board {
-    fn help(&self, helper: usize) {
-        loop {
-            let mut spins = 0;
-            while spins < SPINS_BEFORE_LEAVING {
-                if self.drain(helper as u64 + 1) { spins = 0 } else { relax(&mut spins) }
+/// Marks the first sleeper among the `workers` as awake, and returns what it is to run.
+fn summon(seats: &Arc<[Seat]>, workers: usize) -> Option<Box<dyn FnOnce() + Send>> {
+    let is_claimed = |is_awake: &AtomicBool| !is_awake.load(Relaxed) && !is_awake.swap(true, SeqCst);
+    let (worker, seats) = ((1..workers).find(|&worker| is_claimed(&seats[worker].is_awake.0))?, Arc::clone(seats));
+    Some(Box::new(move || {
+        // Each wakes two more, so that the caller pays for one.
+        (0..2).filter_map(|_| summon(&seats, workers)).for_each(rayon::spawn);
+        help(&seats, worker);
+    }))
+}
+
+fn help(seats: &[Seat], worker: usize) {
+    let (seat, mut wait) = (&seats[worker], Wait::default());
+    loop {
+        if seat.state.load(Relaxed) == OFFERED {
+            if let Some(job) = seat.take() {
+                job.drain(seats, worker, seat.to_search.load(Relaxed));
+                seat.state.store(IDLE, Release);
             }
-            self.present[helper].store(false, SeqCst);
+            wait = Wait::default();
+        } else if wait.spin() > PATIENCE {
+            seat.is_awake.0.store(false, SeqCst);
             // A caller that still saw this helper sent for no other.
-            if self.ticket.load(SeqCst) as u32 == 0 || self.present[helper].swap(true, SeqCst) {
+            if seat.state.load(SeqCst) != OFFERED || seat.is_awake.0.swap(true, SeqCst) {
                 return;
             }
         }
     }
+}
 
-    /// Runs tasks until none is left for `worker`, and says whether it ran any.
-    fn drain(&self, worker: u64) -> bool {
-        let claim = |ticket: u64| (ticket as u32 > 0 && worker < ticket >> 32).then(|| ticket - 1);
-        let mut worked = false;
-        while let Ok(ticket) = self.ticket.fetch_update(Acquire, Relaxed, claim) {
-            // SAFETY: the job was published before its ticket, and its caller waits for the task just claimed.
-            let job = unsafe { &*self.job.load(Relaxed) };
-            job.run(job.tasks - u64::from(ticket as u32), worker);
-            self.unfinished.fetch_sub(1, Release);
-            worked = true;
+impl Seat {
+    fn lay(&self, job: Job, block: Range<usize>, to_search: usize) {
+        self.task.store(job.task as *mut (), Relaxed);
+        self.frame.store(job.frame, Relaxed);
+        self.next.store(block.start, Relaxed);
+        self.end.store(block.end, Relaxed);
+        self.to_search.store(to_search, Relaxed);
+    }
+
+    fn take(&self) -> Option<Job> {
+        prefetch(self.frame.load(Relaxed));
+        self.state.compare_exchange(OFFERED, TAKEN, Acquire, Relaxed).ok()?;
+        // SAFETY: `lay` stored a `Task` before the offer.
+        let task = unsafe { std::mem::transmute::<*mut (), Task>(self.task.load(Relaxed)) };
+        Some(Job { task, frame: self.frame.load(Relaxed) })
+    }
+
+    /// It reads first, since a write would take the line from the seat's worker.
+    fn claim(&self) -> Option<usize> {
+        let end = self.end.load(Relaxed);
+        (self.next.load(Relaxed) < end).then(|| self.next.fetch_add(1, Relaxed)).filter(|&task| task < end)
+    }
+
+    fn withdraw_or_await(&self) {
+        let mut wait = Wait::default();
+        loop {
+            match self.state.load(Acquire) {
+                IDLE => return,
+                OFFERED => _ = self.state.compare_exchange(OFFERED, IDLE, Relaxed, Relaxed),
+                _ => _ = wait.spin(),
+            }
         }
-        worked
     }
 }
 
 impl Job {
-    fn run(&self, task: u64, worker: u64) {
-        // SAFETY: a job is made only from a kernel's own request, and no two threads use one worker's number.
+    /// Runs the worker's own block, then what is left on the first `to_search` seats.
+    fn drain(self, seats: &[Seat], worker: usize, to_search: usize) {
+        for owner in (worker..to_search.max(worker + 1)).chain(0..worker.min(to_search)) {
+            while let Some(task) = seats[owner].claim() {
+                self.run(task, worker);
+            }
+        }
+    }
+
+    fn run(self, task: usize, worker: usize) {
+        // SAFETY: a job is made only from a kernel's own request, whose caller waits for every seat that was taken,
+        // and no two threads use one worker's number.
         unsafe { (self.task)(self.frame, task as i64, worker as i64) }
     }
 }
 
-/// Now and then it offers the core, which the awaited thread may be queued on.
-fn relax(spins: &mut u32) {
-    *spins = spins.wrapping_add(1);
-    if spins.is_multiple_of(SPINS_BETWEEN_YIELDS) { std::thread::yield_now() } else { std::hint::spin_loop() }
+/// A spin that is timed by the clock, since a `pause` takes from 1 to 50 ns.
+#[derive(Default)]
+struct Wait {
+    spins: u32,
+    start: Option<Instant>,
+    last_yield: Duration,
+}
+
+impl Wait {
+    /// Returns the time so far when it looks at the clock, and otherwise 0.
+    fn spin(&mut self) -> Duration {
+        std::hint::spin_loop();
+        self.spins = self.spins.wrapping_add(1);
+        if !self.spins.is_multiple_of(SPINS_BETWEEN_CLOCKS) {
+            return Duration::ZERO;
+        }
+        let waited = self.start.get_or_insert_with(Instant::now).elapsed();
+        if waited > self.last_yield + BETWEEN_YIELDS {
+            // The awaited thread may be queued on this core.
+            std::thread::yield_now();
+            self.last_yield = waited;
+        }
+        waited
+    }
+}
+
+fn prefetch(address: *const c_void) {
+    // SAFETY: a prefetch faults on no address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORKERS: usize = 4;
+
+    #[derive(Default)]
+    struct Tally {
+        runs: [AtomicUsize; 23],
+        is_busy: [AtomicBool; WORKERS],
+        clashes: AtomicUsize,
+        workers: usize,
+    }
+
+    unsafe extern "C" fn count(frame: *mut c_void, task: i64, worker: i64) {
+        // SAFETY: the test passes a `Tally`, which outlives the launch.
+        let (tally, worker) = (unsafe { &*frame.cast::<Tally>() }, worker as usize);
+        let clashes = worker >= tally.workers || tally.is_busy[worker].swap(true, SeqCst);
+        tally.clashes.fetch_add(clashes.into(), Relaxed);
+        if task % 3 == 0 {
+            std::thread::yield_now();
+        }
+        tally.runs[task as usize].fetch_add(1, Relaxed);
+        tally.is_busy[worker].store(false, SeqCst);
+    }
+
+    #[test]
+    fn every_task_runs_once_on_an_allowed_worker_and_then_the_helpers_leave() {
+        let threads = Threads::new(WORKERS);
+        for launch in 0..600 {
+            let (tasks, workers) = (launch % 23 + 1, launch % WORKERS + 1);
+            let mut tally = Tally { workers, ..Tally::default() };
+            threads.run(Job { task: count, frame: (&raw mut tally).cast() }, tasks, workers);
+            let runs = tally.runs.map(AtomicUsize::into_inner);
+            assert_eq!((runs, tally.clashes.into_inner()), (std::array::from_fn(|task| (task < tasks).into()), 0));
+            if launch % 7 == 0 {
+                std::thread::sleep(PATIENCE * (launch % 3) as u32);
+            }
+        }
+        let has_left = |_| {
+            std::thread::sleep(Duration::from_millis(1));
+            threads.seats.iter().all(|seat| !seat.is_awake.0.load(SeqCst))
+        };
+        assert!((0..10_000).any(has_left));
+    }
 }

@@ -12,7 +12,7 @@ const IS_CHILD: &str = "DAPHNE_SEED_PROCESS";
 const REPORTS_SHOWN: usize = 3;
 const OCLGRIND_OPTIONS: [&str; 4] = ["--data-races", "--uniform-writes", "--check-api", "--log"];
 
-fn chosen(usual: Range<u64>) -> Range<u64> {
+pub fn chosen(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var(SEEDS_VARIABLE) else { return usual };
     let number = |text: &str| text.parse().unwrap_or_else(|_| panic!("{SEEDS_VARIABLE} must look like 17 or 0..1000"));
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(first, end)| number(first)..number(end))
