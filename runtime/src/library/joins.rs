@@ -3,12 +3,13 @@
 use ir::{Accepts, Constant, Returns, ValueType};
 use mdh::Scalar;
 
+use super::foresight::any_rows;
 use super::frames::{PAIR, giving_frame};
 use super::grouping::Aggregate;
 use super::table::keys::{self, Groups, Keys};
 use super::table::{self, cells};
 use super::{Entry, Outcome};
-use crate::value::{Frame, Value};
+use crate::value::{Frame, Matrix, Value};
 
 pub(super) fn all() -> Vec<Entry> {
     let on = [PAIR[0], PAIR[1], ("lhsOn", Accepts::Text), ("rhsOn", Accepts::Text)];
@@ -18,9 +19,10 @@ pub(super) fn all() -> Vec<Entry> {
         entry.with(|builtin| builtin.optional("numRowRes", Accepts::Scalar, Constant::number(Scalar::Si64(-1))))
     };
     let frame_and_rows = [Returns::Frame, Returns::Matrix];
-    vec![
-        giving_frame("cartesian", &PAIR, |x| cartesian(x[0].frame(), x[1].frame()))
-            .gives("Each row of `lhs` beside each row of `rhs`"),
+    let product = giving_frame("cartesian", &PAIR, |x| cartesian(x[0].frame(), x[1].frame()))
+        .rehearsed(|x| x[0].rows()?.checked_mul(x[1].rows()?).map(Ok))
+        .gives("Each row of `lhs` beside each row of `rhs`");
+    let matching = [
         hinted(giving_frame("innerJoin", &on, |x| Join::new(x)?.inner()))
             .gives("Each row of `lhs` beside each row of `rhs` that has its key"),
         hinted(Entry::new("semiJoin", &on, &frame_and_rows, |x, _| Join::new(&x)?.semi()))
@@ -35,16 +37,17 @@ pub(super) fn all() -> Vec<Entry> {
             .gives("The distinct rows of `lhs` that `rhs` does not have"),
         giving_frame("merge", &PAIR, |x| union(x[0].frame(), x[1].frame()))
             .gives("The distinct rows that either frame has"),
-    ]
+    ];
+    [product].into_iter().chain(matching.map(|entry| entry.rehearsed(any_rows))).collect()
 }
 
-/// Two frames, and their key columns in one type.
+/// Two frames, and keys that are equal where their key columns are.
 struct Join<'a> {
     lhs: &'a Frame,
     rhs: &'a Frame,
     lhs_on: usize,
-    lhs_keys: [Keys; 1],
-    rhs_keys: [Keys; 1],
+    lhs_keys: Vec<Keys>,
+    rhs_keys: Vec<Keys>,
 }
 
 impl<'a> Join<'a> {
@@ -60,9 +63,14 @@ impl<'a> Join<'a> {
             )
             .into());
         }
-        // `f32` holds too few integers to tell keys apart.
-        let common = if own != other && own.promote(other).is_float() { ValueType::F64 } else { own.promote(other) };
-        let keys = |column| cells::cast(column, common).map(|column| [keys::identifying(&column, 0)]);
+        let keys = |column: &Matrix| -> Outcome<_> {
+            Ok(match own.promote(other) {
+                _ if own == other => vec![keys::identifying(column, 0)],
+                // `f32` holds too few integers to tell keys apart.
+                common if common.is_float() => vec![keys::identifying(&cells::cast(column, ValueType::F64)?, 0)],
+                _ => keys::of_mixed_integers(column, [own, other].map(ValueType::storage)),
+            })
+        };
         Ok(Self { lhs, rhs, lhs_on, lhs_keys: keys(&left.cells)?, rhs_keys: keys(&right.cells)? })
     }
 
