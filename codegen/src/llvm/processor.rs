@@ -23,6 +23,8 @@ const CACHES: [(&[&str], usize, usize); 10] = [
     (&["cortex-a76", "cortex-a77", "cortex-a78", "cortex-a71"], 64, 512),
 ];
 const OTHER_CACHES: (usize, usize) = (32, 256);
+/// A name does not tell it: models of one design range from 2 to several hundred MiB.
+const SHARED_CACHE_BYTES: usize = 16 << 20;
 
 /// What an x86-64 export does without. Only AMD has SSE4A, and it gains too little to keep a library off Intel's
 /// processors. AVX10.2 has no bit in `cpuid` to test.
@@ -147,6 +149,7 @@ impl Processor {
             has_fma,
             l1_bytes: l1 << 10,
             l2_bytes: l2 << 10,
+            l3_bytes: SHARED_CACHE_BYTES,
             gpu: None,
         }
     }

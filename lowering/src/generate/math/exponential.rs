@@ -36,10 +36,10 @@ pub fn clamp_exponent(x: Real) -> Real {
     x.at_most((x.bias() + 2) as f64 * LN_2).at_least(-(x.bias() + x.mantissa() + 2) as f64 * LN_2)
 }
 
-/// `x 2^n`, given `n` plus twice the bias. It takes two factors, because `2^n` need not be a normal number.
-pub fn scale(x: Real, exponents: Value) -> Real {
+/// `2^n` in `x`'s type, given `n` plus twice the bias. It is two factors, because it need not be a normal number.
+pub fn factors(x: Real, exponents: Value) -> (Real, Real) {
     let half = x.b.binary(Arithmetic::ShiftRight, exponents, x.integer(1));
-    x * x.two_to(half) * x.two_to(x.b.sub(exponents, half))
+    (x.two_to(half), x.two_to(x.b.sub(exponents, half)))
 }
 
 /// `(e^r - 1 - r) / r²`, to well below the last place of `e^r - 1`.
@@ -51,7 +51,8 @@ pub fn exp(x: Real) -> Real {
     let (r, exponents) = reduce(clamp_exponent(x), 2 * x.bias());
     // It is multiplied by at most 0.35, so this costs up to 2.8 ULP of a result near 0.7.
     let slope = r.series(|k| inverse_factorial(k + 1), REMAINDERS, 4.0 * x.epsilon());
-    scale(slope.mul_add(r, 1.0), exponents)
+    let (first, second) = factors(x, exponents);
+    slope.mul_add(r * first, first) * second
 }
 
 /// `tanh x = g / (g + 2)`, where `g = e^2x - 1`.

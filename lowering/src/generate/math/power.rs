@@ -5,7 +5,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 use mdh::Comparison::{Eq, Gt, Lt, Ne};
 use mdh::{ScalarType, UnaryOp};
 
-use super::exponential::{SQUARED_RATIOS, clamp_exponent, exp_curvature, ln_2, scale, split};
+use super::exponential::{SQUARED_RATIOS, clamp_exponent, exp_curvature, factors, ln_2, split};
 use super::real::Real;
 use super::series::inverse_factorial;
 use crate::kir::{Arithmetic, Value};
@@ -113,5 +113,6 @@ fn in_pairs<'a>(x: Real<'a>, y: Real<'a>) -> Real<'a> {
     let (r, r_rest) = exact_sum(n.mul_add(-head, exponent), n.mul_add(-tail, exponent_rest));
     let (line, line_rest) = exact_sum(x.constant(1.0), r);
     let fraction = line + (r * r).mul_add(exp_curvature(r), r_rest.mul_add(line, line_rest));
-    scale(fraction, exponents).unless(is_one(x, y), 1.0)
+    let (first, second) = factors(x, exponents);
+    (fraction * first * second).unless(is_one(x, y), 1.0)
 }
