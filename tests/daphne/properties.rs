@@ -5,6 +5,7 @@
 
 mod emulated;
 mod harness;
+mod instructions;
 mod limits;
 mod numerics;
 mod seeds;
