@@ -12,7 +12,7 @@ use crate::pipeline::Window;
 
 /// Copies of the scalar function in one register tile. It bounds the time to compile.
 pub(crate) const MAX_UNROLLED: i64 = 512;
-const MAX_LANES: i64 = 128;
+pub(crate) const MAX_LANES: i64 = 128;
 const MAX_DISTANCE: i64 = 1 << 20;
 const MAX_FACTOR: i64 = 1 << 40;
 

@@ -116,9 +116,9 @@ impl<'a> Profile<'a> {
 fn instructions(function: &Function) -> f64 {
     let cost = |(_, node, ty): (_, Node, ScalarType)| match node {
         Node::Argument(_) | Node::Constant(_) => 0.0,
-        Node::Unary(UnaryOp::Exp | UnaryOp::Ln, _) => 25.0,
-        Node::Unary(op, _) if op.is_approximate() => 100.0,
-        Node::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 100.0,
+        Node::Unary(UnaryOp::Exp | UnaryOp::Ln, _) => 17.0,
+        Node::Unary(op, _) if op.is_approximate() => 30.0,
+        Node::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 80.0,
         Node::Unary(UnaryOp::Sqrt, _) | Node::Binary(BinaryOp::Div, ..) => 8.0,
         Node::Binary(BinaryOp::Min | BinaryOp::Max, ..) if ty.is_float() => 2.0,
         _ => 1.0,

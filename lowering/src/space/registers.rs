@@ -7,20 +7,27 @@ use super::core::Shape;
 use super::profile::{Profile, Stream};
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
-use crate::schedule::MAX_UNROLLED;
+use crate::schedule::{MAX_LANES, MAX_UNROLLED};
 
 /// Instructions in the innermost loop that the default unrolls up to, and that no candidate exceeds.
 const PREFERRED_BODY: f64 = 72.0;
 const LONGEST_BODY: f64 = 1200.0;
+const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
 
 pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: &mut StageConfig) {
     config.lanes = shape.lanes.map(|dim| {
+        // The steps of a long function wait for one another. Wider vectors interleave several of them.
+        let is_long = profile.fold.is_none() && profile.operations >= LONG_FUNCTION;
+        let is_possible = |&width: &i64| (2..=MAX_LANES.min(2 * profile.extents[dim] - 1)).contains(&width);
         let widths = [shape.width / 2, shape.width * 2]
             .into_iter()
-            .filter(|&width| width >= 2 && width < 2 * profile.extents[dim]);
-        Factor { dim, size: ask.number("lanes", widths, shape.width) }
+            .chain(is_long.then_some(4 * shape.width))
+            .filter(is_possible);
+        let preferred =
+            widths.clone().filter(|_| is_long && profile.extents[dim] >= 16 * shape.width).fold(shape.width, i64::max);
+        Factor { dim, size: ask.number("lanes", widths.chain([shape.width]), preferred) }
     });
 
     // Results are stored in the order of their memory; operands are read in the order of theirs.
@@ -50,7 +57,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         *copies *= counts[dim];
     };
     for &dim in kept.iter().rev() {
-        let units = shape.units[dim];
+        let units = (shape.size(dim) / config.width(dim).max(shape.size(dim) / shape.units[dim])).max(1);
         let options: Vec<_> = ((units - 2).max(1)..=units + 2).chain([1, 2, 4, 2 * units]).collect();
         unroll(dim, &options, units, &mut copies);
     }

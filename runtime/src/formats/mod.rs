@@ -114,11 +114,6 @@ impl Format {
     }
 }
 
-/// Whether its extension names a format.
-pub(crate) fn check_name(path: &Path) -> Result<(), FileError> {
-    Format::of(path).map(drop).map_err(|problem| problem.in_file(path))
-}
-
 pub fn read_matrix(path: &Path) -> Result<Matrix, FileError> {
     read(path, |format, file, meta| match format {
         Format::Csv => csv::read_matrix(file, meta),

@@ -52,7 +52,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
         .gives("A scalar's type by its name in C++, or the line that `print` puts above any other value"),
         Entry::new("stop", &[], &[], |x, _| Err(format!("system stopped: {}", text::joinable(&x[0])).into()))
             .with(|builtin| builtin.optional("message", ScalarOrText, Constant::Text("unspecified reason".into())))
-            .with_effect(|_| Foreseen::EndsScript)
+            .with_effect(|| Foreseen::EndsScript)
             .gives("Ends the script with an error"),
         Entry::pure("now", &[], Returns::Scalar, |_| {
             Ok(Value::integer(SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as i64))

@@ -33,7 +33,7 @@ pub(super) fn all() -> Vec<Entry> {
         let entry = Entry::new(name, &[("arg", MatrixOrFrame), ("filename", Text)], &[], |operands, world| {
             write(world, Path::new(operands[1].text()), &operands[0]).map(|()| Vec::new())
         });
-        entry.taking_sparse().with_effect(foresee_write).with(|builtin| builtin.gives(summary))
+        entry.taking_sparse().with_effect(|| Foreseen::WritesFile).with(|builtin| builtin.gives(summary))
     };
     vec![
         read_matrix.with(|builtin| builtin.gives("The matrix in a file, whose extension names its format.")),
@@ -42,12 +42,6 @@ pub(super) fn all() -> Vec<Entry> {
         writer("writeMatrix", "The same as `write`."),
         writer("writeFrame", "The same as `write`."),
     ]
-}
-
-/// A script's last step should not be the one to find that its file has no format.
-fn foresee_write(operands: &[&Fact]) -> Foreseen {
-    let refusal = operands[1].text().and_then(|name| formats::check_name(Path::new(&**name)).err());
-    refusal.map_or(Foreseen::WritesFile, |why| Foreseen::Fails(why.to_string()))
 }
 
 fn unwritten<'a>(world: &'a World, path: &Path) -> Option<&'a Unwritten> {

@@ -50,8 +50,8 @@ impl Entry {
         self.foreseeing(move |_| Some(Ok(Fact::scalar(ty))))
     }
 
-    pub(super) fn with_effect(self, effect: fn(&[&Fact]) -> Foreseen) -> Self {
-        Self { rule: Box::new(move |call| effect(call.operands)), ..self }
+    pub(super) fn with_effect(self, effect: fn() -> Foreseen) -> Self {
+        Self { rule: Box::new(move |_| effect()), ..self }
     }
 
     /// Its results are found by a [rehearsal](Preview::rehearse). `rows` tells how many rows they have.

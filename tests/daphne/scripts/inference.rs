@@ -198,7 +198,6 @@ fn mistakes_in_assignments_and_arguments_show_before_the_run() {
         ("print(W[[v, ]]);", "a filter for 40 rows must be 40x1"),
         ("print(oneHot(A, [1, 2]));", "must be a row of 60 numbers"),
         ("print(rand(5, 3, 1.0, 0.0, 1, 1));", "needs a finite range"),
-        ("write(A, \"o.xyz\");", "the name must end in .csv"),
         ("F[, \"id\"] = [0.5, 1.5, 2.5]; print(F);", "the column `id` is si64"),
     ] {
         let refusal = Script::new(source(statement), &[]).err().map(|error| error.to_string()).unwrap_or_default();
