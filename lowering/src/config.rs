@@ -28,6 +28,10 @@ pub struct StageConfig {
     /// Over how many accumulators an unrolled reduction is spread, if its operator allows more than one.
     pub accumulators: usize,
     pub packs: Vec<Pack>,
+    /// Whether terms are first compared with the best so far, and combined only if one is not beaten.
+    /// It has an effect on a processor, if the operator keeps the winner's whole tuple.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips: bool,
     /// These three concern a processor's caches. A GPU ignores them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prefetches: Vec<Prefetch>,
@@ -163,7 +167,10 @@ impl fmt::Display for StageConfig {
             format!("prefetch({} d{dim}+{distance})", operand.map_or("results".into(), |operand| format!("#{operand}")))
         }));
         words.extend(
-            [(self.peels, "peel"), (self.streams, "stream")].iter().filter(|flag| flag.0).map(|flag| flag.1.into()),
+            [(self.skips, "skip"), (self.peels, "peel"), (self.streams, "stream")]
+                .iter()
+                .filter(|flag| flag.0)
+                .map(|flag| flag.1.into()),
         );
         if let Some(block) = &self.block {
             words.extend((!block.depth.is_empty()).then(|| group("depth", &block.depth)));

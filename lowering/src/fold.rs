@@ -33,6 +33,11 @@ impl Fold {
         self.commutes && self.identity.is_some()
     }
 
+    /// Whether comparing a term with the best so far costs less than combining it.
+    pub fn can_skip(&self) -> bool {
+        !self.is_scan && self.operator.components() > 1 && self.operator.left_wins_if().is_some()
+    }
+
     /// Whether it takes a minimum or a maximum of floats, which must look out for NaN.
     pub fn has_float_extreme(&self) -> bool {
         let is_extreme = |node| matches!(node, Node::Binary(BinaryOp::Min | BinaryOp::Max, ..));

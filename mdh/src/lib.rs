@@ -13,6 +13,7 @@ mod lattice;
 mod operation;
 pub mod reference;
 mod scalar;
+mod selection;
 mod size;
 mod verify;
 

@@ -23,6 +23,7 @@
 @pool.scratch = internal global ptr null
 @pool.has_started = internal global i1 false
 @pool.wanted = internal global i64 0             ; the workers of the launch that last woke one
+@pool.callers_core = internal global i32 -1       ; at that time
 @pool.brief_task = internal global ptr null      ; of the last launch that found a sleeper, if that was brief
 @pool.brief_end = internal global i64 0
 
@@ -41,6 +42,9 @@ declare i32 @sigfillset(ptr)
 declare i32 @sem_init(ptr, i32, i32)
 declare i32 @sem_post(ptr)
 declare i32 @sem_wait(ptr)
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @sched_getcpu()
+declare i32 @sched_setaffinity(i32, i64, ptr)
 declare i32 @sched_yield()
 
 ; One caller at a time gets the pool and its scratch space. Others run alone, on their own.
@@ -133,6 +137,7 @@ cold:
   br i1 %lets_sleep, label %timed, label %wake
 wake:
   store atomic i64 %workers, ptr @pool.wanted monotonic, align 8
+  call void @pool.note_core()
   call void @pool.wake_one()
   br label %timed
 timed:
@@ -248,6 +253,7 @@ entry:
   %all = alloca [16 x i64]
   %before = alloca [16 x i64]
   store i1 true, ptr @pool.has_started
+  call void @pool.note_core()
   call i32 @sigfillset(ptr %all)
   call i32 @pthread_sigmask(i32 2, ptr %all, ptr %before)   ; SIG_SETMASK
   br label %create
@@ -275,6 +281,7 @@ entry:
   %search_field = getelementptr %Seat, ptr %seat, i64 0, i32 5
   %is_asleep = getelementptr %Seat, ptr %seat, i64 0, i32 7
   %alarm = getelementptr %Seat, ptr %seat, i64 0, i32 8
+  call void @pool.step_aside()
   br label %restart
 restart:
   store i64 0, ptr %wait
@@ -316,10 +323,49 @@ sleep:
   %is_woken = icmp eq i32 %error, 0
   br i1 %is_woken, label %relay, label %sleep
 relay:
+  call void @pool.step_aside()
   ; Each wakes two more, so that the caller pays for one.
   call void @pool.wake_one()
   call void @pool.wake_one()
   br label %restart
+}
+
+define internal void @pool.note_core() {
+  %core = call i32 @sched_getcpu()
+  store atomic i32 %core, ptr @pool.callers_core monotonic, align 4
+  ret void
+}
+
+; Leaves the caller's core, by giving it up for a moment. That fails, harmlessly, if there is no other.
+define internal void @pool.step_aside() {
+entry:
+  %allowed = alloca [16 x i64]
+  %core = call i32 @sched_getcpu()
+  %callers = load atomic i32, ptr @pool.callers_core monotonic, align 4
+  %is_shared = icmp eq i32 %core, %callers
+  %is_in_set = icmp ult i32 %core, 1024
+  %should_move = and i1 %is_shared, %is_in_set
+  br i1 %should_move, label %ask, label %done
+ask:
+  %error = call i32 @sched_getaffinity(i32 0, i64 128, ptr %allowed)
+  %is_known = icmp eq i32 %error, 0
+  br i1 %is_known, label %move, label %done
+move:
+  %word_number = lshr i32 %core, 6
+  %bit_number = and i32 %core, 63
+  %shift = zext i32 %bit_number to i64
+  %bit = shl i64 1, %shift
+  %others = xor i64 %bit, -1
+  %word = getelementptr i64, ptr %allowed, i32 %word_number
+  %with = load i64, ptr %word
+  %without = and i64 %with, %others
+  store i64 %without, ptr %word
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %allowed)
+  store i64 %with, ptr %word
+  call i32 @sched_setaffinity(i32 0, i64 128, ptr %allowed)
+  br label %done
+done:
+  ret void
 }
 
 ; The seat of the first of the %workers that is asleep, or null.

@@ -194,18 +194,23 @@ impl<'c> Printer<'c, '_> {
         }
     }
 
+    pub fn any(&self, condition: kir::Value) -> Result<Value<'c, 'c>> {
+        let (ty, lanes) = (self.launch.types[condition], self.values[&condition]);
+        if ty.lanes == 1 {
+            return Ok(lanes);
+        }
+        self.value(
+            "vector.reduction",
+            &[lanes],
+            &[("kind", self.attribute("#vector.kind<or>")?)],
+            kir::Type { lanes: 1, ..ty },
+        )
+    }
+
     /// The status keeps the least check, so the order in which tasks fail does not matter.
     fn fail(&mut self, when: kir::Value, check: u64) -> Result<()> {
         let scalar = |element| kir::Type { element, lanes: 1 };
-        let mut any = self.values[&when];
-        if self.launch.types[when].lanes > 1 {
-            any = self.value(
-                "vector.reduction",
-                &[any],
-                &[("kind", self.attribute("#vector.kind<or>")?)],
-                scalar(Element::Bool),
-            )?;
-        }
+        let any = self.any(when)?;
         let record = self.region(&[], |inner| {
             let (status, id) =
                 (inner.arguments[inner.program.memories.len()], scalar(Element::Number(mdh::ScalarType::Ui32)));

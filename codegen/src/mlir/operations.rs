@@ -32,6 +32,7 @@ impl<'c> Printer<'c, '_> {
                 .map_or(Ok(self.values[&a]), |name| plain(name, &[a])),
             Op::Bitcast(a) => plain("arith.bitcast", &[a]),
             Op::Broadcast(a) => plain("vector.broadcast", &[a]),
+            Op::Any(a) => self.any(a),
             Op::FirstLanes(count) => plain("vector.create_mask", &[count]),
             Op::Shuffle(a, b, ref picks) => {
                 self.value("vector.shuffle", &self.get(&[a, b]), &[("mask", positions(picks))], ty)

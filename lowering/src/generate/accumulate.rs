@@ -116,11 +116,10 @@ impl Generator<'_> {
         let live_cells: Vec<_> = cells.iter().map(|cell| cursor.live(b, cell)).collect();
         let is_leader = self.is_leader(fold);
 
-        let totals = self.open_staged(loops, cursor, initial, &|cursor, carried| {
+        let accumulate = |cursor: &Cursor, carried: Vec<Value>| {
             let mut accumulators: Vec<Tuple> = carried.chunks(arity).map(<[_]>::to_vec).collect();
             let terms: Vec<_> = cells.iter().map(|cell| cursor.points(cell, &dims)).collect();
             let started = self.has_advanced(fold, cursor, &starts);
-            self.prefetch_operands(cursor, &terms.concat());
             if let Some(dim) = self.spread_dims(fold).next().filter(|_| !fold.interleaves()) {
                 let totals = self.fold_threads_in_order(fold, dim, cursor, &terms);
                 for ((accumulator, total), &live) in accumulators.iter_mut().zip(totals).zip(&live_cells) {
@@ -149,6 +148,15 @@ impl Generator<'_> {
                 };
             }
             accumulators.concat()
+        };
+        let totals = self.open_staged(loops, cursor, initial, &|cursor, carried| {
+            let terms: Vec<_> = cells.iter().map(|cell| cursor.points(cell, &dims)).collect();
+            self.prefetch_operands(cursor, &terms.concat());
+            let Some(contends) = self.any_contends(fold, cursor, &terms, &carried) else {
+                return accumulate(cursor, carried);
+            };
+            let (is_first, unchanged) = (b.not(self.has_advanced(fold, cursor, &starts)), carried.clone());
+            b.branch(b.or(is_first, contends), || accumulate(cursor, carried), || unchanged)
         });
 
         let per_cell = cells.iter().zip(totals.chunks(arity * chains));
@@ -162,6 +170,19 @@ impl Generator<'_> {
             Vec::new()
         };
         b.branch(is_leader, store, Vec::new);
+    }
+
+    /// If losers are skipped: whether any term is not beaten by its cell's first accumulator.
+    fn any_contends(&self, fold: &Fold, cursor: &Cursor, terms: &[Vec<Point>], carried: &[Value]) -> Option<Value> {
+        let (b, (component, beats)) = (self.b, fold.operator.left_wins_if().filter(|_| self.nest.skips)?);
+        let mut all_beaten = b.boolean(true);
+        for (terms, best) in terms.iter().zip(carried.chunks(carried.len() / terms.len())) {
+            for term in terms {
+                let is_beaten = b.compare(beats, best[component], self.evaluate(cursor, term)[component]);
+                all_beaten = b.and(all_beaten, is_beaten);
+            }
+        }
+        Some(b.any(b.not(all_beaten)))
     }
 
     /// Each step of each cell, in an order that keeps few values in registers.

@@ -281,6 +281,10 @@ impl Builder {
         self.define(Op::Bitcast(value), Type { element: Element::Number(to), ..self.ty(value) })
     }
 
+    pub fn any(&self, condition: Value) -> Value {
+        if self.lanes(condition) == 1 { condition } else { self.define(Op::Any(condition), BOOL) }
+    }
+
     pub fn first_lanes(&self, count: Value, lanes: usize) -> Value {
         match self.known(count) {
             Some(count) => self.per_lane(Element::Bool, lanes, |lane| ((lane as i64) < count).into()),

@@ -163,6 +163,8 @@ pub enum Op {
     Convert(Value),
     Bitcast(Value),
     Broadcast(Value),
+    /// Whether any lane of a condition is set. Only on a processor.
+    Any(Value),
     /// Sets that many of the first lanes.
     FirstLanes(Value),
     /// Picks from the lanes of the first vector, then the second.

@@ -39,7 +39,13 @@ fn accessed(address: &Address, mask: Option<Value>) -> impl Iterator<Item = Valu
 fn operands(op: &Op) -> Vec<Value> {
     match *op {
         Op::Constant(_) | Op::SizeArgument(_) | Op::Task | Op::Start(_) | Op::Thread => Vec::new(),
-        Op::Unary(_, a) | Op::Convert(a) | Op::Bitcast(a) | Op::Broadcast(a) | Op::FirstLanes(a) | Op::Lane(a, _) => {
+        Op::Any(a)
+        | Op::Unary(_, a)
+        | Op::Convert(a)
+        | Op::Bitcast(a)
+        | Op::Broadcast(a)
+        | Op::FirstLanes(a)
+        | Op::Lane(a, _) => {
             vec![a]
         }
         Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Shuffle(a, b, _) | Op::FromThread(a, b) => vec![a, b],

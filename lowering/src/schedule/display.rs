@@ -67,6 +67,9 @@ impl Schedule {
         if nest.accumulators > 1 {
             write!(f, " ({} accumulators a cell)", nest.accumulators)?;
         }
+        if nest.skips {
+            write!(f, ", skipping losers")?;
+        }
         for ahead in &nest.prefetches {
             let name = ahead.operand.map_or("results", |operand| self.operand_name(&stage.operands[operand]));
             write!(f, ", prefetching {name} at d{} + {}", ahead.dim, ahead.distance)?;

@@ -53,6 +53,7 @@ pub(crate) struct Nest {
     pub threads: Option<Vec<Factor>>,
     pub accumulators: usize,
     pub prefetches: Vec<Prefetch>,
+    pub skips: bool,
     pub streams: bool,
     pub peels: bool,
     /// For a part of a scan other than the first: what all before it combine to.

@@ -95,6 +95,7 @@ pub(super) fn build(stage: &Stage, config: &StageConfig, guests: &[Guest], bound
         lanes,
         accumulators: loops.accumulators(),
         prefetches: config.prefetches.iter().copied().filter(|_| threads.is_none()).collect(),
+        skips: config.skips && threads.is_none(),
         streams: config.streams && threads.is_none(),
         peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
         threads,

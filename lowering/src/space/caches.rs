@@ -158,17 +158,17 @@ impl<'a> Task<'a> {
         }
         // Each register tile should find what it shares with the last in L1, if that leaves it long runs.
         if let Some(&innermost) =
-            self.kept.last().filter(|_| profile.operands.iter().filter(|o| is_reused(o)).count() > 1)
+            self.kept.last().filter(|_| !profile.skips && profile.operands.iter().filter(|o| is_reused(o)).count() > 1)
         {
             let shared =
                 |tile: &[i64]| bytes_of(&|operand| !operand.moves_with(innermost), &self.around_register_tile(tile));
-            self.shrink(&mut tile, &self.combined, machine.l1_bytes as f64 / 2.0, shared);
+            self.shrink(&mut tile, &self.combined, machine.l1_bytes as f64, shared);
         }
         // What an outer register loop comes back to should stay in L2.
         let is_resident = |operand: &Stream| {
             operand.is_hosted || self.kept.first().is_some_and(|&outermost| !operand.moves_with(outermost))
         };
-        let dims = [self.kept.as_slice(), &self.combined].concat();
+        let dims = [self.kept.as_slice(), if profile.skips { &[] } else { &self.combined }].concat();
         self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&is_resident, tile));
         self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&|operand| self.prefers_copy(operand), tile));
         tile

@@ -12,6 +12,8 @@ const ARITHMETIC_PORTS: f64 = 2.0;
 const LOAD_PORTS: f64 = 2.0;
 const ISSUE_WIDTH: f64 = 4.0;
 const LATENCY: f64 = 4.0;
+/// An accumulator that lives in memory holds up its chain.
+const SPILL_CYCLES: f64 = 3.0;
 /// Entering and leaving the innermost loop.
 const TILE_OVERHEAD: f64 = 6.0;
 /// The other operands' values along a window all stay in registers.
@@ -40,11 +42,11 @@ impl Shape {
     pub fn of(profile: &Profile, config: &StageConfig) -> Self {
         let lanes = config.lanes.map(|lanes| lanes.dim);
         let units = |dim: usize| if profile.combines(dim) && Some(dim) != lanes { 1 } else { config.unroll(dim) };
-        Self {
-            lanes,
-            width: config.lanes.map_or(1, |lanes| lanes.size),
-            units: (0..profile.extents.len()).map(units).collect(),
-        }
+        let (mut units, width): (Vec<_>, _) =
+            ((0..profile.extents.len()).map(units).collect(), config.lanes.map_or(1, |lanes| lanes.size));
+        // A vector that is wider than the machine's is several.
+        lanes.inspect(|&dim| units[dim] *= (width / profile.width).max(1));
+        Self { lanes, width: width.min(profile.width), units }
     }
 
     pub fn unrolled(&self) -> impl Iterator<Item = usize> + '_ {
@@ -158,7 +160,7 @@ impl Model<'_> {
         order.sort_by_key(|&dim| (!profile.combines(dim), Reverse(shape.units[dim]), Some(dim) == shape.lanes));
         let window = profile.operands.iter().find_map(|operand| shape.window(profile, operand));
 
-        let (mut loads, mut held) = (0.0, 0.0);
+        let (mut loads, mut held, mut invariants) = (0.0, 0.0, 0.0);
         for (number, operand) in profile.operands.iter().enumerate() {
             let is_invariant = profile.fold.is_some() && !profile.combined().iter().any(|&dim| operand.moves_with(dim));
             let (accesses, shuffles, is_in_place) = self.reading(number, operand);
@@ -179,24 +181,25 @@ impl Model<'_> {
                         as f64;
             }
             if is_invariant {
-                held += values;
+                invariants += values;
             } else {
                 (loads, arithmetic, held) = (loads + values * accesses, arithmetic + values * shuffles, held + own);
             }
         }
         let Some(fold) = &profile.fold else {
             let busiest = f64::max(arithmetic / ARITHMETIC_PORTS, loads / LOAD_PORTS);
-            return busiest + 0.1 * loads + 0.5 + 0.02 * units * (units + arithmetic / 8.0).sqrt();
+            return busiest + 0.1 * loads + 0.5 + 0.03 * units * units;
         };
         let terms = shape.lanes.filter(|&dim| profile.combines(dim)).map_or(1.0, |dim| shape.units[dim] as f64);
         let chains = self.config.map_or(terms, |config| config.accumulators.max(1) as f64);
-        let temporaries = (profile.operations - f64::from(profile.is_fused)).min(2.0);
-        let held = if fold.has_float_extreme() { 2.0 * held - 2.0 } else { held };
+        let temporaries = if profile.is_fused && profile.operations <= 1.0 { 0.0 } else { 2.0 };
+        let held = if fold.has_float_extreme() { 2.0 * held - 1.0 } else { held };
         let wanted = chains * units / terms * profile.results.len() as f64 + held + temporaries;
-        loads += 3.0 * (wanted - profile.machine.vector_registers as f64).max(0.0);
+        let spilled = (wanted - profile.machine.vector_registers as f64).max(0.0);
+        loads += 3.0 * spilled + (wanted + invariants - profile.machine.vector_registers as f64).clamp(0.0, invariants);
 
         let unrolled = self.config.map_or(4.0, |config| {
-            let steps = |&dim: &usize| (config.unroll(dim) / self.whole.units[dim]) as f64;
+            let steps = |&dim: &usize| (config.register_size(dim) / self.whole.size(dim)) as f64;
             fold.dims.iter().map(steps).product()
         });
         let (instructions, looping) = (arithmetic + loads, (1.0 + profile.operands.len() as f64) / unrolled);
@@ -209,7 +212,11 @@ impl Model<'_> {
             1.1 * latency * if fold.interleaves() { terms / chains } else { 1.0 },
         ];
         // Even off the critical path, loads and short passes cost a little, and long ones cost code.
-        ports.into_iter().fold(0.0, f64::max) + 0.05 * loads + 0.1 * looping + 1e-4 * arithmetic * arithmetic
+        ports.into_iter().fold(0.0, f64::max)
+            + SPILL_CYCLES * spilled.sqrt()
+            + 0.05 * loads
+            + 0.1 * looping
+            + 1e-4 * arithmetic * arithmetic
     }
 
     /// The accesses and shuffles for one of its values, and whether it is read in place.
@@ -242,7 +249,7 @@ impl Model<'_> {
         let Some((fold, dim)) = profile.fold.as_ref().zip(shape.lanes) else { return 0.0 };
         let (shuffled, levels) =
             (profile.combine_operations + 2.0 * profile.results.len() as f64, f64::from(shape.width.ilog2()));
-        match profile.combines(dim) && !fold.interleaves() {
+        match profile.combines(dim) && !fold.interleaves() && !profile.skips {
             true if fold.is_scan => self.units() * shuffled * levels,
             true => self.units() * (1.0 + levels / shape.units[dim] as f64) * shuffled,
             false => 0.0,
@@ -261,7 +268,13 @@ impl Model<'_> {
         };
         let store = |result: &Stream| {
             let (accesses, shuffles) = shape.access(result, self.is_transposed(result));
-            self.values(result) * (accesses + shuffles / ARITHMETIC_PORTS)
+            // A line that one tile leaves half written is fetched for the next again.
+            let length = shape
+                .lanes
+                .filter(|&dim| result.contiguous[dim])
+                .map_or(CACHE_LINE, |dim| shape.size(dim) as f64 * result.bytes);
+            let is_cut = length < CACHE_LINE && self.values(result) > 1.0;
+            self.values(result) * (accesses + shuffles / ARITHMETIC_PORTS + f64::from(is_cut))
         };
         let overhead = if profile.fold.as_ref().is_some_and(|fold| !fold.is_scan) { TILE_OVERHEAD } else { 0.0 };
         folds * profile.combine_operations + profile.results.iter().map(store).sum::<f64>() + overhead

@@ -1,7 +1,7 @@
 //! What a whole configuration of a stage costs: its instructions, its copies, and its traffic between the caches.
 
 use super::core::{Copies, Shape};
-use super::profile::{CACHE_LINE, Profile, Stream};
+use super::profile::{CACHE_LINE, Profile, RUN_TO_SKIP, Stream};
 use crate::config::StageConfig;
 use crate::div_ceil;
 
@@ -12,8 +12,10 @@ const TASK_CYCLES: f64 = 100.0;
 const LINKS: [(f64, f64); 3] = [(32.0, 0.0), (16.0, 96.0), (6.0, 384.0)];
 /// The runs that the processor fetches ahead side by side.
 const FOLLOWED_RUNS: f64 = 24.0;
-/// How much of what could overlap does not.
-const EXPOSED: f64 = 0.3;
+/// How much longer streaming takes if a register tile does not fill whole lines.
+const BROKEN_STREAM: f64 = 3.0;
+/// How much does not overlap with the longest part: of computing, and of the traffic over each link.
+const EXPOSED: [f64; 4] = [0.3, 0.12, 0.2, 0.25];
 
 /// In cycles of the thread that has most to do.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,7 +32,13 @@ impl Cost {
         let [near, middle, far] = self.traffic;
         let overlapping = [self.computing, near, middle, far];
         let longest = overlapping.into_iter().fold(0.0, f64::max);
-        longest + EXPOSED * (overlapping.iter().sum::<f64>() - longest) + self.copying + self.sharing
+        let exposed: f64 = overlapping
+            .iter()
+            .zip(EXPOSED)
+            .filter(|(part, _)| **part < longest)
+            .map(|(part, share)| part * share)
+            .sum();
+        longest + exposed + self.copying + self.sharing
     }
 
     pub fn of(profile: &Profile, config: &StageConfig) -> Self {
@@ -45,6 +53,9 @@ impl Cost {
             (0..profile.extents.len()).map(|dim| nest.tiles[0][dim] as f64 / nest.tiles[last][dim] as f64).product();
         let computing =
             filled.min(tiles) * shape.cycles(profile, &nest.tiles[last], Copies::Given(&packed), Some(config)) + hosted;
+        // Each run starts without a best, and skips little until it has found a good one.
+        let run: f64 = profile.combined().iter().map(|&dim| nest.tiles[last][dim] as f64).product();
+        let computing = computing * if config.skips { 1.0 + RUN_TO_SKIP / (RUN_TO_SKIP + run) } else { 1.0 };
         let mut cost = Self { computing, ..Self::default() };
 
         let threads = (nest.tasks as f64).min(profile.machine.threads as f64);
@@ -67,15 +78,19 @@ impl Cost {
             }
         }
         if config.streams {
-            cost.traffic[2] +=
-                profile.results.iter().map(|result| result.footprint(&nest.tiles[0]) / LINKS[2].0).sum::<f64>();
+            let streamed = |result: &Stream| {
+                let run = result.runs(&nest.tiles[nest.tiles.len() - 1]);
+                let is_whole = run.bytes % CACHE_LINE == 0.0 && run.lines() * CACHE_LINE == run.bytes * run.count;
+                result.footprint(&nest.tiles[0]) / LINKS[2].0 * if is_whole { 1.0 } else { BROKEN_STREAM }
+            };
+            cost.traffic[2] += profile.results.iter().map(streamed).sum::<f64>();
         }
         for ((operand, level), fetching) in profile.operands.iter().zip(&nest.pack_levels).zip(fetching) {
             let Some(level) = *level else { continue };
             let lanes = shape.lanes.filter(|&dim| operand.moves_with(dim)).map_or(1, |_| shape.width) as f64;
             let (accesses, shuffles) = shape.access(operand, shape.row_of(profile, operand).is_some());
             let values = nest.trips(level) * operand.copy_bytes(&nest.tiles[level]) / operand.bytes.max(1.0) / lanes;
-            cost.copying += fetching.into_iter().fold(values * (1.0 + (accesses + shuffles) / 2.0), f64::max);
+            cost.copying += values * (1.0 + (accesses + shuffles) / 2.0) + fetching.into_iter().fold(0.0, f64::max);
         }
         let [computing, copying] = [cost.computing, cost.copying].map(|cycles| cycles * rounds);
         Self { computing, copying, traffic: cost.traffic.map(|cycles| cycles * rounds), sharing: 0.0 }

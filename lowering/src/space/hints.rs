@@ -5,8 +5,9 @@ use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
 use crate::div_ceil;
 
-/// Peeling gives each run two edges, which only this many vectors make up for.
+/// Peeling gives each run two edges, so it is offered only for this many vectors, and preferred for more.
 const VECTORS_TO_PEEL: i64 = 8;
+const VECTORS_THAT_GAIN: i64 = 128;
 const FARTHEST_TILES: i64 = 64;
 const FARTHEST_BYTES: f64 = 8192.0;
 
@@ -27,12 +28,14 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
         let is_packed = config.packs.iter().any(|pack| profile.operands[pack.operand].moves_with(lanes.dim));
         let can_peel = !profile.combines(lanes.dim) && !is_packed && tile[lanes.dim] >= VECTORS_TO_PEEL * lanes.size;
         let register: Vec<_> = (0..tile.len()).map(|dim| config.register_size(dim).min(tile[dim])).collect();
+        let is_ragged = result.is_off_lines(lanes.dim, (CACHE_LINE / result.bytes) as i64);
         if is_written_once && is_large(result) && result.is_output {
-            let fills_lines = result.runs(&register).bytes >= CACHE_LINE;
+            // A line that is streamed in two parts, or in part, costs several times what it saves.
+            let fills_lines = !is_ragged && result.runs(&register).bytes % CACHE_LINE == 0.0;
             config.streams = ask.flag("stream", fills_lines && result.footprint(whole) > machine.l3_bytes as f64);
         }
-        let is_ragged = result.is_off_lines(lanes.dim, (CACHE_LINE / result.bytes) as i64);
-        config.peels = can_peel && ask.flag("peel", config.streams && is_ragged);
+        let is_long_row = tile[lanes.dim] >= VECTORS_THAT_GAIN * lanes.size && result.runs(&register).count == 1.0;
+        config.peels = can_peel && ask.flag("peel", is_ragged && (config.streams || is_long_row));
     }
 
     let leading = profile.operands.iter().enumerate().filter(|(_, operand)| operand.is_leading);

@@ -9,6 +9,9 @@ use crate::fold::Fold;
 use crate::machine::Machine;
 use crate::pipeline::Pipeline;
 
+/// In random order, the best of this many terms changes in few register tiles.
+pub(super) const RUN_TO_SKIP: f64 = 2048.0;
+
 #[derive(Clone, PartialEq)]
 pub(super) struct Profile<'a> {
     pub machine: &'a Machine,
@@ -25,6 +28,8 @@ pub(super) struct Profile<'a> {
     pub operations: f64,
     /// The combine operator's alone.
     pub combine_operations: f64,
+    /// Whether the operator keeps a winner's tuple and the run is long, so that most terms need only be compared.
+    pub skips: bool,
     /// Whether a product feeds a sum, which makes one instruction and needs no register between them.
     pub is_fused: bool,
     /// Instructions that the producers in its tiles run, for each of its own points.
@@ -46,11 +51,18 @@ impl<'a> Profile<'a> {
                 stage.function.ty(result).is_float()
                     && matches!(stage.function.node(result), Node::Binary(BinaryOp::Mul, ..))
             });
-        let combine_operations = fold.as_ref().map_or(0.0, |fold| instructions(&fold.operator.0));
+        let extents: Vec<_> = stage.extents_at(sizes).into_iter().map(|extent| extent.max(1)).collect();
+        let skips = fold
+            .as_ref()
+            .filter(|fold| machine.gpu.is_none() && fold.can_skip())
+            .is_some_and(|fold| fold.dims.iter().map(|&dim| extents[dim] as f64).product::<f64>() >= RUN_TO_SKIP);
+        let combine_operations =
+            fold.as_ref().map_or(0.0, |fold| if skips { 2.0 } else { instructions(&fold.operator.0) });
         let in_memory = stage.reads().chain(stage.writes()).map(|access| pipeline.buffers[access.buffer].ty);
         Self {
             machine,
-            extents: stage.extents_at(sizes).into_iter().map(|extent| extent.max(1)).collect(),
+            extents,
+            skips,
             looped: (0..stage.dimensions()).filter(|&dim| stage.extents[dim].constant() != Some(1)).collect(),
             operands: Stream::related(stage.operands.iter().map(operand).collect()),
             results: stage.writes().map(stream).collect(),

@@ -10,7 +10,7 @@ use crate::div_ceil;
 use crate::schedule::{MAX_LANES, MAX_UNROLLED};
 
 /// Instructions in the innermost loop that the default unrolls up to, and that no candidate exceeds.
-const PREFERRED_BODY: f64 = 72.0;
+const PREFERRED_BODY: f64 = 112.0;
 const LONGEST_BODY: f64 = 1200.0;
 const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
@@ -89,6 +89,8 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         let preferred = (CHAINS_IN_FLIGHT / (cells * profile.results.len() as i64)).clamp(1, unrolled);
         config.accumulators = ask.number("accumulators", options, preferred) as usize;
     }
+
+    config.skips = profile.fold.as_ref().is_some_and(|fold| fold.can_skip()) && ask.flag("skip", profile.skips);
 
     // A loop that runs once has no place in the order.
     let (mut looping, once): (Vec<_>, Vec<_>) =

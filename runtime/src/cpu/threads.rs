@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 type Task = unsafe extern "C" fn(frame: *mut c_void, task: i64, worker: i64);
 pub(super) type ParallelFor =
@@ -114,7 +115,7 @@ impl Threads {
         let cold_start = helpers.iter().any(|seat| !seat.is_awake.0.load(Relaxed)).then(|| {
             let is_lone = |last: &BriefLaunch| last.task == job.task as usize && last.end.elapsed() > PATIENCE;
             if !brief.as_ref().is_some_and(is_lone)
-                && let Some(helper) = summon(&self.seats, workers)
+                && let Some(helper) = summon(&self.seats, workers, sched_getcpu())
             {
                 pool.spawn(helper);
             }
@@ -130,14 +131,29 @@ impl Threads {
 }
 
 /// Marks the first sleeper among the `workers` as awake, and returns what it is to run.
-fn summon(seats: &Arc<[Seat]>, workers: usize) -> Option<Box<dyn FnOnce() + Send>> {
+fn summon(seats: &Arc<[Seat]>, workers: usize, callers_core: usize) -> Option<Box<dyn FnOnce() + Send>> {
     let is_claimed = |is_awake: &AtomicBool| !is_awake.load(Relaxed) && !is_awake.swap(true, SeqCst);
     let (worker, seats) = ((1..workers).find(|&worker| is_claimed(&seats[worker].is_awake.0))?, Arc::clone(seats));
     Some(Box::new(move || {
+        step_aside(callers_core);
         // Each wakes two more, so that the caller pays for one.
-        (0..2).filter_map(|_| summon(&seats, workers)).for_each(rayon::spawn);
+        (0..2).filter_map(|_| summon(&seats, workers, callers_core)).for_each(rayon::spawn);
         help(&seats, worker);
     }))
+}
+
+/// In a virtual machine an idle core can look taken. A thread is then woken on its waker's, and may stay for a second.
+/// It leaves by giving that core up for a moment, which fails harmlessly if there is no other.
+fn step_aside(callers_core: usize) {
+    if sched_getcpu() == callers_core
+        && callers_core < CpuSet::MAX_CPU
+        && let Ok(allowed) = sched_getaffinity(None)
+    {
+        let mut others = allowed;
+        others.unset(callers_core);
+        _ = sched_setaffinity(None, &others);
+        _ = sched_setaffinity(None, &allowed);
+    }
 }
 
 fn help(seats: &[Seat], worker: usize) {

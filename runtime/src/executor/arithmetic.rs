@@ -35,15 +35,15 @@ pub struct Link {
 
 #[derive(Clone, Copy)]
 pub struct Operation {
-    code: Code,
+    pub code: Code,
     pub result: Register,
     pub operands: [Register; 3],
 }
 
 /// The commonest operations on 64 bits have their own. The types are those of the first operand, then the result.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-enum Code {
+pub enum Code {
     Add,
     Subtract,
     Multiply,
@@ -63,6 +63,30 @@ enum Code {
     Binary(BinaryOp, ScalarType),
     Compare(Comparison, ScalarType, ScalarType),
     Cast(ScalarType, ScalarType),
+    // The rest are for hot loops. They share this list, so that a step takes one indirect jump and not two.
+    Copy,
+    /// Jumps if the operand, of this type, is or is not true.
+    JumpIf(ScalarType, bool),
+    /// Each also gives the comparison's result, and jumps if that is false.
+    UnlessEqual,
+    UnlessNotEqual,
+    UnlessLess,
+    UnlessLessEqual,
+    Jump,
+    Repeat,
+    Count,
+    Leave,
+}
+
+/// What follows an operation.
+#[derive(Clone, Copy)]
+pub enum Flow {
+    /// It gave this result.
+    Next(Word),
+    Jump,
+    Repeat,
+    Count,
+    Leave,
 }
 
 impl Arithmetic {
@@ -133,9 +157,23 @@ pub fn store(links: &[Link], registers: &Registers, slots: &mut Slots) {
 
 impl Operation {
     #[inline(always)]
-    pub fn run(&self, registers: &mut Registers) {
+    pub fn run(&self, registers: &mut Registers) -> Flow {
         let (a, b) = (registers[usize::from(self.operands[0])], registers[usize::from(self.operands[1])]);
-        registers[usize::from(self.result)] = match self.code {
+        let mut unless = |holds: bool| {
+            registers[usize::from(self.result)] = holds.into();
+            if holds { Flow::Next(1) } else { Flow::Jump }
+        };
+        let result = match self.code {
+            Code::Copy => a,
+            Code::JumpIf(ty, wanted) => return if word::is_true(ty, a) == wanted { Flow::Jump } else { Flow::Next(a) },
+            Code::UnlessEqual => return unless(a == b),
+            Code::UnlessNotEqual => return unless(a != b),
+            Code::UnlessLess => return unless((a as i64) < b as i64),
+            Code::UnlessLessEqual => return unless(a as i64 <= b as i64),
+            Code::Jump => return Flow::Jump,
+            Code::Repeat => return Flow::Repeat,
+            Code::Count => return Flow::Count,
+            Code::Leave => return Flow::Leave,
             Code::Add => a.wrapping_add(b),
             Code::Subtract => a.wrapping_sub(b),
             Code::Multiply => a.wrapping_mul(b),
@@ -159,6 +197,8 @@ impl Operation {
             Code::Compare(op, F64, F64) => f64::from(op.holds(float(a), float(b))).to_bits(),
             other => general(other, a, b),
         };
+        registers[usize::from(self.result)] = result;
+        Flow::Next(result)
     }
 }
 

@@ -3,18 +3,17 @@
 //! Each value keeps the type that it has when the code is made. At any instruction that needs more, or that would
 //! fail, the code puts its values back and leaves that instruction to the executor.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use ir::{ValueId, ValueType};
-use mdh::ScalarType;
 
 use super::Slots;
-use super::arithmetic::{self, Arithmetic, Link, Operation, Register, Registers};
+use super::arithmetic::{self, Arithmetic, Code, Flow, Link, Operation, Register, Registers};
 use super::control::Counter;
 use super::routine::{Instruction, Routine};
 use crate::value::Value;
-use crate::word::{self, Word};
+use crate::word::Word;
 
 /// Iterations before the code is made. Each time that it proves useless, the wait grows fourfold.
 const FIRST_WAIT: u64 = 64;
@@ -38,34 +37,78 @@ struct HotLoop {
     steps: Vec<Step>,
 }
 
-/// While the code is made, jumps name instructions; afterwards, steps.
 #[derive(Clone, Copy)]
-#[repr(u8)]
-enum Step {
-    Compute(Operation),
-    Copy {
-        from: Register,
-        to: Register,
-    },
-    Goto(usize),
-    Unless {
-        condition: Register,
-        ty: ScalarType,
-        to: usize,
-    },
-    /// With the instruction that the step at `to` stands for.
-    Repeat {
-        to: usize,
-        instruction: usize,
-    },
-    /// Goes to the first step, if there is another iteration.
-    Count(Register),
-    Leave(usize),
-    LeaveIf {
-        violated: Register,
-        ty: ScalarType,
-        instruction: usize,
-    },
+struct Step {
+    operation: Operation,
+    /// Gets the result as well, which saves the copy that would follow.
+    also: Register,
+    /// Where it jumps: while the code is made an instruction, and afterwards a step.
+    to: usize,
+    /// At which the executor goes on, if the code is left here.
+    instruction: usize,
+}
+
+impl Step {
+    fn compute(operation: Operation) -> Self {
+        Self { operation, also: operation.result, to: 0, instruction: 0 }
+    }
+
+    fn copy(from: Register, to: Register) -> Self {
+        Self::compute(Operation { code: Code::Copy, result: to, operands: [from; 3] })
+    }
+
+    /// `register` is the condition or the counter, if there is one.
+    fn control(code: Code, register: Register, to: usize) -> Self {
+        Self { to, instruction: to, ..Self::compute(Operation { code, result: register, operands: [register; 3] }) }
+    }
+
+    fn leave(instruction: usize) -> Self {
+        Self::control(Code::Leave, 0, instruction)
+    }
+
+    fn jumps(&self) -> bool {
+        matches!(self.operation.code, Code::JumpIf(..) | Code::Jump | Code::Repeat)
+    }
+
+    /// One step that does the work of this one and then of `next`.
+    fn joined(mut self, next: &Self) -> Option<Self> {
+        let Operation { code, result, .. } = self.operation;
+        let only_computes = !self.jumps()
+            && !matches!(
+                code,
+                Code::Count
+                    | Code::Leave
+                    | Code::UnlessEqual
+                    | Code::UnlessNotEqual
+                    | Code::UnlessLess
+                    | Code::UnlessLessEqual
+            );
+        (only_computes && self.also == result && next.operation.operands[0] == result).then_some(())?;
+        self.operation.code = match (code, next.operation.code) {
+            (_, Code::Copy) => return Some(Self { also: next.operation.result, ..self }),
+            (Code::Equal, Code::JumpIf(_, false)) => Code::UnlessEqual,
+            (Code::NotEqual, Code::JumpIf(_, false)) => Code::UnlessNotEqual,
+            (Code::Less, Code::JumpIf(_, false)) => Code::UnlessLess,
+            (Code::LessEqual, Code::JumpIf(_, false)) => Code::UnlessLessEqual,
+            _ => return None,
+        };
+        Some(Self { to: next.to, ..self })
+    }
+}
+
+/// Joins neighbours, unless something jumps between them.
+fn shortened(steps: &[Step]) -> Vec<Step> {
+    let targets: HashSet<_> = steps.iter().filter(|step| step.jumps()).map(|step| step.to).collect();
+    let (mut short, mut places) = (Vec::<Step>::new(), Vec::new());
+    for (place, step) in steps.iter().enumerate() {
+        let joined = short.last().filter(|_| !targets.contains(&place)).and_then(|last| last.joined(step));
+        joined.inspect(|_| _ = short.pop());
+        places.push(short.len());
+        short.push(joined.unwrap_or(*step));
+    }
+    let has_target = |step: &&mut Step| !matches!(step.operation.code, Code::Leave);
+    short.iter_mut().filter(has_target).for_each(|step| step.to = places[step.to]);
+    short
 }
 
 impl Default for Heat {
@@ -113,36 +156,26 @@ impl HotLoop {
         arithmetic::load(&self.links, slots, registers).then_some(())?;
         let (mut next, mut fuel) = (0, FUEL);
         let instruction = loop {
+            let step = &steps[next];
             next += 1;
-            match steps[next - 1] {
-                Step::Compute(ref operation) => operation.run(registers),
-                Step::Copy { from, to } => registers[usize::from(to)] = registers[usize::from(from)],
-                Step::Goto(to) => next = to,
-                Step::Unless { condition, ty, to } => {
-                    if !word::is_true(ty, registers[usize::from(condition)]) {
-                        next = to;
-                    }
-                }
-                Step::Repeat { to, instruction } => {
-                    (next, fuel) = (to, fuel - 1);
+            match step.operation.run(registers) {
+                Flow::Next(result) => registers[usize::from(step.also)] = result,
+                Flow::Jump => next = step.to,
+                Flow::Repeat => {
+                    (next, fuel) = (step.to, fuel - 1);
                     if fuel == 0 {
-                        break instruction;
+                        break step.instruction;
                     }
                 }
-                Step::Count(register) => {
+                Flow::Count => {
                     if let Some(value) = counter.as_mut().and_then(|counter| counter.advance()) {
-                        (registers[usize::from(register)], next, fuel) = (value as Word, 0, fuel - 1);
+                        (registers[usize::from(step.also)], next, fuel) = (value as Word, 0, fuel - 1);
                         if fuel == 0 {
                             break start;
                         }
                     }
                 }
-                Step::Leave(instruction) => break instruction,
-                Step::LeaveIf { violated, ty, instruction } => {
-                    if word::is_true(ty, registers[usize::from(violated)]) {
-                        break instruction;
-                    }
-                }
+                Flow::Leave => break step.instruction,
             }
         };
         arithmetic::store(&self.links, registers, slots);
@@ -166,24 +199,23 @@ impl<'a> Maker<'a> {
             places.push(first);
             if maker.instruction(routine, place, place + 1 == body.end).is_none() {
                 maker.code.steps.truncate(first);
-                maker.code.steps.push(Step::Leave(place));
+                maker.code.steps.push(Step::leave(place));
             }
         }
         let mut code = maker.code;
-        code.steps.push(Step::Leave(body.end));
+        code.steps.push(Step::leave(body.end));
         let (end, mut exits) = (code.steps.len(), Vec::new());
-        for step in &mut code.steps {
-            if let Step::Goto(to) | Step::Unless { to, .. } | Step::Repeat { to, .. } = step {
-                *to = if body.contains(to) {
-                    places[*to - body.start]
-                } else {
-                    exits.push(Step::Leave(*to));
-                    end + exits.len() - 1
-                };
-            }
+        for step in code.steps.iter_mut().filter(|step| step.jumps()) {
+            let is_failure = matches!(step.operation.code, Code::JumpIf(_, true));
+            step.to = if body.contains(&step.to) && !is_failure {
+                places[step.to - body.start]
+            } else {
+                exits.push(Step::leave(step.to));
+                end + exits.len() - 1
+            };
         }
-        code.steps.extend(exits);
-        (!matches!(code.steps[0], Step::Leave(_))).then_some(code)
+        code.steps = shortened(&[code.steps, exits].concat());
+        (code.steps[0].operation.code != Code::Leave).then_some(code)
     }
 
     /// Only the loop's own `Count`, which `is_last`, is sure to be for the counter that the code is given.
@@ -192,25 +224,27 @@ impl<'a> Maker<'a> {
             Instruction::Block(ref site) => return self.block(site.latest_arithmetic()?, place),
             Instruction::Assign(target, source) => {
                 let from = self.link(source.value)?;
-                Step::Copy { from: from.register, to: self.typed(target, from.ty)? }
+                Step::copy(from.register, self.typed(target, from.ty)?)
             }
             Instruction::AssignAll(ref targets, ref sources) => {
                 let mut second = Vec::new();
                 for (&target, source) in targets.iter().zip(sources) {
                     let (from, aside) = (self.link(source.value)?, self.register(0)?);
-                    self.code.steps.push(Step::Copy { from: from.register, to: aside });
-                    second.push(Step::Copy { from: aside, to: self.typed(target, from.ty)? });
+                    self.code.steps.push(Step::copy(from.register, aside));
+                    second.push(Step::copy(aside, self.typed(target, from.ty)?));
                 }
                 self.code.steps.extend(second);
                 return Some(());
             }
-            Instruction::Goto(to) => Step::Goto(routine.places[to]),
-            Instruction::Repeat(to) => Step::Repeat { to: routine.places[to], instruction: routine.places[to] },
+            Instruction::Goto(to) => Step::control(Code::Jump, 0, routine.places[to]),
+            Instruction::Repeat(to) => Step::control(Code::Repeat, 0, routine.places[to]),
             Instruction::Unless { condition, to, .. } => {
                 let Link { register, ty, .. } = self.link(condition)?;
-                Step::Unless { condition: register, ty: ty.storage(), to: routine.places[to] }
+                Step::control(Code::JumpIf(ty.storage(), false), register, routine.places[to])
             }
-            Instruction::Count { counter, .. } if is_last => Step::Count(self.typed(counter, ValueType::SI64)?),
+            Instruction::Count { counter, .. } if is_last => {
+                Step::control(Code::Count, self.typed(counter, ValueType::SI64)?, 0)
+            }
             _ => return None,
         };
         self.code.steps.push(step);
@@ -238,15 +272,15 @@ impl<'a> Maker<'a> {
             for register in operation.operands.iter_mut().chain([&mut operation.result]) {
                 *register = rename(self, *register)?;
             }
-            self.code.steps.push(Step::Compute(operation));
+            self.code.steps.push(Step::compute(operation));
         }
         for &(violated, ty, _) in &block.checks {
             let violated = rename(self, violated)?;
-            self.code.steps.push(Step::LeaveIf { violated, ty, instruction: place });
+            self.code.steps.push(Step::control(Code::JumpIf(ty, true), violated, place));
         }
         for (from, to) in copies {
             let from = rename(self, from)?;
-            self.code.steps.push(Step::Copy { from, to });
+            self.code.steps.push(Step::copy(from, to));
         }
         Some(())
     }

@@ -66,3 +66,12 @@ fn dimensions_that_run_on_in_every_buffer_become_one() {
     let schedule = lowering::schedule(&kernel, &Config { stages: vec![Default::default()] }).unwrap().to_string();
     assert_eq!(schedule, "for d2 by 1\n  for d3 by 1\n    reduce d6 by 1\n      O <- I, F\n");
 }
+
+#[test]
+fn terms_that_lose_are_only_compared() {
+    for lanes in factors(&[(0, 8), (1, 8)]).as_array().unwrap() {
+        let stage = json!({ "registers": factors(&[(0, 2), (1, 2)]), "lanes": lanes, "skips": true });
+        let code = statements("prl", "T=si32 I=21 J=333", stage);
+        assert!(count(&code, |statement| matches!(statement, Statement::Let(_, Op::Any(_)))) > 0);
+    }
+}

@@ -21,7 +21,9 @@ pub struct Body<'a, 's> {
 }
 
 pub struct Piece<'a> {
-    text: &'a [u8],
+    pub text: &'a [u8],
+    /// Whether each of its lines is a row, and ends in a line feed alone.
+    pub is_plain: bool,
     /// Its records, by their filling.
     counts: [usize; 3],
 }
@@ -72,9 +74,12 @@ impl<'a, 's> Body<'a, 's> {
     fn below(sample: &'s Sample<'a>, headings: usize, columns: usize) -> Self {
         let (separator, last) = (sample.separator, sample.rows[..headings].last());
         let pieces = parallel::map(separator.pieces(last.map_or(sample.text, |row| row.below)), |text| {
-            let mut counts = [0; 3];
-            separator.records(text).for_each(|record| counts[separator.filling(record) as usize] += 1);
-            Piece { text, counts }
+            let (mut counts, plain) = ([0; 3], separator.plain_records(text));
+            match plain {
+                Some(records) => counts[Filling::Filled as usize] = records,
+                None => separator.records(text).for_each(|record| counts[separator.filling(record) as usize] += 1),
+            }
+            Piece { text, counts, is_plain: plain.is_some() }
         });
         let header = last.filter(|row| row.filled() > 1 || row.filled() == columns).map(|row| &row.fields[..]);
         Self {

@@ -47,35 +47,63 @@ struct Parser<'a, 'p> {
 
 impl<'a> Parser<'a, '_> {
     fn fill(&mut self, piece: &Piece<'a>, targets: &mut [&mut [u8]]) -> Result<(), Fault<'a>> {
-        let (body, types, is_single) = (self.body, self.rules.types, targets.len() == 1);
-        for (row, record) in body.records(piece).enumerate() {
-            let mut rest = Some(record);
-            for column in 0..body.columns {
-                let Some(text) = rest else { return body.check_width(record) };
-                let (target, index) = if is_single { (0, row * body.columns + column) } else { (column, row) };
-                let ty = types[target];
-                let bits;
-                (bits, rest) = match self.plain_number(text, ty) {
-                    Some(found) => found,
-                    None => self
-                        .any_field(text, ty, column)
-                        .map_err(|fault| body.check_width(record).err().unwrap_or(fault))?,
-                };
-                store(targets[target], ty.storage(), index, bits);
-            }
-            if rest.is_some() {
-                body.check_width(record)?;
-            }
+        let body = self.body;
+        if !piece.is_plain {
+            return body.records(piece).enumerate().try_for_each(|(row, record)| self.fill_row(row, record, targets));
+        }
+        let mut text = piece.text;
+        for row in 0..body.rows_in(piece) {
+            text = match self.plain_row(row, text, targets) {
+                Some(rest) => rest,
+                None => {
+                    let (record, rest) = body.separator.split_record(text);
+                    self.fill_row(row, record, targets)?;
+                    rest
+                }
+            };
         }
         Ok(())
     }
 
-    /// The fast way, for a number that the separator or the record's end follows at once.
+    /// Reads a line of nothing but numbers without first looking for its end, and gives what follows it.
     #[inline]
-    fn plain_number(&mut self, text: &'a [u8], ty: ValueType) -> Option<(u64, Option<&'a [u8]>)> {
+    fn plain_row(&mut self, row: usize, mut text: &'a [u8], targets: &mut [&mut [u8]]) -> Option<&'a [u8]> {
+        let (columns, is_single) = (self.body.columns, targets.len() == 1);
+        for column in 0..columns {
+            let (target, index) = if is_single { (0, row * columns + column) } else { (column, row) };
+            let (ty, end) =
+                (self.rules.types[target], if column + 1 == columns { b'\n' } else { self.body.separator.0 });
+            let (bits, rest) = self.plain_number(text, ty, end)?;
+            store(targets[target], ty.storage(), index, bits);
+            text = rest?;
+        }
+        Some(text).filter(|_| columns > 0)
+    }
+
+    fn fill_row(&mut self, row: usize, record: &'a [u8], targets: &mut [&mut [u8]]) -> Result<(), Fault<'a>> {
+        let (body, mut rest, is_single) = (self.body, Some(record), targets.len() == 1);
+        for column in 0..body.columns {
+            let Some(text) = rest else { return body.check_width(record) };
+            let (target, index) = if is_single { (0, row * body.columns + column) } else { (column, row) };
+            let ty = self.rules.types[target];
+            let bits;
+            (bits, rest) = match self.plain_number(text, ty, body.separator.0) {
+                Some(found) => found,
+                None => {
+                    self.any_field(text, ty, column).map_err(|fault| body.check_width(record).err().unwrap_or(fault))?
+                }
+            };
+            store(targets[target], ty.storage(), index, bits);
+        }
+        if rest.is_some() { body.check_width(record) } else { Ok(()) }
+    }
+
+    /// The fast way, for a number that `end` follows at once, or nothing.
+    #[inline]
+    fn plain_number(&mut self, text: &'a [u8], ty: ValueType, end: u8) -> Option<(u64, Option<&'a [u8]>)> {
         let ValueType::Number(ty) = ty else { return None };
         let (bits, length) = numbers::prefix(text, ty)?;
-        if text.get(length).is_some_and(|&next| next != self.body.separator.0) {
+        if text.get(length).is_some_and(|&next| next != end) {
             return None;
         }
         if ty.is_float() && !self.marks.has_decimal_point() {

@@ -33,6 +33,24 @@ impl Separator {
         })
     }
 
+    /// How many lines there are, if none has a quote or a carriage return, and all start with something to read.
+    /// It has no branches, so it runs in vectors.
+    pub fn plain_records(self, text: &[u8]) -> Option<usize> {
+        let is_void = |byte: u8| (byte <= b' ') | (byte == self.0);
+        let is_special = |byte: u8| (byte == b'"') | (byte == b'\r');
+        let (first, later) = text.split_first()?;
+        let (mut lines, mut is_odd) = (1, is_void(*first) | is_special(*first));
+        for (before, bytes) in text.chunks(128).zip(later.chunks(128)) {
+            let (mut ends, mut odd) = (0u8, 0u8);
+            for (&before, &byte) in before.iter().zip(bytes) {
+                ends += u8::from(before == b'\n');
+                odd |= u8::from((before == b'\n') & is_void(byte) | is_special(byte));
+            }
+            (lines, is_odd) = (lines + usize::from(ends), is_odd | (odd != 0));
+        }
+        (!is_odd).then_some(lines)
+    }
+
     /// The first record, and the text after it.
     #[inline]
     pub fn split_record(self, text: &[u8]) -> (&[u8], &[u8]) {
