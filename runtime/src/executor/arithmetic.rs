@@ -159,6 +159,7 @@ impl Operation {
     #[inline(always)]
     pub fn run(&self, registers: &mut Registers) -> Flow {
         let (a, b) = (registers[usize::from(self.operands[0])], registers[usize::from(self.operands[1])]);
+        let is_shift = || (a | b) as i64 >= 0 && b.is_power_of_two();
         let mut unless = |holds: bool| {
             registers[usize::from(self.result)] = holds.into();
             if holds { Flow::Next(1) } else { Flow::Jump }
@@ -177,6 +178,8 @@ impl Operation {
             Code::Add => a.wrapping_add(b),
             Code::Subtract => a.wrapping_sub(b),
             Code::Multiply => a.wrapping_mul(b),
+            Code::Divide if is_shift() => a >> b.trailing_zeros(),
+            Code::Remainder if is_shift() => a & (b - 1),
             Code::Divide if b as i64 > 0 => (a as i64 / b as i64) as Word,
             Code::Remainder if b as i64 > 0 => (a as i64 % b as i64) as Word,
             Code::Divide => general(Code::Binary(BinaryOp::Div, Si64), a, b),
