@@ -22,9 +22,6 @@ const READ_PATIENCE: Duration = Duration::from_millis(250);
 /// How many of the nearest winners are tried for one that carries over.
 const NEIGHBOURS: usize = 2;
 
-/// A neighbour's winner is not measured, so it is refused if the model expects it to take this many times the default's time.
-const NEIGHBOUR_DOUBT: f64 = 1.3;
-
 /// Where the code that runs a kernel came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -137,11 +134,9 @@ impl Engine {
         let mut near = relatives::by_distance(&own, key.threads, all);
         near.retain(|other| relatives::is_neighbour(&own, key.threads, other));
         let space = Space::new(kernel, &key.sizes, self.machine());
-        let cycles = |config: &Config| space.estimate(config).map_or(0.0, |parts| parts[0]);
         let adapted = near.into_iter().take(NEIGHBOURS).find_map(|other| {
             let adapted = relatives::adapt(&space, &other)?;
-            let is_plausible = cycles(&adapted.config) <= NEIGHBOUR_DOUBT * cycles(&space.default_config());
-            (adapted.keeps_tile && is_plausible).then_some((adapted.config, other.description))
+            adapted.keeps_tile.then_some((adapted.config, other.description))
         });
         adapted.ok_or(is_tuned)
     }
