@@ -32,6 +32,10 @@ pub struct StageConfig {
     /// It has an effect on a processor, if the operator keeps the winner's whole tuple.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skips: bool,
+    /// Whether integers that are only compared and counted are saturated to bytes first, where their keys allow it.
+    /// It has an effect on a processor, if the lanes run along the sum.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub narrows: bool,
     /// These three concern a processor's caches. A GPU ignores them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prefetches: Vec<Prefetch>,
@@ -167,7 +171,7 @@ impl fmt::Display for StageConfig {
             format!("prefetch({} d{dim}+{distance})", operand.map_or("results".into(), |operand| format!("#{operand}")))
         }));
         words.extend(
-            [(self.skips, "skip"), (self.peels, "peel"), (self.streams, "stream")]
+            [(self.skips, "skip"), (self.narrows, "narrow"), (self.peels, "peel"), (self.streams, "stream")]
                 .iter()
                 .filter(|flag| flag.0)
                 .map(|flag| flag.1.into()),

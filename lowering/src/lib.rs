@@ -25,6 +25,7 @@
 
 mod collapse;
 mod config;
+mod counting;
 mod fold;
 mod generate;
 mod host_plan;

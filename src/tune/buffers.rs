@@ -13,12 +13,13 @@ use crate::target::Loaded;
 
 /// Room for a buffer to be shifted by up to 15 cells.
 const SLACK: usize = 128;
+const LINE: usize = 64;
 const PAGE: usize = 4096;
 
 /// How a stray access is made to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
-    /// Not at all: as `run` allocates them, each at the start of a cache line.
+    /// Not at all. Each starts on a cache line, and on nothing larger: some tilings are fast only from the start of a page.
     None,
     /// Between guard pages, at first against the later one. On a GPU, between margins of canaries.
     Pages,
@@ -69,10 +70,13 @@ struct OnGpu {
 impl Buffers {
     /// On the host.
     pub fn new(kernel: &Kernel, sizes: &[i64], contents: &Inputs, guard: Guard) -> Result<Self> {
-        let allocate = |(_, buffer): (_, &mdh::Buffer)| {
+        let allocate = |(id, buffer): (mdh::BufferId, &mdh::Buffer)| {
             let length = bytes(buffer, sizes);
             let bytes = match guard {
-                Guard::None => Bytes { room: Box::new(Memory::zeroed(length)?), start: 0, length },
+                Guard::None => {
+                    let start = (2 * id.as_u32() as usize + 1) * LINE % PAGE;
+                    Bytes { room: Box::new(Memory::zeroed(length.saturating_add(start))?), start, length }
+                }
                 Guard::Pages => {
                     let room = (length + SLACK).next_multiple_of(PAGE);
                     Bytes { room: Box::new(Guarded::new(room, Flush::End)?), start: room - length, length }

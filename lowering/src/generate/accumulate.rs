@@ -107,6 +107,29 @@ impl Generator<'_> {
     }
 
     fn reduce(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) {
+        let (b, in_full) = (self.b, || self.totals(fold, loops, cursor, cells).concat());
+        let totals = match *loops {
+            [over] if self.nest.narrows => b.branch(
+                self.keys_fit_bytes(over.1.dim, cursor, cells),
+                || self.count_in_bytes(over, cursor, cells),
+                in_full,
+            ),
+            _ => in_full(),
+        };
+        let store = || {
+            self.add_to_results(
+                fold,
+                cursor,
+                cells,
+                &Vec::from_iter(totals.chunks(fold.operator.components()).map(<[_]>::to_vec)),
+            );
+            Vec::new()
+        };
+        b.branch(self.is_leader(fold), store, Vec::new);
+    }
+
+    /// What each cell's terms within `loops` combine to.
+    fn totals(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) -> Vec<Tuple> {
         let (b, arity, chains) = (self.b, fold.operator.components(), self.nest.accumulators);
         let starts: Vec<_> = cursor.spans.iter().map(|span| span.start).collect();
         let dims = self.lanes_last(fold.dims.iter().copied());
@@ -165,11 +188,7 @@ impl Generator<'_> {
         for dim in self.spread_dims(fold).filter(|_| fold.interleaves()) {
             totals = self.fold_threads(fold, dim, totals, &live_cells, &|_| b.boolean(true));
         }
-        let store = || {
-            self.add_to_results(fold, cursor, cells, &totals);
-            Vec::new()
-        };
-        b.branch(is_leader, store, Vec::new);
+        totals
     }
 
     /// If losers are skipped: whether any term is not beaten by its cell's first accumulator.

@@ -3,6 +3,7 @@
 mod access;
 mod accumulate;
 mod block;
+mod bytes;
 mod cursor;
 mod exchange;
 mod limits;

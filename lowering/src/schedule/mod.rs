@@ -54,6 +54,7 @@ pub(crate) struct Nest {
     pub accumulators: usize,
     pub prefetches: Vec<Prefetch>,
     pub skips: bool,
+    pub narrows: bool,
     pub streams: bool,
     pub peels: bool,
     /// For a part of a scan other than the first: what all before it combine to.

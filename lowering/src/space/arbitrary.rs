@@ -39,6 +39,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         if machine.gpu.is_none() {
             (config.streams, config.peels) = (ask.flag("stream", false), ask.number("peel", 0..3, 0) == 2);
             config.skips = ask.flag("skip", false);
+            config.narrows = ask.flag("narrow", false);
             config.prefetches = prefetches(&profile, ask);
         }
         if let Some(gpu) = &machine.gpu {

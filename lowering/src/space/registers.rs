@@ -45,6 +45,9 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         ask.order("reduction", &mut combined);
     }
 
+    let narrowing = profile.narrowing(shape.lanes).filter(|_| ask.flag("narrow", true));
+    config.narrows = narrowing.is_some();
+
     let instructions = (profile.operations + profile.operands.len() as f64 / 4.0).max(1.0);
     let mut copies = 1;
     let mut counts = vec![1; profile.extents.len()];
@@ -66,7 +69,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
     for &dim in combined.iter().rev() {
         let (needed, room) = (profile.extents[dim], (PREFERRED_BODY / (instructions * copies as f64)) as i64);
         let preferred = match Some(dim) == shape.lanes {
-            true => shape.units[dim],
+            true => narrowing.unwrap_or(shape.units[dim]),
             false if Some(dim) == window => needed,
             false if !inner_loops_vanish => 1,
             false if needed <= 2 * room => needed,
@@ -82,7 +85,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         inner_loops_vanish &= preferred == needed;
         unroll(dim, &[1, 2, 3, 4, 8, 16], preferred, &mut copies);
     }
-    if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) {
+    if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) && !config.narrows {
         let unrolled = copies / cells;
         let options =
             [1, 2, 4, 8, unrolled].into_iter().filter(|&chains| chains <= unrolled && (chains - 1) * cells < 32);
