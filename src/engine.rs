@@ -2,6 +2,7 @@
 //!
 //! Nothing here searches, and no fault of the database is more than a warning.
 
+pub(crate) mod ahead;
 pub(crate) mod relatives;
 
 use std::fmt;
@@ -15,12 +16,14 @@ use mdh::{Buffer, Kernel};
 use runtime::gpu;
 use tuning_db::{Code, Database, Key};
 
+use self::ahead::Ahead;
 use crate::target::{Device, Loaded};
 
 /// Long enough for another process to commit, and spent at most once.
 const READ_PATIENCE: Duration = Duration::from_millis(250);
 /// How many of the nearest winners are tried for one that carries over.
 const NEIGHBOURS: usize = 2;
+const STORED: &str = "stored code";
 
 /// Where the code that runs a kernel came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +48,18 @@ pub enum Event<'a> {
     },
     /// The database cannot be read. It is said once, and the engine goes on without it.
     Unusable(String),
+    /// Text that was asked for, such as the listing of a stage.
+    Shows(&'a str),
+}
+
+/// Code that is not loaded yet, and where it came from.
+pub struct Prepared {
+    pub sizes: Vec<i64>,
+    pub origin: Origin,
+    why: String,
+    config: String,
+    object: Vec<u8>,
+    is_stored: bool,
 }
 
 pub struct Engine {
@@ -97,6 +112,40 @@ impl Engine {
         Ok(loaded)
     }
 
+    /// Starts to prepare what [`Self::load`] would give for each kernel at its sizes.
+    pub fn prepare_ahead(&self, kernels: Vec<(Kernel, Vec<i64>)>) -> Ahead {
+        Ahead::start(kernels, self.machine().threads, self.path.clone())
+    }
+
+    /// Nothing if the code does not load.
+    pub fn adopt(&mut self, kernel: &Kernel, sizes: &[i64], prepared: &Prepared) -> Option<Loaded> {
+        let Prepared { origin, why, config, object, .. } = prepared;
+        let (loaded, key) =
+            (self.device.load(kernel, object).ok()?, self.device.description().key(kernel, &prepared.sizes));
+        // The thread that prepared it has kept quiet about a database that cannot be used.
+        self.read(|database| database.winner(&key));
+        self.fresh.extend((!prepared.is_stored).then(|| (key, config.clone(), object.clone())));
+        self.report(
+            kernel,
+            sizes,
+            if *origin == Origin::Hit && sizes != prepared.sizes { Origin::Neighbour } else { *origin },
+            why,
+        );
+        Some(loaded)
+    }
+
+    fn prepare(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Prepared> {
+        let (device, key) = (self.device.clone(), self.device.description().key(kernel, sizes));
+        let (chosen, miss) = self.choose(kernel, &key);
+        let config = serde_json::to_string(&chosen)?;
+        let (object, how) = match self.stored_code(&key, &config) {
+            Ok(object) => (object, STORED),
+            Err(how) => (device.compile(kernel, &chosen)?, how),
+        };
+        let (origin, why) = miss.map_or((Origin::Hit, how.into()), |(origin, why)| (origin, format!("{why}; {how}")));
+        Ok(Prepared { sizes: sizes.to_vec(), origin, why, config, object, is_stored: how == STORED })
+    }
+
     /// The stored winner, else the nearest neighbour's, else the default.
     pub fn best_config(&mut self, kernel: &Kernel, sizes: &[i64]) -> Config {
         let (config, miss) = self.choose(kernel, &self.device.description().key(kernel, sizes));
@@ -110,6 +159,18 @@ impl Engine {
     /// Tells the observer how a kernel runs. Callers need do so only for [`Origin::Evaluator`].
     pub fn report(&mut self, kernel: &Kernel, sizes: &[i64], origin: Origin, why: &str) {
         (self.observer)(Event::Chose { kernel, sizes, origin, why });
+    }
+
+    pub fn show(&mut self, text: &str) {
+        (self.observer)(Event::Shows(text.trim_end()));
+    }
+
+    /// Without a configuration, that of the code which [`Self::load`] gives.
+    pub fn show_schedule(&mut self, kernel: &Kernel, sizes: &[i64], config: Option<Config>) {
+        let config = config.unwrap_or_else(|| self.choose(kernel, &self.device.description().key(kernel, sizes)).0);
+        if let Ok(schedule) = lowering::schedule(kernel, &config) {
+            self.show(&format!("schedule of {}:\n{schedule}", kernel.name));
+        }
     }
 
     /// The configuration to use and, unless it is a winner, where it comes from and why.
@@ -167,14 +228,10 @@ impl Engine {
         if let Some((.., object)) = self.fresh.iter().find(same_code) {
             return Ok((device.load(kernel, object)?, "compiled earlier"));
         }
-        let how = match self.read(|database| database.code(device.description().code_key(&key, &text))) {
-            Some(Code::Valid(object)) => match device.load(kernel, &object) {
-                Ok(loaded) => return Ok((loaded, "stored code")),
-                Err(_) => "compiled, as the stored code does not load",
-            },
-            Some(Code::Stale) => "compiled, as the stored code is from another version",
-            Some(Code::Damaged) => "compiled, as the stored code is damaged",
-            Some(Code::Absent) | None => "compiled",
+        let how = match self.stored_code(&key, &text).map(|object| device.load(kernel, &object)) {
+            Ok(Ok(loaded)) => return Ok((loaded, STORED)),
+            Ok(Err(_)) => "compiled, as the stored code does not load",
+            Err(how) => how,
         };
         let blame = |error: anyhow::Error| match error.downcast_ref() {
             None | Some(gpu::Error::Compilation(_)) => {
@@ -186,6 +243,17 @@ impl Engine {
         let loaded = device.load(kernel, &object).map_err(blame)?;
         self.fresh.push((key, text, object));
         Ok((loaded, how))
+    }
+
+    /// The error says how the code comes about instead.
+    fn stored_code(&mut self, key: &Key, config: &str) -> Result<Vec<u8>, &'static str> {
+        let device = self.device.clone();
+        match self.read(|database| database.code(device.description().code_key(key, config))) {
+            Some(Code::Valid(object)) => Ok(object),
+            Some(Code::Stale) => Err("compiled, as the stored code is from another version"),
+            Some(Code::Damaged) => Err("compiled, as the stored code is damaged"),
+            Some(Code::Absent) | None => Err("compiled"),
+        }
     }
 
     /// `None` if there is no usable database.

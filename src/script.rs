@@ -1,10 +1,14 @@
 //! Running a DaphneDSL script: joins the frontend, the optimizer, the executor and the engine.
 
+mod explain;
+mod forecast;
 mod log;
 mod planner;
+mod timing;
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Instant;
 
 use frontend::script::ImportPaths;
 use frontend::{Diagnostics, Source, SourceError, Sources};
@@ -12,7 +16,9 @@ use runtime::{Ending, Mode, World};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
+pub use explain::Stage;
 pub use log::{KernelUse, Log};
+pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;
 
 /// A kernel with at least this many points is worth tuning, so its first call looks for a stored record.
@@ -22,14 +28,22 @@ pub const TUNABLE_POINTS: u64 = 1 << 16;
 pub struct Script {
     sources: Sources,
     program: ir::Program,
+    inference: ir::infer::Inference,
+    settings: Settings,
+    /// Of the stages that were asked for and are past.
+    listings: Vec<String>,
 }
 
-/// What changes the meaning of a script's text.
+/// How a script's text is translated.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub imports: ImportPaths,
     /// Makes literals and random matrices sparse if few of their cells are not 0.
     pub select_matrix_repr: bool,
+    pub optimizations: Optimizations,
+    /// A run shows the script at these stages to the engine's observer.
+    #[serde(skip)]
+    pub explain: Vec<Stage>,
 }
 
 /// Which kernels run as machine code.
@@ -46,6 +60,8 @@ pub enum Tiers {
 pub struct Options {
     /// Ends the run by telling the engine's observer of each kernel that stayed with the evaluator.
     pub verbose: bool,
+    /// Ends the run by telling the observer the time and the bytes of each kernel.
+    pub timing: bool,
     pub tiers: Tiers,
 }
 
@@ -103,7 +119,7 @@ impl Script {
         Self::with_settings(source, arguments, &Settings::default())
     }
 
-    fn with_settings(source: Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
+    pub fn with_settings(source: Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
         let mut by_name = frontend::script::Arguments::new();
         for (name, value) in arguments {
             if by_name.insert(name, value).is_some() {
@@ -111,14 +127,22 @@ impl Script {
             }
         }
         let builtins = runtime::builtins(if settings.select_matrix_repr { Mode::SelectSparse } else { Mode::Plain });
-        let (program, sources) =
+        let (mut program, sources) =
             frontend::script::compile(&source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
-        let faults = ir::infer::infer(&program, runtime::foresee).faults;
-        if !faults.is_empty() {
-            let mistakes = faults.into_iter().map(Into::into).collect();
+        let inference = ir::infer::infer(&program, runtime::foresee);
+        if !inference.faults.is_empty() {
+            let mistakes = inference.faults.into_iter().map(Into::into).collect();
             return Err(Error::BoundToFail(Diagnostics::across(&sources, mistakes)));
         }
-        Ok(Self { sources, program })
+        let mut listings = Vec::new();
+        let mut show = |stage: Option<Stage>, program: &ir::Program| {
+            listings.extend(stage.filter(|stage| settings.explain.contains(stage)).map(|stage| stage.listing(program)));
+        };
+        show(Some(Stage::Parsing), &program);
+        optimizer::optimize(&mut program, &inference, settings.optimizations, |pass, program| {
+            show(Stage::after(pass), program)
+        });
+        Ok(Self { sources, program, inference, settings: settings.clone(), listings })
     }
 
     /// Runs it, printing to `out` and `err`.
@@ -129,10 +153,14 @@ impl Script {
         out: &mut dyn Write,
         err: &mut dyn Write,
     ) -> Result<(), Error> {
-        let mut planner = TieredPlanner::new(&self.sources, engine, options.tiers, None);
+        self.listings.iter().for_each(|listing| engine.show(listing));
+        let (start, mut planner) = (Instant::now(), TieredPlanner::new(self, engine, options, None));
         let ending = self.execute(&mut planner, World::Real { out, err }, &mut || true);
         if options.verbose {
             planner.report_evaluated();
+        }
+        if options.timing {
+            planner.report_timing(start.elapsed());
         }
         ending.map(drop)
     }
@@ -151,8 +179,22 @@ impl Script {
         engine: &mut Engine,
         keep_going: &mut dyn FnMut() -> bool,
     ) -> Result<bool, Error> {
-        let mut planner = TieredPlanner::new(&self.sources, engine, Tiers::ByWork, Some(log));
+        let mut planner = TieredPlanner::new(self, engine, Options::default(), Some(log));
         Ok(self.execute(&mut planner, World::dry(), keep_going)? == Ending::Finished)
+    }
+
+    fn explains(&self, stage: Stage) -> bool {
+        self.settings.explain.contains(&stage)
+    }
+
+    fn planning(&self, is_for_gpu: bool) -> optimizer::Options {
+        optimizer::Options { optimizations: self.settings.optimizations, scans_lines: is_for_gpu }
+    }
+
+    /// The name of the file, and the line.
+    fn place(&self, span: ir::Span) -> (String, usize) {
+        let source = self.sources.holding(span);
+        (Path::new(source.name()).file_name().unwrap_or_default().display().to_string(), source.line(span))
     }
 
     fn execute(
@@ -161,6 +203,7 @@ impl Script {
         world: World,
         keep_going: &mut dyn FnMut() -> bool,
     ) -> Result<Ending, Error> {
+        let _reuse = self.settings.optimizations.has(Optimization::Buffers).then(runtime::MemoryReuse::start);
         runtime::execute(&self.program, planner, world, keep_going)
             .map_err(|fault| Error::Failed(Diagnostics::across(&self.sources, vec![fault.into()])))
     }

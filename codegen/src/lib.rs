@@ -24,6 +24,7 @@
 //!     function: Function::identity(&[F32]),
 //!     combine: vec![mdh::Combine::Concat],
 //!     outputs: vec![Some(Access::of_dims(to, 1, &[0]))],
+//!     grouping: None,
 //! });
 //! let machine = lowering::Machine::host(1);
 //! let program = lowering::lower(&kernel, &lowering::default_config(&kernel, &[], &machine), &machine)?;

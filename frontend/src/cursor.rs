@@ -20,7 +20,7 @@ impl<'a> Cursor<'a> {
     pub fn new(source: &'a Source) -> Self {
         let mut tokens = tokenize(source.text());
         for (_, span) in &mut tokens {
-            *span = Span { start: span.start + source.base(), end: span.end + source.base() };
+            *span = Span::new(span.start + source.base(), span.end + source.base());
         }
         Self { source, tokens, position: 0, nesting: 0 }
     }

@@ -118,13 +118,13 @@ pub fn tokenize(text: &str) -> Vec<(Token, Span)> {
         };
         let unclosed = matches!(token, Token::UnclosedComment | Token::UnclosedText);
         let end = if token == Token::UnclosedText { range.start + 1 } else { text.ceil_char_boundary(range.end) };
-        tokens.push((token, Span { start: range.start as u32, end: end as u32 }));
+        tokens.push((token, Span::new(range.start as u32, end as u32)));
         if unclosed {
             break;
         }
     }
     let end = tokens.last().map_or(0, |(_, span)| span.end);
-    tokens.push((Token::End, Span { start: end, end }));
+    tokens.push((Token::End, Span::new(end, end)));
     tokens
 }
 

@@ -20,6 +20,7 @@ mod structure;
 use std::sync::LazyLock;
 
 pub use self::aggregates::finds_first_extreme;
+pub use self::indexing::view_for;
 use crate::Builtin;
 
 static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {

@@ -1,6 +1,6 @@
 //! The md_homs of one block, over matrices whose shapes are known: what built-ins are defined in.
 
-use cranelift_entity::{EntitySet, PrimaryMap, entity_impl};
+use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, entity_impl};
 use mdh::{Combine, Comparison, Function, Operator, Scalar};
 
 use crate::cell::{Cell, CellBuilder};
@@ -21,6 +21,8 @@ pub struct Graph {
     pub nodes: PrimaryMap<NodeId, Node>,
     pub views: PrimaryMap<ViewId, View>,
     sparse_nodes: EntitySet<NodeId>,
+    from_sparse: EntitySet<NodeId>,
+    sparse_shapes: Vec<[usize; 2]>,
 }
 
 /// A run of cells.
@@ -44,7 +46,7 @@ pub enum TextOp {
 }
 
 /// A view of a node's cells. Transposing, reshaping and going between scalar and 1x1 change only `ty`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Term {
     pub node: NodeId,
     pub ty: Type,
@@ -129,6 +131,35 @@ impl Hom {
             && !self.dimensions.iter().any(|(_, combine)| matches!(combine, Combine::Scan(_)))
     }
 
+    /// The value of each point and the message of a check that fails, as far as they follow from the known operands.
+    pub fn fold(&self, known: impl Fn(Term) -> Option<Scalar>) -> (Option<Scalar>, Option<&'static str>) {
+        let mut values: Vec<Option<Scalar>> = Vec::new();
+        for (_, node, ty) in self.function.nodes() {
+            let of = |operand: mdh::NodeId| values[operand.index()];
+            let value = match node {
+                mdh::Node::Argument(position) => {
+                    if let HomOperand::Read(term, _) = self.operands[position] {
+                        known(term)
+                    } else {
+                        None
+                    }
+                }
+                mdh::Node::Constant(value) => Some(value),
+                mdh::Node::Unary(op, a) => of(a).map(|a| op.apply(a)),
+                mdh::Node::Binary(op, a, b) => of(a).zip(of(b)).map(|(a, b)| op.apply(a, b)),
+                mdh::Node::Compare(op, a, b) => of(a).zip(of(b)).map(|(a, b)| ty.of(op.apply(a, b).into())),
+                mdh::Node::Select(condition, a, b) => {
+                    of(condition).and_then(|holds| of(if holds.is_true() { a } else { b }))
+                }
+                mdh::Node::Cast(a) => of(a).map(|a| a.cast(ty)),
+            };
+            values.push(value);
+        }
+        let mut checks = self.function.checks().iter();
+        let failed = checks.find(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
+        (values[self.function.results()[0].index()], failed.map(|(_, check)| self.checks[check.index()]))
+    }
+
     /// How `view`, a type under which its result is seen, maps to the result's own axes, unless it reshapes.
     pub fn axes_under(&self, view: MatrixType) -> Option<[usize; 2]> {
         let own = MatrixType::dense(view.element, self.shape());
@@ -141,6 +172,7 @@ impl Graph {
         let node = self.nodes.push(Node::Input);
         if ty.as_matrix().entries.is_some() {
             self.sparse_nodes.insert(node);
+            self.sparse_shapes.push(ty.as_matrix().shape);
         }
         Term { node, ty }
     }
@@ -187,6 +219,16 @@ impl Graph {
     /// Whether it is a sparse input, or computed from one in a way that may keep it sparse.
     pub fn may_be_sparse(&self, term: Term) -> bool {
         self.sparse_nodes.contains(term.node)
+    }
+
+    /// The same, but a single row or column counts too.
+    pub fn is_from_sparse(&self, term: Term) -> bool {
+        self.may_be_sparse(term) || self.from_sparse.contains(term.node)
+    }
+
+    /// Whether a sparse input could tell which cells of such a matrix are needed.
+    pub(crate) fn has_mask_for(&self, shape: [usize; 2]) -> bool {
+        self.sparse_shapes.contains(&shape)
     }
 
     /// What an operand reads.
@@ -271,6 +313,12 @@ impl Graph {
         let needed = 1 + usize::from(hom.kept().count() < hom.dimensions.len());
         if hom.shape().iter().all(|&extent| extent > 1) && sparse_terms >= needed {
             self.sparse_nodes.insert(self.nodes.next_key());
+        }
+        if needed == 1
+            && hom.shape() != [1, 1]
+            && operands.iter().flat_map(|&operand| self.terms(operand)).any(|term| self.is_from_sparse(term))
+        {
+            self.from_sparse.insert(self.nodes.next_key());
         }
         Term { node: self.nodes.push(Node::Hom(hom)), ty }
     }

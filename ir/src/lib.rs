@@ -23,6 +23,7 @@ pub mod infer;
 mod plan;
 mod print;
 mod program;
+pub mod ranges;
 mod span;
 mod spelling;
 mod types;

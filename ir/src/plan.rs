@@ -19,6 +19,8 @@ pub struct Block<'a> {
     pub inputs: Vec<BlockInput>,
     /// What it defines and is used after it.
     pub outputs: Vec<ValueId>,
+    /// From here on, slots are free for results that are no values of the script.
+    pub first_spare: ValueId,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +30,8 @@ pub struct BlockInput {
     pub known: bool,
     /// Whether nothing uses it after the block.
     pub last_use: bool,
+    /// Whether it stays the same until the loop around the block ends.
+    pub is_invariant: bool,
 }
 
 /// All that a plan may assume about one input of its block.
@@ -40,7 +44,12 @@ pub struct Observed {
 /// Computes a block's outputs. `K` is how its kernels are held.
 #[derive(Debug)]
 pub struct Plan<K = Kernel> {
+    /// They come first, but only in the first iteration of the loop around the block. Later ones get the `kept` values back.
+    pub once: Vec<Step<K>>,
+    pub kept: Vec<ValueId>,
     pub steps: Vec<Step<K>>,
+    /// How many it needs, the spare ones included.
+    pub slots: usize,
 }
 
 /// A scalar and a 1x1 matrix can stand for each other wherever a step reads one.
@@ -83,7 +92,8 @@ pub struct KernelCall<K = Kernel> {
     pub pattern: Option<ResultPattern>,
     /// What each [`mdh::CheckId`] of the kernel means.
     pub checks: Vec<Check>,
-    pub span: Span,
+    /// Of the operation behind each stage.
+    pub spans: Vec<Span>,
 }
 
 #[derive(Debug)]
@@ -121,6 +131,16 @@ impl From<Check> for crate::Fault {
 }
 
 impl<K> Step<K> {
+    pub fn results(&self) -> Vec<ValueId> {
+        match self {
+            Self::Scalar(ScalarCall { result: (result, _), .. })
+            | Self::Text(TextCall { result: (result, _), .. })
+            | Self::View { result, .. } => vec![*result],
+            Self::Kernel(call) => call.outputs.iter().map(|&(result, _)| result).collect(),
+            Self::Release(_) => Vec::new(),
+        }
+    }
+
     pub fn reads(&self) -> Vec<ValueId> {
         let value = |input: &KernelInput| match *input {
             KernelInput::Value(value) | KernelInput::Stored(value) => Some(value),
@@ -139,26 +159,18 @@ impl<K> Step<K> {
 }
 
 impl<K> Plan<K> {
-    pub fn map_kernels<L>(self, mut convert: impl FnMut(K, &[i64], Span) -> L) -> Plan<L> {
-        let steps = self.steps.into_iter().map(|step| match step {
+    pub fn map_kernels<L>(self, mut convert: impl FnMut(K, &[i64], &[Span]) -> L) -> Plan<L> {
+        let mut map = |step| match step {
             Step::Scalar(call) => Step::Scalar(call),
             Step::Text(call) => Step::Text(call),
-            Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, walks, counts, pattern, checks, span }) => {
-                Step::Kernel(KernelCall {
-                    kernel: convert(kernel, &sizes, span),
-                    sizes,
-                    inputs,
-                    outputs,
-                    walks,
-                    counts,
-                    pattern,
-                    checks,
-                    span,
-                })
+            Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, walks, counts, pattern, checks, spans }) => {
+                let kernel = convert(kernel, &sizes, &spans);
+                Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, walks, counts, pattern, checks, spans })
             }
             Step::View { source, result, ty } => Step::View { source, result, ty },
             Step::Release(value) => Step::Release(value),
-        });
-        Plan { steps: steps.collect() }
+        };
+        let [once, steps] = [self.once, self.steps].map(|steps| steps.into_iter().map(&mut map).collect());
+        Plan { once, steps, kept: self.kept, slots: self.slots }
     }
 }

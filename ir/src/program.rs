@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use mdh::Scalar;
 
-use crate::{Builtin, Kind, Span, ValueType};
+use crate::{Builtin, Definition, Kind, Span, ValueType};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(u32);
@@ -21,6 +21,8 @@ pub struct Program {
     pub values: PrimaryMap<ValueId, ValueData>,
     pub functions: PrimaryMap<FunctionId, UserFunction>,
     pub body: Region,
+    /// The calls that were replaced by copies of their functions.
+    inlined: Vec<Span>,
 }
 
 /// A script's own function, specialised for the kinds of its arguments.
@@ -170,12 +172,69 @@ impl Program {
         self.values.push(ValueData { kind: Kind::Scalar, constant: Some(constant) })
     }
 
+    /// Notes that a call is being inlined, and gives the [`Span::inlined`] of its copy.
+    pub fn inlined_at(&mut self, call: Span) -> u32 {
+        self.inlined.push(call);
+        self.inlined.len() as u32
+    }
+
+    /// The call that the copy at `span` stands for, if it is in one.
+    pub fn caller_of(&self, span: Span) -> Option<Span> {
+        Some(self.inlined[span.inlined.checked_sub(1)? as usize])
+    }
+
+    /// `span`, then the inlined calls that lead there, the innermost first.
+    pub fn with_callers(&self, span: Span) -> impl Iterator<Item = Span> {
+        std::iter::successors(Some(span), |&span| self.caller_of(span))
+    }
+
     pub fn kinds(&self, values: &[ValueId]) -> Vec<Kind> {
         values.iter().map(|&value| self.values[value].kind).collect()
     }
 }
 
+impl Region {
+    /// Its operations and all those inside them.
+    pub fn walk(&self) -> Vec<&Operation> {
+        let (mut all, mut open) = (Vec::new(), vec![self]);
+        while let Some(region) = open.pop() {
+            all.extend(&region.operations);
+            open.extend(region.operations.iter().flat_map(Operation::regions));
+        }
+        all
+    }
+}
+
 impl Operation {
+    /// Whether md_homs define it. It then has no effect.
+    pub fn is_planned(&self) -> bool {
+        self.builtin().is_some_and(|builtin| matches!(builtin.definition, Definition::Homs(_)))
+    }
+
+    pub fn calls(&self, names: &[&str]) -> bool {
+        self.builtin().is_some_and(|builtin| names.contains(&builtin.name.as_str()))
+    }
+
+    /// Whether it only asks for a matrix's shape.
+    pub fn is_measure(&self) -> bool {
+        self.is_planned() && self.calls(&["nrow", "ncol", "ncell"])
+    }
+
+    /// Any function may.
+    pub fn may_read_clock(&self) -> bool {
+        let mut all = self.regions().into_iter().flat_map(Region::walk).chain([self]);
+        all.any(|operation| operation.calls(&["now"]) || matches!(operation.kind, OperationKind::Invoke(_)))
+    }
+
+    pub fn regions_mut(&mut self) -> Vec<&mut Region> {
+        match &mut self.kind {
+            OperationKind::Call(_) | OperationKind::Invoke(_) | OperationKind::Jump(_) => Vec::new(),
+            OperationKind::For { body } | OperationKind::Map { body } => vec![body],
+            OperationKind::If { then: first, otherwise: second }
+            | OperationKind::While { test: first, body: second, .. } => vec![first, second],
+        }
+    }
+
     pub fn regions(&self) -> Vec<&Region> {
         match &self.kind {
             OperationKind::Call(_) | OperationKind::Invoke(_) | OperationKind::Jump(_) => Vec::new(),

@@ -5,13 +5,19 @@
 pub struct Span {
     pub start: u32,
     pub end: u32,
+    /// 0, or which call was replaced by the copy of a function that this is in. See [`crate::Program::caller_of`].
+    pub inlined: u32,
 }
 
 impl Span {
+    pub fn new(start: u32, end: u32) -> Self {
+        Self { start, end, inlined: 0 }
+    }
+
     /// From the start of `self` to the end of `last`.
     #[must_use]
     pub fn to(self, last: Self) -> Self {
-        Self { start: self.start, end: last.end }
+        Self { end: last.end, ..self }
     }
 
     pub fn range(self) -> std::ops::Range<usize> {

@@ -15,7 +15,7 @@ pub enum Kind {
 }
 
 /// The type of a scalar or a cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ValueType {
     /// 0 or 1, stored as `ui8`.
     Bool,
@@ -27,13 +27,13 @@ pub enum ValueType {
 }
 
 /// What is known of a scalar or a matrix when its block is about to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Scalar(ValueType),
     Matrix(MatrixType),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatrixType {
     pub element: ValueType,
     /// Rows, then columns.
@@ -44,7 +44,7 @@ pub struct MatrixType {
 }
 
 /// A single dense row or column always counts as row-major.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Layout {
     RowMajor,
     ColumnMajor,

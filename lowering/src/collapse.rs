@@ -5,9 +5,10 @@ use mdh::{Access, Affine, Buffer, BufferId, Combine, Operand, Outside, Position,
 
 /// The inner dimension takes the product of the extents and the outer is left with 1, so all keep their numbers.
 /// A position may then run past its axis into the next row, which gives the same address.
-pub(crate) fn collapse(stage: &mut Stage, buffers: &PrimaryMap<BufferId, Buffer>) {
+pub(crate) fn collapse(stage: &mut Stage, buffers: &PrimaryMap<BufferId, Buffer>, spared: Option<usize>) {
     let n = stage.dimensions();
-    let pairs = || (0..n).flat_map(|inner| (0..n).rev().map(move |outer| (outer, inner)));
+    let dims = || (0..n).filter(move |&dim| Some(dim) != spared);
+    let pairs = || dims().flat_map(|inner| dims().rev().map(move |outer| (outer, inner)));
     while let Some((outer, inner)) = pairs().find(|&(outer, inner)| continues(stage, buffers, outer, inner)) {
         let mut indices: Vec<_> = (0..n).map(|dim| Affine::index(n, dim)).collect();
         indices[outer] = Affine::constant(n, 0);

@@ -8,6 +8,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Config {
     pub stages: Vec<StageConfig>,
+    /// Only on a processor.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sweeps: Vec<Sweep>,
+}
+
+/// Consecutive stages that walk their common rows together, a tile at a time. What passes between them stays in a cache.
+/// The kernel decides which stages can, and which dimension of each counts as the rows. They have no tasks of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sweep {
+    pub last_stage: usize,
+    pub tasks: i64,
+    pub rows: i64,
 }
 
 /// The default is the plain loop nest: one thread, no tiles, no vectors.
@@ -140,7 +153,10 @@ impl StageConfig {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.stages.iter().map(ToString::to_string).collect::<Vec<_>>().join(" | "))
+        let sweeps = self.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| {
+            format!("sweep(up to stage {last_stage}, {tasks} tasks, {rows} rows)")
+        });
+        f.write_str(&self.stages.iter().map(ToString::to_string).chain(sweeps).collect::<Vec<_>>().join(" | "))
     }
 }
 

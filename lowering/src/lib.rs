@@ -16,9 +16,10 @@
 //!     function: Function::identity(&[F64]),
 //!     combine: vec![Combine::Concat, Combine::Reduce(Operator::componentwise(BinaryOp::Add, &[F64]))],
 //!     outputs: vec![Some(Access::of_dims(sums, 2, &[0]))],
+//!     grouping: None,
 //! });
 //!
-//! let plain = lowering::Config { stages: vec![Default::default()] };
+//! let plain = lowering::Config { stages: vec![Default::default()], sweeps: Vec::new() };
 //! assert_eq!(lowering::schedule(&kernel, &plain)?.to_string(), "for d0 by 1\n  reduce d1 by 1\n    s <- M\n");
 //! # Ok::<(), lowering::Refusal>(())
 //! ```
@@ -34,8 +35,9 @@ mod machine;
 mod pipeline;
 mod schedule;
 mod space;
+mod sweep;
 
-pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig};
+pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
 pub use generate::{check, lower};
 pub use host_plan::{Grid, HostPlan};
 pub use machine::{Gpu, Machine};

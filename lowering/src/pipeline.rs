@@ -6,6 +6,7 @@ use mdh::{
 };
 
 use crate::collapse::collapse;
+use crate::sweep::{self, Member};
 
 /// Operands that a stage may have after inlining, which multiplies them along a chain of stencils.
 const MAX_INLINED_OPERANDS: usize = 128;
@@ -16,6 +17,8 @@ pub(crate) struct Pipeline {
     /// Each reduces with one operator, or scans one dimension, or only concatenates; and one that
     /// combines stores all its results, so that it can take them up again. `None` once inlined.
     pub stages: Vec<Option<Stage>>,
+    /// The runs of stages that can be swept.
+    pub runs: Vec<Vec<Member>>,
 }
 
 /// The indices `position ..= position + spread` of a producer's dimension, which one point of its reader needs.
@@ -27,16 +30,24 @@ pub(crate) struct Window {
 
 impl Pipeline {
     pub fn new(kernel: &Kernel) -> Self {
-        let mut pipeline = Self { buffers: kernel.buffers.clone(), stages: Vec::new() };
+        let mut pipeline = Self { buffers: kernel.buffers.clone(), stages: Vec::new(), runs: Vec::new() };
         for stage in &kernel.stages {
             pipeline.push_by_operator(stage.clone());
         }
-        pipeline.stages.iter_mut().flatten().for_each(|stage| collapse(stage, &pipeline.buffers));
+        pipeline.runs = sweep::runs(&pipeline, 0..pipeline.stages.len());
+        for (number, stage) in pipeline.stages.iter_mut().flatten().enumerate().filter(|(_, it)| it.grouping.is_none())
+        {
+            let rows = pipeline.runs.iter().flatten().find(|member| member.stage == number).map(|member| member.dim);
+            collapse(stage, &pipeline.buffers, rows);
+        }
         pipeline
     }
 
     /// `(max, +)` becomes a stage that adds, then one that takes the maximum of its results.
     fn push_by_operator(&mut self, mut stage: Stage) {
+        if stage.grouping.is_some() {
+            return self.stages.push(Some(stage));
+        }
         for (combine, extent) in stage.combine.iter_mut().zip(&stage.extents) {
             if extent.constant() == Some(1) {
                 *combine = Combine::Concat;
@@ -181,7 +192,8 @@ impl Pipeline {
         if !self.is_private(producer) || stage.combine.iter().any(|combine| matches!(combine, Combine::Scan(_))) {
             return None;
         }
-        let demands = self.demands(producer, reader)?;
+        let is_grouped = stage.grouping.or(self.stage(reader).grouping).is_some();
+        let demands = self.demands(producer, reader).filter(|_| !is_grouped)?;
         let window = |dim: usize| {
             let first = &demands[0].point[dim];
             first.steps.iter().try_for_each(|step| step.constant().map(drop))?;

@@ -43,6 +43,8 @@ pub enum Outside {
     Fill(Scalar),
     /// The kernel fails this check, and the access yields 0.
     Fail(CheckId),
+    /// The access takes the nearest position inside. It is the cheapest guard, for positions that are only trusted.
+    Nearest,
 }
 
 impl Affine {
@@ -74,6 +76,20 @@ impl Affine {
 
     pub fn depends_on(&self, dim: usize) -> bool {
         !self.steps[dim].is_zero()
+    }
+
+    /// Whether it stays from 0 to below `limit` over a space of `extents`, whatever the size arguments are.
+    pub fn is_surely_below(&self, extents: &[Size], limit: &Size) -> bool {
+        let (mut low, mut high) = (self.offset.clone(), self.offset.clone());
+        for (step, extent) in self.steps.iter().zip(extents) {
+            let reach = (extent.clone() - 1) * step;
+            match step.constant() {
+                Some(..0) => low = low + reach,
+                _ if step.is_never_negative() => high = high + reach,
+                _ => return false,
+            }
+        }
+        low.is_never_negative() && (limit.clone() - 1 - high).is_never_negative()
     }
 
     /// The least and the greatest value over a space of positive `extents`.

@@ -53,6 +53,28 @@ pub struct Stage {
     /// The output view: where each result of `function` goes once combined, or `None` to drop it. An
     /// access is affine, unguarded and injective, has the result's type, and ignores reduced dimensions.
     pub outputs: Vec<Option<Access>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grouping: Option<Grouping>,
+}
+
+/// Makes the first dimension of a stage run over groups, and the last over their members, as the lines and the entries of
+/// a sparse matrix do. A result combines only the members of its group, and is the identity if there are none.
+///
+/// The last dimension alone is combined, by one plain operation. No operand depends on the group.
+/// Whether the checks of a member of no group count is left open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Grouping {
+    /// An `si64` input that ascends. It has the first member of each group, and then the end of the last.
+    Runs(BufferId),
+    /// A `ui32` input with the group of each member.
+    Keys(BufferId),
+}
+
+impl Grouping {
+    pub fn buffer(self) -> BufferId {
+        let (Self::Runs(buffer) | Self::Keys(buffer)) = self;
+        buffer
+    }
 }
 
 impl Buffer {
@@ -112,7 +134,11 @@ impl Stage {
     }
 
     pub fn points(&self, sizes: &[i64]) -> u64 {
-        self.extents_at(sizes).into_iter().map(|extent| extent.max(0) as u64).fold(1, u64::saturating_mul)
+        let mut extents = self.extents_at(sizes);
+        if let (Some(_), [groups @ (1..), .., members @ (1..)]) = (self.grouping, &mut extents[..]) {
+            *members = members.saturating_add(std::mem::replace(groups, 1));
+        }
+        extents.into_iter().map(|extent| extent.max(0) as u64).fold(1, u64::saturating_mul)
     }
 
     /// Every access that reads, those behind indirect positions included.

@@ -6,6 +6,7 @@
 mod access;
 mod algebra;
 mod cells;
+mod display;
 mod function;
 mod kernel;
 mod key;
@@ -21,7 +22,7 @@ pub use access::{Access, Affine, Operand, Outside, Position};
 pub use algebra::{Combine, Operator};
 pub use cells::Cells;
 pub use function::{CheckId, Function, FunctionBuilder, Node, NodeId};
-pub use kernel::{Buffer, BufferId, Kernel, Role, Stage};
+pub use kernel::{Buffer, BufferId, Grouping, Kernel, Role, Stage};
 pub use operation::{BinaryOp, Comparison, UnaryOp};
 pub use scalar::{Scalar, ScalarType};
 pub use size::{Factor, Size};

@@ -38,6 +38,11 @@ impl Size {
         self.terms.is_empty()
     }
 
+    /// Given that no size argument is. It may not be able to tell.
+    pub fn is_never_negative(&self) -> bool {
+        self.terms.iter().all(|(_, coefficient)| *coefficient >= 0)
+    }
+
     /// How many tiles of size `tile` cover this size.
     pub fn div_ceil(&self, tile: &Self) -> Self {
         match (self.constant(), tile.constant()) {

@@ -1,107 +1,238 @@
-//! Nests as kernels, in a canonical form, so that equal work gets equal keys.
+//! A group of stages as a kernel, in a canonical form, so that equal work gets equal keys.
 //!
-//! A view leaves nothing but strides. Dimensions of extent 1 are dropped, and neighbours that every access
+//! A transpose leaves nothing but strides. Dimensions of extent 1 are dropped, and neighbours that every access
 //! walks as one are merged: `X + 1` is the same kernel for a 6x4, a 24x1 and a 1x24 matrix.
-
-mod views;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use ir::{Check, HomOperand, Indexing, Layout, MatrixType, NodeId, ValueType};
-use mdh::{Access, Affine, Buffer, BufferId, Combine, Kernel, Operand, Role, ScalarType, Size, Stage};
+use cranelift_entity::EntityRef;
+use ir::{Check, NodeId, Span};
+use mdh::{
+    Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, ScalarType, Size,
+    Stage,
+};
 
-use crate::nest::Placed;
-use crate::placement::Placement;
+use crate::cells::{Cells, Linear, Source};
+use crate::fusion::{Group, shape_within};
+use crate::placement::{Placed, Placement};
 
-/// A kernel with one output, and what it is called with.
+/// A kernel, and what it is called with.
 pub struct Pipeline {
     pub kernel: Kernel,
     pub sizes: Vec<i64>,
-    /// One for each input buffer.
+    /// One for each input buffer, and for each output buffer.
     pub inputs: Vec<NodeId>,
+    pub outputs: Vec<NodeId>,
     pub checks: Vec<Check>,
 }
 
-/// The kernel that computes `root`. The `varying` extents become size arguments.
-pub fn pipeline(placed: &Placed, root: NodeId, name: &str, varying: &BTreeSet<usize>) -> Pipeline {
-    let pipeline = Pipeline { kernel: Kernel::new(name), sizes: Vec::new(), inputs: Vec::new(), checks: Vec::new() };
-    let mut builder = Builder { placed, varying, pipeline, temporaries: HashMap::new() };
-    builder.stage(root);
-    builder.pipeline.kernel.size_arguments = builder.pipeline.sizes.len();
-    builder.pipeline
+/// The `varying` extents become size arguments.
+pub fn pipeline(placed: &Placed, group: &Group, name: &str, varying: &BTreeSet<usize>) -> Pipeline {
+    let Some(rows) = &group.rows else { return Builder::build(placed, group, name, varying, Form::Free) };
+    let dimension = |(&stage, &dim): (&NodeId, &usize)| &placed.hom(stage).dimensions[dim];
+    // Each cell of a total needs all rows of the earlier stages. The tuner can afford to check that only on fewer rows.
+    let totals = group.stages.iter().zip(rows).map(dimension).filter(|(_, combine)| combine.collapses());
+    let varying = &varying.iter().copied().chain(totals.map(|&(rows, _)| rows)).collect();
+    let reads = group.stages.iter().flat_map(|&stage| &placed.reads[stage]);
+    let flat = reads
+        .into_iter()
+        .all(|read| !read.cells.is_guarded())
+        .then(|| Builder::build(placed, group, name, varying, Form::Flat));
+    let is_one_loop =
+        |stages: &[Stage]| stages.iter().all(|stage| stage.dimensions() == 1 && stage.extents == stages[0].extents);
+    flat.filter(|flat| is_one_loop(&flat.kernel.stages))
+        .unwrap_or_else(|| Builder::build(placed, group, name, varying, Form::Rows(rows)))
+}
+
+#[derive(Clone, Copy)]
+enum Form<'a> {
+    Free,
+    /// Results have a single axis, so that as many dimensions as possible merge.
+    Flat,
+    /// These dimensions of the stages merge with no other.
+    Rows(&'a [usize]),
 }
 
 struct Builder<'a> {
     placed: &'a Placed<'a>,
     varying: &'a BTreeSet<usize>,
     pipeline: Pipeline,
-    temporaries: HashMap<NodeId, BufferId>,
+    /// The results that later stages read, with their axes unless they are flat.
+    shared: HashMap<NodeId, (BufferId, Option<Vec<usize>>)>,
 }
 
-struct Loop {
-    extent: Size,
-    combine: Combine,
-    /// How far one iteration moves each operand, then the result, then each axis that is addressed on its own.
-    steps: Vec<Size>,
+/// An access before the loops are merged.
+enum Draft {
+    Done(Access),
+    /// At this address. Its buffer gets an axis for each loop that moves through it.
+    Plain(NodeId, ScalarType, Role, Affine),
+    /// Along the axes of the matrix, at positions or at the cells of lists.
+    Axes(NodeId, Buffer, Vec<Result<Affine, Draft>>, Outside),
+    Index(Affine),
 }
 
-impl Builder<'_> {
-    fn stage(&mut self, node: NodeId) {
-        self.earlier_stages(node);
-        let (hom, nest) = (self.placed.hom(node), self.placed.nest(node, false, &mut self.pipeline.checks));
-        let result_types = nest.function.result_types();
-        let result = MatrixType::dense(ValueType::Number(result_types[0]), hom.shape());
-        let mut loops = Vec::new();
-        for (dimension, (extent, combine)) in hom.dimensions.iter().enumerate() {
-            let extent = self.size(*extent);
-            let step = |operand: &HomOperand| match *operand {
-                HomOperand::Read(term, indexing) => self.step(term.ty.as_matrix(), indexing, dimension),
-                HomOperand::Index(own) => i64::from(own == dimension).into(),
-                HomOperand::View(_) => 0.into(),
-            };
-            let mut steps: Vec<_> = nest.operands.iter().map(step).collect();
-            steps.push(match hom.is_tensor {
-                true => self.tensor_step(hom, dimension),
-                false => self.step(result, hom.output, dimension),
-            });
-            steps.extend(self.axis_steps(node, &nest.operands, dimension));
-            loops.push(Loop { extent, combine: combine.clone(), steps });
+impl<'a> Builder<'a> {
+    fn build(placed: &'a Placed, group: &Group, name: &str, varying: &'a BTreeSet<usize>, form: Form) -> Pipeline {
+        let (sizes, inputs, outputs, checks) = Default::default();
+        let pipeline = Pipeline { kernel: Kernel::new(name), sizes, inputs, outputs, checks };
+        let mut builder = Self { placed, varying, pipeline, shared: HashMap::new() };
+        for (number, &stage) in group.stages.iter().enumerate() {
+            builder.stage(
+                stage,
+                &group.stages,
+                form,
+                if let Form::Rows(rows) = form { Some(rows[number]) } else { None },
+            );
         }
-        let mut next_axis = nest.operands.len() + 1;
-        let accesses = loops.first().map_or(next_axis, |each| each.steps.len());
-        let loops = simplified(loops, accesses);
-
-        let operand = |(position, operand): (usize, &HomOperand)| match *operand {
-            HomOperand::Read(term, _) => {
-                Operand::Read(self.access(term.node, term.element().storage(), Role::Input, &loops, position))
-            }
-            HomOperand::Index(_) => Operand::Index(address(&loops, position)),
-            HomOperand::View(view) => Operand::Read(self.view(node, view, &loops, &mut next_axis)),
-        };
-        let operands: Vec<_> = nest.operands.iter().enumerate().map(operand).collect();
-        let keeps_axes = self.keeps_axes(node);
-        if self.placed.placements[node] == Placement::Temporary {
-            self.declare_temporary(node, result, keeps_axes);
-        }
-        let mut outputs = vec![None; result_types.len()];
-        outputs[0] = Some(match keeps_axes {
-            true => Access::affine(self.temporaries[&node], (next_axis..accesses).map(|axis| address(&loops, axis))),
-            false => self.access(node, result_types[0], Role::Output, &loops, operands.len()),
-        });
-        let (extents, combine) = loops.into_iter().map(|each| (each.extent, each.combine)).unzip();
-        self.pipeline.kernel.stages.push(Stage { extents, operands, function: nest.function, combine, outputs });
+        builder.pipeline.kernel.size_arguments = builder.pipeline.sizes.len();
+        builder.pipeline
     }
 
-    fn earlier_stages(&mut self, node: NodeId) {
-        let placed = self.placed;
-        for term in placed.hom(node).operands.iter().flat_map(|&operand| placed.graph.terms(operand)) {
-            match self.placed.placements[term.node] {
-                Placement::Inline => self.earlier_stages(term.node),
-                Placement::Temporary if !self.temporaries.contains_key(&term.node) => self.stage(term.node),
-                _ => {}
+    fn stage(&mut self, node: NodeId, group: &[NodeId], form: Form, rows: Option<usize>) {
+        let (placed, hom) = (self.placed, self.placed.hom(node));
+        let nest = placed.nest(node, false, &mut self.pipeline.checks);
+        for (source, _) in &nest.operands {
+            if let Source::Cells(Cells { node, .. }) = *source
+                && placed.placements[node] == Placement::Sampled
+                && !self.shared.contains_key(&node)
+            {
+                self.stage(node, group, form, None);
             }
         }
+        let (extents, sizes) =
+            (placed.extents(node), hom.dimensions.iter().map(|&(extent, _)| self.size(extent)).collect::<Vec<_>>());
+        let mut drafts: Vec<_> = nest
+            .operands
+            .iter()
+            .map(|(source, span)| match source {
+                Source::Index(index) => Draft::Index(self.affine(index)),
+                Source::Cells(cells) => self.draft(cells, &extents, Role::Input, *span),
+            })
+            .collect();
+        let written = Cells::written(node, hom);
+        self.declare(&written, group, form);
+        drafts.push(self.draft(&written, &extents, Role::Output, Span::default()));
+
+        let combine: Vec<_> = hom.dimensions.iter().map(|(_, combine)| combine.clone()).collect();
+        let loops = Loops::merged(&sizes, &combine, &drafts.iter().flat_map(Draft::affines).collect::<Vec<_>>(), rows);
+        let mut operands: Vec<_> = drafts.into_iter().map(|draft| self.finish(draft, &loops)).collect();
+        let mut outputs = vec![None; nest.function.results().len()];
+        outputs[0] = operands.pop().and_then(|output| output.access().cloned());
+        let Loops { extents, combine, .. } = loops;
+        self.pipeline.kernel.stages.push(Stage {
+            extents,
+            operands,
+            function: nest.function,
+            combine,
+            outputs,
+            grouping: None,
+        });
+    }
+
+    /// Gives a result its buffer, if later stages of the kernel read it.
+    fn declare(&mut self, written: &Cells, group: &[NodeId], form: Form) {
+        let (placed, node) = (self.placed, written.node);
+        let inside = placed.reads[node].iter().filter(|read| group.contains(&read.stage)).count();
+        if inside == 0 {
+            return;
+        }
+        let axes = shape_within(placed, node, group)
+            .expect("such stages are not joined")
+            .filter(|_| !matches!(form, Form::Flat));
+        let shape = match &axes {
+            Some(axes) => axes.iter().map(|&extent| self.size(extent)).collect(),
+            None => vec![written.axes.iter().fold(Size::from(1), |cells, axis| cells * self.size(axis.extent))],
+        };
+        let is_needed = placed.is_exported[node] || inside < placed.reads[node].len();
+        let buffer = match is_needed && placed.placements[node] != Placement::Sampled {
+            true => self.argument(node, Buffer::dense("", written.ty, shape, Role::Output)),
+            false => self.pipeline.kernel.buffers.push(Buffer::dense(
+                format!("temp{}", self.shared.len()),
+                written.ty,
+                shape,
+                Role::Temporary,
+            )),
+        };
+        self.shared.insert(node, (buffer, axes));
+    }
+
+    fn draft(&mut self, cells: &Cells, extents: &[usize], role: Role, span: Span) -> Draft {
+        let shape = cells.axes.iter().map(|axis| self.size(axis.extent)).collect();
+        let buffer = Buffer::dense("", cells.ty, shape, role.clone());
+        let positions: Vec<_> = cells.axes.iter().map(|axis| self.affine(&axis.at)).collect();
+        let zero = Affine::constant(extents.len(), 0);
+        let long = || {
+            positions
+                .iter()
+                .zip(&buffer.strides)
+                .zip(&cells.axes)
+                .filter(|(_, axis)| axis.extent != 1)
+                .map(|(it, _)| it)
+        };
+        let address = long().fold(zero.clone(), |sum, (position, stride)| sum.plus(stride, position));
+        match self.shared.get(&cells.node) {
+            Some(&(buffer, None)) => return Draft::Done(Access::affine(buffer, [address])),
+            Some((buffer, Some(axes))) if !cells.is_guarded() => {
+                let mut long = long().map(|(position, _)| position.clone());
+                let position =
+                    |&extent: &usize| if extent == 1 { zero.clone() } else { long.next().expect("the axes agree") };
+                return Draft::Done(Access::affine(*buffer, axes.iter().map(position)));
+            }
+            None if cells.is_plain(extents) => return Draft::Plain(cells.node, cells.ty, role, address),
+            _ => {}
+        }
+        let outside = match cells.outside {
+            ir::Outside::Never => Outside::Never,
+            ir::Outside::Fill(value) => Outside::Fill(value),
+            ir::Outside::Fail(message) => {
+                self.pipeline.checks.push(Check { span, message });
+                Outside::Fail(CheckId::new(self.pipeline.checks.len() - 1))
+            }
+        };
+        let position = |(axis, position): (&crate::cells::Axis, Affine)| {
+            axis.list_cells().map_or(Ok(position), |list| Err(self.draft(&list, extents, Role::Input, span)))
+        };
+        Draft::Axes(cells.node, buffer, cells.axes.iter().zip(positions).map(position).collect(), outside)
+    }
+
+    fn finish(&mut self, draft: Draft, loops: &Loops) -> Operand {
+        let n = loops.extents.len();
+        Operand::Read(match draft {
+            Draft::Index(index) => return Operand::Index(index.substitute(n, &loops.indices)),
+            Draft::Done(access) => access.substitute(n, &loops.indices),
+            Draft::Plain(node, ty, role, address) => {
+                let steps = address.substitute(n, &loops.indices).steps;
+                let mut dims: Vec<_> = (0..n).filter(|&dim| !steps[dim].is_zero()).collect();
+                dims.sort_by_key(|&dim| Reverse(steps[dim].evaluate(&self.pipeline.sizes)));
+                let (shape, strides) = dims.iter().map(|&dim| (loops.extents[dim].clone(), steps[dim].clone())).unzip();
+                Access::of_dims(self.argument(node, Buffer { name: String::new(), ty, shape, strides, role }), n, &dims)
+            }
+            Draft::Axes(node, buffer, positions, outside) => {
+                let position = |position: Result<Affine, Draft>| match position.map_err(|list| self.finish(list, loops))
+                {
+                    Ok(affine) => Position::Affine(affine.substitute(n, &loops.indices)),
+                    Err(list) => Position::Indirect(list.access().expect("a list is read").clone().into()),
+                };
+                let positions = positions.into_iter().map(position).collect();
+                let shared = self.shared.get(&node).map(|&(buffer, _)| buffer);
+                Access { buffer: shared.unwrap_or_else(|| self.argument(node, buffer)), positions, outside }
+            }
+        })
+    }
+
+    /// The buffer through which a matrix in memory is seen in this way.
+    fn argument(&mut self, node: NodeId, buffer: Buffer) -> BufferId {
+        let Pipeline { kernel, inputs, outputs, .. } = &mut self.pipeline;
+        let is_same = |&((_, known), &input): &((BufferId, &Buffer), &NodeId)| {
+            input == node && known.shape == buffer.shape && known.strides == buffer.strides
+        };
+        if let Some(((id, _), _)) = kernel.inputs().zip(&*inputs).find(is_same) {
+            return id;
+        }
+        let (prefix, nodes) = if buffer.role == Role::Input { ("in", inputs) } else { ("out", outputs) };
+        nodes.push(node);
+        kernel.buffers.push(Buffer { name: format!("{prefix}{}", nodes.len() - 1), ..buffer })
     }
 
     fn size(&mut self, extent: usize) -> Size {
@@ -115,72 +246,60 @@ impl Builder<'_> {
         }))
     }
 
-    fn step(&mut self, matrix: MatrixType, indexing: Indexing, dimension: usize) -> Size {
-        let fastest = usize::from(matrix.layout == Layout::RowMajor);
-        let stride = |axis| if axis == fastest { 1.into() } else { self.size(matrix.shape[fastest]) };
-        (0..2).filter(|&axis| indexing[axis] == Some(dimension)).map(stride).fold(0.into(), |sum, stride| sum + stride)
-    }
-
-    /// Unless it keeps its axes it is flat, since its writer and its readers may merge different dimensions.
-    fn declare_temporary(&mut self, node: NodeId, matrix: MatrixType, keeps_axes: bool) {
-        let placed = self.placed;
-        let mut shape: Vec<_> = placed.hom(node).kept().map(|(_, extent)| self.size(extent)).collect();
-        if !keeps_axes {
-            let cells = shape.drain(..).fold(Size::from(1), |cells, extent| cells * extent);
-            shape.extend((cells != 1.into()).then_some(cells));
-        }
-        let buffer =
-            Buffer::dense(format!("temp{}", self.temporaries.len()), matrix.element.storage(), shape, Role::Temporary);
-        self.temporaries.insert(node, self.pipeline.kernel.buffers.push(buffer));
-    }
-
-    /// A matrix in memory becomes a buffer with an axis for each loop that moves through it, the slowest first.
-    fn access(&mut self, node: NodeId, ty: ScalarType, role: Role, loops: &[Loop], position: usize) -> Access {
-        let Pipeline { kernel, sizes, .. } = &self.pipeline;
-        if let Some(&buffer) = self.temporaries.get(&node) {
-            return Access::affine(buffer, kernel.buffers[buffer].shape.first().map(|_| address(loops, position)));
-        }
-        let mut axes: Vec<_> = (0..loops.len()).filter(|&axis| !loops[axis].steps[position].is_zero()).collect();
-        axes.sort_by_key(|&axis| Reverse(loops[axis].steps[position].evaluate(sizes)));
-        let (shape, strides): (Vec<_>, Vec<_>) =
-            axes.iter().map(|&axis| (loops[axis].extent.clone(), loops[axis].steps[position].clone())).unzip();
-        Access::of_dims(self.argument(node, ty, role, shape, strides), loops.len(), &axes)
-    }
-
-    /// The buffer through which a matrix in memory is seen with these axes.
-    fn argument(&mut self, node: NodeId, ty: ScalarType, role: Role, shape: Vec<Size>, strides: Vec<Size>) -> BufferId {
-        let Pipeline { kernel, inputs, .. } = &mut self.pipeline;
-        let same = kernel.inputs().zip(&*inputs).find_map(|((id, buffer), &input)| {
-            (input == node && buffer.shape == shape && buffer.strides == strides).then_some(id)
-        });
-        same.unwrap_or_else(|| {
-            let name = if role == Role::Input { format!("in{}", inputs.len()) } else { "out".into() };
-            inputs.extend((role == Role::Input).then_some(node));
-            kernel.buffers.push(Buffer { name, ty, shape, strides, role })
-        })
-    }
-}
-
-fn address(loops: &[Loop], position: usize) -> Affine {
-    Affine { offset: 0.into(), steps: loops.iter().map(|each| each.steps[position].clone()).collect() }
-}
-
-/// At least one loop is left.
-fn simplified(loops: Vec<Loop>, accesses: usize) -> Vec<Loop> {
-    let mut kept: Vec<Loop> = Vec::new();
-    for mut inner in loops.into_iter().filter(|each| each.extent != 1.into()) {
-        let continues = |outer: &mut Loop| {
-            outer.combine == inner.combine
-                && !matches!(inner.combine, Combine::Scan(_))
-                && outer.steps.iter().zip(&inner.steps).all(|(outer, step)| *outer == step.clone() * &inner.extent)
+    /// An offset that is an extent's last index, or minus an extent, changes with that extent.
+    fn affine(&mut self, Linear { offset, steps }: &Linear) -> Affine {
+        let offset = match *offset {
+            0 => 0.into(),
+            1.. => self.size(*offset as usize + 1) - 1,
+            ..0 => self.size(offset.unsigned_abs() as usize) * -1,
         };
-        if let Some(outer) = kept.pop_if(continues) {
-            inner.extent = outer.extent * inner.extent;
+        Affine { offset, steps: steps.iter().map(|&step| step.into()).collect() }
+    }
+}
+
+impl Draft {
+    fn affines(&self) -> Vec<&Affine> {
+        match self {
+            Self::Done(access) => access.affine_positions().unwrap_or_default(),
+            Self::Plain(.., affine) | Self::Index(affine) => vec![affine],
+            Self::Axes(_, _, positions, _) => {
+                positions.iter().flat_map(|at| at.as_ref().map_or_else(Self::affines, |affine| vec![affine])).collect()
+            }
         }
-        kept.push(inner);
     }
-    if kept.is_empty() {
-        kept.push(Loop { extent: 1.into(), combine: Combine::Concat, steps: vec![0.into(); accesses] });
+}
+
+struct Loops {
+    extents: Vec<Size>,
+    combine: Vec<Combine>,
+    /// For each of the md_hom's dimensions.
+    indices: Vec<Affine>,
+}
+
+impl Loops {
+    /// At least one is left.
+    fn merged(extents: &[Size], combine: &[Combine], affines: &[&Affine], spared: Option<usize>) -> Self {
+        // Each with the dimension whose steps it takes.
+        let mut kept: Vec<(usize, Size)> = Vec::new();
+        for inner in (0..extents.len()).filter(|&dim| extents[dim] != 1.into()) {
+            let continues = |&mut (outer, _): &mut (usize, Size)| {
+                combine[outer] == combine[inner]
+                    && !matches!(combine[inner], Combine::Scan(_))
+                    && ![Some(outer), Some(inner)].contains(&spared)
+                    && affines.iter().all(|affine| affine.steps[outer] == affine.steps[inner].clone() * &extents[inner])
+            };
+            let outer = kept.pop_if(continues).map_or(1.into(), |(_, extent)| extent);
+            kept.push((inner, outer * &extents[inner]));
+        }
+        let n = kept.len().max(1);
+        let index = |dim: usize| {
+            kept.iter().position(|&(own, _)| own == dim).map_or(Affine::constant(n, 0), |at| Affine::index(n, at))
+        };
+        let indices = (0..extents.len()).map(index).collect();
+        let (mut extents, mut combine): (Vec<_>, Vec<_>) =
+            kept.into_iter().map(|(dim, extent)| (extent, combine[dim].clone())).unzip();
+        extents.resize(n, 1.into());
+        combine.resize(n, Combine::Concat);
+        Self { extents, combine, indices }
     }
-    kept
 }

@@ -1,8 +1,8 @@
-//! Normalisation of DaphneIR to md_hom pipelines.
+//! Optimises DaphneIR, and normalises it to md_hom pipelines.
 //!
-//! [`normalize`] plans one straight-line block for the types and shapes that it meets: `placement` decides
-//! where each md_hom's result lives, `nest` composes those that are computed inline, and `kernel` writes the
-//! nests as [`mdh::Kernel`]s. `sparse` then makes those run over stored entries.
+//! [`optimize`] runs the passes that need no shapes. [`normalize`] plans one straight-line block for the types and shapes
+//! that it meets: `algebra` rewrites its expressions, `placement` decides which md_homs are computed inside others, `fusion`
+//! which share a kernel, and `kernel` writes those as [`mdh::Kernel`]s. `sparse` then makes them run over stored entries.
 //!
 //! ```
 //! use ir::{Block, BlockId, BlockInput, Kind, MatrixType, Observed, Operation, OperationKind, Step, Type, ValueType};
@@ -16,23 +16,32 @@
 //! let block = Block {
 //!     id: BlockId::from_u32(0),
 //!     operations: &[call("t", vec![x], transposed), call("@", vec![transposed, x], gram)],
-//!     inputs: vec![BlockInput { value: x, known: false, last_use: false }],
+//!     inputs: vec![BlockInput { value: x, known: false, last_use: false, is_invariant: false }],
 //!     outputs: vec![gram],
+//!     first_spare: program.values.next_key(),
 //! };
 //! let observed = Observed { ty: Type::Matrix(MatrixType::dense(ValueType::F64, [50, 3])), value: None };
-//! let plan = optimizer::normalize(&block, &[observed], &mut Default::default()).unwrap();
+//! let plan = optimizer::normalize(&block, &[observed], &mut Default::default(), Default::default(), &mut |_, _, _| {}).unwrap();
 //!
 //! // The transpose is a view within the product.
 //! let [Step::Kernel(product)] = &plan.steps[..] else { panic!() };
 //! assert_eq!(product.kernel.stages[0].extents_at(&[]), [3, 3, 50]);
 //! ```
 
+mod algebra;
+mod cells;
+mod expression;
+mod fusion;
 mod history;
 mod kernel;
 mod nest;
 mod normalize;
+mod options;
+mod passes;
 mod placement;
 mod sparse;
 
 pub use history::ShapeHistory;
-pub use normalize::normalize;
+pub use normalize::{Observer, normalize};
+pub use options::{Optimization, Optimizations, Options};
+pub use passes::optimize;

@@ -1,98 +1,87 @@
 //! An md_hom composed with the producers that are computed inline.
 
-use cranelift_entity::{EntityRef, SecondaryMap};
-use ir::{Check, Graph, Hom, HomOperand, Node, NodeId, Span};
-use mdh::{CheckId, Function, FunctionBuilder, Scalar, ScalarType};
+use std::collections::HashMap;
 
-use crate::placement::{Placement, Placements};
+use cranelift_entity::EntityRef;
+use ir::{Check, Node, NodeId, Span};
+use mdh::{CheckId, Function, FunctionBuilder, ScalarType};
 
-/// A block's md_homs, and what is decided about them.
-pub struct Placed<'a> {
-    pub graph: &'a Graph,
-    pub placements: Placements,
-    /// Of the operation that each belongs to.
-    pub spans: SecondaryMap<NodeId, Span>,
-}
+use crate::cells::{Point, Source, own_point};
+use crate::placement::{Placed, Placement};
 
 /// Runs over the dimensions of the md_hom that it was made from.
 pub struct Nest {
-    pub operands: Vec<HomOperand>,
+    /// Each with the place of the operation that reads it.
+    pub operands: Vec<(Source, Span)>,
     pub function: Function,
 }
 
 impl Placed<'_> {
-    pub fn hom(&self, node: NodeId) -> &Hom {
-        let Node::Hom(hom) = &self.graph.nodes[node] else { panic!("{node} is given, not computed") };
-        hom
-    }
-
     /// Appends its checks to `checks`, producers' first. With `fold_constants`, known scalars are no operands.
     pub fn nest(&self, node: NodeId, fold_constants: bool, checks: &mut Vec<Check>) -> Nest {
-        let builder = FunctionBuilder::default();
-        let mut composer = Composer { placed: self, fold_constants, builder, operands: Vec::new(), checks };
-        let dimensions: Vec<_> = (0..self.hom(node).dimensions.len()).map(Some).collect();
-        let results = composer.compose(node, &dimensions);
-        let operands = composer.operands.into_iter().map(|(operand, _)| operand).collect();
-        Nest { operands, function: composer.builder.finish(&results) }
+        let (builder, operands, arguments, inlined) = Default::default();
+        let point = own_point(self.hom(node));
+        let mut composer = Composer {
+            placed: self,
+            fold_constants,
+            dimensions: point.len(),
+            builder,
+            operands,
+            arguments,
+            inlined,
+            checks,
+        };
+        let results = composer.compose(node, &point);
+        Nest { operands: composer.operands, function: composer.builder.finish(&results) }
     }
 }
 
 struct Composer<'a> {
     placed: &'a Placed<'a>,
     fold_constants: bool,
+    dimensions: usize,
     builder: FunctionBuilder,
-    operands: Vec<(HomOperand, mdh::NodeId)>,
+    operands: Vec<(Source, Span)>,
+    arguments: Vec<mdh::NodeId>,
+    inlined: HashMap<(NodeId, Point), mdh::NodeId>,
     checks: &'a mut Vec<Check>,
 }
 
 impl Composer<'_> {
-    /// `dimensions` gives the nest's dimension for each of the node's own, or `None` for the index 0.
-    fn compose(&mut self, node: NodeId, dimensions: &[Option<usize>]) -> Vec<mdh::NodeId> {
-        let hom = self.placed.hom(node);
-        let mut arguments = Vec::new();
-        for (position, &operand) in hom.operands.iter().enumerate() {
-            let earlier = hom.operands[..position].iter().position(|&earlier| earlier == operand);
-            arguments.push(earlier.map_or_else(|| self.operand(operand, dimensions), |earlier| arguments[earlier]));
-        }
+    fn compose(&mut self, node: NodeId, point: &Point) -> Vec<mdh::NodeId> {
+        let (hom, span, graph) = (self.placed.hom(node), self.placed.origins[node].span, self.placed.graph);
+        let arguments: Vec<_> = hom
+            .operands
+            .iter()
+            .map(|&operand| self.operand(Source::of(graph, operand, point, self.dimensions), span))
+            .collect();
         let first_check = self.checks.len();
-        self.checks.extend(hom.checks.iter().map(|&message| Check { span: self.placed.spans[node], message }));
+        self.checks.extend(hom.checks.iter().map(|&message| Check { span, message }));
         self.copy(&hom.function, &arguments, first_check)
     }
 
-    fn operand(&mut self, operand: HomOperand, dimensions: &[Option<usize>]) -> mdh::NodeId {
-        let (term, indexing) = match operand {
-            HomOperand::Read(term, indexing) => (term, indexing.map(|own| dimensions[own?])),
-            HomOperand::Index(own) => match dimensions[own] {
-                Some(dimension) => return self.argument(HomOperand::Index(dimension), ScalarType::Si64),
-                None => return self.builder.constant(Scalar::Si64(0)),
-            },
-            // An md_hom with views is never inline, so these are over the nest's own dimensions.
-            HomOperand::View(view) => {
-                return self.argument(operand, self.placed.graph.views[view].term.element().storage());
-            }
-        };
-        if self.placed.placements[term.node] == Placement::Inline {
-            let producer = self.placed.hom(term.node);
-            let axes = producer.axes_under(term.ty.as_matrix()).expect("a reshaped result is not placed inline");
-            let mut inner = vec![None; producer.dimensions.len()];
-            for (axis, index) in axes.into_iter().zip(indexing) {
-                producer.output[axis].into_iter().for_each(|dimension| inner[dimension] = index);
-            }
-            return self.compose(term.node, &inner)[0];
+    fn operand(&mut self, source: Source, span: Span) -> mdh::NodeId {
+        let Source::Cells(cells) = &source else { return self.argument(source, ScalarType::Si64, span) };
+        if self.placed.placements[cells.node] == Placement::Inline {
+            let point = cells.point_of(self.placed.hom(cells.node), self.dimensions).expect("it was placed inline");
+            let instance = (cells.node, point);
+            let result =
+                self.inlined.get(&instance).copied().unwrap_or_else(|| self.compose(instance.0, &instance.1)[0]);
+            return *self.inlined.entry(instance).or_insert(result);
         }
-        match self.placed.graph.known(term) {
-            Some(value) if self.fold_constants => self.builder.constant(value),
-            _ => self.argument(HomOperand::Read(term, indexing), term.element().storage()),
+        match (&self.placed.graph.nodes[cells.node], cells.ty) {
+            (&Node::Constant(value), _) if self.fold_constants => self.builder.constant(value),
+            (_, ty) => self.argument(source, ty, span),
         }
     }
 
-    fn argument(&mut self, operand: HomOperand, ty: ScalarType) -> mdh::NodeId {
-        if let Some(&(_, argument)) = self.operands.iter().find(|(known, _)| *known == operand) {
-            return argument;
-        }
-        let argument = self.builder.argument(ty);
-        self.operands.push((operand, argument));
-        argument
+    fn argument(&mut self, source: Source, ty: ScalarType, span: Span) -> mdh::NodeId {
+        let position = self.operands.iter().position(|(known, _)| *known == source).unwrap_or_else(|| {
+            self.arguments.push(self.builder.argument(ty));
+            self.operands.push((source, span));
+            self.operands.len() - 1
+        });
+        self.arguments[position]
     }
 
     /// Unlike [`FunctionBuilder::call`], this folds constants and renumbers the checks.

@@ -2,51 +2,77 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::EntityRef;
 use ir::{
-    Block, Fault, Graph, HomOperand, KernelCall, KernelInput, Node, NodeId, Observed, Plan, ScalarCall, Span, Step,
-    Term, TextCall, Type, ValueId,
+    Block, Fault, Graph, KernelCall, KernelInput, MatrixType, Node, NodeId, Observed, Plan, ScalarCall, Span, Step,
+    Term, TextCall, Type, ValueId, ValueType,
 };
 use mdh::{FunctionBuilder, Scalar};
 
-use crate::ShapeHistory;
+use crate::cells::Source;
+use crate::expression::{Expr, Expressions};
+use crate::fusion::{self, Group};
 use crate::kernel::{Pipeline, pipeline};
-use crate::nest::Placed;
-use crate::placement::{Placement, place};
+use crate::placement::Placed;
 use crate::sparse::{self, Sparse};
+use crate::{Optimization, Options, ShapeHistory, algebra};
+
+/// A fused kernel is named after this many of its operations.
+const LABELS: usize = 3;
+
+/// Is told of each algebraic rule that is applied: where, its name, and the expression before and after.
+pub type Observer<'a> = &'a mut dyn FnMut(Span, &str, [&dyn std::fmt::Display; 2]);
 
 /// `observed` describes the block's inputs, and `history` belongs to this block. Shapes that do not fit are a fault.
 /// What no output needs is not computed.
-pub fn normalize(block: &Block, observed: &[Observed], history: &mut ShapeHistory) -> Result<Plan, Fault> {
-    let Expansion { graph, terms, mut homes, spans } = expand(block, observed)?;
-    house_lists(&graph, &mut homes);
+pub fn normalize(
+    block: &Block,
+    observed: &[Observed],
+    history: &mut ShapeHistory,
+    options: Options,
+    observer: Observer,
+) -> Result<Plan, Fault> {
+    let has = |optimization| options.optimizations.has(optimization);
+    let mut expressions = Expressions::default();
+    expressions.shares = has(Optimization::Subexpressions);
+    let values = expand(&expressions, block, observed, options, observer)?;
+    let (terms, (graph, origins)) = (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
-    let placements = place(&graph, &outputs, |node| homes.contains_key(&node));
+    let invariants: Vec<_> =
+        block.inputs.iter().filter(|input| input.is_invariant).map(|input| terms[&input.value].node).collect();
+    let invariants = (has(Optimization::Invariants) && !invariants.is_empty()).then_some(&invariants[..]);
+    let placed = Placed::new(&graph, &origins, &outputs, invariants, options.optimizations);
+
     let sparse = Sparse::among(block, observed);
     let mut varying = history.varying(terms.values().flat_map(|term| term.shape()).chain(extents(&graph)).collect());
     varying.retain(|_| sparse.is_empty());
-    let planner = Planner { placed: Placed { graph: &graph, placements, spans }, homes: &homes, varying };
-
-    let is_computed = |node| {
-        matches!(graph.nodes[node], Node::Hom(_) | Node::Text(..))
-            && planner.placed.placements[node] == Placement::Memory
-    };
-    let mut steps: Vec<_> =
-        graph.nodes.keys().filter(|&node| is_computed(node)).map(|node| planner.step(node)).collect();
-    sparse::rewrite(&mut steps, sparse);
+    let mut planner = Planner { placed: &placed, homes: HashMap::new(), next_slot: block.first_spare.index(), varying };
+    for &(value, term) in &values {
+        if matches!(graph.nodes[term.node], Node::Input | Node::Text(..)) || origins[term.node].result == Some(term.ty)
+        {
+            planner.homes.entry(term.node).or_insert((value, term.ty));
+        }
+    }
+    let (once, rest): (Vec<_>, Vec<_>) = fusion::groups(&placed, has(Optimization::Fusion))
+        .into_iter()
+        .partition(|group| placed.is_once[group.stages[0]]);
+    let mut steps: Vec<_> = once.iter().chain(&rest).map(|group| planner.step(group)).collect();
+    sparse::rewrite(&mut steps, sparse, options);
     for (&result, &term) in block.outputs.iter().zip(&outputs) {
         let source = match graph.known(term) {
             Some(value) => {
                 steps.push(constant(value, result, term));
                 (result, term.as_scalar().ty)
             }
-            None => (homes[&term.node].value, homes[&term.node].ty),
+            None => planner.homes[&term.node],
         };
         if source != (result, term.ty) {
             steps.push(Step::View { source: source.0, result, ty: term.ty });
         }
     }
-    Ok(Plan { steps: with_releases(steps, block, &terms) })
+    let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| matches!(term.ty, Type::Matrix(_)));
+    let rest = steps.split_off(once.len());
+    Ok(with_releases(steps, rest, block, planner.next_slot, is_matrix))
 }
 
 /// Of all md_homs, and of the axes of their views.
@@ -59,104 +85,121 @@ fn extents(graph: &Graph) -> impl Iterator<Item = usize> {
     dimensions.map(|&(extent, _)| extent).chain(axes.map(|axis| axis.extent))
 }
 
-/// A block with each call replaced by its definition.
-#[derive(Default)]
-struct Expansion {
-    graph: Graph,
-    terms: HashMap<ValueId, Term>,
-    homes: HashMap<NodeId, Home>,
-    spans: SecondaryMap<NodeId, Span>,
-}
-
-/// The first value that is a view of a node. It holds the node's cells, if they are in memory.
-struct Home {
-    value: ValueId,
-    ty: Type,
-    label: &'static str,
-}
-
-fn expand(block: &Block, observed: &[Observed]) -> Result<Expansion, Fault> {
-    let mut expansion = Expansion::default();
-    let Expansion { graph, terms, homes, spans } = &mut expansion;
-    for (input, &Observed { ty, value }) in block.inputs.iter().zip(observed) {
-        let term = match value {
-            Some(value) => graph.constant(ty.as_matrix().element, value),
-            None => graph.input(ty),
-        };
-        terms.insert(input.value, term);
-        homes.insert(term.node, Home { value: input.value, ty, label: "input" });
-    }
+/// What each value of the block is once it has been rewritten, in the order of their definitions.
+fn expand(
+    expressions: &Expressions,
+    block: &Block,
+    observed: &[Observed],
+    options: Options,
+    observer: Observer,
+) -> Result<Vec<(ValueId, Term)>, Fault> {
+    let mut uses = HashMap::<ValueId, usize>::new();
+    block
+        .operations
+        .iter()
+        .flat_map(|operation| &operation.operands)
+        .chain(&block.outputs)
+        .for_each(|&value| *uses.entry(value).or_default() += 1);
+    let (mut named, mut terms, rules) = (HashMap::new(), Vec::new(), std::cell::OnceCell::new());
+    let mut name = |named: &mut HashMap<_, _>, value: ValueId, expression| {
+        Expr::name(expression, value, uses.get(&value).copied().unwrap_or(0));
+        terms.push((value, expression.term()));
+        named.insert(value, expression);
+    };
+    block.inputs.iter().zip(observed).for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen)));
     for operation in block.operations {
         let builtin = operation.builtin().expect("a block is made of calls");
-        let operands: Vec<_> = operation.operands.iter().map(|operand| terms[operand]).collect();
-        let known_nodes = graph.nodes.len();
-        let results = graph.apply_all(builtin, &operands, operation.span)?;
-        graph.nodes.keys().rev().take(graph.nodes.len() - known_nodes).for_each(|node| spans[node] = operation.span);
-        for (&value, term) in operation.results.iter().zip(results) {
-            terms.insert(value, term);
-            homes.entry(term.node).or_insert(Home { value, ty: term.ty, label: &builtin.label });
-        }
-    }
-    Ok(expansion)
-}
-
-/// The executor needs the positions at which a sparse matrix is read, so they wait where the result will go.
-fn house_lists(graph: &Graph, homes: &mut HashMap<NodeId, Home>) {
-    for (reader, node) in &graph.nodes {
-        let (Node::Hom(hom), Some(&Home { value, label, .. })) = (node, homes.get(&reader)) else { continue };
-        let [HomOperand::View(view)] = hom.operands[..] else { continue };
-        if let [matrix, list] = graph.views[view].terms().collect::<Vec<_>>()[..]
-            && graph.may_be_sparse(matrix)
+        let operands: Vec<_> = operation.operands.iter().map(|operand| named[operand]).collect();
+        for (&value, mut result) in
+            operation.results.iter().zip(expressions.call(builtin, &operands, operation.span)?)
         {
-            homes.entry(list.node).or_insert(Home { value, ty: list.ty, label });
+            if !operands.iter().all(|operand| operand.is_scalar())
+                && let Ok((rewritten, trace)) =
+                    rules.get_or_init(|| algebra::strategy(options.optimizations)).apply(&result)
+            {
+                trace.iter().for_each(|step| observer(operation.span, step.rule, [&step.before, &step.after]));
+                result = rewritten;
+            }
+            name(&mut named, value, result);
         }
     }
+    Ok(terms)
 }
 
 struct Planner<'a> {
-    placed: Placed<'a>,
-    homes: &'a HashMap<NodeId, Home>,
+    placed: &'a Placed<'a>,
+    /// The slot that holds a node's cells, and the type that they have there.
+    homes: HashMap<NodeId, (ValueId, Type)>,
+    next_slot: usize,
     varying: BTreeSet<usize>,
 }
 
 impl Planner<'_> {
-    fn step(&self, node: NodeId) -> Step {
+    fn step(&mut self, group: &Group) -> Step {
+        let node = group.stages[0];
         if let Node::Text(op, operands) = &self.placed.graph.nodes[node] {
             let operands = operands.iter().map(|term| (self.input(term.node), term.ty)).collect();
-            let (Home { value, ty, .. }, span) = (&self.homes[&node], self.placed.spans[node]);
-            return Step::Text(TextCall { op: *op, operands, result: (*value, *ty), span });
+            return Step::Text(TextCall {
+                op: *op,
+                operands,
+                result: self.homes[&node],
+                span: self.placed.origins[node].span,
+            });
         }
-        self.scalar_call(node).map_or_else(|| Step::Kernel(self.kernel_call(node)), Step::Scalar)
+        match group.stages[..] {
+            [_] if self.placed.hom(node).dimensions.is_empty() => Step::Scalar(self.scalar_call(node)),
+            _ => Step::Kernel(self.kernel_call(group)),
+        }
     }
 
     fn input(&self, node: NodeId) -> KernelInput {
         match self.placed.graph.nodes[node] {
             Node::Constant(value) => KernelInput::Scalar(value),
-            _ => KernelInput::Value(self.homes[&node].value),
+            _ => KernelInput::Value(self.homes[&node].0),
         }
     }
 
-    /// Nothing if the node has loops, or needs an earlier stage.
-    fn scalar_call(&self, node: NodeId) -> Option<ScalarCall> {
-        let Home { value, ty: Type::Scalar(ty), .. } = self.homes[&node] else { return None };
-        if !self.placed.hom(node).dimensions.is_empty() {
-            return None;
-        }
-        let mut checks = Vec::new();
+    /// A result that is no value of the script gets a spare slot.
+    fn home(&mut self, node: NodeId) -> (ValueId, Type) {
+        *self.homes.entry(node).or_insert_with(|| {
+            let hom = self.placed.hom(node);
+            let element = ValueType::Number(hom.function.result_types()[0]);
+            let own = if hom.dimensions.is_empty() {
+                Type::Scalar(element)
+            } else {
+                Type::Matrix(MatrixType::dense(element, hom.shape()))
+            };
+            self.next_slot += 1;
+            (ValueId::new(self.next_slot - 1), self.placed.origins[node].result.unwrap_or(own))
+        })
+    }
+
+    fn scalar_call(&mut self, node: NodeId) -> ScalarCall {
+        let (mut checks, (value, ty)) = (Vec::new(), self.home(node));
         let nest = self.placed.nest(node, true, &mut checks);
-        let argument = |operand: &HomOperand| match operand {
-            HomOperand::Read(term, _) => self.homes.get(&term.node).map(|home| home.value),
-            HomOperand::Index(_) | HomOperand::View(_) => None,
+        let argument = |(source, _): &(Source, Span)| match source {
+            Source::Cells(cells) => self.homes[&cells.node].0,
+            Source::Index(_) => unreachable!("it has no dimension"),
         };
-        let arguments = nest.operands.iter().map(argument).collect::<Option<_>>()?;
-        Some(ScalarCall { function: nest.function, arguments, result: (value, ty), checks })
+        ScalarCall {
+            arguments: nest.operands.iter().map(argument).collect(),
+            function: nest.function,
+            result: (value, ty.as_matrix().element),
+            checks,
+        }
     }
 
-    fn kernel_call(&self, node: NodeId) -> KernelCall {
-        let home = &self.homes[&node];
-        let Pipeline { kernel, sizes, inputs, checks } = pipeline(&self.placed, node, home.label, &self.varying);
-        let (inputs, outputs) =
-            (inputs.into_iter().map(|node| self.input(node)).collect(), vec![(home.value, home.ty)]);
+    fn kernel_call(&mut self, group: &Group) -> KernelCall {
+        let origins = || group.stages.iter().map(|&stage| self.placed.origins[stage]);
+        let mut labels = Vec::new();
+        origins().for_each(|origin| {
+            labels.extend((labels.len() < LABELS && !labels.contains(&origin.label)).then_some(origin.label))
+        });
+        let spans = origins().map(|origin| origin.span).collect();
+        let Pipeline { kernel, sizes, inputs, outputs, checks } =
+            pipeline(self.placed, group, &labels.join("+"), &self.varying);
+        let inputs = inputs.into_iter().map(|node| self.input(node)).collect();
+        let outputs = outputs.into_iter().map(|node| self.home(node)).collect();
         KernelCall {
             kernel,
             sizes,
@@ -166,7 +209,7 @@ impl Planner<'_> {
             counts: Vec::new(),
             pattern: None,
             checks,
-            span: self.placed.spans[node],
+            spans,
         }
     }
 }
@@ -179,18 +222,27 @@ fn constant(value: Scalar, result: ValueId, term: Term) -> Step {
 }
 
 /// Releases each matrix that does not outlive the block, right after the last step that reads it.
-fn with_releases(steps: Vec<Step>, block: &Block, terms: &HashMap<ValueId, Term>) -> Vec<Step> {
+fn with_releases(
+    once: Vec<Step>,
+    steps: Vec<Step>,
+    block: &Block,
+    slots: usize,
+    is_matrix: impl Fn(ValueId) -> bool,
+) -> Plan {
     let survivors = block.inputs.iter().filter(|input| !input.last_use).map(|input| input.value);
     let mut needed: HashSet<_> = survivors.chain(block.outputs.iter().copied()).collect();
-    let mut release = |value: ValueId| {
-        (needed.insert(value) && matches!(terms[&value].ty, Type::Matrix(_))).then_some(Step::Release(value))
+    let release = |steps: Vec<Step>, unread: &[ir::BlockInput], needed: &mut HashSet<ValueId>| {
+        let mut release = |value: ValueId| (needed.insert(value) && is_matrix(value)).then_some(Step::Release(value));
+        let mut reversed = Vec::new();
+        for step in steps.into_iter().rev() {
+            reversed.extend(step.reads().into_iter().filter_map(&mut release));
+            reversed.push(step);
+        }
+        reversed.extend(unread.iter().filter_map(|input| release(input.value)));
+        reversed.reverse();
+        reversed
     };
-    let mut reversed = Vec::new();
-    for step in steps.into_iter().rev() {
-        reversed.extend(step.reads().into_iter().filter_map(&mut release));
-        reversed.push(step);
-    }
-    reversed.extend(block.inputs.iter().filter_map(|input| release(input.value)));
-    reversed.reverse();
-    reversed
+    let steps = release(steps, &block.inputs, &mut needed);
+    let kept = once.iter().flat_map(Step::results).filter(|result| needed.contains(result)).collect();
+    Plan { once: release(once, &[], &mut needed), kept, steps, slots }
 }

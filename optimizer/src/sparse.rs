@@ -5,6 +5,7 @@
 //! rewritten is given a dense copy.
 
 mod gather;
+mod groups;
 mod plane;
 mod reading;
 mod rewrite;
@@ -17,7 +18,7 @@ use ir::{
 };
 use mdh::{Access, Buffer, BufferId, Kernel, Operand, Position, Role, Size, Stage};
 
-use self::zeros::Known;
+use crate::Options;
 
 /// A sparse value of the script.
 #[derive(Clone, Copy, Debug)]
@@ -54,36 +55,24 @@ impl Sparse {
 }
 
 /// A result that comes out sparse joins `sparse`. With any of those about, kernels must have no size arguments.
-pub fn rewrite(steps: &mut [Step], mut sparse: HashMap<ValueId, Sparse>) {
-    let mut scalars = HashMap::new();
+pub fn rewrite(steps: &mut [Step], mut sparse: HashMap<ValueId, Sparse>, options: Options) {
     for step in steps {
         let reads_sparse = step.reads().iter().any(|value| sparse.contains_key(value));
-        match step {
-            Step::Scalar(call) if !sparse.is_empty() => {
-                let known = |value| scalars.get(value).map_or(Known::Nothing, |&known| Known::Value(known));
-                let results = zeros::results(&call.function, &call.arguments.iter().map(known).collect::<Vec<_>>());
-                scalars.extend(results.and_then(|results| Some((call.result.0, results[0]?))));
-            }
-            Step::Kernel(call) if reads_sparse && call.sizes.is_empty() => {
-                for input in &mut call.inputs {
-                    if let KernelInput::Value(value) = *input {
-                        *input = scalars.get(&value).map_or(*input, |&known| KernelInput::Scalar(known));
-                    }
-                }
-                rewrite_call(call, &mut sparse);
-            }
-            _ => {}
+        if let Step::Kernel(call) = step
+            && reads_sparse
+        {
+            rewrite_call(call, &mut sparse, options);
         }
     }
 }
 
-fn rewrite_call(call: &mut KernelCall, sparse: &mut HashMap<ValueId, Sparse>) {
+fn rewrite_call(call: &mut KernelCall, sparse: &mut HashMap<ValueId, Sparse>, options: Options) {
     let dense = match call.outputs[..] {
         [(_, Type::Matrix(ty))] if ty.layout == Layout::RowMajor => Some(ty),
         _ => None,
     };
     let Rewritten { kernel, counts, inputs, walks, result } =
-        over_entries(&call.kernel, &call.inputs, sparse, dense.map(|ty| ty.shape));
+        over_entries(&call.kernel, &call.inputs, sparse, dense.map(|ty| ty.shape), options);
     (call.counts, call.sizes) = counts.into_iter().map(|(count, estimate)| (count, estimate as i64)).unzip();
     (call.kernel, call.inputs, call.walks) = (kernel, inputs, walks);
     let Some(((source, entries), dense)) = result.zip(dense) else { return };
@@ -104,19 +93,22 @@ fn over_entries(
     inputs: &[KernelInput],
     sparse: &HashMap<ValueId, Sparse>,
     result: Option<[usize; 2]>,
+    options: Options,
 ) -> Rewritten {
     let (counts, walks) = (Vec::new(), Vec::new());
     let new = Rewritten { kernel: Kernel::new(&kernel.name), counts, inputs: Vec::new(), walks, result: None };
     let given = kernel.inputs().map(|(id, _)| id).zip(inputs.iter().copied()).collect();
-    let mut rewriter = Rewriter { old: kernel, given, sparse, result, new, imported: HashMap::new() };
+    let mut rewriter =
+        Rewriter { old: kernel, given, sparse, result, options, new, imported: HashMap::new(), held: HashMap::new() };
     kernel.outputs().for_each(|(id, _)| _ = rewriter.import(id));
     for stage in &kernel.stages {
+        if rewriter.can_sample(stage) {
+            rewriter.held.extend(stage.writes().map(|write| (write.buffer, stage)));
+            continue;
+        }
         let stage = &rewriter.annihilating(stage.clone());
         if !rewriter.over_pairs(stage) && !rewriter.planes(stage).iter().any(|plane| rewriter.over_plane(plane)) {
-            let operands = stage.operands.iter().map(|operand| rewriter.looked_up(stage, operand)).collect();
-            let outputs = stage.outputs.iter().map(|output| Some(rewriter.import_access(output.as_ref()?))).collect();
-            rewriter.compress(stage);
-            rewriter.new.kernel.stages.push(Stage { operands, outputs, ..stage.clone() });
+            rewriter.over_all_points(stage);
         }
     }
     rewriter.new.kernel.size_arguments = rewriter.new.counts.len();
@@ -128,13 +120,24 @@ struct Rewriter<'a> {
     given: HashMap<BufferId, KernelInput>,
     sparse: &'a HashMap<ValueId, Sparse>,
     result: Option<[usize; 2]>,
+    options: Options,
     new: Rewritten,
+    /// By their results, the stages that are added only once it is known at which points those are read.
+    held: HashMap<BufferId, &'a Stage>,
     /// Buffers are taken over only when they are used, since a dense copy that nothing reads may not fit in memory.
     imported: HashMap<BufferId, BufferId>,
 }
 
 impl Rewriter<'_> {
+    fn over_all_points(&mut self, stage: &Stage) {
+        let operands = stage.operands.iter().map(|operand| self.looked_up(stage, operand)).collect();
+        let outputs = stage.outputs.iter().map(|output| Some(self.import_access(output.as_ref()?))).collect();
+        self.compress(stage);
+        self.new.kernel.stages.push(Stage { operands, outputs, ..stage.clone() });
+    }
+
     fn import(&mut self, id: BufferId) -> BufferId {
+        self.held.remove(&id).into_iter().for_each(|stage| self.over_all_points(stage));
         *self.imported.entry(id).or_insert_with(|| {
             self.new.inputs.extend(self.given.get(&id));
             self.new.kernel.buffers.push(self.old.buffers[id].clone())

@@ -66,6 +66,12 @@ impl Array {
         Ok(self.cells())
     }
 
+    /// Puts a blank array on the host, with any contents. Every cell must then be written.
+    pub fn prepare_overwriting(&mut self) -> Result<(), OutOfMemory> {
+        self.host = Memory::stale(self.bytes())?.into();
+        Ok(())
+    }
+
     pub fn fetch_mut(&mut self) -> Result<&mut [u8], CallError> {
         self.fetch()?;
         Ok(self.bytes_mut())

@@ -1,6 +1,7 @@
 //! The first tier: runs any verified kernel without compiling it, a tile of points at a time.
 
 mod function;
+mod groups;
 mod loops;
 mod nested;
 mod product;
@@ -11,13 +12,19 @@ mod stage;
 mod tiling;
 mod view;
 
-use cranelift_entity::EntityRef;
-use mdh::{BufferId, Cells, CheckId, Kernel, Role};
+use std::borrow::Cow;
+
+use cranelift_entity::{EntityRef, EntitySet};
+use mdh::{BufferId, Cells, CheckId, Kernel, Role, Stage};
 
 pub(crate) use function::Registers;
 
 use crate::{Memory, OutOfMemory};
+use groups::Groups;
 use stage::Walk;
+
+/// Each byte of a larger buffer takes about as long as an operation.
+const CACHED_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EvaluationError {
@@ -33,8 +40,14 @@ pub enum EvaluationError {
 /// Extents may be zero. A reduction over nothing gives its operator's identity, or 0 if it has none.
 pub struct Evaluator {
     buffers: Vec<Storage>,
-    stages: Vec<Walk>,
+    /// Each with the temporaries that no later one needs.
+    passes: Vec<(Pass, Vec<BufferId>)>,
     work: u64,
+}
+
+enum Pass {
+    Stage(Box<Walk>),
+    Groups(Groups),
 }
 
 enum Storage {
@@ -65,13 +78,34 @@ impl Evaluator {
             Role::Temporary => Storage::Temporary { bytes: buffer.cells(sizes).saturating_mul(buffer.ty.bytes()) },
             Role::Constant(values) => Storage::Constant(Cells::encode(values.iter().copied())),
         };
-        let stages: Vec<_> = kernel.stages.iter().map(|stage| Walk::new(kernel, stage, sizes)).collect();
-        let work = stages.iter().zip(&kernel.stages).map(|(walk, stage)| walk.work(stage, sizes));
-        Self {
-            buffers: kernel.buffers.values().map(storage).collect(),
-            work: work.fold(0, u64::saturating_add),
-            stages,
+        let (mut kernel, mut passes, mut work) = (Cow::Borrowed(kernel), Vec::new(), 0_u64);
+        for number in 0..kernel.stages.len() {
+            let mut push = |kernel: &Kernel, stage: &Stage, passes: &mut Vec<_>| {
+                let walk = Walk::new(kernel, stage, sizes);
+                work = work.saturating_add(walk.work(stage, sizes));
+                let used = stage.reads().chain(stage.writes()).map(|access| access.buffer);
+                passes.push((Pass::Stage(walk.into()), used.collect::<Vec<_>>()));
+            };
+            if kernel.stages[number].grouping.is_none() {
+                push(&kernel, &kernel.stages[number], &mut passes);
+                continue;
+            }
+            let (terms, groups, copy) = Groups::split(kernel.to_mut(), number, sizes);
+            push(&kernel, &terms, &mut passes);
+            passes.push((Pass::Groups(groups), terms.writes().map(|write| write.buffer).collect()));
+            push(&kernel, &copy, &mut passes);
         }
+        let uncached = kernel
+            .buffers
+            .values()
+            .map(|buffer| buffer.cells(sizes).saturating_mul(buffer.ty.bytes()))
+            .filter(|&bytes| bytes > CACHED_BYTES);
+        let work = uncached.fold(work, |work, bytes| work.saturating_add(bytes as u64));
+        let mut is_needed = EntitySet::new();
+        for (_, used) in passes.iter_mut().rev() {
+            used.retain(|&buffer| kernel.buffers[buffer].role == Role::Temporary && is_needed.insert(buffer));
+        }
+        Self { buffers: kernel.buffers.values().map(storage).collect(), passes, work }
     }
 
     /// What one call costs, in operations on one cell of a long row. A current core does ten in a nanosecond.
@@ -87,24 +121,34 @@ impl Evaluator {
             contents.push(match storage {
                 Storage::Input => Contents::Read(inputs.next().expect("an input is missing").bytes),
                 Storage::Output => Contents::Written(outputs.next().expect("an output is missing")),
-                Storage::Temporary { bytes } => Contents::Owned(Memory::zeroed(*bytes)?),
+                Storage::Temporary { bytes } => Contents::Owned(Memory::stale(*bytes)?),
                 Storage::Constant(bytes) => Contents::Read(bytes),
             });
         }
-        let failure = self.stages.iter().filter_map(|stage| stage.run(Buffers::of(stage, &mut contents))).min();
+        let mut failure = None;
+        for (pass, spent) in &self.passes {
+            match pass {
+                Pass::Stage(stage) => {
+                    let failed = stage.run(Buffers::of(&mut contents, |buffer| stage.writes(buffer)));
+                    failure = failure.into_iter().chain(failed).min();
+                }
+                Pass::Groups(groups) => groups.run(Buffers::of(&mut contents, |buffer| buffer == groups.totals)),
+            }
+            spent.iter().for_each(|buffer| contents[buffer.index()] = Contents::Read(&[]));
+        }
         failure.map_or(Ok(()), |check| Err(EvaluationError::Failed(check)))
     }
 }
 
 impl<'a> Buffers<'a> {
-    fn of(stage: &Walk, contents: &'a mut [Contents]) -> Self {
+    fn of(contents: &'a mut [Contents], is_written: impl Fn(BufferId) -> bool) -> Self {
         let sides = |(index, contents): (usize, &'a mut Contents)| -> (&'a [u8], &'a mut [u8]) {
             let bytes = match contents {
                 Contents::Read(bytes) => return (bytes, &mut []),
                 Contents::Written(bytes) => &mut **bytes,
                 Contents::Owned(memory) => &mut **memory,
             };
-            if stage.writes(BufferId::new(index)) { (&[], bytes) } else { (bytes, &mut []) }
+            if is_written(BufferId::new(index)) { (&[], bytes) } else { (bytes, &mut []) }
         };
         let (read, written) = contents.iter_mut().enumerate().map(sides).unzip();
         Self { read, written }

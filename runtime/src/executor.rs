@@ -1,6 +1,7 @@
 //! Runs a program: walks its control flow, and asks a [`Planner`] how to compute each straight-line block.
 
 mod arithmetic;
+mod blocks;
 mod control;
 mod hot_loop;
 mod routine;
@@ -20,7 +21,7 @@ use crate::evaluator::Registers;
 use crate::value::{Matrix, Value, single_cell};
 use crate::{Array, CallError, World, library};
 use control::Control;
-use routine::Use;
+use routine::{Instruction, Routine, Use};
 use walks::Visit;
 
 /// Turns blocks into plans and runs their kernels, so that this crate needs neither the optimizer nor a compiler.
@@ -76,8 +77,17 @@ pub fn execute<P: Planner>(
     match executor.run(program) {
         Ok(()) => Ok(Ending::Finished),
         Err(Stop::CutShort) => Ok(Ending::CutShort),
-        Err(Stop::Fault(fault)) => Err(Fault { calls: executor.control.call_chain(), ..*fault }),
+        Err(Stop::Fault(fault)) => {
+            let places = [fault.span].into_iter().chain(executor.control.call_chain());
+            Err(Fault { calls: places.flat_map(|span| program.with_callers(span)).skip(1).collect(), ..*fault })
+        }
     }
+}
+
+/// Those that [`execute`] may ask plans for.
+pub fn blocks(program: &Program) -> Vec<Block<'_>> {
+    let block = |instruction| if let Instruction::<()>::Block(site) = instruction { Some(site.block) } else { None };
+    Routine::of_program(program).instructions.into_iter().filter_map(block).collect()
 }
 
 type Slots = PrimaryMap<ValueId, Value>;
@@ -169,7 +179,7 @@ impl<P: Planner> Executor<'_, '_, P> {
     fn kernel(&mut self, call: &KernelCall<P::Kernel>) -> Result<(), Fault> {
         let fault = |error: LaunchError| match error {
             LaunchError::Failed(check) => call.checks[check.index()].into(),
-            LaunchError::Other(message) => Fault::new(call.span, message),
+            LaunchError::Other(message) => Fault::new(call.spans[0], message),
         };
         let visits = call.walks.iter().map(|walk| Visit::of(walk, &self.slots));
         let visits = visits.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
@@ -201,7 +211,7 @@ impl<P: Planner> Executor<'_, '_, P> {
         for (array, &(result, ty)) in outputs.into_iter().zip(&call.outputs) {
             // A single cell can stand for a scalar anywhere, so it is always on the host.
             if array.shape() == [1, 1] {
-                array.fetch().map_err(|error| Fault::new(call.span, error))?;
+                array.fetch().map_err(|error| Fault::new(call.spans[0], error))?;
             }
             let value = match (pattern, call.pattern) {
                 (Some(pattern), _) => Matrix::sparse(ty.as_matrix().element, pattern.clone(), array)

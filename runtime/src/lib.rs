@@ -14,6 +14,7 @@
 //!     function: Function::identity(&types),
 //!     combine: vec![Combine::Reduce(Operator::componentwise(BinaryOp::Add, &types))],
 //!     outputs: vec![Some(Access::of_dims(total, 1, &[]))],
+//!     grouping: None,
 //! });
 //! let mut bytes = [0; 8];
 //! runtime::Evaluator::new(&kernel, &[]).call(&[], &mut [&mut bytes]).unwrap();
@@ -35,6 +36,6 @@ mod word;
 pub use array::Array;
 pub use call::{CallError, Timing, written_cells};
 pub use evaluator::{EvaluationError, Evaluator};
-pub use executor::{Ending, LaunchError, Planner, execute};
+pub use executor::{Ending, LaunchError, Planner, blocks, execute};
 pub use library::{DryFiles, Mode, World, builtins, foresee};
-pub use memory::{Memory, OutOfMemory};
+pub use memory::{Memory, MemoryReuse, OutOfMemory};

@@ -62,7 +62,7 @@ impl Emit {
     /// Only running a script tells its kernels and their sizes.
     fn script(self) -> Result<()> {
         self.program.only_for_kernels("--replay", self.replay.is_some())?;
-        let script = self.program.script()?;
+        let script = self.program.script(Vec::new())?;
         let (to, mut engine) = self.destination()?;
         let mut kernels = match engine.as_mut().filter(|_| self.format.api().is_none()) {
             Some(engine) => script.survey(engine, &mut || true)?.kernels,

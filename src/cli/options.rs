@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::devices::{self, Choice};
 use super::say;
 use super::upstream::Upstream;
 use crate::engine::{self, Engine, Event, Origin};
-use crate::script::Script;
+use crate::script::{Optimization, Optimizations, Script, Settings, Stage};
 use crate::target::Target;
 
 /// More threads than this are a slip of the finger, and starting them would take the machine down.
@@ -26,8 +27,11 @@ pub(super) struct Program {
     /// More of them, separated by commas
     #[arg(long, value_name = "NAME=VALUE,...", value_parser = pair, value_delimiter = ',')]
     args: Vec<(String, String)>,
+    /// Turn optimisations of a script off
+    #[arg(long, value_name = "OPTIMISATION,...", value_delimiter = ',', value_parser = optimization())]
+    without: Vec<Option<Optimization>>,
     #[command(flatten)]
-    pub upstream: Upstream,
+    upstream: Upstream,
 }
 
 #[derive(Args)]
@@ -61,8 +65,16 @@ impl Program {
         [&self.args[..], &self.pairs].concat()
     }
 
-    pub fn script(&self) -> Result<Script> {
-        Ok(Script::load(&self.file, &self.arguments(), &self.upstream.settings()?)?)
+    pub fn settings(&self) -> Result<Settings> {
+        let without = |rest: Optimizations, off: &Option<_>| off.map_or(Optimizations::NONE, |off| rest.without(off));
+        Ok(Settings {
+            optimizations: self.without.iter().fold(Optimizations::default(), without),
+            ..self.upstream.settings()?
+        })
+    }
+
+    pub fn script(&self, explain: Vec<Stage>) -> Result<Script> {
+        Ok(Script::load(&self.file, &self.arguments(), &Settings { explain, ..self.settings()? })?)
     }
 
     /// Refuses `option`, if it was given, for a script.
@@ -113,6 +125,7 @@ impl Common {
                 say(format_args!("{origin:<9} {}: {}{place} ({why})", kernel.name, engine::describe(kernel, sizes)));
             }
             Event::Chose { .. } => {}
+            Event::Shows(text) => say(text),
             Event::Unusable(warning) => say(format_args!("warning: {warning}")),
         }))
     }
@@ -121,6 +134,13 @@ impl Common {
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+/// `None` stands for all.
+fn optimization() -> impl TypedValueParser<Value = Option<Optimization>> {
+    let each = Optimization::ALL.map(|(_, name, summary)| PossibleValue::new(name).help(summary));
+    let named = |name: String| Optimization::ALL.into_iter().find(|(_, own, _)| *own == name).map(|(found, ..)| found);
+    PossibleValuesParser::new(each.into_iter().chain([PossibleValue::new("all")])).map(named)
 }
 
 fn threads(text: &str) -> Result<usize, String> {

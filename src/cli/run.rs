@@ -12,7 +12,7 @@ use super::destinations::Destinations;
 use super::kernel_file::{self, KernelCall};
 use super::options::{Common, Program, pair};
 use super::say;
-use crate::script;
+use crate::script::{self, Stage};
 use crate::timing;
 
 #[derive(Args)]
@@ -31,6 +31,12 @@ pub(super) struct Run {
     /// Then time a kernel's call as `tune` does, and say its seconds on standard error
     #[arg(long)]
     time: bool,
+    /// Show the program on standard error, as it is at these stages
+    #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
+    explain: Vec<Stage>,
+    /// End a script by saying the time and the bytes of each of its pipelines on standard error
+    #[arg(long)]
+    timing: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -45,8 +51,12 @@ impl Run {
         self.program.only_for_kernels("--out", !self.outputs.is_empty())?;
         self.program.only_for_kernels("--replay", self.replay.is_some())?;
         self.program.only_for_kernels("--time", self.time)?;
-        let script = self.program.script()?;
-        let options = script::Options { verbose: self.common.verbose, ..script::Options::default() };
+        if self.explain.contains(&Stage::Absent) {
+            say("warning: --explain names a stage of upstream DAPHNE that has no counterpart here; see --help");
+        }
+        let script = self.program.script(self.explain)?;
+        let options =
+            script::Options { verbose: self.common.verbose, timing: self.timing, ..script::Options::default() };
         let mut engine = self.common.engine(self.common.target())?;
         script.run(&mut engine, options, &mut io::stdout(), &mut io::stderr())?;
         if let Some(gpu) = engine.device().gpu().filter(|_| self.common.verbose) {
@@ -60,6 +70,7 @@ impl Run {
     }
 
     fn kernel(self) -> Result<()> {
+        ensure!(!self.timing, "--timing is for scripts; --time times a kernel");
         let call = KernelCall::with_inputs(&self.program, &self.inputs)?;
         let (kernel, inputs) = (call.kernel(), call.arrays());
         let names: Vec<_> = kernel.outputs().map(|(_, buffer)| buffer.name.as_str()).collect();
@@ -71,11 +82,16 @@ impl Run {
         let mut outputs: Vec<_> = kernel.outputs().map(blank).collect();
 
         let mut engine = self.common.engine(self.common.target())?;
-        let mut code = match &self.replay {
-            Some(json) => {
-                let (config, device) = (kernel_file::replayed(kernel, json, engine.machine())?, engine.device());
-                device.load(kernel, &device.compile(kernel, &config)?)?
-            }
+        let replayed =
+            self.replay.as_ref().map(|json| kernel_file::replayed(kernel, json, engine.machine())).transpose()?;
+        if self.explain.contains(&Stage::Fusion) {
+            engine.show(&format!("kernel {}:\n{kernel}", kernel.name));
+        }
+        if self.explain.contains(&Stage::Schedule) {
+            engine.show_schedule(kernel, &[], replayed.clone());
+        }
+        let mut code = match &replayed {
+            Some(config) => engine.device().load(kernel, &engine.device().compile(kernel, config)?)?,
             None => engine.load(kernel, &[])?,
         };
         match code.call(&[], &inputs, &mut outputs) {

@@ -136,7 +136,7 @@ impl Tune {
             return Ok(Tuned { reports, complete: true, has_own_operator: has_own_operator(call.kernel()) });
         }
         self.program.only_for_kernels("--in", !self.inputs.is_empty())?;
-        let (arguments, settings) = (self.program.arguments(), self.program.upstream.settings()?);
+        let (arguments, settings) = (self.program.arguments(), self.program.settings()?);
         // A mistake in the script is reported whatever the budget, and before a database is created.
         Script::load(&self.program.file, &arguments, &settings)?;
         let mut tuner = Tuner::new(options, deadline.clone(), &mut compilers, &mut observer)?;

@@ -19,7 +19,7 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const IGNORED_SWITCHES: &str = "vec vec-restricted codegen mlir-hybrid-codegen columnar optimistic-splitting \
     no-phy-op-selection no-obj-ref-mgnt no-ipa-const-propa matmul-tile matmul-invert-loops pre-partition pin-workers \
     hyperthreading debug-mt enable-property-recording enable-property-insert";
-const IGNORED_OPTIONS: &str = "explain libdir partitioning queue_layout victim_selection grain-size phy-batch-size \
+const IGNORED_OPTIONS: &str = "libdir partitioning queue_layout victim_selection grain-size phy-batch-size \
     matmul-vec-size-bits matmul-unroll-factor matmul-unroll-jam-factor matmul-num-vec-registers \
     matmul-fixed-tile-sizes properties-file-path dist_backend max-distr-chunk-size hdfs-ip hdfs-username";
 
@@ -53,8 +53,8 @@ pub(super) struct Upstream {
     /// Switches whose effect would be missed
     #[arg(long, aliases = ["fpgaopencl", "distributed", "enable-hdfs"], hide = true, action = ArgAction::Count)]
     cuda: u8,
-    #[arg(long, aliases = ["statistics", "enable-profiling"], hide = true, action = ArgAction::Count)]
-    timing: u8,
+    #[arg(long, alias = "enable-profiling", hide = true, action = ArgAction::Count)]
+    statistics: u8,
 }
 
 impl Upstream {
@@ -62,6 +62,7 @@ impl Upstream {
         Ok(crate::script::Settings {
             imports: self.import_paths()?,
             select_matrix_repr: self.select_matrix_repr == Some(true),
+            ..Default::default()
         })
     }
 
@@ -73,8 +74,8 @@ impl Upstream {
                 "warning: --cuda, --fpgaopencl, --distributed and --enable-hdfs have no effect; --target picks a device",
             );
         }
-        if self.timing > 0 {
-            say("warning: --timing, --statistics and --enable-profiling have no effect; -v says how each kernel runs");
+        if self.statistics > 0 {
+            say("warning: --statistics and --enable-profiling have no effect; --timing says where the time goes");
         }
         let Some(path) = &self.config else { return Ok(ImportPaths::new()) };
         read_config(path).with_context(|| format!("cannot use the configuration {}", path.display()))

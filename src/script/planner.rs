@@ -1,21 +1,26 @@
 //! Plans a script's blocks, and chooses the tier of each kernel from its counted work.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use frontend::Sources;
 use ir::{Block, BlockId, Fault, Observed, Plan, Span};
 use mdh::Kernel;
 use optimizer::ShapeHistory;
-use runtime::{Array, EvaluationError, Evaluator, LaunchError, Planner};
+use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Planner};
 
-use super::{Log, TUNABLE_POINTS, Tiers};
+use super::forecast::forecast;
+use super::timing::{self, Spent};
+use super::{Log, Options, Script, Stage, TUNABLE_POINTS, Tiers};
+use crate::engine::ahead::Ahead;
 use crate::engine::{Engine, Origin};
 use crate::target::Loaded;
 
 /// About what the evaluator gets through while LLVM compiles one kernel; see [`Evaluator::work`]. Compiling once this
 /// much is spent costs at most twice what the better choice would have.
 const COMPILING_WORK: u64 = 1 << 29;
+/// The same for a kernel whose calls are foreseen. Its compiling may well be hidden.
+const FORESEEN_WORK: u64 = 1 << 27;
 /// A call of less work costs about as much compiled, so no number of such calls makes up for compiling.
 const TINY_WORK: u64 = 1 << 15;
 /// Kernels whose calls are less work than this are compiled only as [`Allowance`] permits.
@@ -28,9 +33,9 @@ const GPU_POINTS: u64 = 1 << 12;
 const GPU_BYTES: usize = 32 << 10;
 
 pub struct TieredPlanner<'a> {
-    sources: &'a Sources,
+    script: &'a Script,
     engine: &'a mut Engine,
-    tiers: Tiers,
+    options: Options,
     log: Option<&'a Log>,
     histories: HashMap<BlockId, ShapeHistory>,
     /// The distinct kernels, which all sites and plans share.
@@ -38,6 +43,8 @@ pub struct TieredPlanner<'a> {
     /// By the kernel without its name, which is far quicker to find than its key.
     by_kernel: HashMap<Kernel, usize>,
     allowance: Allowance,
+    /// The kernels that are sure enough to repay compiling.
+    ahead: Ahead,
 }
 
 /// Keeps compiling to a small share of a script that has many modest kernels, each just hot enough on its own.
@@ -65,14 +72,21 @@ struct Entry {
     evaluated_work: u64,
     code: Option<Loaded>,
     is_hit: bool,
+    /// Of all operations that it has stood for, and what it took if the run is timed.
+    spans: BTreeSet<Span>,
+    spent: Spent,
 }
 
 impl<'a> TieredPlanner<'a> {
-    pub fn new(sources: &'a Sources, engine: &'a mut Engine, tiers: Tiers, log: Option<&'a Log>) -> Self {
+    pub fn new(script: &'a Script, engine: &'a mut Engine, options: Options, log: Option<&'a Log>) -> Self {
+        let foresees = options.tiers == Tiers::ByWork && engine.device().gpu().is_none();
+        let expected = foresees.then(|| forecast(&script.program, &script.inference, script.planning(false)));
+        let due = expected.into_iter().flatten().filter(|expected| expected.work >= FORESEEN_WORK);
         Self {
-            sources,
+            ahead: engine.prepare_ahead(due.map(|expected| (expected.kernel, expected.sizes)).collect()),
+            script,
             engine,
-            tiers,
+            options,
             log,
             histories: HashMap::new(),
             entries: Vec::new(),
@@ -88,12 +102,33 @@ impl<'a> TieredPlanner<'a> {
         }
     }
 
-    fn register(&mut self, mut kernel: Kernel, sizes: &[i64], span: Span) -> Planned {
+    pub fn report_timing(&mut self, total: Duration) {
+        let named = |entry: &Entry| {
+            let places: BTreeSet<_> = entry.spans.iter().map(|&span| self.script.place(span)).collect();
+            let places: Vec<_> = places.into_iter().collect();
+            let of_file = |same: &[(String, usize)]| {
+                format!("{}:{}", same[0].0, same.iter().map(|(_, line)| line.to_string()).collect::<Vec<_>>().join(","))
+            };
+            let label = entry.kernel.name.split(" at ").next().unwrap_or_default();
+            (
+                entry.spent,
+                format!("{label} at {}", places.chunk_by(|a, b| a.0 == b.0).map(of_file).collect::<Vec<_>>().join(" ")),
+            )
+        };
+        let table = timing::table(self.entries.iter().map(named).collect(), total);
+        self.engine.show(&table);
+    }
+
+    fn register(&mut self, mut kernel: Kernel, sizes: &[i64], spans: &[Span]) -> Planned {
         let label = std::mem::take(&mut kernel.name);
         let entry = *self.by_kernel.entry(kernel).or_insert_with_key(|kernel| {
-            let source = self.sources.holding(span);
-            let file = std::path::Path::new(source.name()).file_name().unwrap_or_default();
-            let name = format!("{label} at {}:{}", file.display(), source.line(span));
+            let (file, line) = self.script.place(spans[0]);
+            let name = format!("{label} at {file}:{line}");
+            if self.script.explains(Stage::Fusion) {
+                let arguments: String =
+                    (0..).zip(sizes).map(|(number, size): (usize, _)| format!(", n{number} = {size}")).collect();
+                self.engine.show(&format!("kernel {name}{arguments}:\n{kernel}"));
+            }
             self.entries.push(Entry {
                 kernel: Arc::new(Kernel { name, ..kernel.clone() }),
                 largest_sizes: Vec::new(),
@@ -101,9 +136,12 @@ impl<'a> TieredPlanner<'a> {
                 evaluated_work: 0,
                 code: None,
                 is_hit: false,
+                spans: BTreeSet::new(),
+                spent: Spent::default(),
             });
             self.entries.len() - 1
         });
+        self.entries[entry].spans.extend(spans.iter().filter(|_| self.options.timing));
         Planned::new(entry, &self.entries[entry].kernel, sizes)
     }
 }
@@ -112,8 +150,15 @@ impl Planner for TieredPlanner<'_> {
     type Kernel = Planned;
 
     fn plan(&mut self, block: &Block, observed: &[Observed]) -> Result<Plan<Planned>, Fault> {
-        let plan = optimizer::normalize(block, observed, self.histories.entry(block.id).or_default())?;
-        Ok(plan.map_kernels(|kernel, sizes, span| self.register(kernel, sizes, span)))
+        let (script, history) = (self.script, self.histories.entry(block.id).or_default());
+        let options = script.planning(self.engine.device().gpu().is_some());
+        let plan = optimizer::normalize(block, observed, history, options, &mut |span, rule, [before, after]| {
+            if script.explains(Stage::Rewrites) {
+                let (file, line) = script.place(span);
+                self.engine.show(&format!("{file}:{line}: {rule}: {before} => {after}"));
+            }
+        })?;
+        Ok(plan.map_kernels(|kernel, sizes, spans| self.register(kernel, sizes, spans)))
     }
 
     fn launch(
@@ -147,17 +192,39 @@ impl Planner for TieredPlanner<'_> {
             }
             log.count(planned.entry, &entry.kernel, is_largest.then_some((sizes, inputs)));
         }
-        let promoted = entry.promote(self.engine, self.tiers, sizes, is_due, may_be_tuned);
+        let (had_code, start) = (entry.code.is_some(), self.options.timing.then(Instant::now));
+        let promoted = entry.promote(self.engine, &self.ahead, self.options.tiers, sizes, is_due, may_be_tuned);
         promoted.map_err(|error| LaunchError::Other(format!("{error:#}")))?;
+        if !had_code && entry.code.is_some() && self.script.explains(Stage::Schedule) {
+            self.engine.show_schedule(&entry.kernel, sizes, None);
+        }
+        let preparing = start.map(|start| start.elapsed());
 
-        let mut call = || match &mut entry.code {
-            Some(code) => Ok(Some(code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs)?.busy)),
-            None => planned.evaluate(inputs, outputs).map(|()| None),
+        let mut call = || {
+            // A script's kernels write every cell.
+            if !matches!(entry.code, Some(Loaded::Gpu(_))) {
+                outputs.iter_mut().try_for_each(Array::prepare_overwriting).map_err(CallError::from)?;
+            }
+            match &mut entry.code {
+                Some(code) => {
+                    Ok(Some(code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs)?.busy))
+                }
+                None => planned.evaluate(inputs, outputs).map(|()| None),
+            }
         };
         match self.log {
             Some(log) => log.time(planned.entry, call),
             None => call().map(drop),
+        }?;
+        if let Some((start, preparing)) = start.zip(preparing) {
+            let buffers = entry.kernel.inputs().chain(entry.kernel.outputs());
+            entry.spent.bytes +=
+                buffers.map(|(_, buffer)| (buffer.cells(sizes) * buffer.ty.bytes()) as u64).sum::<u64>();
+            entry.spent.calls += 1;
+            entry.spent.preparing += preparing;
+            entry.spent.running += start.elapsed() - preparing;
         }
+        Ok(())
     }
 }
 
@@ -176,8 +243,7 @@ impl Allowance {
 
 impl Planned {
     fn new(entry: usize, kernel: &Kernel, sizes: &[i64]) -> Self {
-        let has_points = kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
-            && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0);
+        let has_points = has_points(kernel, sizes);
         debug_assert!(!has_points || kernel.verify().and_then(|()| kernel.verify_sizes(sizes)).is_ok(), "{kernel:#?}");
         let (evaluator, points) = (Evaluator::new(kernel, sizes), has_points.then(|| kernel.points(sizes)));
         Self { entry, sizes: sizes.to_vec(), work: evaluator.work(), evaluator, points }
@@ -198,6 +264,7 @@ impl Entry {
     fn promote(
         &mut self,
         engine: &mut Engine,
+        ahead: &Ahead,
         tiers: Tiers,
         sizes: &[i64],
         is_due: bool,
@@ -206,17 +273,29 @@ impl Entry {
         if tiers == Tiers::EvaluateAll {
             return Ok(());
         }
+        let prepared = (self.code.is_none() && may_be_tuned).then(|| ahead.take(&self.kernel, engine)).flatten();
         if may_be_tuned
             && !self.is_hit
+            && prepared.is_none_or(|prepared| prepared.sizes != sizes)
             && let Some(code) = engine.lookup(&self.kernel, sizes)?
         {
             (self.code, self.is_hit) = (Some(code), true);
+        }
+        if let Some(prepared) = prepared.filter(|_| self.code.is_none()) {
+            self.code = engine.adopt(&self.kernel, sizes, prepared);
+            self.is_hit = prepared.origin == Origin::Hit && prepared.sizes == sizes;
         }
         if self.code.is_none() && (is_due || tiers == Tiers::CompileAll) {
             self.code = Some(engine.load(&self.kernel, sizes)?);
         }
         Ok(())
     }
+}
+
+/// Otherwise only the evaluator can run it.
+pub(super) fn has_points(kernel: &Kernel, sizes: &[i64]) -> bool {
+    kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
+        && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0)
 }
 
 /// Large kernels go to the GPU from their first call, so that their data can stay there. Tiny ones never gain by it.

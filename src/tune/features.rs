@@ -7,7 +7,8 @@ const DIMENSIONS: usize = 12;
 
 /// A decision such as the rank of a register tile says nothing of the tile, so like tiles are made to look alike here.
 pub(super) fn of(config: &Config) -> impl Iterator<Item = f64> {
-    config.stages.iter().flat_map(of_stage)
+    let sweep = config.sweeps.first().map_or([0; 2], |sweep| [sweep.tasks, sweep.rows]);
+    config.stages.iter().flat_map(of_stage).chain(sweep.map(|number| number as f64))
 }
 
 fn of_stage(stage: &StageConfig) -> Vec<f64> {

@@ -23,13 +23,12 @@ use super::process::{Fault, Worker};
 use super::protocol::{Reply, Request};
 use super::{Deadline, Options};
 use crate::engine::Engine;
+use crate::engine::ahead::STACK_BYTES;
 use crate::script::{KernelUse, Log, Script, Settings, TUNABLE_POINTS};
 use crate::target::Target;
 
 /// The part of the budget after which the script is ended.
 const SHARE: f64 = 0.5;
-/// LLVM recurses deeply, and expects at least what a main thread has.
-const STACK_BYTES: usize = 64 << 20;
 /// Checking and timing a default takes at least this many calls.
 const CALLS_TO_TIME: f64 = 6.0;
 

@@ -17,6 +17,9 @@ use crate::timing;
 
 /// Beyond this many bytes of buffers, poisoning and scanning them takes longer than timing a candidate.
 const SMALL: usize = 16 << 20;
+/// About what the interpreter gets through in a few tenths of a second, and rows that still span several tiles.
+const CHECKED_POINTS: u64 = 1 << 22;
+const FEWEST_ROWS: i64 = 500;
 /// Code that takes less gets the complete check at once.
 const CHEAP_S: f64 = 0.001;
 /// As floats these are a NaN, which survives being added to, and a huge number.
@@ -25,7 +28,10 @@ const OTHER_POISON: u8 = 0x7b;
 
 pub(super) struct Testbed {
     kernel: Kernel,
+    /// Those at which results are checked.
     sizes: Vec<i64>,
+    /// The real sizes and their buffers, if those are others.
+    real: Option<(Vec<i64>, Buffers)>,
     device: Device,
     expected: Expected,
     plain: Buffers,
@@ -41,6 +47,9 @@ impl Testbed {
         // Everything exists twice. This touches no page, and refuses what the machine cannot hold.
         Memory::zeroed(bytes.saturating_mul(2))?;
 
+        let fewer = with_fewer_rows(&kernel, &sizes).filter(|_| device.gpu().is_none());
+        let real = fewer.as_ref().map(|_| Buffers::new(&kernel, &sizes, &inputs, Guard::None)).transpose()?;
+        let (real, sizes) = (real.map(|buffers| (sizes.clone(), buffers)), fewer.unwrap_or(sizes));
         let mut plain = Buffers::new(&kernel, &sizes, &inputs, Guard::None)?;
         let expected = match reference {
             Reference::Known(expected) => Some(expected),
@@ -59,7 +68,17 @@ impl Testbed {
         if let Some(gpu) = device.gpu() {
             guarded.move_to(gpu, Guard::Pages)?;
         }
-        Ok(Some(Self { kernel, sizes, device, expected, plain, guarded, loaded: HashMap::new(), raced: Vec::new() }))
+        Ok(Some(Self {
+            kernel,
+            sizes,
+            real,
+            device,
+            expected,
+            plain,
+            guarded,
+            loaded: HashMap::new(),
+            raced: Vec::new(),
+        }))
     }
 
     pub fn expected(&self) -> &Expected {
@@ -69,7 +88,10 @@ impl Testbed {
     pub fn check(&mut self, code: &Code, hopeless_s: f64, complete: bool) -> Result<Checked> {
         self.loaded.retain(|number, _| self.raced.contains(number));
         let mut loaded = self.device.load(&self.kernel, &code.object)?;
-        let checked = self.check_loaded(&mut loaded, hopeless_s, complete)?;
+        let mut checked = self.check_loaded(&mut loaded, hopeless_s, complete)?;
+        if let Some((sizes, buffers)) = &mut self.real {
+            checked.seconds = buffers.run(&mut loaded, sizes, 1)?.0.busy.as_secs_f64();
+        }
         self.loaded.insert(code.number, loaded);
         Ok(checked)
     }
@@ -114,6 +136,8 @@ impl Testbed {
         self.raced = codes.iter().map(|code| code.number).collect();
         self.loaded.retain(|number, _| self.raced.contains(number));
         let mut samples = vec![Vec::new(); codes.len()];
+        let (sizes, buffers) =
+            self.real.as_mut().map_or((&self.sizes, &mut self.plain), |(sizes, buffers)| (sizes, buffers));
         for _ in 0..rounds {
             for (code, samples) in codes.iter().zip(&mut samples) {
                 let loaded = match self.loaded.entry(code.number) {
@@ -121,11 +145,11 @@ impl Testbed {
                     Entry::Vacant(entry) => {
                         let loaded = entry.insert(self.device.load(&self.kernel, &code.object)?);
                         // The first call pays for its scratch pages.
-                        self.plain.run(loaded, &self.sizes, 1)?;
+                        buffers.run(loaded, sizes, 1)?;
                         loaded
                     }
                 };
-                samples.push(timing::sample(|times| self.plain.run(loaded, &self.sizes, times).map(|run| run.0.span))?);
+                samples.push(timing::sample(|times| buffers.run(loaded, sizes, times).map(|run| run.0.span))?);
             }
         }
         Ok(samples)
@@ -156,6 +180,19 @@ impl Testbed {
         }
         Ok(())
     }
+}
+
+/// One total of a pipeline may need all points of its earlier stages, which is too much for the interpreter.
+/// The same code is then checked with its largest size argument made smaller.
+fn with_fewer_rows(kernel: &Kernel, sizes: &[i64]) -> Option<Vec<i64>> {
+    let (largest, mut fewer) = ((0..sizes.len()).max_by_key(|&argument| sizes[argument])?, sizes.to_vec());
+    let factor = (kernel.points(sizes) / CHECKED_POINTS) as i64;
+    // Odd, so that the last tile is partial.
+    fewer[largest] = (sizes[largest] / factor.max(1)).max(FEWEST_ROWS) | 1;
+    let is_pipeline = kernel.stages.len() > 1 && kernel.stages.iter().all(|stage| stage.grouping.is_none());
+    let is_prefix = kernel.inputs().all(|(_, buffer)| (1..=buffer.cells(sizes)).contains(&buffer.cells(&fewer)));
+    let runs = kernel.verify_sizes(&fewer).is_ok() && kernel.stages.iter().all(|stage| stage.points(&fewer) > 0);
+    (is_pipeline && factor > 1 && fewer[largest] < sizes[largest] && is_prefix && runs).then_some(fewer)
 }
 
 fn compare((timing, failure): (Timing, Option<CheckId>), buffers: &Buffers, expected: &Expected) -> Result<Checked> {

@@ -20,7 +20,7 @@ fn imports_are_found_beside_the_script_and_through_the_configuration() {
     sandbox.write("a.daph", r#"import "lib/tools.daph" as "t"; print(t.share(t.k, $n));"#);
     sandbox.write("b.daph", r#"import "tools.daph"; print(tools.k);"#);
     sandbox.write("c.daph", r#"import "all"; print(all.base.unit + all.tools.share(6, 2));"#);
-    let finished = sandbox.succeed("--vec --codegen=1 --explain parsing --args n=2 a.daph");
+    let finished = sandbox.succeed("--vec --codegen=1 --args n=2 a.daph");
     assert_eq!((&*finished.stdout, &*finished.stderr), ("5\n", ""));
     assert_eq!(sandbox.succeed("--config c.json b.daph").stdout, "11\n");
     assert_eq!(sandbox.succeed("--config=c.json c.daph").stdout, "13\n");

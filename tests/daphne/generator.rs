@@ -3,7 +3,7 @@
 mod data;
 mod features;
 mod functions;
-mod listing;
+mod scripts;
 mod stages;
 mod views;
 
@@ -17,7 +17,7 @@ pub use data::special_values;
 use data::{Contents, Flavour};
 pub use features::{all_features, features};
 pub use functions::{BINARY_OPS, COMPARISONS, UNARY_OPS};
-pub use listing::listing;
+pub use scripts::random_script;
 
 /// How often each compiled kernel is called.
 const CALLS: usize = 3;

@@ -9,7 +9,8 @@ mod harness;
 mod instructions;
 mod limits;
 mod numerics;
-mod seeds;
+mod pipelines;
+pub mod seeds;
 mod shim;
 mod workloads;
 
@@ -18,7 +19,7 @@ use std::ops::Range;
 
 use mdh::reference;
 
-use crate::generator::{Case, all_features, features, listing};
+use crate::generator::{Case, all_features, features};
 use harness::{Space, Target, check, input_cells};
 
 const DEFAULT_SEEDS: Range<u64> = 0..200;
@@ -77,7 +78,7 @@ fn small_case(seed: u64) -> Case {
 
 fn check_seed(seed: u64, target: Target) {
     let Case { kernel, calls, .. } = if target == Target::Oclgrind { small_case(seed) } else { Case::draw(seed) };
-    eprintln!("==== seed {seed}\n{}", listing(&kernel));
+    eprintln!("==== seed {seed}\n{kernel}");
     let searched = if seed.is_multiple_of(3) { Space::Default } else { Space::Searched };
     check(&kernel, &calls, &[Space::Arbitrary, searched], seed, target);
 }

@@ -7,6 +7,7 @@ mod frames;
 mod fuzz;
 mod inference;
 mod moves;
+mod optimisations;
 mod planning;
 mod sparse;
 
@@ -14,7 +15,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use daphne::engine::Engine;
-use daphne::script::{Error, Options, Script, Tiers};
+use daphne::script::{Error, Optimizations, Options, Script, Settings, Stage, Tiers};
 use daphne::target::Device;
 use frontend::Source;
 
@@ -31,6 +32,14 @@ fn load(name: &str, text: &str, folder: &Path) -> Result<Script, Error> {
     let pairs = words.map(|word| word.split_once('=').unwrap()).map(|(name, value)| (name.into(), value.into()));
     let arguments: Vec<_> = pairs.chain([("folder".into(), format!("{folder:?}"))]).collect();
     Script::new(Source::new(name, text), &arguments)
+}
+
+/// Random matrices with few cells other than 0 are sparse.
+pub fn load_with(text: &str, folder: &Path, optimizations: Optimizations, explain: Vec<Stage>) -> Script {
+    let settings = Settings { select_matrix_repr: true, optimizations, explain, ..Settings::default() };
+    let script =
+        Script::with_settings(Source::new("test.daph", text), &[("folder".into(), format!("{folder:?}"))], &settings);
+    script.unwrap_or_else(|error| panic!("{text}\n{error}"))
 }
 
 fn transcript(path: &Path, device: Device, tiers: Tiers) -> String {

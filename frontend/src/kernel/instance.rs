@@ -56,7 +56,7 @@ impl<'a> Builder<'a> {
             CombineOperator::Reduce(name) => self.functions.operator(name, &results).map(Combine::Reduce),
             CombineOperator::Scan(name) => self.functions.operator(name, &results).map(Combine::Scan),
         })?;
-        self.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+        self.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
         self.kernel.verify().and_then(|()| self.kernel.verify_sizes(&[])).map_err(|invalid| self.locate(invalid))?;
         Ok(Instance { kernel: self.kernel, checks: self.functions.checks })
     }

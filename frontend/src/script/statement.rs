@@ -375,7 +375,7 @@ fn semicolon(cursor: &mut Cursor) -> Parsed<()> {
     let end = cursor.since(Span::default()).end;
     match cursor.expect(Token::Semicolon) {
         Ok(_) => Ok(()),
-        Err(mistake) if cursor.at(Token::Name) => Err(Diagnostic { span: Span { start: end, end }, ..mistake }),
+        Err(mistake) if cursor.at(Token::Name) => Err(Diagnostic { span: Span::new(end, end), ..mistake }),
         Err(mistake) => Err(mistake),
     }
 }

@@ -1,16 +1,50 @@
-//! Rows or columns at the positions that a matrix lists. Ranges and single positions are the library's copies.
+//! Rows or columns at the positions that a matrix lists, and views of ranges.
+
+use std::sync::LazyLock;
 
 use mdh::{Comparison, UnaryOp};
 
-use crate::Accepts::Matrix;
+use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
-use crate::{Builtin, Graph, Outside, Position, Term, ValueType, View};
+use crate::ranges::{self, LINES};
+use crate::{Builtin, Graph, Kind, Outside, Position, Term, ValueType, View};
 
 pub(super) fn all() -> Vec<Builtin> {
     vec![
         gather("rows", 0, "a row position is out of bounds: with n rows, it must be from -n to n - 1"),
         gather("columns", 1, "a column position is out of bounds: with n columns, it must be from -n to n - 1"),
     ]
+}
+
+/// No script names them: the optimizer puts them in place of the library's copies.
+static VIEWS: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
+    let parameters = [("arg", Matrix), ("from", Shaping), ("to", Shaping)];
+    (0..2).flat_map(|axis| [2, 3].map(|count| view(axis, &parameters[..count]))).collect()
+});
+
+/// The view that gives the same as a call of `copy`, if that takes a range or a single position of a matrix.
+pub fn view_for(copy: &Builtin, operands: &[Kind]) -> Option<&'static Builtin> {
+    VIEWS
+        .iter()
+        .find(|view| view.name == copy.name && view.parameters.len() == operands.len() && view.accepts(operands))
+}
+
+fn view(axis: usize, parameters: &[(&'static str, crate::Accepts)]) -> Builtin {
+    Builtin::homs(&format!("[{}]", LINES[axis]), parameters, Returns::Matrix, move |graph, x| {
+        let (mut shape, first) = (x[0].shape(), graph.shaping(x[1]));
+        let range = match x.get(2) {
+            Some(&to) => ranges::range(first, graph.shaping(to), shape[axis], LINES[axis])?,
+            None => ranges::position(first, shape[axis], LINES[axis]).map(|at| at..at + 1)?,
+        };
+        if std::mem::replace(&mut shape[axis], range.len()) == range.len() {
+            return Ok(x[0]);
+        }
+        let positions = [0, 1].map(|own| Position::shifted(own, if own == axis { range.start as i64 } else { 0 }));
+        let operand = graph.view(View::new(x[0], positions));
+        Ok(graph.generate(shape, &[operand], |_, x| x[0]))
+    })
+    .taking_text()
+    .labelled("slice")
 }
 
 fn gather(lines: &'static str, axis: usize, out_of_bounds: &'static str) -> Builtin {

@@ -44,7 +44,7 @@ pub(super) fn product(graph: &mut Graph, a: Term, b: Term) -> Result<Term, Strin
             "cannot multiply a {a} by a {b} matrix: the first needs as many columns as the second has rows"
         ));
     }
-    if b == a.transposed() && rows > 1 && inner > 1 && !graph.may_be_sparse(a) {
+    if b == a.transposed() && rows > 1 && inner > 1 && !graph.may_be_sparse(a) && !graph.has_mask_for([rows, rows]) {
         return Ok(symmetric_product(graph, a));
     }
     Ok(contraction(graph, [a, b], [rows, columns], [a.at([0, 2]), b.at([2, 1])]))

@@ -7,7 +7,7 @@ use mdh::Scalar;
 
 use super::Fact;
 use super::properties::Derived;
-use crate::{Accepts, Builtin, Constant, Fault, Graph, Hom, HomOperand, Node, NodeId, Span, Term, TextOp, Type};
+use crate::{Accepts, Builtin, Constant, Fault, Graph, HomOperand, Node, NodeId, Span, Term, TextOp, Type};
 
 /// Longer strings are no names of files or columns.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -44,7 +44,7 @@ pub fn apply(builtin: &Builtin, operands: &[&Fact], doom: impl Fn(&str) -> Optio
             (Node::Constant(value), _) => (Some(*value), None),
             (_, Fact::Doomed(_, fault)) if id.index() < given => (None, Some(fault.clone())),
             (Node::Hom(hom), _) if hom.dimensions.iter().all(|&(extent, _)| extent > 0) => {
-                let (value, failure) = fold(hom, |term| values[term.node]);
+                let (value, failure) = hom.fold(|term| values[term.node]);
                 let inherited = hom.operands.iter().find_map(|operand| dooms[read(operand)?.node].clone());
                 let doom = inherited.or_else(|| doom(failure?).map(Arc::new));
                 (value.filter(|_| hom.dimensions.is_empty() && failure.is_none()), doom)
@@ -69,29 +69,6 @@ pub fn apply(builtin: &Builtin, operands: &[&Fact], doom: impl Fn(&str) -> Optio
 
 fn read(operand: &HomOperand) -> Option<Term> {
     if let HomOperand::Read(term, _) = operand { Some(*term) } else { None }
-}
-
-/// The value of each point and the message of a check that fails, as far as they follow from the known operands.
-fn fold(hom: &Hom, known: impl Fn(Term) -> Option<Scalar>) -> (Option<Scalar>, Option<&'static str>) {
-    let mut values: Vec<Option<Scalar>> = Vec::new();
-    for (_, node, ty) in hom.function.nodes() {
-        let of = |operand: mdh::NodeId| values[operand.index()];
-        let value = match node {
-            mdh::Node::Argument(position) => read(&hom.operands[position]).and_then(&known),
-            mdh::Node::Constant(value) => Some(value),
-            mdh::Node::Unary(op, a) => of(a).map(|a| op.apply(a)),
-            mdh::Node::Binary(op, a, b) => of(a).zip(of(b)).map(|(a, b)| op.apply(a, b)),
-            mdh::Node::Compare(op, a, b) => of(a).zip(of(b)).map(|(a, b)| ty.of(op.apply(a, b).into())),
-            mdh::Node::Select(condition, a, b) => {
-                of(condition).and_then(|holds| of(if holds.is_true() { a } else { b }))
-            }
-            mdh::Node::Cast(a) => of(a).map(|a| a.cast(ty)),
-        };
-        values.push(value);
-    }
-    let mut checks = hom.function.checks().iter();
-    let failed = checks.find(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
-    (values[hom.function.results()[0].index()], failed.map(|(_, check)| hom.checks[check.index()]))
 }
 
 fn joined(parts: &[Term], facts: &SecondaryMap<NodeId, Fact>) -> Option<Fact> {

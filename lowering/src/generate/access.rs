@@ -43,7 +43,7 @@ impl Generator<'_> {
         let (memory, cell, indirect) = self.locate(access, cursor, point);
         // Only the dimensions that move it, so that the points which share a cell share its load.
         let guard = cursor.guard(b, point, |dim| access.depends_on(dim));
-        if access.outside == Outside::Never {
+        if matches!(access.outside, Outside::Never | Outside::Nearest) {
             return match b.known(guard) {
                 Some(1) => self.load(memory, buffer.ty, &cell, point.lanes),
                 _ => self.load_where(guard, memory, buffer.ty, &cell, point),
@@ -52,6 +52,7 @@ impl Generator<'_> {
         let axes = access.positions.iter().zip(indirect).zip(&buffer.shape);
         let inside = axes.fold(b.boolean(true), |inside, ((position, indirect), size)| {
             let position = match position {
+                Position::Affine(affine) if affine.is_surely_below(&self.nest.stage.extents, size) => return inside,
                 Position::Affine(affine) => self.each_lane(&self.indices(affine, cursor, point), point),
                 Position::Indirect(_) => indirect.expect("it was read to locate the cell"),
             };
@@ -69,8 +70,9 @@ impl Generator<'_> {
             b.fail(b.and(b.not(inside), b.and(guard, point.mask(b))), check);
         }
         if b.lanes(inside) == 1 && self.nest.threads.is_none() {
-            let load = || vec![self.load(memory, buffer.ty, &cell, None)];
-            return b.branch(inside, load, || vec![b.number(fill)])[0];
+            let load = || vec![self.load(memory, buffer.ty, &cell, point.lanes)];
+            let width = if cell.is_uniform() { 1 } else { point.width() };
+            return b.branch(inside, load, || vec![b.broadcast(b.number(fill), width)])[0];
         }
         b.select(inside, self.load_where(b.and(inside, guard), memory, buffer.ty, &cell, point), b.number(fill))
     }
@@ -125,22 +127,26 @@ impl Generator<'_> {
         });
         let mut affine = Affine::constant(cursor.spans.len(), 0);
         let (mut uniform, mut scattered, mut indirect) = (view.offset, None, Vec::new());
-        for (position, stride) in access.positions.iter().zip(&view.strides) {
-            match position {
-                Position::Affine(position) => {
+        let clamps = access.outside == Outside::Nearest;
+        for ((position, stride), size) in access.positions.iter().zip(&view.strides).zip(&buffer.shape) {
+            let mut position = match position {
+                Position::Affine(position) if !clamps || position.is_surely_below(&self.nest.stage.extents, size) => {
                     affine = affine.plus(stride, position);
                     indirect.push(None);
+                    continue;
                 }
-                Position::Indirect(source) => {
-                    let position = b.convert(self.read(source, cursor, point), Element::Index);
-                    let cells = b.mul(position, b.size(stride));
-                    match b.lanes(cells) {
-                        1 => uniform = b.add(uniform, cells),
-                        _ => scattered = Some(scattered.map_or(cells, |sum| b.add(sum, cells))),
-                    }
-                    indirect.push(Some(position));
-                }
+                Position::Affine(position) => self.each_lane(&self.indices(position, cursor, point), point),
+                Position::Indirect(source) => b.convert(self.read(source, cursor, point), Element::Index),
+            };
+            if clamps {
+                position = b.clamp(position, b.index(0), b.size(&(size.clone() - 1)));
             }
+            let cells = b.mul(position, b.size(stride));
+            match b.lanes(cells) {
+                1 => uniform = b.add(uniform, cells),
+                _ => scattered = Some(scattered.map_or(cells, |sum| b.add(sum, cells))),
+            }
+            indirect.push(Some(position));
         }
         (view.memory, Indices { scattered, ..self.indices_from(uniform, &affine, cursor, point) }, indirect)
     }
@@ -194,7 +200,16 @@ impl Generator<'_> {
             return b.load(self.lane_address(memory, cells, 0), ty, 1, None);
         };
         let width = lanes.width;
-        let Some(used) = self.lanes_in_use(lanes).filter(|_| !cells.is_contiguous()) else {
+        let Some(used) = self.lanes_in_use(lanes).filter(|_| !cells.is_contiguous() && cells.scattered.is_none())
+        else {
+            if let Some(used) =
+                self.lanes_in_use(lanes).filter(|_| cells.scattered.is_some() && self.nest.threads.is_none())
+            {
+                // A processor's own gather is seldom faster, and often much slower.
+                let offsets = self.offsets(cells, width);
+                let cell = |lane: usize| b.address(memory, b.add(cells.first, b.lane(offsets, lane.min(used - 1))));
+                return b.vector((0..width).map(|lane| b.load(cell(lane), ty, 1, None)).collect());
+            }
             return b.load(
                 self.address(memory, cells, width),
                 ty,

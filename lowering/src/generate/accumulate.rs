@@ -62,7 +62,12 @@ impl Generator<'_> {
         }
     }
 
-    fn read_all<'a>(&self, accesses: impl Iterator<Item = &'a Access>, cursor: &Cursor, point: &Point) -> Tuple {
+    pub(super) fn read_all<'a>(
+        &self,
+        accesses: impl Iterator<Item = &'a Access>,
+        cursor: &Cursor,
+        point: &Point,
+    ) -> Tuple {
         accesses.map(|access| self.b.broadcast(self.read(access, cursor, point), point.width())).collect()
     }
 
@@ -71,7 +76,7 @@ impl Generator<'_> {
     }
 
     /// The identity, or else any value: it then stands for nothing, and is never combined.
-    fn empty(&self, fold: &Fold, width: usize) -> Tuple {
+    pub(super) fn empty(&self, fold: &Fold, width: usize) -> Tuple {
         let zeros = || self.nest.stage.function.result_types().into_iter().map(|ty| ty.of(0)).collect();
         fold.identity
             .clone()
@@ -108,8 +113,9 @@ impl Generator<'_> {
 
     fn reduce(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) {
         let (b, in_full) = (self.b, || self.totals(fold, loops, cursor, cells).concat());
-        let totals = match *loops {
-            [over] if self.nest.narrows => b.branch(
+        let totals = match (loops, self.nest.stage.grouping) {
+            (_, Some(grouping)) => self.totals_of_run(grouping.buffer(), fold, loops, cursor, cells),
+            (&[over], _) if self.nest.narrows => b.branch(
                 self.keys_fit_bytes(over.1.dim, cursor, cells),
                 || self.count_in_bytes(over, cursor, cells),
                 in_full,
@@ -129,7 +135,7 @@ impl Generator<'_> {
     }
 
     /// What each cell's terms within `loops` combine to.
-    fn totals(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) -> Vec<Tuple> {
+    pub(super) fn totals(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) -> Vec<Tuple> {
         let (b, arity, chains) = (self.b, fold.operator.components(), self.nest.accumulators);
         let starts: Vec<_> = cursor.spans.iter().map(|span| span.start).collect();
         let dims = self.lanes_last(fold.dims.iter().copied());

@@ -5,7 +5,7 @@ use mdh::{BinaryOp, Comparison, Node, NodeId, Scalar, ScalarType};
 
 use super::Generator;
 use super::cursor::{Cursor, Point};
-use crate::kir::{Arithmetic, Element, Value};
+use crate::kir::{Element, Value};
 use crate::schedule::Loop;
 
 impl Generator<'_> {
@@ -69,7 +69,7 @@ impl Generator<'_> {
                     let read = |term: &Point| b.broadcast(self.operand(operand, cursor, term), term.width());
                     let wide = self.joined(terms.iter().cycle().take(vectors).map(read).collect());
                     let [low, high] = self.byte_range(ty);
-                    b.convert(b.binary(Arithmetic::Min, b.binary(Arithmetic::Max, wide, low), high), byte)
+                    b.convert(b.clamp(wide, low, high), byte)
                 }
                 Node::Argument(operand) => b.convert(b.lane(self.operand(operand, cursor, &terms[0]), 0), byte),
                 Node::Constant(value) => b.convert(b.number(value), byte),

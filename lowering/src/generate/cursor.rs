@@ -94,6 +94,10 @@ impl Span {
         Self { start: b.index(0), length: b.size(extent), lengths, bound: extent.clone() }
     }
 
+    pub fn single(b: &Builder, index: Value) -> Self {
+        Self { start: index, ..Self::whole(b, &1.into()) }
+    }
+
     /// The tile with this `number` among those of `size`.
     pub fn tile(&self, b: &Builder, number: Value, size: &Size) -> Self {
         let skipped = b.mul(number, b.size(size));

@@ -10,7 +10,7 @@ use crate::schedule::{Nest, Refusal, Schedule, Step};
 const SHORT_INDEX_LIMIT: i64 = 1 << 30;
 
 pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<(), Refusal> {
-    for nest in schedule.launches.iter().map(|launch| &launch.nest) {
+    for nest in schedule.nests() {
         match (&nest.threads, machine.gpu, nest.block_size()) {
             (Some(_), None, _) => return Err(Refusal("it is for a GPU".into())),
             (None, Some(_), _) => return Err(Refusal("it is for a processor, and has no block".into())),
@@ -34,7 +34,7 @@ pub(super) fn check_shared_memory(program: &Program, machine: &Machine) -> Resul
 
 pub(super) fn has_short_indices(schedule: &Schedule) -> bool {
     let largest = |nest: &Nest| largest_index(schedule, nest).unwrap_or(i64::MAX);
-    schedule.launches.iter().all(|launch| largest(&launch.nest) < SHORT_INDEX_LIMIT)
+    schedule.nests().all(|nest| largest(nest) < SHORT_INDEX_LIMIT)
 }
 
 /// Masked points count too, as their addresses are computed. `None` if it depends on sizes or on data.

@@ -6,6 +6,7 @@ mod block;
 mod bytes;
 mod cursor;
 mod exchange;
+mod groups;
 mod limits;
 mod loops;
 mod math;
@@ -15,13 +16,14 @@ mod results;
 mod scalar;
 mod staging;
 mod storage;
+mod sweep;
 mod together;
 mod transpose;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use mdh::{Kernel, Size};
+use mdh::{Grouping, Kernel, Size};
 
 use self::cursor::{Cursor, Span};
 pub(crate) use self::exchange::exchange_bytes;
@@ -32,7 +34,7 @@ use crate::config::Config;
 use crate::fold::Fold;
 use crate::kir::{self, Builder, Program};
 use crate::machine::Machine;
-use crate::schedule::{self, Launch, Nest, Refusal, Schedule};
+use crate::schedule::{self, Launch, Nest, Refusal, Schedule, Split};
 
 pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Program, Refusal> {
     let schedule = schedule::schedule(kernel, config)?;
@@ -78,26 +80,61 @@ struct Generator<'a> {
 
 fn generate_launch(launch: usize, schedule: &Schedule, storage: &RefCell<Storage>, machine: &Machine) -> kir::Launch {
     let b = Builder::new();
-    let Launch { splits, nest } = &schedule.launches[launch];
-    let mut spans: Vec<_> = nest.stage.extents.iter().map(|extent| Span::whole(&b, extent)).collect();
-    let (mut task, mut part) = (b.task(), None);
-    for split in splits.iter().rev() {
-        let parts = b.size(&split.parts);
-        let number = b.rem(task, parts);
-        task = b.div(task, parts);
-        spans[split.dim] = spans[split.dim].tile(&b, number, &split.chunk);
-        if let Some(dim) = split.numbered_by {
-            spans[dim] = Span { start: number, ..Span::whole(&b, &1.into()) };
-            part = Some(number);
+    let of = |nest| Generator::new(&b, schedule, storage, machine, launch, nest);
+    let (tasks, threads) = match &schedule.launches[launch] {
+        Launch::Single { splits, nest } => {
+            of(nest).task(splits);
+            (splits.iter().fold(Size::from(1), |tasks, split| tasks * &split.parts), nest.block_size() as usize)
+        }
+        Launch::Swept(swept) => {
+            sweep::task(swept, swept.members.iter().map(|member| of(&member.nest)).collect());
+            (swept.parts.clone(), 1)
+        }
+    };
+    b.finish(tasks, threads)
+}
+
+impl<'a> Generator<'a> {
+    fn new(
+        b: &'a Builder,
+        schedule: &'a Schedule,
+        storage: &'a RefCell<Storage>,
+        machine: &'a Machine,
+        launch: usize,
+        nest: &'a Nest,
+    ) -> Self {
+        let origin = vec![b.index(0); nest.stage.dimensions()];
+        Self { b, schedule, storage, machine, launch, nest, fold: Fold::of(&nest.stage), origin, part: None }
+    }
+
+    /// At the start of the whole index space.
+    fn cursor(&self) -> Cursor {
+        let spans = self.nest.stage.extents.iter().map(|extent| Span::whole(self.b, extent));
+        Cursor::new(self.b, spans.collect(), HashMap::new())
+    }
+
+    fn task(mut self, splits: &[Split]) {
+        let (b, mut cursor, mut task) = (self.b, self.cursor(), self.b.task());
+        for split in splits.iter().rev() {
+            let parts = b.size(&split.parts);
+            let number = b.rem(task, parts);
+            task = b.div(task, parts);
+            cursor.spans[split.dim] = match self.nest.stage.grouping {
+                Some(Grouping::Runs(starts)) if split.dim == 0 => self.fair_share(starts, number, parts),
+                _ => cursor.spans[split.dim].tile(b, number, &split.chunk),
+            };
+            if let Some(dim) = split.numbered_by {
+                cursor.spans[dim] = Span::single(b, number);
+                self.part = Some(number);
+            }
+        }
+        self.origin = cursor.spans.iter().map(|span| span.start).collect();
+        match self.nest.stage.grouping {
+            Some(Grouping::Keys(keys)) => self.scatter(keys, &cursor),
+            _ => self.steps(0, &cursor),
+        }
+        if self.nest.streams {
+            b.barrier();
         }
     }
-    let origin = spans.iter().map(|span| span.start).collect();
-    let fold = Fold::of(&nest.stage);
-    let generator = Generator { b: &b, schedule, storage, machine, launch, nest, fold, origin, part };
-    generator.steps(0, &Cursor::new(&b, spans, HashMap::new()));
-    if nest.streams {
-        b.barrier();
-    }
-    let tasks = splits.iter().fold(Size::from(1), |tasks, split| tasks * &split.parts);
-    b.finish(tasks, nest.block_size() as usize)
 }

@@ -233,6 +233,11 @@ impl Builder {
         self.binary(Arithmetic::Rem, a, b)
     }
 
+    /// Of integers.
+    pub fn clamp(&self, value: Value, low: Value, high: Value) -> Value {
+        self.binary(Arithmetic::Min, self.binary(Arithmetic::Max, value, low), high)
+    }
+
     pub fn and(&self, a: Value, b: Value) -> Value {
         self.binary(Arithmetic::And, a, b)
     }

@@ -4,15 +4,35 @@ use std::fmt;
 
 use mdh::{Access, Combine, Operand};
 
-use super::{Nest, Schedule, SharedCopy, Staging, Step};
+use super::{Launch, Nest, Schedule, SharedCopy, Staging, Step};
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for launch in &self.launches {
-            for (depth, split) in launch.splits.iter().enumerate() {
-                writeln!(f, "{:1$}parallel d{2} by {3}", "", 2 * depth, split.dim, split.chunk)?;
+            match launch {
+                Launch::Single { splits, nest } => {
+                    for (depth, split) in splits.iter().enumerate() {
+                        writeln!(f, "{:1$}parallel d{2} by {3}", "", 2 * depth, split.dim, split.chunk)?;
+                    }
+                    self.write_nest(f, nest, splits.len())?;
+                }
+                Launch::Swept(swept) => {
+                    write!(f, "parallel rows by {}\n  sweep rows by {}", swept.chunk, swept.tile)?;
+                    for (number, private) in swept.private.iter().enumerate() {
+                        write!(
+                            f,
+                            "{} {}",
+                            if number == 0 { ", with tiles of" } else { "," },
+                            self.buffers[private.buffer].name
+                        )?;
+                    }
+                    writeln!(f)?;
+                    for member in &swept.members {
+                        writeln!(f, "    with d{} as the rows", member.dim)?;
+                        self.write_nest(f, &member.nest, 3)?;
+                    }
+                }
             }
-            self.write_nest(f, &launch.nest, launch.splits.len())?;
         }
         Ok(())
     }
@@ -66,6 +86,9 @@ impl Schedule {
         write!(f, "{:1$}{2} <- {3}", "", 2 * depth, self.names(stage.writes()), self.names(stage.reads()))?;
         if nest.accumulators > 1 {
             write!(f, " ({} accumulators a cell)", nest.accumulators)?;
+        }
+        if let Some(grouping) = stage.grouping {
+            write!(f, ", grouped by {}", self.buffers[grouping.buffer()].name)?;
         }
         if nest.skips {
             write!(f, ", skipping losers")?;

@@ -3,13 +3,15 @@
 mod block;
 mod display;
 mod nest;
+mod sweep;
 mod tasks;
 
 use cranelift_entity::PrimaryMap;
 use mdh::{Access, Buffer, BufferId, Kernel, Size, Stage};
 
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
-pub(crate) use self::nest::{MAX_LANES, MAX_UNROLLED};
+pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_UNROLLED};
+pub(crate) use self::sweep::{Swept, SweptNest};
 use crate::config::{Config, Factor, Layout, Placement, Prefetch};
 use crate::pipeline::{Pipeline, Window};
 
@@ -28,9 +30,9 @@ pub struct Schedule {
 
 /// Tasks that may run at once: one for each combination of the parts of its splits.
 #[derive(Clone, Debug)]
-pub(crate) struct Launch {
-    pub splits: Vec<Split>,
-    pub nest: Nest,
+pub(crate) enum Launch {
+    Single { splits: Vec<Split>, nest: Box<Nest> },
+    Swept(Swept),
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +78,16 @@ pub(crate) struct Loop {
     pub size: i64,
     /// The last loop over its dimension, whose iterations are register tiles.
     pub is_register: bool,
+}
+
+impl Schedule {
+    /// Without those that run in the tiles of a reader.
+    pub(crate) fn nests(&self) -> impl Iterator<Item = &Nest> {
+        self.launches.iter().flat_map(|launch| match launch {
+            Launch::Single { nest, .. } => vec![&**nest],
+            Launch::Swept(swept) => swept.members.iter().map(|member| &member.nest).collect(),
+        })
+    }
 }
 
 impl Step {
@@ -144,8 +156,18 @@ pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
         }
     }
     let mut schedule = Schedule { buffers: pipeline.buffers.clone(), launches: Vec::new() };
+    let sweeps = sweep::members(&pipeline, config)?;
     for stage in placed(|placement| placement == Placement::Memory) {
-        tasks::launch(&mut schedule, pipeline.stage(stage), &config.stages[stage], &guests[stage])?;
+        let Some((how, members)) = sweeps.iter().find(|(_, members)| members.iter().any(|it| it.stage == stage)) else {
+            tasks::launch(&mut schedule, pipeline.stage(stage), &config.stages[stage], &guests[stage])?;
+            continue;
+        };
+        if !guests[stage].is_empty() {
+            return Err(Refusal(format!("stage {stage} is swept, so no producer can run in its tiles")));
+        }
+        if members[0].stage == stage {
+            sweep::launch(&mut schedule, &pipeline, config, how, members)?;
+        }
     }
     Ok(schedule)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mdh::{Combine, Size, Stage};
+use mdh::{Combine, Grouping, Size, Stage};
 
 use super::{Loop, Nest, Refusal, Step, block, narrowed};
 use crate::config::{Factor, Layout, Prefetch, StageConfig};
@@ -15,11 +15,11 @@ use crate::pipeline::Window;
 pub(crate) const MAX_UNROLLED: i64 = 512;
 pub(crate) const MAX_LANES: i64 = 128;
 const MAX_DISTANCE: i64 = 1 << 20;
-const MAX_FACTOR: i64 = 1 << 40;
+pub(super) const MAX_FACTOR: i64 = 1 << 40;
 
 /// An f32 sum is kept accurate in two levels: this many additions into a register, then the register
 /// into memory, which in turn gets at most `F32_ADDITIONS_IN_MEMORY`.
-const F32_ADDITIONS_IN_REGISTERS: i64 = 1 << 12;
+pub(crate) const F32_ADDITIONS_IN_REGISTERS: i64 = 1 << 12;
 const F32_ADDITIONS_IN_MEMORY: i64 = 1 << 14;
 /// What an extent that is known only at run time counts as, against those limits.
 const ASSUMED_EXTENT: i64 = 1 << 24;
@@ -143,6 +143,20 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
         refuse_unless((0..=MAX_DISTANCE).contains(distance), "a prefetch's distance is out of range")?;
     }
     refuse_unless(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
+    if let Some(grouping) = stage.grouping {
+        let members = stage.dimensions() - 1;
+        let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);
+        let is_plain = config.block.is_none() && config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
+        refuse_unless(is_plain && !config.narrows, "groups run on a processor, without tiles or copies")?;
+        refuse_unless(config.register_size(0) == 1, "groups are taken one at a time")?;
+        match grouping {
+            Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,
+            Grouping::Keys(_) => refuse_unless(
+                !is_cut(0) && config.register_size(members) == 1,
+                "members with keys are taken one at a time, for all groups",
+            )?,
+        }
+    }
     block::check(stage, config)
 }
 
@@ -170,13 +184,15 @@ impl Loops<'_> {
             layer.iter().try_for_each(|&tile| self.push_cache_loop(tile))?;
             ends.push(self.list.len());
         }
+        let is_grouped = self.stage.grouping.is_some();
         let listed = self.config.registers.iter().map(|factor| factor.dim);
         let order = listed.clone().chain((0..self.stage.dimensions()).filter(|&dim| listed.clone().all(|d| d != dim)));
-        let (kept, combined): (Vec<_>, Vec<_>) =
-            order.filter(|&dim| self.bounds[0][dim].constant() != Some(1)).partition(|&dim| !self.combines(dim));
+        let (kept, combined): (Vec<_>, Vec<_>) = order
+            .filter(|&dim| is_grouped || self.bounds[0][dim].constant() != Some(1))
+            .partition(|&dim| !self.combines(dim));
         kept.iter().try_for_each(|&dim| self.push_register_loop(dim))?;
         ends.push(self.list.len());
-        if self.fold.as_ref().is_some_and(Fold::adds_f32) {
+        if self.fold.as_ref().is_some_and(Fold::adds_f32) && !is_grouped {
             self.shorten_register_sums(&combined)?;
         }
         if let Some(lanes) = self.config.lanes.filter(|_| self.narrows()) {

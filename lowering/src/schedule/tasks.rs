@@ -33,24 +33,8 @@ pub(super) fn launch(
 
     let part = stage.dimensions();
     splits[cut].numbered_by = Some(part);
-    let whole = with_dimension(stage, splits[cut].parts.clone());
-    let mut totals = whole.clone();
-    fold.dims.iter().for_each(|&dim| totals.combine[dim] = Combine::Reduce(fold.operator.clone()));
-    totals.outputs = per_part(schedule, &totals);
+    let Parted { whole, totals, merge } = Parted::new(schedule, stage, &fold, splits[cut].parts.clone());
     push(schedule, &totals, config, guests, splits.clone())?;
-
-    let mut merge = Stage {
-        operands: totals.writes().cloned().map(Operand::Read).collect(),
-        function: Function::identity(&stage.function.result_types()),
-        ..whole.clone()
-    };
-    for &dim in &fold.dims {
-        (merge.extents[dim], merge.combine[dim]) = (1.into(), Combine::Concat);
-    }
-    merge.combine[part] = stage.combine[fold.dims[0]].clone();
-    if fold.is_scan {
-        merge.outputs = per_part(schedule, &merge);
-    }
     let how = if config.block.is_some() { block::merge_config(&merge, config) } else { merge_config(&merge, config) };
     launch(schedule, &merge, &how, &[])?;
 
@@ -59,9 +43,41 @@ pub(super) fn launch(
         previous[part].offset = (-1).into();
         let mut nest = nest::build(&whole, config, guests, bounds(&whole, &splits))?;
         nest.seeds = merge.writes().map(|prefix| prefix.substitute(part + 1, &previous)).collect();
-        schedule.launches.push(Launch { splits, nest });
+        schedule.launches.push(Launch::Single { splits, nest: nest.into() });
     }
     Ok(())
+}
+
+/// A stage whose combined dimension is cut. A further dimension numbers the parts.
+pub(super) struct Parted {
+    whole: Stage,
+    /// Gives the total of each part.
+    pub totals: Stage,
+    /// Combines those: into the results, or for a scan into what precedes each part.
+    pub merge: Stage,
+}
+
+impl Parted {
+    pub fn new(schedule: &mut Schedule, stage: &Stage, fold: &Fold, parts: Size) -> Self {
+        let whole = with_dimension(stage, parts);
+        let mut totals = whole.clone();
+        fold.dims.iter().for_each(|&dim| totals.combine[dim] = Combine::Reduce(fold.operator.clone()));
+        totals.outputs = per_part(schedule, &totals);
+        let mut merge = Stage {
+            operands: totals.writes().cloned().map(Operand::Read).collect(),
+            function: Function::identity(&stage.function.result_types()),
+            grouping: None,
+            ..whole.clone()
+        };
+        for &dim in &fold.dims {
+            (merge.extents[dim], merge.combine[dim]) = (1.into(), Combine::Concat);
+        }
+        merge.combine[stage.dimensions()] = stage.combine[fold.dims[0]].clone();
+        if fold.is_scan {
+            merge.outputs = per_part(schedule, &merge);
+        }
+        Self { whole, totals, merge }
+    }
 }
 
 /// Parts are whole register tiles, so that only the last has an edge.
@@ -80,7 +96,7 @@ fn push(
     splits: Vec<Split>,
 ) -> Result<(), Refusal> {
     let nest = nest::build(stage, config, guests, bounds(stage, &splits))?;
-    schedule.launches.push(Launch { splits, nest });
+    schedule.launches.push(Launch::Single { splits, nest: nest.into() });
     Ok(())
 }
 
@@ -105,6 +121,7 @@ fn with_dimension(stage: &Stage, extent: Size) -> Stage {
         operands: stage.operands.iter().map(|operand| operand.substitute(dimensions, &same)).collect(),
         outputs: stage.outputs.iter().map(|output| output.as_ref().map(|o| o.substitute(dimensions, &same))).collect(),
         function: stage.function.clone(),
+        grouping: stage.grouping,
     }
 }
 
@@ -121,7 +138,7 @@ fn per_part(schedule: &mut Schedule, stage: &Stage) -> Vec<Option<Access>> {
 }
 
 /// Merging moves little data, so it borrows its width and its number of tasks and has no parameters.
-fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
+pub(super) fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
     let extent = |dim: usize| merge.extents[dim].constant();
     let kept: Vec<_> = (0..merge.dimensions() - 1).filter(|&dim| extent(dim) != Some(1)).collect();
     let cells = kept.iter().map(|&dim| extent(dim).unwrap_or(1)).fold(1, i64::saturating_mul);

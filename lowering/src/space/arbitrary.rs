@@ -3,10 +3,11 @@
 use mdh::Kernel;
 
 use super::profile::Profile;
-use super::{Asker, Decide, gpu};
-use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig};
+use super::{Asker, Decide, gpu, grouped};
+use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
 use crate::machine::{Gpu, Machine};
 use crate::pipeline::Pipeline;
+use crate::sweep;
 
 const MAX_LAYERS: usize = 3;
 /// Keeps the code small enough to compile by the hundred.
@@ -25,11 +26,28 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             config.placement = Placement::Inline;
         }
     }
+    let (mut sweeps, mut is_swept) = (Vec::new(), vec![false; count]);
+    for members in pipeline.runs.iter().map(|run| sweep::remaining(&pipeline, run)).filter(|_| machine.gpu.is_none()) {
+        let [_, .., last] = members[..] else { continue };
+        let ask = &mut Asker::new(decide, last.stage, count);
+        if ask.number("sweep", 0..3, 0) > 0 {
+            let (tasks, rows) =
+                (ask.number("sweep tasks", [2, 3, 7], 1), ask.number("sweep rows", [2, 3, 8, 17, 64], 1));
+            sweeps.push(Sweep { last_stage: last.stage, tasks, rows });
+            members.iter().for_each(|member| is_swept[member.stage] = true);
+        }
+    }
     for (stage, config) in stages.iter_mut().enumerate().filter(|(_, config)| config.placement != Placement::Inline) {
         let (ask, profile) = (&mut Asker::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
-        if machine.gpu.is_none() && pipeline.host(stage).is_some() && ask.flag("in tiles of its reader", false) {
+        if let Some(grouping) = pipeline.stage(stage).grouping {
+            *config = grouped::choose(&profile, grouping, ask);
+            continue;
+        }
+        let has_host =
+            machine.gpu.is_none() && !is_swept[stage] && pipeline.host(stage).is_some_and(|(host, _)| !is_swept[host]);
+        if has_host && ask.flag("in tiles of its reader", false) {
             config.placement = Placement::Tile { layer: ask.index("reader's layer", 0..=MAX_LAYERS + 1, 0) };
-        } else {
+        } else if !is_swept[stage] {
             config.tasks = tasks(&profile, ask);
         }
         registers(&profile, ask, config);
@@ -52,7 +70,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             }
         }
     }
-    Config { stages }
+    Config { stages, sweeps }
 }
 
 fn tasks(profile: &Profile, ask: &mut Asker) -> Vec<Factor> {

@@ -27,7 +27,7 @@ pub(super) struct Candidate {
 pub(super) fn complete(profile: &Profile, shape: &Shape, ask: &mut Asker) -> (StageConfig, Vec<i64>) {
     let (mut config, mut task) = (StageConfig::default(), profile.clone());
     registers::choose(profile, shape, ask, &mut config);
-    if !profile.is_guest {
+    if !profile.is_guest && profile.swept.is_none() {
         threads::choose(&mut task, shape, ask, &mut config);
     }
     let [outer, inner] = caches::choose(&task, ask, &mut config);

@@ -43,6 +43,12 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
     for (operand, stream) in
         streams.chain(profile.results.first().filter(|_| !config.streams).map(|result| (None, result)))
     {
+        if let Some((dim, is_better)) = profile.swept.zip(stream.fetches_next_tile) {
+            if ask.flag(&format!("prefetch next tile of #{}", operand.unwrap_or(0)), is_better) {
+                config.prefetches.push(Prefetch { operand, dim, distance: whole[dim] });
+            }
+            continue;
+        }
         if !is_large(stream) {
             continue;
         }

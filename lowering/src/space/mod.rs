@@ -9,11 +9,13 @@ mod candidates;
 mod core;
 mod cost;
 mod gpu;
+mod grouped;
 mod hints;
 mod profile;
 mod registers;
 mod shapes;
 mod stream;
+mod sweeps;
 mod threads;
 
 use std::cell::RefCell;
@@ -28,6 +30,7 @@ use self::profile::Profile;
 use crate::config::{Config, Placement, StageConfig};
 use crate::machine::Machine;
 use crate::pipeline::{Pipeline, Window};
+use crate::sweep;
 
 /// A producer this large goes into its reader's tiles even if that computes it more than once.
 const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;
@@ -94,7 +97,15 @@ impl<'a> Space<'a> {
                     .iter()
                     .for_each(|profile| gpu::choose(profile, gpu, &mut Asker::new(decide, stage, count), config));
             }
-            return Config { stages };
+            return Config { stages, sweeps: Vec::new() };
+        }
+        let mut sweeps = Vec::new();
+        for members in pipeline.runs.iter().map(|run| sweep::remaining(&pipeline, run)).filter(|run| run.len() > 1) {
+            let last_stage = members[members.len() - 1].stage;
+            if let Some(how) = sweeps::choose(&profiles, &members, &mut Asker::new(decide, last_stage, count)) {
+                sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
+                sweeps.push(how);
+            }
         }
         let hosts = self.hosts(&pipeline, &mut profiles, decide);
 
@@ -102,6 +113,10 @@ impl<'a> Space<'a> {
         let mut outer_tiles: Vec<Vec<Size>> = vec![Vec::new(); count];
         for (stage, profile) in profiles.into_iter().enumerate().rev() {
             let Some(mut profile) = profile else { continue };
+            if let Some(grouping) = pipeline.stage(stage).grouping {
+                stages[stage] = grouped::choose(&profile, grouping, &mut Asker::new(decide, stage, count));
+                continue;
+            }
             if let Some((host, windows)) = &hosts[stage] {
                 for (extent, window) in profile.extents.iter_mut().zip(windows) {
                     *extent =
@@ -115,7 +130,7 @@ impl<'a> Space<'a> {
             (stages[stage], outer_tiles[stage]) =
                 (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
         }
-        Config { stages }
+        Config { stages, sweeps }
     }
 
     /// The cycles that the model expects of a legal configuration on a processor, and then their parts: computing,
@@ -125,13 +140,21 @@ impl<'a> Space<'a> {
         let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
         inlined.for_each(|(stage, _)| pipeline.inline(stage));
         let mut sums = [0.0; 7];
-        for (profile, config) in self.profiles(&pipeline).iter().zip(&config.stages) {
-            let Some(profile) = profile else { continue };
+        let (mut profiles, mut repeats) = (self.profiles(&pipeline), vec![1.0; config.stages.len()]);
+        for how in &config.sweeps {
+            let members = sweep::ending_with(&pipeline, how.last_stage)?;
+            let rows = pipeline.stage(how.last_stage).extents[members[members.len() - 1].dim].evaluate(self.sizes);
+            let tiles = rows as f64 / (how.rows * how.tasks.min(self.machine.threads as i64)).min(rows) as f64;
+            members.iter().for_each(|member| repeats[member.stage] = tiles);
+            sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
+        }
+        for (stage, (profile, config)) in profiles.iter().zip(&config.stages).enumerate() {
+            let Some(profile) = profile.as_ref().filter(|_| pipeline.stage(stage).grouping.is_none()) else { continue };
             let cost @ Cost { computing, copying, traffic: [near, middle, far], sharing } = Cost::of(profile, config);
             let parts = [cost.total(), computing, copying, sharing, near, middle, far];
             // A guest is shared among threads by its host's tasks.
             let threads = if config.placement == Placement::Memory { 1 } else { self.machine.threads };
-            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part / threads as f64);
+            sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part * repeats[stage] / threads as f64);
         }
         self.machine.gpu.is_none().then_some(sums)
     }
@@ -153,6 +176,9 @@ impl<'a> Space<'a> {
             else {
                 return None;
             };
+            if guest.swept.or(reader.swept).is_some() {
+                return None;
+            }
             let moves_with =
                 |dim: usize| windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
             let computed_once = reader.dims().all(moves_with);

@@ -41,6 +41,8 @@ pub(super) struct Profile<'a> {
     pub hosted_operations: f64,
     /// Whether it runs in the tiles of its reader.
     pub is_guest: bool,
+    /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
+    pub swept: Option<usize>,
 }
 
 impl<'a> Profile<'a> {
@@ -80,6 +82,7 @@ impl<'a> Profile<'a> {
             fold,
             hosted_operations: 0.0,
             is_guest: false,
+            swept: None,
         }
     }
 

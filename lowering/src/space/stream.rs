@@ -21,9 +21,12 @@ pub(super) struct Stream {
     /// Its first cell, if that is known when the code is generated.
     first: Option<i64>,
     pub is_guarded: bool,
+    pub is_affine: bool,
     pub is_output: bool,
     /// Whether it is produced in this stage's tiles.
     pub is_hosted: bool,
+    /// In a sweep, if this stage is the one to ask for the next tile: whether it had better.
+    pub fetches_next_tile: Option<bool>,
     /// Of the operands that read one buffer side by side, as a stencil's do, the one that is furthest ahead
     /// stands for the traffic of all.
     pub is_leading: bool,
@@ -78,7 +81,8 @@ impl Stream {
             strides,
             contiguous: (0..dimensions).map(|dim| step(dim).and_then(|step| step.constant()) == Some(1)).collect(),
             first: axes().map(offset).try_fold(0, |sum: i64, cells| sum.checked_add(cells?)),
-            is_guarded: access.outside != Outside::Never,
+            is_guarded: matches!(access.outside, Outside::Fill(_) | Outside::Fail(_)),
+            is_affine: access.affine_positions().is_some(),
             is_output: buffer.role == Role::Output,
             is_leading: true,
             halo: vec![0; dimensions],

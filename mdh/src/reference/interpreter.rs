@@ -7,7 +7,9 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 
 use super::value::{self, Failures, Use, Value};
 use crate::lattice::{Equation, Linear};
-use crate::{Access, BufferId, Cells, Combine, Kernel, Operand, Operator, Outside, Position, Role, Scalar, Stage};
+use crate::{
+    Access, BufferId, Cells, Combine, Grouping, Kernel, Operand, Operator, Outside, Position, Role, Scalar, Stage,
+};
 
 const POINTS_BETWEEN_POLLS: u64 = 1 << 14;
 
@@ -90,6 +92,12 @@ impl Plan<'_> {
             Combine::Scan(_) => 0..point[dim] + 1,
         }
     }
+
+    /// About how many points go into the result at `point`.
+    pub fn cost(&self, point: &[i64]) -> u64 {
+        let all: u64 = (0..point.len()).map(|dim| self.behind(dim, point).count() as u64).product();
+        if self.stage.grouping.is_some() { all / self.extents[0] as u64 } else { all }
+    }
 }
 
 enum Contents<'a> {
@@ -110,6 +118,8 @@ pub struct Interpreter<'a> {
     buffers: PrimaryMap<BufferId, Contents<'a>>,
     /// The deferred cells that took a reduction to compute.
     remembered: HashMap<(BufferId, i64), Value>,
+    /// For a buffer of keys: each with its place, ascending.
+    by_key: HashMap<BufferId, Vec<(i64, i64)>>,
     /// Blocks of results, not yet combined. A block is row-major, with a point's results side by side.
     stack: Vec<Value>,
     nodes: Vec<Value>,
@@ -142,7 +152,8 @@ impl<'a> Interpreter<'a> {
             }
         }
         let (stack, nodes, failures) = (Vec::new(), Vec::new(), Failures::default());
-        Self { kernel, plans, buffers, remembered: HashMap::new(), stack, nodes, failures, points: 0, keep_going }
+        let (remembered, by_key) = Default::default();
+        Self { kernel, plans, buffers, remembered, by_key, stack, nodes, failures, points: 0, keep_going }
     }
 
     pub fn failures(&self) -> &Failures {
@@ -199,6 +210,9 @@ impl<'a> Interpreter<'a> {
         if dim == point.len() {
             return self.apply(plan, point);
         }
+        if let Some(grouping) = plan.stage.grouping.filter(|_| dim + 1 == point.len()) {
+            return self.visit_group(plan, grouping, point);
+        }
         let indices = only.map_or(0..plan.extents[dim], |only| plan.behind(dim, only));
         let (start, count) = (self.stack.len(), (indices.end - indices.start) as usize);
         let combine = &plan.stage.combine[dim];
@@ -222,6 +236,34 @@ impl<'a> Interpreter<'a> {
         if plan.settles[dim] {
             self.stack[start..].iter_mut().for_each(Value::settle);
         }
+        Ok(())
+    }
+
+    fn visit_group(&mut self, plan: &Plan, grouping: Grouping, point: &mut [i64]) -> Result<(), Stopped> {
+        let (group, last) = (point[0], point.len() - 1);
+        let Contents::Given(cells) = self.buffers[grouping.buffer()] else { unreachable!("groups come from an input") };
+        let cell = |index: i64| cells.get(index as usize).to_i128() as i64;
+        let members: Vec<_> = match grouping {
+            Grouping::Runs(_) => (cell(group).max(0)..cell(group + 1).min(plan.extents[last])).collect(),
+            Grouping::Keys(keys) => {
+                let all = self.by_key.entry(keys).or_insert_with(|| {
+                    let mut all: Vec<_> = (0..plan.extents[last]).map(|member| (cell(member), member)).collect();
+                    all.sort_unstable();
+                    all
+                });
+                let own = all[all.partition_point(|&(key, _)| key < group)..].iter();
+                own.take_while(|&&(key, _)| key == group).map(|&(_, member)| member).collect()
+            }
+        };
+        let operator = plan.stage.combine[last].operator().expect("members are reduced");
+        for (done, &member) in (1_usize..).zip(&members) {
+            point[last] = member;
+            self.apply(plan, point)?;
+            (0..done.trailing_zeros()).for_each(|_| self.combine_top(operator, 1));
+        }
+        (1..members.len().count_ones()).for_each(|_| self.combine_top(operator, 1));
+        self.stack.extend(operator.component_identity(0).filter(|_| members.is_empty()).map(Value::from));
+        self.stack.last_mut().into_iter().for_each(Value::settle);
         Ok(())
     }
 
@@ -292,6 +334,9 @@ impl<'a> Interpreter<'a> {
         for (position, size, stride) in axes {
             match self.fetch(position, point)?.position() {
                 Some(position) if (0..*size).contains(&position) => address += position * stride,
+                Some(position) if access.outside == Outside::Nearest && *size > 0 => {
+                    address += position.clamp(0, size - 1) * stride;
+                }
                 Some(_) => is_outside = Some(true),
                 None => is_outside = is_outside.filter(|&is_outside| is_outside),
             }

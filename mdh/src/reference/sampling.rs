@@ -63,8 +63,7 @@ impl Sampler<'_> {
             for &stage in &finals {
                 let plan = &plans[stage];
                 let point = choose(turn, &plan.result_extents(), random);
-                let cost: u64 = (0..point.len()).map(|dim| plan.behind(dim, &point).count() as u64).product();
-                if (turn == 0 || spent[stage] + cost <= allowance) && seen.insert((stage, point.clone())) {
+                if (turn == 0 || spent[stage] + plan.cost(&point) <= allowance) && seen.insert((stage, point.clone())) {
                     let before = self.interpreter.points();
                     self.compute(stage, &point)?;
                     // The first cell is not held against the cheap ones that follow it in a scan.

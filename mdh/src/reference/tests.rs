@@ -18,6 +18,7 @@ fn fold(ty: ScalarType, extents: &[i64], combine: Vec<Combine>) -> Kernel {
     let x = kernel.buffers.push(Buffer::dense("x", ty, shape(&all), Role::Input));
     let y = kernel.buffers.push(Buffer::dense("y", ty, shape(&kept), Role::Output));
     kernel.stages.push(Stage {
+        grouping: None,
         extents: shape(&all),
         operands: vec![Operand::Read(Access::of_dims(x, all.len(), &all))],
         function: Function::identity(&[ty]),
@@ -94,6 +95,7 @@ fn best_row(rows: i64, columns: i64) -> Kernel {
     let later_wins = builder.compare(Comparison::Gt, b, a, Si64);
     let results = [builder.select(later_wins, b, a), builder.select(later_wins, j, i)];
     kernel.stages.push(Stage {
+        grouping: None,
         extents: vec![rows.into()],
         operands: vec![Operand::Read(Access::of_dims(sums, 1, &[0])), Operand::Index(Affine::index(1, 0))],
         function: Function::identity(&[F32, Si64]),

@@ -58,7 +58,7 @@ struct Space<'a> {
 
 impl Space<'_> {
     fn verify(&self, stage: usize) -> Result<(), Invalid> {
-        if self.extents.iter().fold(1_i64, |points, &extent| points.saturating_mul(extent)) == i64::MAX {
+        if self.stage.points(self.sizes) >= i64::MAX as u64 {
             return Place::Stage(stage).blame(Err("the index space is too large: 2^63 points or more".into()));
         }
         for (index, operand) in self.stage.operands.iter().enumerate() {

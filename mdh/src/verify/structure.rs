@@ -4,8 +4,8 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 
 use super::{Invalid, Place, require};
 use crate::{
-    Access, Affine, Buffer, BufferId, Combine, Factor, Function, Kernel, Node, Operand, Outside, Position, Role,
-    ScalarType, Size, Stage,
+    Access, Affine, BinaryOp, Buffer, BufferId, Combine, Factor, Function, Grouping, Kernel, Node, Operand, Outside,
+    Position, Role, ScalarType, Size, Stage,
 };
 
 impl Kernel {
@@ -47,6 +47,9 @@ impl<'a> Verifier<'a> {
 
     fn stage(&mut self, number: usize, stage: &Stage) -> Result<(), Invalid> {
         Place::Stage(number).blame(arities(stage).and_then(|()| function(&stage.function)))?;
+        if let Some(grouping) = stage.grouping {
+            Place::Stage(number).blame(self.grouping(grouping, stage))?;
+        }
         let results = stage.function.result_types();
         for (dim, (extent, combine)) in stage.extents.iter().zip(&stage.combine).enumerate() {
             Place::Dimension { stage: number, dim }
@@ -60,6 +63,29 @@ impl<'a> Verifier<'a> {
                 Place::Output { stage: number, index }.blame(self.write(access, ty, stage))?;
             }
         }
+        Ok(())
+    }
+
+    fn grouping(&self, grouping: Grouping, stage: &Stage) -> Result<(), String> {
+        let ([groups, .., members], [others @ .., Combine::Reduce(operator)]) =
+            (&stage.extents[..], &stage.combine[..])
+        else {
+            return Err("it needs a dimension of groups, and a reduced one of members".into());
+        };
+        require!(others.iter().all(|combine| *combine == Combine::Concat), "only members may be combined");
+        let is_plain = matches!(operator.simple_operation(0), Some(BinaryOp::Add | BinaryOp::Min | BinaryOp::Max));
+        require!(operator.components() == 1 && is_plain, "a group has a sum, a minimum or a maximum");
+        require!(stage.outputs.iter().all(Option::is_some), "the results of its groups are dropped");
+        require!(!stage.operands.iter().any(|operand| operand.depends_on(0)), "an operand depends on the group");
+        let (ty, length) = match grouping {
+            Grouping::Runs(_) => (ScalarType::Si64, groups.clone() + 1),
+            Grouping::Keys(_) => (ScalarType::Ui32, members.clone()),
+        };
+        let fits = |given: &Buffer| *given == Buffer::dense(&given.name, ty, vec![length.clone()], Role::Input);
+        require!(
+            self.kernel.buffers.get(grouping.buffer()).is_some_and(fits),
+            "its groups need an input of {length} {ty} cells"
+        );
         Ok(())
     }
 

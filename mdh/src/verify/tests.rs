@@ -15,6 +15,7 @@ fn scatter(extents: &[i64], offset: i64, steps: &[i64]) -> Kernel {
     let out = kernel.buffers.push(Buffer::dense("out", F32, vec![(1 << 50).into()], Role::Output));
     let position = Affine { offset: offset.into(), steps: steps.iter().map(|&step| step.into()).collect() };
     kernel.stages.push(Stage {
+        grouping: None,
         extents: extents.iter().map(|&extent| extent.into()).collect(),
         operands: vec![Operand::Read(Access::of_dims(x, extents.len(), &[0]))],
         function: Function::identity(&[F32]),

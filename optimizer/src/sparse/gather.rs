@@ -137,6 +137,9 @@ impl Rewriter<'_> {
         let Some(access) = operand.access() else {
             return dims.iter().any(|&dim| *operand == Operand::Index(Affine::index(stage.dimensions(), dim)));
         };
+        if self.sampled_dims(access, stage.dimensions(), dims).is_some() {
+            return true;
+        }
         // Only an input can be seen again with other axes.
         let buffer = &self.old.buffers[access.buffer];
         match self.moves(stage, operand).as_deref() {
@@ -154,6 +157,9 @@ impl Rewriter<'_> {
         let (Some(access), Some(address)) = (operand.access(), self.address(stage, operand)) else {
             return Operand::Read(self.part(space, POSITIONS[which], Ui32, space.points.clone()));
         };
+        if let Some(own) = self.sampled_dims(access, stage.dimensions(), dims) {
+            return self.sample(space, access, own);
+        }
         let axes: Vec<_> = (0..stage.dimensions()).filter(|&dim| address.depends_on(dim)).collect();
         let position = |&dim: &usize| match dims.iter().position(|&walked| walked == dim) {
             Some(which) => Position::Indirect(self.part(space, POSITIONS[which], Ui32, space.points.clone()).into()),
@@ -166,6 +172,6 @@ impl Rewriter<'_> {
             None => self.import(access.buffer),
         };
         // Positions in a pattern are always inside, but nothing can prove that.
-        Operand::Read(Access { buffer, positions, outside: Outside::Fill(self.old.operand_type(operand).of(0)) })
+        Operand::Read(Access { buffer, positions, outside: Outside::Nearest })
     }
 }

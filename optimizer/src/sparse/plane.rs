@@ -134,5 +134,6 @@ fn split(stage: &Stage, dim: usize, [lines, length]: [i64; 2]) -> Option<Stage> 
         operands: stage.operands.iter().map(|operand| operand.substitute(dimensions, &indices)).collect(),
         outputs: stage.outputs.iter().map(|output| Some(output.as_ref()?.substitute(dimensions, &indices))).collect(),
         function: stage.function.clone(),
+        grouping: None,
     })
 }

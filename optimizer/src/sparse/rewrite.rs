@@ -13,6 +13,8 @@ use super::{Rewriter, extent, zeros};
 
 /// A term of a product of two sparse matrices takes about as much memory as this many cells of a dense one.
 const CELLS_PER_PAIR: f64 = 4.0;
+/// With more of its cells stored, a matrix is multiplied faster as a dense one.
+const DENSE_SHARE: f64 = 0.5;
 
 impl Rewriter<'_> {
     /// Adds the stages that stand for the plane's, or does nothing and says so.
@@ -30,12 +32,19 @@ impl Rewriter<'_> {
             [Combine::Reduce(operator), Combine::Concat] => ([second, first], operator),
             _ => return false,
         };
+        let (keeps_lines, lines) = (!stage.combine[dims[0]].collapses(), stage.extents[dims[0]].clone());
+        if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines && !self.options.scans_lines) {
+            let is_dense_enough = !others.is_empty() && plane.points() as f64 > DENSE_SHARE * plane.cells();
+            return !is_dense_enough && {
+                self.each_group(plane, dims, operator, op, output);
+                true
+            };
+        }
         // Running totals are kept for every point, and should not outgrow the dense copy that they avoid.
         let repeats: f64 = others.iter().map(|&dim| extent(stage, dim) as f64).product();
         if repeats > 1.0 && repeats * plane.points() as f64 > plane.cells() {
             return false;
         }
-        let (keeps_lines, lines) = (!stage.combine[dims[0]].collapses(), stage.extents[dims[0]].clone());
         if keeps_lines && ir::builtins::finds_first_extreme(operator) && plane.absent[1].is_some() {
             // The cells that are not stored all tie, so only the first of each line can win.
             let (space, operands) = self.enter(plane, dims, true);
@@ -47,11 +56,8 @@ impl Rewriter<'_> {
         let Some(op) = self.folding_operation(plane, operator) else { return false };
         let (space, operands) = self.enter(plane, dims, false);
         let totals = if keeps_lines {
-            let total = self.each_line(&space, operands, plane.function_of_points(), operator, lines.clone());
-            let starts = self.part(&space, WalkPart::Starts, Si64, lines.clone() + 1).buffer;
-            let at = |ahead: i64| Affine { offset: ahead.into(), ..Affine::index(space.dimensions(), 0) };
-            let bounds = [0, 1].map(|ahead| Operand::Read(Access::affine(starts, [at(ahead)])));
-            Totals { lines, total, bounds, cells: extent(stage, dims[1]) }
+            let total = self.each_line(&space, operands, plane.function_of_points(), operator, lines);
+            Totals::of_lines(self, &space, total)
         } else {
             let total = self.all_points(&space, operands, plane.function_of_points(), operator);
             let bounds = [0.into(), space.points.clone()];
@@ -150,7 +156,7 @@ impl Rewriter<'_> {
         let (space, operands) = self.enter(plane, dims, false);
         let outputs = vec![Some(self.sparse_result(output, space.walk, space.points.clone(), plane.points()))];
         let (extents, function, combine) = (vec![space.points], plane.function_of_points(), vec![Combine::Concat]);
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
         true
     }
 
@@ -159,7 +165,14 @@ impl Rewriter<'_> {
         let total = Access::of_dims(self.temporary(function.result_types()[0], shape), n, &Vec::from_iter(1..n));
         let (extents, combine) =
             (space.extents(space.points.clone()), space.combine(Combine::Reduce(operator.clone())));
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs: vec![Some(total.clone())] });
+        self.new.kernel.stages.push(Stage {
+            extents,
+            operands,
+            function,
+            combine,
+            outputs: vec![Some(total.clone())],
+            grouping: None,
+        });
         total
     }
 
@@ -184,7 +197,7 @@ impl Rewriter<'_> {
         let mut outputs = vec![None; results.len()];
         outputs[0] = Some(running.clone());
         let combine = space.combine(Combine::Scan(restarting(operator, &types)));
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
 
         let empty = operator.component_identity(0).unwrap_or(types[0].of(0));
         let mut total = Access { outside: Outside::Fill(empty), ..running };
@@ -196,11 +209,11 @@ impl Rewriter<'_> {
         let function = Function::identity(&[self.new.kernel.buffers[total.buffer].ty]);
         let (extents, combine) = (space.extents(lines), space.combine(Combine::Concat));
         let (operands, outputs) = (vec![Operand::Read(total)], vec![Some(output)]);
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
     }
 
     /// Folds the points that were left out into each total, and writes the result.
-    fn close(&mut self, plane: &Plane, space: &Space, op: BinaryOp, totals: Totals, output: &Access) {
+    pub(super) fn close(&mut self, plane: &Plane, space: &Space, op: BinaryOp, totals: Totals, output: &Access) {
         let Totals { lines, total, bounds, cells } = totals;
         let (mut b, ty) = (FunctionBuilder::default(), plane.stage.function.result_types()[0]);
         let at_line = |operand: &Operand| operand.substitute(space.dimensions(), &space.indices());
@@ -222,6 +235,7 @@ impl Rewriter<'_> {
         let (has_gaps, with_gaps) = (b.compare_with(Comparison::Gt, gaps, 0), b.binary(op, stored, absent));
         let result = b.select(has_gaps, with_gaps, stored);
         let stage = Stage {
+            grouping: None,
             extents: space.extents(lines),
             operands,
             function: b.finish(&[result]),
@@ -231,7 +245,7 @@ impl Rewriter<'_> {
         self.new.kernel.stages.push(stage);
     }
 
-    fn temporary(&mut self, ty: ScalarType, shape: Vec<Size>) -> mdh::BufferId {
+    pub(super) fn temporary(&mut self, ty: ScalarType, shape: Vec<Size>) -> mdh::BufferId {
         self.new.kernel.buffers.push(Buffer::dense("totals", ty, shape, Role::Temporary))
     }
 }
@@ -255,11 +269,21 @@ fn restarting(operator: &Operator, types: &[ScalarType]) -> Operator {
 }
 
 /// Over the points that were visited, one for each of `lines`.
-struct Totals {
+pub(super) struct Totals {
     lines: Size,
     total: Access,
     /// The number of its first point, and of the one after its last.
     bounds: [Operand; 2],
     /// That each stands for.
     cells: usize,
+}
+
+impl Totals {
+    pub fn of_lines(rewriter: &mut Rewriter, space: &Space, total: Access) -> Self {
+        let lines = space.stage.extents[space.dims[0]].clone();
+        let starts = rewriter.part(space, WalkPart::Starts, Si64, lines.clone() + 1).buffer;
+        let at = |ahead: i64| Affine { offset: ahead.into(), ..Affine::index(space.dimensions(), 0) };
+        let bounds = [0, 1].map(|ahead| Operand::Read(Access::affine(starts, [at(ahead)])));
+        Self { lines, total, bounds, cells: extent(space.stage, space.dims[1]) }
+    }
 }

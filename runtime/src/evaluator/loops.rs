@@ -160,6 +160,16 @@ impl Plain {
         self.op == BinaryOp::Add && self.ty.is_float()
     }
 
+    /// Combines rows of `width` into rows of `totals`, for each pair of a row and its total.
+    pub fn scatter(self, rows: &[Word], width: usize, totals: &mut [Word], pairs: impl Iterator<Item = [usize; 2]>) {
+        let Self { op, ty } = self;
+        with_operation!(op, ty, f => pairs.for_each(|[row, total]| {
+            for (total, &value) in totals[total * width..][..width].iter_mut().zip(&rows[row * width..]) {
+                *total = f(*total, value);
+            }
+        }));
+    }
+
     /// Combines each of `values` into the total at its place.
     pub fn accumulate(self, totals: &mut [Word], values: &[Word]) {
         let Self { op, ty } = self;

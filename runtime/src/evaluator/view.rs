@@ -144,11 +144,13 @@ impl View {
             return read(ty, bytes, inside, out);
         }
         count(inside, out);
-        let mut scratch = vec![0; out.len()];
+        let (mut scratch, takes_nearest) = (vec![0; out.len()], outside == Outside::Nearest);
         for &Axis { ref position, extent, stride } in doubtful {
             let positions = position.load(buffers, (space, tile), &mut scratch, failure).unwrap_or(&scratch);
             // A negative position is a huge word.
             vectorized!(for (address, &position) in out.iter_mut().zip(positions) {
+                let position =
+                    if takes_nearest { (position as i64).min(extent as i64 - 1).max(0) as Word } else { position };
                 *address = if position < extent {
                     address.wrapping_add(position.wrapping_mul(stride as Word))
                 } else {

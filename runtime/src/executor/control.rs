@@ -8,7 +8,7 @@ use mdh::ScalarType;
 
 use super::hot_loop::Heat;
 use super::routine::{Instruction, Label, Routine, Use};
-use super::site::Site;
+use super::site::{Kept, Site};
 use super::{Executor, Planner, Stop, set_scalar};
 use crate::value::{Matrix, Value};
 use crate::word::{self, Word};
@@ -78,6 +78,13 @@ impl<P: Planner> Executor<'_, '_, P> {
                     self.receive(targets);
                 }
                 Instruction::Release(value) => self.slots[*value] = Value::Unset,
+                &mut Instruction::Forget(start) => {
+                    for instruction in &mut instructions[places[start]..next] {
+                        if let Instruction::Block(site) = instruction {
+                            site.forget();
+                        }
+                    }
+                }
                 Instruction::Goto(to) => next = places[*to],
                 &mut Instruction::Repeat(to) => {
                     next = self.iterate(&routine, &mut loops[to], routine.places[to]..next)?
@@ -157,7 +164,17 @@ impl<P: Planner> Executor<'_, '_, P> {
 
     #[inline(never)]
     fn block(&mut self, site: &mut Site<P::Kernel>) -> Result<(), Stop> {
-        site.plan(&self.slots, self.planner)?.steps.iter().try_for_each(|step| self.step(step))
+        let Kept { plan, values, .. } = site.plan(&self.slots, self.planner)?;
+        while self.slots.len() < plan.slots {
+            self.slots.push(Value::Unset);
+        }
+        if values.is_empty() {
+            plan.once.iter().try_for_each(|step| self.step(step))?;
+            values.extend(plan.kept.iter().map(|&value| self.slots[value].clone()));
+        } else {
+            plan.kept.iter().zip(values).for_each(|(&slot, value)| self.slots[slot] = value.clone());
+        }
+        plan.steps.iter().try_for_each(|step| self.step(step))
     }
 
     fn pass(&mut self, sources: &[Use]) {

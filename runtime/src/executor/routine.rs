@@ -3,14 +3,15 @@
 //! It is built from the end, so that what is live is always known. A value is moved at its last use, and is
 //! released at the start of each path that has no use for it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 use ir::{
-    Accepts, Block, BlockId, BlockInput, Definition, FunctionId, Jump, Kind, Operation, OperationKind, Overloads,
-    Program, Region, Span, ValueId,
+    Block, BlockId, BlockInput, FunctionId, Jump, Kind, Operation, OperationKind, Overloads, Program, Region, Span,
+    ValueId,
 };
 
+use super::blocks;
 use super::site::Site;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub enum Instruction<'a, K> {
     /// Reads all sources before it writes a target.
     AssignAll(Vec<ValueId>, Vec<Use>),
     Release(ValueId),
+    /// Drops the values that the blocks of a loop have kept. It follows the loop, which starts at the label.
+    Forget(Label),
     Goto(Label),
     /// A jump back to the start of a loop.
     Repeat(Label),
@@ -88,6 +91,7 @@ impl<'a, K> Routine<'a, K> {
             places: PrimaryMap::new(),
             live: Live::new(),
             loops: Vec::new(),
+            varying: Vec::new(),
             in_function: true,
         };
         let mut entries = SecondaryMap::new();
@@ -127,6 +131,8 @@ struct Builder<'a, K> {
     live: Live,
     /// Where `break` and `continue` go.
     loops: Vec<[Destination<'a>; 2]>,
+    /// For each loop around it, what changes from one iteration to the next, unless the loop keeps nothing.
+    varying: Vec<Option<HashSet<ValueId>>>,
     in_function: bool,
 }
 
@@ -135,24 +141,26 @@ impl<'a, K> Builder<'a, K> {
         if region.diverges {
             self.live.clear();
         }
-        for unit in units(&region.operations).into_iter().rev() {
-            if is_planned(&unit[0]) { self.block(unit) } else { self.single(&unit[0]) }
+        for unit in blocks::units(self.program, &region.operations).into_iter().rev() {
+            if unit[0].is_planned() { self.block(unit) } else { self.single(&unit[0]) }
         }
     }
 
     fn block(&mut self, operations: &'a [Operation]) {
         let defined: Live = operations.iter().flat_map(|operation| &operation.results).copied().collect();
-        let mut known = BTreeMap::new();
-        for operation in operations {
-            for &value in operation.operands.iter().filter(|value| !defined.contains(value)) {
-                let is_constant = matches!(self.program.values[value].constant, Some(ir::Constant::Scalar(..)));
-                *known.entry(value).or_default() |= is_constant || shaping(operation).any(|operand| operand == value);
-            }
-        }
-        let outputs = defined.into_iter().filter(|value| self.live.remove(value)).collect();
-        let input = |(value, known)| BlockInput { value, known, last_use: self.read(value).is_last };
-        let inputs = known.into_iter().map(input).collect();
-        let block = Block { id: BlockId::new(self.reversed.len()), operations, inputs, outputs };
+        let shaping = blocks::shaping_inputs(operations);
+        let used: Live = operations.iter().flat_map(|operation| &operation.operands).copied().collect();
+        let outputs = defined.iter().copied().filter(|value| self.live.remove(value)).collect();
+        let input = |&value: &ValueId| BlockInput {
+            value,
+            known: matches!(self.program.values[value].constant, Some(ir::Constant::Scalar(..)))
+                || shaping.contains(&value),
+            last_use: self.read(value).is_last,
+            is_invariant: matches!(self.varying.last(), Some(Some(varying)) if !varying.contains(&value)),
+        };
+        let inputs = used.difference(&defined).map(input).collect();
+        let (id, first_spare) = (BlockId::new(self.reversed.len()), self.program.values.next_key());
+        let block = Block { id, operations, inputs, outputs, first_spare };
         self.reversed.push(Instruction::Block(Site::new(block, self.program).into()));
     }
 
@@ -205,6 +213,7 @@ impl<'a, K> Builder<'a, K> {
     fn for_loop(&mut self, operation: &'a Operation, body: &'a Region) {
         let ((bounds, initial), start) = (operation.bounds_and_state(), self.places.push(0));
         let (&counter, state) = body.parameters.split_first().expect("the body takes the counter");
+        self.enter_loop(operation, start);
         self.reversed.push(Instruction::StopCounting);
         let end = self.loop_end(operation, state);
         self.reversed.push(Instruction::Count { counter, to: start });
@@ -216,7 +225,9 @@ impl<'a, K> Builder<'a, K> {
     }
 
     fn while_loop(&mut self, operation: &'a Operation, test: &'a Region, body: &'a Region, tests_first: bool) {
-        let (start, end) = (self.places.push(0), self.loop_end(operation, &body.parameters));
+        let start = self.places.push(0);
+        self.enter_loop(operation, start);
+        let end = self.loop_end(operation, &body.parameters);
         let (condition, span) = (self.read(test.yields[0]).value, operation.span);
         let exit = self.label_here();
         self.reversed.push(Instruction::Repeat(start));
@@ -225,6 +236,12 @@ impl<'a, K> Builder<'a, K> {
         let next = self.here(&body.parameters);
         self.loop_body(body, end, &next, start);
         self.go_to(&if tests_first { next } else { Destination { label: start, ..next } }, &operation.operands);
+    }
+
+    fn enter_loop(&mut self, operation: &Operation, start: Label) {
+        let varying = blocks::varying(self.program, operation);
+        self.reversed.extend(varying.as_ref().map(|_| Instruction::Forget(start)));
+        self.varying.push(varying);
     }
 
     /// Adds what follows the last test, and leaves all live that an iteration needs. Gives where `break` goes.
@@ -239,6 +256,7 @@ impl<'a, K> Builder<'a, K> {
         self.loops.push([end, next.clone()]);
         self.region(body, next, &next.live);
         self.loops.pop();
+        self.varying.pop();
         self.places[start] = self.reversed.len();
     }
 
@@ -250,7 +268,9 @@ impl<'a, K> Builder<'a, K> {
         let next = self.label_here();
         let cell = self.read(body.yields[0]).value;
         self.reversed.push(Instruction::KeepCell(cell));
+        self.varying.push(None);
         self.operations(body);
+        self.varying.pop();
         self.define(&body.parameters);
         self.places[start] = self.reversed.len();
         self.reversed.push(Instruction::Goto(next));
@@ -318,29 +338,4 @@ impl<'a, K> Builder<'a, K> {
     fn here(&mut self, targets: &'a [ValueId]) -> Destination<'a> {
         Destination { label: self.label_here(), targets, live: self.live.clone() }
     }
-}
-
-fn is_planned(operation: &Operation) -> bool {
-    operation.builtin().is_some_and(|builtin| matches!(builtin.definition, Definition::Homs(_)))
-}
-
-/// The operands whose values decide the result's shape.
-fn shaping(operation: &Operation) -> impl Iterator<Item = ValueId> {
-    let accepts = |position| Some(operation.builtin()?.parameter(position)?.accepts);
-    let positions = (0..operation.operands.len()).filter(move |&position| accepts(position) == Some(Accepts::Shaping));
-    positions.map(|position| operation.operands[position])
-}
-
-/// Splits into blocks and single other operations. A block ends before a call whose shape depends on its results.
-fn units(operations: &[Operation]) -> Vec<&[Operation]> {
-    let mut defined = HashSet::new();
-    let joins = |previous: &Operation, next: &Operation| {
-        defined.extend(previous.results.iter().copied());
-        let joins = is_planned(previous) && is_planned(next) && !shaping(next).any(|value| defined.contains(&value));
-        if !joins {
-            defined = HashSet::new();
-        }
-        joins
-    };
-    operations.chunk_by(joins).collect()
 }

@@ -10,17 +10,19 @@ use crate::value::Value;
 const MAX_PLANS: usize = 16;
 
 pub struct Site<'a, K> {
-    block: Block<'a>,
+    pub block: Block<'a>,
     /// The inputs that are not constants, and so tell one plan from another.
     variables: Vec<BlockInput>,
     /// The latest is first.
     plans: Vec<Kept<K>>,
 }
 
-struct Kept<K> {
+pub struct Kept<K> {
     /// Of the site's variables.
     assumed: Vec<Observed>,
-    plan: Plan<K>,
+    pub plan: Plan<K>,
+    /// Those that the plan keeps, from its first run to the end of its loop.
+    pub values: Vec<Value>,
     arithmetic: Option<Arithmetic>,
 }
 
@@ -41,7 +43,12 @@ impl<'a, K> Site<'a, K> {
         self.plans.first()?.arithmetic.as_ref()
     }
 
-    pub fn plan(&mut self, slots: &Slots, planner: &mut impl Planner<Kernel = K>) -> Result<&Plan<K>, Fault> {
+    /// Only the latest plan keeps values, so that they take no more memory than one iteration needs.
+    pub fn forget(&mut self) {
+        self.plans.iter_mut().take(1).for_each(|kept| kept.values.clear());
+    }
+
+    pub fn plan(&mut self, slots: &Slots, planner: &mut impl Planner<Kernel = K>) -> Result<&mut Kept<K>, Fault> {
         // Whether a zero stays zero may depend on any scalar, as in `S > k`.
         let is_sparse =
             |input: &BlockInput| matches!(&slots[input.value], Value::Matrix(matrix) if matrix.pattern.is_some());
@@ -57,16 +64,30 @@ impl<'a, K> Site<'a, K> {
         };
         let fits =
             |assumed: &[Observed]| self.variables.iter().zip(assumed).all(|(input, then)| observe(input) == *then);
-        match self.plans.iter().position(|kept| fits(&kept.assumed)) {
+        let found = self.plans.iter().position(|kept| fits(&kept.assumed));
+        match found {
             Some(0) => {}
-            Some(position) => self.plans[..=position].rotate_right(1),
+            Some(position) => {
+                self.forget();
+                self.plans[..=position].rotate_right(1);
+            }
             None => {
+                self.forget();
                 let plan = planner.plan(&self.block, &self.block.inputs.iter().map(observe).collect::<Vec<_>>())?;
                 self.plans.truncate(MAX_PLANS - 1);
-                let arithmetic = Arithmetic::of(&plan, &self.block, &self.variables, slots);
-                self.plans.insert(0, Kept { assumed: self.variables.iter().map(observe).collect(), plan, arithmetic });
+                let arithmetic =
+                    Arithmetic::of(&plan, &self.block, &self.variables, slots).filter(|_| plan.once.is_empty());
+                self.plans.insert(
+                    0,
+                    Kept {
+                        assumed: self.variables.iter().map(observe).collect(),
+                        plan,
+                        values: Vec::new(),
+                        arithmetic,
+                    },
+                );
             }
         }
-        Ok(&self.plans[0].plan)
+        Ok(&mut self.plans[0])
     }
 }

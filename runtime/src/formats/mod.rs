@@ -136,6 +136,12 @@ pub(crate) fn stated_matrix(path: &Path) -> Option<Fact> {
     Some(Fact::matrix(meta.matrix_type().ok()?, [meta.rows, meta.columns]).with(sparsity))
 }
 
+/// What the head of a Matrix Market file states, if that is sparse. It may have fewer entries.
+pub fn stated_sparse(path: &Path) -> Option<ir::MatrixType> {
+    let is_listing = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mtx")) && path.is_file();
+    mtx::stated(File::open(is_listing.then_some(path)?).ok()?, Meta::read_beside(path).ok()?.as_ref())
+}
+
 /// As [`stated_matrix`], if the `.meta` file labels every column.
 pub(crate) fn stated_frame(path: &Path) -> Option<FrameFact> {
     let meta = Meta::read_beside(path).ok()??;

@@ -2,9 +2,9 @@
 
 use std::fmt::Write as _;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
-use ir::ValueType;
+use ir::{MatrixType, ValueType};
 use mdh::{Scalar, ScalarType};
 
 use super::contents::store;
@@ -41,6 +41,17 @@ pub fn read(file: File, meta: Option<&Meta>) -> Result<Matrix, Problem> {
         }
     };
     read().map_err(|fault| text.locate(fault))
+}
+
+/// See [`super::stated_sparse`].
+pub fn stated(file: File, meta: Option<&Meta>) -> Option<MatrixType> {
+    const HEAD_BYTES: u64 = 64 << 10;
+    let mut head = Vec::new();
+    file.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    let (Header { shape, entries, symmetry, ty, .. }, _) = header(&head, meta).ok()?;
+    let entries = entries?.checked_mul(if symmetry == Symmetry::General { 1 } else { 2 })?;
+    let is_plausible = shape.iter().chain([&entries]).all(|&count| count <= u32::MAX as usize / 2);
+    is_plausible.then(|| MatrixType { entries: Some(entries), ..MatrixType::dense(ValueType::Number(ty), shape) })
 }
 
 fn header<'a>(text: &'a [u8], meta: Option<&Meta>) -> Result<(Header, &'a [u8]), Fault<'a>> {

@@ -1,18 +1,18 @@
 //! Ranges, single positions and filters of matrices, read and assigned. They are plain copies, so no position is
-//! ever part of a plan or a kernel.
+//! part of a plan or a kernel. The optimizer makes views of the ranges that do not move.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ir::Accepts::{self, Scalar, ScalarOrMatrix, ScalarOrText};
 use ir::infer::{Fact, Sparsity};
+use ir::ranges::{self, LINES};
 use ir::{Layout, MatrixType, Returns, Type, ValueType};
 
 use super::{Entry, Outcome, foresight};
 use crate::value::{Matrix, Value};
 use crate::{Array, OutOfMemory, word};
 
-const LINES: [&str; 2] = ["rows", "columns"];
 const ARG: (&str, Accepts) = ("arg", Accepts::Matrix);
 
 pub(super) fn all() -> Vec<Entry> {
@@ -129,7 +129,7 @@ fn assigned_range(from: &Value, to: &Value, extent: usize, lines: &str) -> Outco
         Value::Scalar(ty, word) if ty.is_float() => Value::Scalar(ty, word::float(word).trunc().to_bits()),
         _ => bound.clone(),
     });
-    if whole(&to, lines)? == whole(&from, lines)?.saturating_add(1) {
+    if ranges::whole(number(&to, lines)?, lines)? == ranges::whole(number(&from, lines)?, lines)?.saturating_add(1) {
         position(&from, extent, lines)?;
     }
     range(&from, &to, extent, lines)
@@ -158,37 +158,19 @@ fn check_filter(
     Ok(())
 }
 
-/// Rounded down.
-fn whole(value: &Value, lines: &str) -> Outcome<i128> {
-    match *value {
-        Value::Scalar(ty, word) if !ty.is_float() => Ok(word::integer(ty.storage(), word)),
-        Value::Scalar(_, word) if word::float(word).is_nan() => Err(format!("a position among {lines} is NaN").into()),
-        Value::Scalar(_, word) => Ok(word::float(word).floor() as i128),
+fn number(value: &Value, lines: &str) -> Outcome<mdh::Scalar> {
+    match value {
+        Value::Scalar(..) => Ok(value.scalar()),
         _ => Err(format!("the {lines} of a matrix have no labels: give their positions as numbers").into()),
     }
 }
 
-/// One of `extent` rows or columns. A negative position counts from the end.
 pub(super) fn position(value: &Value, extent: usize, lines: &str) -> Outcome<usize> {
-    let given = whole(value, lines)?;
-    let at = usize::try_from(if given < 0 { given + extent as i128 } else { given }).ok().filter(|&at| at < extent);
-    at.ok_or_else(|| format!("the position {} is out of bounds for {extent} {lines}", value.scalar()).into())
+    Ok(ranges::position(number(value, lines)?, extent, lines)?)
 }
 
-/// Negative bounds count from the end, and so does a `to` of 0 after a negative `from`. As upstream, even an empty
-/// range must start inside, unless it starts at 0.
 pub(super) fn range(from: &Value, to: &Value, extent: usize, lines: &str) -> Outcome<Range<usize>> {
-    let (first, last, length) = (whole(from, lines)?, whole(to, lines)?, extent as i128);
-    let start = if first < 0 { first + length } else { first };
-    let end = if last < 0 || (last == 0 && first < 0) { last + length } else { last };
-    let problem = if !(0..length.max(1)).contains(&start) || !(0..=length).contains(&end) {
-        format!("is out of bounds for {extent} {lines}")
-    } else if end < start {
-        format!("of {lines} ends before it starts")
-    } else {
-        return Ok(start as usize..end as usize);
-    };
-    Err(format!("the range {}:{} {problem}", from.scalar(), to.scalar()).into())
+    Ok(ranges::range(number(from, lines)?, number(to, lines)?, extent, lines)?)
 }
 
 /// The runs of cells that are not 0.

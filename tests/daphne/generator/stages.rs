@@ -60,7 +60,7 @@ impl Generator {
             });
         }
         let written = outputs.iter().flatten().map(|access| access.buffer).filter(|_| !is_last).collect();
-        self.kernel.stages.push(Stage { extents, operands, function, combine, outputs });
+        self.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
         written
     }
 

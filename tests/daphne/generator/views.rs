@@ -109,7 +109,7 @@ impl Generator {
         if self.has_checks && self.percent(70) {
             (Outside::Fail(self.check()), self.may_fail)
         } else {
-            (Outside::Fill(self.ordinary_value(ty)), true)
+            (if self.percent(25) { Outside::Nearest } else { Outside::Fill(self.ordinary_value(ty)) }, true)
         }
     }
 

@@ -10,7 +10,7 @@ use lowering::Config;
 use mdh::{Cells, CheckId, Kernel, Scalar, reference};
 
 use super::harness::{Dice, Space, input_cells};
-use crate::generator::{Call, Case, listing};
+use crate::generator::{Call, Case};
 use crate::support::{self, Finished, Sandbox};
 
 const THREADS: usize = 3;
@@ -56,7 +56,7 @@ fn cases(to: &Destination, seeds: Range<u64>) -> impl Iterator<Item = (Kernel, C
     let all = FAMILIAR.into_iter().map(|text| (familiar(text), Space::Default, 0)).chain(random);
     all.map(|((kernel, call), space, seed)| {
         let config = space.draw(&kernel, &call.sizes, &to.machine, &mut Dice::new(seed));
-        eprintln!("==== seed {seed}\n{}\n{config}", listing(&kernel));
+        eprintln!("==== seed {seed}\n{}\n{config}", kernel);
         (Kernel { name: "Kernel".into(), ..kernel }, call, config)
     })
 }

@@ -19,7 +19,7 @@ pub fn chosen(usual: Range<u64>) -> Range<u64> {
 }
 
 /// Must be all that the running test does.
-pub fn for_each(usual: Range<u64>, target: Target, check: fn(u64, Target)) {
+pub(super) fn for_each(usual: Range<u64>, target: Target, check: fn(u64, Target)) {
     let seeds = chosen(usual);
     if std::env::var_os(IS_CHILD).is_some() {
         check(seeds.start, target);

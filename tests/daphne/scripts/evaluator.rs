@@ -6,7 +6,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use runtime::{EvaluationError, Evaluator};
 
-use crate::generator::{Call, Case, listing};
+use crate::generator::{Call, Case};
 
 /// Of kernels over `I`, `J` and `K`: the definitions, the outputs, the function with its operators, and the inputs.
 #[rustfmt::skip]
@@ -111,10 +111,10 @@ fn check(kernel: &Kernel, Call { sizes, inputs }: &Call) {
     });
 
     let expected = reference::run(kernel, sizes, &inputs);
-    assert!(expected.allows(failure), "{}: {failure:?}, not {:?}\n{}", kernel.name, expected.failure, listing(kernel));
+    assert!(expected.allows(failure), "{}: {failure:?}, not {:?}\n{}", kernel.name, expected.failure, kernel);
     let outputs: Vec<_> =
         kernel.outputs().zip(&outputs).map(|((_, output), bytes)| Cells { ty: output.ty, bytes }).collect();
     if let (None, Err(mismatch)) = (failure, expected.compare(&outputs)) {
-        panic!("{} at {sizes:?}: {mismatch}\n{}", kernel.name, listing(kernel));
+        panic!("{} at {sizes:?}: {mismatch}\n{}", kernel.name, kernel);
     }
 }

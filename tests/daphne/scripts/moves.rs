@@ -13,7 +13,8 @@ impl Planner for Addresses {
     type Kernel = ();
 
     fn plan(&mut self, block: &Block, observed: &[Observed]) -> Result<Plan<()>, Fault> {
-        Ok(optimizer::normalize(block, observed, &mut Default::default())?.map_kernels(|_, _, _| ()))
+        Ok(optimizer::normalize(block, observed, &mut Default::default(), Default::default(), &mut |_, _, _| {})?
+            .map_kernels(|_, _, _| ()))
     }
 
     fn launch(&mut self, (): &(), _: &[i64], inputs: &[Arc<Array>], outputs: &mut [Array]) -> Result<(), LaunchError> {

@@ -23,7 +23,7 @@ fn names_and_calls(kernels: &[KernelUse]) -> Vec<(&str, u64)> {
 fn a_transpose_that_is_kept_in_a_variable_is_never_copied() {
     let kernels = kernels(
         "X = rand(9, 4, 0.0, 1.0, 1, 1); T = t(X); v = rand(4, 1, 0.0, 1.0, 1, 2);
-         for (i in 1:3) v = T @ (X @ v);",
+         for (i in 1:3) v = T @ (X @ v); print(v);",
     );
     assert_eq!(names_and_calls(&kernels), [("matmul at test.daph:2", 3); 2]);
     assert!(Arc::ptr_eq(&kernels[0].inputs[0], &kernels[1].inputs[0]));
@@ -100,11 +100,11 @@ fn printed(text: &str) -> String {
 
 #[test]
 fn a_large_symmetric_product_computes_bands_of_one_triangle() {
-    let product = "X = as.f32(rand(2000, 555, -3, 3, 1, 1)); G = t(X) @ X;";
+    let product = "X = as.f32(rand(2000, 555, -3, 3, 1, 1)); now(); G = t(X) @ X;";
     let kernels = kernels(&format!("{product} print(G[0, 0]);"));
-    let gram = &kernels.iter().find(|used| used.name.starts_with("matmul")).unwrap().kernel;
-    assert_eq!(gram.stages.len(), 4);
-    assert!(gram.points(&[]) < 555 * 555 * 2000 * 7 / 10);
+    let bands = kernels.iter().find(|used| used.name.starts_with("matmul")).unwrap();
+    assert_eq!(bands.kernel.stages.len(), 3);
+    assert!(bands.kernel.points(&bands.sizes) < 555 * 555 * 2000 * 7 / 10);
     assert_eq!(printed(&format!("{product} print(sum(G != t(X + 0.0f) @ X));")), "0\n");
 }
 
@@ -112,6 +112,8 @@ fn a_large_symmetric_product_computes_bands_of_one_triangle() {
 fn changing_positions_and_growing_matrices_make_no_new_kernels() {
     let sliding = kernels("X = rand(50, 4, 0.0, 1.0, 1, 1); for (i in 0:39) print(sum(X[i:i + 3, ] * X[i, ]));");
     assert_eq!(names_and_calls(&sliding), [("sum at test.daph:1", 40)]);
-    let growing = kernels("X = rand(10, 2, 0.0, 1.0, 1, 1); R = X[0, ]; for (i in 1:40) X = rbind(X, R); print(X);");
+    let growing = kernels(
+        "X = rand(10, 2, 0.0, 1.0, 1, 1); R = rand(1, 2, 0.0, 1.0, 1, 1); for (i in 1:40) X = rbind(X, R); print(X);",
+    );
     assert_eq!(growing.iter().map(|used| used.calls).collect::<Vec<_>>(), [1, 1, 1, 37]);
 }

@@ -1,0 +1,104 @@
+//! Stages with a [`mdh::Grouping`]: a loop over each run of members, or a scatter by their keys.
+
+use mdh::{BufferId, Comparison};
+
+use super::Generator;
+use super::cursor::{Cursor, Point, Span};
+use crate::fold::Fold;
+use crate::kir::{Arithmetic, Element, Value};
+use crate::schedule::{F32_ADDITIONS_IN_REGISTERS, Loop};
+
+/// Halvings that find any of the groups that fit in memory.
+const SEARCH_STEPS: i64 = 44;
+
+impl Generator<'_> {
+    /// The groups of one of `parts` tasks, which get about equally many members and groups together. There may be none.
+    pub(super) fn fair_share(&self, starts: BufferId, part: Value, parts: Value) -> Span {
+        let (b, extents) = (self.b, &self.nest.stage.extents);
+        let (groups, members) = (b.size(&extents[0]), b.size(&extents[self.members()]));
+        let first_of = |part: Value| {
+            let goal = b.div(b.mul(b.add(groups, members), part), parts);
+            b.repeat(b.index(SEARCH_STEPS), vec![b.index(0), groups], |_, bounds| {
+                let middle = b.div(b.add(bounds[0], bounds[1]), b.index(2));
+                let start = b.clamp(self.index_in(starts, middle), b.index(0), members);
+                let is_before = b.compare(Comparison::Lt, b.add(start, middle), goal);
+                let after = b.binary(Arithmetic::Min, b.add(middle, b.index(1)), bounds[1]);
+                vec![b.select(is_before, after, bounds[0]), b.select(is_before, bounds[1], middle)]
+            })[0]
+        };
+        let start = first_of(part);
+        let length = b.binary(Arithmetic::Max, b.sub(first_of(b.add(part, b.index(1))), start), b.index(0));
+        Span { start, length, lengths: None, bound: extents[0].clone() }
+    }
+
+    /// As [`Self::totals`], over the members of the current group.
+    pub(super) fn totals_of_run(
+        &self,
+        starts: BufferId,
+        fold: &Fold,
+        loops: &[(usize, Loop)],
+        cursor: &Cursor,
+        cells: &[Point],
+    ) -> Vec<Value> {
+        let (b, dim, group) = (self.b, self.members(), cursor.spans[0].start);
+        let all = &cursor.spans[dim];
+        let start = b.clamp(self.index_in(starts, group), b.index(0), all.length);
+        let end = b.clamp(self.index_in(starts, b.add(group, b.index(1))), start, all.length);
+        let run = Span { start, length: b.sub(end, start), lengths: None, bound: all.bound.clone() };
+        let over = |span: Span| {
+            let mut cursor = cursor.clone();
+            cursor.spans[dim] = span;
+            self.totals(fold, loops, &cursor, cells).concat()
+        };
+        if !fold.adds_f32() {
+            return over(run);
+        }
+        let zeros = cells.iter().flat_map(|cell| self.empty(fold, cell.width())).collect();
+        b.repeat(b.div_ceil(run.length, b.index(F32_ADDITIONS_IN_REGISTERS)), zeros, |number, sums| {
+            let stretch = over(run.tile(b, number, &F32_ADDITIONS_IN_REGISTERS.into()));
+            sums.into_iter().zip(stretch).map(|(sum, more)| b.add(sum, more)).collect()
+        })
+    }
+
+    /// Sets the task's results to the identity, then combines each member into those of its key.
+    pub(super) fn scatter(&self, keys: BufferId, cursor: &Cursor) {
+        let (b, fold, dim) = (self.b, self.fold.as_ref().expect("members are reduced"), self.members());
+        let (members, kept): (Vec<_>, Vec<_>) = self.loops_from(0).into_iter().partition(|(_, over)| over.dim == dim);
+        let dims = self.lanes_last(kept.iter().map(|(_, over)| over.dim));
+        let each_cell = |loops: &[(usize, Loop)], cursor: &Cursor, value: &dyn Fn(&Cursor, &Point) -> Vec<Value>| {
+            self.open(loops, cursor, Vec::new(), &|cursor, nothing| {
+                cursor
+                    .points(&cursor.corner(), &dims)
+                    .iter()
+                    .for_each(|cell| self.write_all(&value(cursor, cell), cursor, cell));
+                nothing
+            })
+        };
+        each_cell(&kept, cursor, &|_, cell| self.empty(fold, cell.width()));
+
+        let within: Vec<_> = kept.iter().copied().filter(|(_, over)| over.dim != 0).collect();
+        self.open(&members, cursor, Vec::new(), &|cursor, _| {
+            let (key, mut own) = (self.index_in(keys, cursor.spans[dim].start), cursor.clone());
+            own.spans[0] = Span::single(b, key);
+            let combined = |cursor: &Cursor, cell: &Point| {
+                let total = self.read_all(self.nest.stage.writes(), cursor, cell);
+                self.combine(fold, &total, &self.evaluate(cursor, cell), cursor.live(b, cell))
+            };
+            b.branch(
+                b.compare(Comparison::Lt, key, cursor.spans[0].length),
+                || each_cell(&within, &own, &combined),
+                Vec::new,
+            )
+        });
+    }
+
+    fn members(&self) -> usize {
+        self.fold.as_ref().expect("members are reduced").dims[0]
+    }
+
+    fn index_in(&self, list: BufferId, at: Value) -> Value {
+        let (b, buffer) = (self.b, &self.schedule.buffers[list]);
+        let memory = self.storage.borrow_mut().whole(list, buffer);
+        b.convert(b.load(b.address(memory, at), buffer.ty, 1, None), Element::Index)
+    }
+}

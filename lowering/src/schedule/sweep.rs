@@ -1,0 +1,96 @@
+//! One launch for the stages of a [`Sweep`]. Those that combine its rows leave a total for each task, which a later launch merges.
+
+use mdh::Size;
+
+use super::nest::{self, F32_ADDITIONS_IN_REGISTERS, MAX_FACTOR};
+use super::tasks::{self, Parted};
+use super::{Launch, Nest, Refusal, Schedule, Step, narrowed};
+use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
+use crate::fold::Fold;
+use crate::pipeline::Pipeline;
+use crate::sweep::{self, Member, Rows};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Swept {
+    pub rows: Size,
+    /// The rows of each task but the last, and the number of tasks.
+    pub chunk: Size,
+    pub parts: Size,
+    pub tile: i64,
+    pub members: Vec<SweptNest>,
+    pub private: Vec<Rows>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SweptNest {
+    pub nest: Nest,
+    pub dim: usize,
+    /// As for a [`super::Split`].
+    pub numbered_by: Option<usize>,
+    /// How many of its first steps are copies that serve all tiles.
+    pub lasting: usize,
+}
+
+/// Of each sweep of the configuration.
+pub(super) fn members<'a>(pipeline: &Pipeline, config: &'a Config) -> Result<Vec<(&'a Sweep, Vec<Member>)>, Refusal> {
+    let of = |(number, how): (usize, &'a Sweep)| {
+        let members = sweep::ending_with(pipeline, how.last_stage)
+            .filter(|_| config.sweeps[..number].iter().all(|earlier| earlier.last_stage != how.last_stage))
+            .ok_or_else(|| Refusal(format!("no further sweep can end with stage {}", how.last_stage)))?;
+        let is_plain =
+            |own: &StageConfig| own.placement == Placement::Memory && own.tasks.is_empty() && own.block.is_none();
+        if !members.iter().all(|member| is_plain(&config.stages[member.stage])) {
+            return Err(Refusal("a swept stage has no tasks, block or placement of its own".into()));
+        }
+        if !(1..=u16::MAX.into()).contains(&how.tasks) || !(1..=MAX_FACTOR).contains(&how.rows) {
+            return Err(Refusal("a size of a sweep is out of range".into()));
+        }
+        Ok((how, members))
+    };
+    config.sweeps.iter().enumerate().map(of).collect()
+}
+
+pub(super) fn launch(
+    schedule: &mut Schedule,
+    pipeline: &Pipeline,
+    config: &Config,
+    how: &Sweep,
+    members: &[Member],
+) -> Result<(), Refusal> {
+    let across_rows =
+        |member: &Member| Fold::of(pipeline.stage(member.stage)).filter(|fold| fold.dims.contains(&member.dim));
+    let rows = pipeline.stage(members[0].stage).extents[members[0].dim].clone();
+    let mut tiles = rows.div_ceil(&(how.rows * how.tasks).into());
+    if members.iter().filter_map(across_rows).any(|fold| fold.adds_f32()) {
+        tiles = tiles.at_most(F32_ADDITIONS_IN_REGISTERS);
+    }
+    let chunk = tiles * how.rows;
+    let parts = rows.div_ceil(&chunk);
+
+    let (mut nests, mut merges) = (Vec::new(), Vec::new());
+    for member @ &Member { stage, dim } in members {
+        let (mut stage, own, mut numbered_by) = (pipeline.stage(stage).clone(), &config.stages[stage], None);
+        nest::check_numbers(&stage, own)?;
+        let mut bounds = stage.extents.clone();
+        bounds[dim] = narrowed(&rows, how.rows);
+        let fold = across_rows(member);
+        if let Some(fold) = fold.as_ref().filter(|_| parts.constant() != Some(1)) {
+            let Parted { totals, merge, .. } = Parted::new(schedule, &stage, fold, parts.clone());
+            let shared = StageConfig { tasks: vec![Factor { dim, size: how.tasks }], ..own.clone() };
+            merges.push((tasks::merge_config(&merge, &shared), merge));
+            (numbered_by, stage) = (Some(bounds.len()), totals);
+            bounds.push(1.into());
+        }
+        let mut nest = nest::build(&stage, own, &[], bounds)?;
+        nest.streams &= fold.is_none();
+        let lasts =
+            |step: &Step| matches!(step, Step::Pack { operand, .. } if !stage.operands[*operand].depends_on(dim));
+        let outermost = nest.steps.iter().take_while(|step| matches!(step, Step::Pack { .. })).count();
+        nest.steps[..outermost].sort_by_key(|step| !lasts(step));
+        let lasting = nest.steps.iter().take_while(|step| lasts(step)).count();
+        nests.push(SweptNest { nest, dim, numbered_by, lasting });
+    }
+    let private = sweep::private(pipeline, members);
+    schedule.launches.push(Launch::Swept(Swept { rows, chunk, parts, tile: how.rows, members: nests, private }));
+    merges.iter().try_for_each(|(how, merge)| tasks::launch(schedule, merge, how, &[]))
+}

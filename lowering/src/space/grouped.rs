@@ -1,0 +1,47 @@
+//! Decisions for a stage with a [`Grouping`]. Its time goes to scattered reads and to the ends of short runs, which the model
+//! does not know, so it has rules of thumb.
+
+use mdh::Grouping;
+
+use super::Asker;
+use super::cost::HAND_OFF_CYCLES;
+use super::profile::Profile;
+use crate::config::{Factor, StageConfig};
+use crate::div_ceil;
+
+const CYCLES_A_MEMBER: f64 = 4.0;
+const MOST_VECTORS: i64 = 8;
+/// In a shorter run, the next one's chain of additions starts while this one's finishes.
+const LONG_RUN: i64 = 32;
+
+pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Asker) -> StageConfig {
+    let (mut config, last) = (StageConfig::default(), profile.extents.len() - 1);
+    let (groups, members, threads) = (profile.extents[0], profile.extents[last], profile.machine.threads as i64);
+    config.registers = (0..=last).map(|dim| Factor { dim, size: 1 }).collect();
+    if let Some(dim) = (1..last).rfind(|&dim| profile.extents[dim] > 1) {
+        let width = profile.width.min((profile.extents[dim] as u64).next_power_of_two() as i64);
+        let vectors = div_ceil(profile.extents[dim], width).min(MOST_VECTORS);
+        config.lanes = Some(Factor { dim, size: width });
+        config.registers[dim].size = ask.number("vectors", 1..vectors, vectors);
+    }
+    let cells: f64 = (1..last).map(|dim| div_ceil(profile.extents[dim], config.width(dim)) as f64).product();
+    let is_large = members as f64 * cells * CYCLES_A_MEMBER > threads as f64 * HAND_OFF_CYCLES;
+    let (dim, each) = match grouping {
+        Grouping::Runs(_) => {
+            let is_long = members / groups >= LONG_RUN && config.lanes.is_none();
+            if config.lanes.is_none() && ask.flag("lanes along members", is_long && profile.operations > 8.0) {
+                config.lanes = Some(Factor { dim: last, size: profile.width });
+            }
+            config.registers[last].size = ask.number("unroll members", [1, 2, 4], if is_long { 4 } else { 1 });
+            config.accumulators =
+                if config.registers[1].size > 1 && last > 1 { 1 } else { config.registers[last].size as usize };
+            (0, ask.number("tasks for each thread", [0, 1, 4, 16], if is_large { 4 } else { 0 }))
+        }
+        // Each task has its own copy of the results.
+        Grouping::Keys(_) => {
+            (last, ask.number("tasks for each thread", [0, 1], (is_large && members > threads * groups).into()))
+        }
+    };
+    config.tasks.extend((threads > 1 && each > 0).then(|| Factor { dim, size: (each * threads).min(u16::MAX.into()) }));
+    config
+}

@@ -1,0 +1,88 @@
+//! Decisions on a sweep: whether, in how many tasks, and how many rows at a time.
+
+use std::collections::HashMap;
+
+use super::Asker;
+use super::cost::HAND_OFF_CYCLES;
+use super::profile::{Profile, Stream};
+use crate::config::Sweep;
+use crate::pipeline::Pipeline;
+use crate::sweep::{self, Member};
+
+/// Most are whole numbers of the usual register tiles.
+const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 6144, 12288, 24576, 49152];
+/// A tile should have this many times the bytes that are read or added to again for each, up to a number of rows.
+const AMORTISING: f64 = 4.0;
+const AMORTISING_ROWS: f64 = 256.0;
+/// Memory is slow to deliver shorter stretches, in bytes.
+const SHORTEST_RUN: f64 = 512.0;
+
+pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut Asker) -> Option<Sweep> {
+    let of = |member: &Member| profiles[member.stage].as_ref().expect("a member is not inlined");
+    let (machine, rows) = (of(&members[0]).machine, of(&members[0]).extents[members[0].dim]);
+    // For each buffer: whether it moves with the rows, and its bytes in one row or else in all.
+    let (mut touched, mut instructions) = (HashMap::new(), 0.0);
+    for (member, profile) in members.iter().map(|member| (member, of(member))) {
+        let mut row = profile.extents.clone();
+        row[member.dim] = 1;
+        for stream in profile.operands.iter().chain(&profile.results) {
+            let bytes = touched.entry((stream.buffer, stream.moves_with(member.dim))).or_insert(0.0);
+            *bytes = stream.footprint(&row).max(*bytes);
+        }
+        instructions += profile.points() * (profile.operations + 1.0) / profile.width as f64;
+    }
+    let bytes = |moves: bool| touched.iter().filter(|((_, own), _)| *own == moves).map(|(_, bytes)| bytes).sum::<f64>();
+    let (row_bytes, fixed_bytes, cache) = (bytes(true).max(1.0), bytes(false), machine.l2_bytes as f64);
+    let wanted = (cache / 8.0 / row_bytes).max((AMORTISING * fixed_bytes / row_bytes).min(AMORTISING_ROWS));
+    let preferred = TILES.into_iter().rfind(|&tile| tile as f64 <= wanted).unwrap_or(1);
+
+    let threads = machine.threads as i64;
+    let (mut saved, mut is_contiguous) = (0.0, true);
+    for (number, (member, profile)) in members.iter().map(|member| (member, of(member))).enumerate() {
+        let mut tile = profile.extents.clone();
+        tile[member.dim] = preferred;
+        let earlier = || members[..number].iter().map(of).flat_map(|it| it.operands.iter().chain(&it.results));
+        for stream in profile.operands.iter().filter(|stream| stream.is_affine && stream.moves_with(member.dim)) {
+            let (bytes, runs) = (stream.footprint(&profile.extents), stream.runs(&tile));
+            saved += if earlier().any(|other| other.buffer == stream.buffer) { bytes } else { 0.0 };
+            is_contiguous &= bytes <= cache || runs.count <= 1.0 || runs.bytes >= SHORTEST_RUN;
+        }
+    }
+    let is_worthwhile = saved > cache / 4.0 && is_contiguous && rows >= preferred * threads;
+    if !ask.flag("sweep", is_worthwhile) {
+        return None;
+    }
+    let is_near = |&tile: &i64| tile < rows && (preferred / 8..=preferred * 8).contains(&tile);
+    let tile = ask.number("sweep rows", TILES.into_iter().filter(is_near), preferred.min(rows));
+    let affordable = ((instructions / HAND_OFF_CYCLES) as i64).clamp(1, threads);
+    let options =
+        [1, threads, 4 * threads, 16 * threads].into_iter().filter(|&tasks| threads > 1 && tasks <= u16::MAX.into());
+    let tasks = ask.number("sweep tasks", options, affordable);
+    Some(Sweep { last_stage: members[members.len() - 1].stage, tasks, rows: tile })
+}
+
+/// Makes the profiles those of one tile.
+pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], members: &[Member], rows: i64) {
+    let private: Vec<_> = sweep::private(pipeline, members).into_iter().map(|rows| Some(rows.buffer)).collect();
+    let users = |buffer, among: &[Member]| {
+        let stages = among.iter().map(|member| pipeline.stage(member.stage));
+        stages.filter(|stage| stage.reads().chain(stage.writes()).any(|access| Some(access.buffer) == buffer)).count()
+    };
+    let is_written =
+        |buffer| members.iter().any(|it| pipeline.stage(it.stage).writes().any(|write| Some(write.buffer) == buffer));
+    for (number, &Member { stage, dim }) in members.iter().enumerate() {
+        let profile = profiles[stage].as_mut().expect("a member is not inlined");
+        let (whole, cache) = (profile.extents.clone(), profile.machine.l2_bytes as f64);
+        (profile.extents[dim], profile.swept) = (rows.min(whole[dim]), Some(dim));
+        let is_far = |stream: &Stream| stream.is_affine && stream.moves_with(dim) && stream.footprint(&whole) > cache;
+        for operand in &mut profile.operands {
+            let is_met_again = users(operand.buffer, &members[..number]) > 0;
+            // While the others compute, nothing else would bring it nearer.
+            if is_far(operand) && !is_written(operand.buffer) && users(operand.buffer, &members[number..]) == 1 {
+                operand.fetches_next_tile = Some(is_met_again);
+            }
+            operand.is_hosted |= is_met_again;
+        }
+        profile.results.iter_mut().for_each(|result| result.is_hosted |= private.contains(&result.buffer));
+    }
+}

@@ -1,0 +1,41 @@
+//! Algebraic rewrites, as named rules on expressions whose types and shapes are known.
+
+mod aggregates;
+mod chain;
+mod identities;
+mod products;
+
+use elevate::Strategy;
+
+use crate::expression::Expr;
+use crate::{Optimization, Optimizations};
+
+type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
+
+const TRANSPOSES: &[&str] = &["t", "transpose"];
+
+/// Applies the rules wherever they fit, until none does.
+pub fn strategy<'a>(optimizations: Optimizations) -> Strategy<'a, Expr<'a>> {
+    let families: [(Optimization, &[Rule]); 4] = [
+        (Optimization::Rewrites, identities::RULES),
+        (Optimization::Rewrites, aggregates::RULES),
+        (Optimization::Rewrites, products::RULES),
+        (Optimization::Chains, chain::RULES),
+    ];
+    let rules = families.into_iter().filter(|(family, _)| optimizations.has(*family)).flat_map(|(_, rules)| rules);
+    let checked = |&(name, rule): &Rule| {
+        Strategy::rule(name, move |&old: &Expr<'a>| rule(old).filter(|&new| can_replace(old, new)))
+    };
+    Strategy::first_of(rules.map(checked)).normalize()
+}
+
+/// No rule need think of promotions, broadcasts or how a result prints.
+fn can_replace(old: Expr, new: Expr) -> bool {
+    let looks = |it: Expr| (it.element(), it.shape(), it.is_scalar(), it.is_from_sparse());
+    looks(old) == looks(new)
+}
+
+/// The factors of a product that nothing else needs.
+fn factors(product: Expr) -> Option<[Expr; 2]> {
+    product.unshared()?.operands_of(&["@"])
+}

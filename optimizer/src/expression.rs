@@ -1,0 +1,242 @@
+//! A block as expressions over its inputs. Each call is expanded into its md_homs as it is made, which gives its type.
+
+use std::cell::{Ref, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+
+use cranelift_entity::{EntityRef, SecondaryMap};
+use ir::{Accepts, Builtin, Fault, Graph, Node, NodeId, Observed, Span, Term, Type, ValueId, ValueType};
+use mdh::Scalar;
+
+/// How deep an expression is shown.
+const SHOWN_DEPTH: usize = 4;
+
+#[derive(Default)]
+pub struct Expressions {
+    /// Whether equal calls are one expression.
+    pub shares: bool,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    graph: Graph,
+    origins: SecondaryMap<NodeId, Origin>,
+    all: Vec<Data>,
+    /// The first result of each call. The others follow it.
+    made: HashMap<(usize, Vec<Operand>), (usize, usize)>,
+}
+
+/// The call that a node belongs to.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    pub span: Span,
+    pub label: &'static str,
+    /// If it is the call's result, and not a step towards that.
+    pub result: Option<Type>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Operand {
+    Constant(ValueType, u64),
+    Expression(usize),
+}
+
+struct Data {
+    term: Term,
+    call: Option<Call>,
+    /// The first value of the script that it stands for, and how often all of those are used.
+    value: Option<ValueId>,
+    uses: usize,
+    /// Why a scalar has no value, although its operands are known.
+    doom: Option<Fault>,
+}
+
+#[derive(Clone)]
+struct Call {
+    builtin: &'static Builtin,
+    operands: Vec<usize>,
+    result: usize,
+    span: Span,
+}
+
+#[derive(Clone, Copy)]
+pub struct Expr<'a> {
+    all: &'a Expressions,
+    id: usize,
+}
+
+impl Expressions {
+    pub fn input(&self, Observed { ty, value }: Observed) -> Expr<'_> {
+        let mut state = self.state.borrow_mut();
+        let term = match value {
+            Some(value) => state.graph.constant(ty.as_matrix().element, value),
+            None => state.graph.input(ty),
+        };
+        state.all.push(Data { term, call: None, value: None, uses: 0, doom: None });
+        Expr { all: self, id: state.all.len() - 1 }
+    }
+
+    /// Scalars whose operands are known are computed at once, since they may decide a shape.
+    pub fn call(&self, builtin: &'static Builtin, operands: &[Expr], span: Span) -> Result<Vec<Expr<'_>>, Fault> {
+        let key = |operand: &Expr| {
+            operand
+                .known()
+                .map_or(Operand::Expression(operand.id), |it| Operand::Constant(operand.element(), it.bits()))
+        };
+        let key = (std::ptr::from_ref(builtin).addr(), operands.iter().map(key).collect());
+        let State { graph, origins, all, made } = &mut *self.state.borrow_mut();
+        let results =
+            |(first, count): (usize, usize)| (first..first + count).map(|id| Expr { all: self, id }).collect();
+        if let Some(&known) = made.get(&key) {
+            return Ok(results(known));
+        }
+        let is_shaping = |position: usize| builtin.parameter(position).is_some_and(|it| it.accepts == Accepts::Shaping);
+        let dooms = || {
+            operands
+                .iter()
+                .enumerate()
+                .filter_map(|(position, operand)| Some((position, all[operand.id].doom.clone()?)))
+        };
+        if let Some((_, fault)) = dooms().find(|(position, _)| is_shaping(*position)) {
+            return Err(fault);
+        }
+        let (inherited, first_node, first) = (dooms().next().map(|(_, fault)| fault), graph.nodes.len(), all.len());
+        let terms = graph.apply_all(builtin, &operands.iter().map(|it| all[it.id].term).collect::<Vec<_>>(), span)?;
+        (first_node..graph.nodes.len())
+            .for_each(|node| origins[NodeId::new(node)] = Origin { span, label: &builtin.label, result: None });
+        for (result, mut term) in terms.into_iter().enumerate() {
+            let mut doom = None;
+            if let Node::Hom(hom) = &graph.nodes[term.node]
+                && term.node.index() >= first_node
+            {
+                origins[term.node].result = Some(term.ty);
+                if hom.dimensions.is_empty() {
+                    match hom.fold(|operand| graph.known(operand)) {
+                        (Some(value), None) => term = graph.constant(term.element(), value),
+                        (_, failure) => doom = inherited.clone().or(failure.map(|message| Fault::new(span, message))),
+                    }
+                }
+            }
+            let call = Call { builtin, operands: operands.iter().map(|operand| operand.id).collect(), result, span };
+            all.push(Data { term, call: Some(call), value: None, uses: 0, doom });
+        }
+        let known = (first, all.len() - first);
+        made.extend(self.shares.then_some((key, known)));
+        Ok(results(known))
+    }
+
+    pub fn finish(self) -> (Graph, SecondaryMap<NodeId, Origin>) {
+        let State { graph, origins, .. } = self.state.into_inner();
+        (graph, origins)
+    }
+}
+
+impl<'a> Expr<'a> {
+    fn data(self) -> Ref<'a, Data> {
+        Ref::map(self.all.state.borrow(), |state| &state.all[self.id])
+    }
+
+    /// From now on it stands for a value that has this many uses, and traversals stay out of it.
+    pub fn name(self, value: ValueId, uses: usize) {
+        let data = &mut self.all.state.borrow_mut().all[self.id];
+        data.value.get_or_insert(value);
+        data.uses += uses;
+    }
+
+    pub fn term(self) -> Term {
+        self.data().term
+    }
+
+    pub fn element(self) -> ValueType {
+        self.term().element()
+    }
+
+    pub fn shape(self) -> [usize; 2] {
+        self.term().shape()
+    }
+
+    pub fn is_scalar(self) -> bool {
+        matches!(self.term().ty, Type::Scalar(_))
+    }
+
+    pub fn known(self) -> Option<Scalar> {
+        self.all.state.borrow().graph.known(self.term()).filter(|_| self.is_scalar())
+    }
+
+    /// Whether its zeros may annihilate.
+    pub fn is_from_sparse(self) -> bool {
+        self.all.state.borrow().graph.is_from_sparse(self.term())
+    }
+
+    pub fn span(self) -> Span {
+        self.data().call.as_ref().map_or_else(Span::default, |call| call.span)
+    }
+
+    /// The built-in of which it is the first result, and the operands.
+    pub fn as_call(self) -> Option<(&'static Builtin, Vec<Self>)> {
+        let call = self.data().call.clone().filter(|call| call.result == 0)?;
+        Some((call.builtin, call.operands.into_iter().map(|id| Self { id, ..self }).collect()))
+    }
+
+    /// Its operands, if it calls one of these built-ins with so many.
+    pub fn operands_of<const N: usize>(self, names: &[&str]) -> Option<[Self; N]> {
+        let is_named = self.data().call.as_ref().is_some_and(|call| names.contains(&call.builtin.name.as_str()));
+        is_named.then(|| self.as_call()?.1.try_into().ok())?
+    }
+
+    /// Unless something else needs it too, so that it would be computed anyway.
+    pub fn unshared(self) -> Option<Self> {
+        (self.data().uses <= 1).then_some(self)
+    }
+
+    /// A further call at its place in the script.
+    pub fn call(self, builtin: &'static Builtin, operands: &[Self]) -> Option<Self> {
+        Some(self.all.call(builtin, operands, self.span()).ok()?[0])
+    }
+
+    /// The same for the overload of `name` that takes so many operands.
+    pub fn apply(self, name: &str, operands: &[Self]) -> Option<Self> {
+        self.call(ir::builtins::named(name).find(|builtin| builtin.parameters.len() == operands.len())?, operands)
+    }
+
+    pub fn integer(self, value: i64) -> Self {
+        self.all.input(Observed { ty: Type::Scalar(ValueType::SI64), value: Some(Scalar::Si64(value)) })
+    }
+
+    fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
+        let value = self.data().value;
+        match (self.known(), self.as_call().filter(|_| depth < SHOWN_DEPTH || value.is_none()), value) {
+            (Some(number), ..) => write!(f, "{number}"),
+            (_, Some((builtin, operands)), _) => {
+                let is_infix =
+                    operands.len() == 2 && !builtin.name.starts_with(|c: char| c.is_alphabetic() || c == '[');
+                let separator = if is_infix { format!(" {} ", builtin.name) } else { ", ".into() };
+                write!(f, "{}(", if is_infix { "" } else { &builtin.name })?;
+                for (position, operand) in operands.into_iter().enumerate() {
+                    f.write_str(if position > 0 { &separator } else { "" })?;
+                    operand.write(f, depth + 1)?;
+                }
+                f.write_str(")")
+            }
+            (.., value) => value.map_or(Ok(()), |value| write!(f, "{value}")),
+        }
+    }
+}
+
+impl fmt::Display for Expr<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, 0)
+    }
+}
+
+impl elevate::Term for Expr<'_> {
+    /// A named expression is in its normal form already. Leaving it alone keeps the work linear where values are shared.
+    fn children(&self) -> Vec<Self> {
+        self.as_call().filter(|_| self.data().value.is_none()).map_or_else(Vec::new, |(_, operands)| operands)
+    }
+
+    fn with_children(&self, children: Vec<Self>) -> Self {
+        self.as_call().and_then(|(builtin, _)| self.call(builtin, &children)).unwrap_or(*self)
+    }
+}

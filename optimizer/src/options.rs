@@ -1,0 +1,63 @@
+//! The optimisations, each of which can be turned off.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Optimization {
+    Inlining,
+    Folding,
+    Subexpressions,
+    Views,
+    DeadCode,
+    Rewrites,
+    Chains,
+    Invariants,
+    Fusion,
+    Sampling,
+    Buffers,
+}
+
+/// The default has them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Optimizations {
+    /// A bit for each.
+    off: u32,
+}
+
+impl Optimization {
+    /// Each with its name on the command line, and what it does.
+    pub const ALL: [(Self, &str, &str); 11] = [
+        (Self::Inlining, "inlining", "Copies small functions into their callers"),
+        (Self::Folding, "folding", "Computes with constants, and drops the branches that they rule out"),
+        (Self::Subexpressions, "subexpressions", "Computes equal expressions once"),
+        (Self::Views, "views", "Reads ranges of rows and columns in place"),
+        (Self::DeadCode, "dead-code", "Drops the values that nothing needs, in loops too"),
+        (Self::Rewrites, "rewrites", "Applies algebraic rules"),
+        (Self::Chains, "chains", "Multiplies a chain of matrices in its cheapest order"),
+        (Self::Invariants, "invariants", "Keeps what a loop would compute again"),
+        (Self::Fusion, "fusion", "Joins operations into pipelines"),
+        (Self::Sampling, "sampling", "Computes a product only where a sparse matrix has entries"),
+        (Self::Buffers, "buffers", "Gives the memory of a dropped matrix to the next of its size"),
+    ];
+}
+
+impl Optimizations {
+    pub const NONE: Self = Self { off: u32::MAX };
+
+    pub fn has(self, optimization: Optimization) -> bool {
+        self.off & 1 << optimization as u32 == 0
+    }
+
+    #[must_use]
+    pub fn without(self, optimization: Optimization) -> Self {
+        Self { off: self.off | 1 << optimization as u32 }
+    }
+}
+
+/// How blocks are planned.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub optimizations: Optimizations,
+    /// For a target that cannot run an [`mdh::Grouping`]: the lines of a sparse matrix are reduced by a scan over all entries.
+    pub scans_lines: bool,
+}

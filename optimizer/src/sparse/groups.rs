@@ -1,0 +1,105 @@
+//! Reductions along the lines of a plane as stages with a [`Grouping`], and products at its points alone.
+
+use ir::WalkPart;
+use mdh::ScalarType::{Si64, Ui32};
+use mdh::{Access, Affine, BinaryOp, Combine, Grouping, Operand, Operator, Outside, Role, ScalarType, Stage};
+
+use super::Rewriter;
+use super::gather::Space;
+use super::plane::Plane;
+use super::rewrite::Totals;
+
+impl Rewriter<'_> {
+    /// One result for each index of `kept`. Across the stored lines, a sum is scattered, which spares flipping the pattern.
+    pub(super) fn each_group(
+        &mut self,
+        plane: &Plane,
+        [kept, reduced]: [usize; 2],
+        operator: &Operator,
+        op: BinaryOp,
+        output: &Access,
+    ) {
+        let (stage, ty) = (&plane.stage, plane.stage.function.result_types()[0]);
+        let needs_no_closing = op == BinaryOp::Add && plane.absent[0].is_some_and(|value| !value.is_true());
+        // Additions into memory cannot be taken in two levels, as an f32 sum must be.
+        let scatters = needs_no_closing && kept != plane.dims[0] && ty != ScalarType::F32;
+        let (space, operands) = self.enter(plane, if scatters { [reduced, kept] } else { [kept, reduced] }, false);
+        let (n, groups) = (space.dimensions(), stage.extents[kept].clone());
+        let grouping = match scatters {
+            true => Grouping::Keys(self.part(&space, WalkPart::Places, Ui32, space.points.clone()).buffer),
+            false => Grouping::Runs(self.part(&space, WalkPart::Starts, Si64, groups.clone() + 1).buffer),
+        };
+        let space = Space { dims: [kept, reduced], ..space };
+        let total = match needs_no_closing {
+            true => self.import_access(&output.substitute(n, &space.indices())),
+            false => Access::of_dims(self.temporary(ty, space.extents(groups.clone())), n, &Vec::from_iter(0..n)),
+        };
+        let indices =
+            |first: usize| [first].into_iter().chain(1..n).map(|dim| Affine::index(n + 1, dim)).collect::<Vec<_>>();
+        self.new.kernel.stages.push(Stage {
+            extents: [space.extents(groups.clone()), vec![space.points.clone()]].concat(),
+            operands: operands.iter().map(|operand| operand.substitute(n + 1, &indices(n))).collect(),
+            function: plane.function_of_points(),
+            combine: [space.combine(Combine::Concat), vec![Combine::Reduce(operator.clone())]].concat(),
+            outputs: vec![Some(total.substitute(n + 1, &indices(0)))],
+            grouping: Some(grouping),
+        });
+        if !needs_no_closing {
+            let totals = Totals::of_lines(self, &space, total);
+            self.close(plane, &space, op, totals, output);
+        }
+    }
+
+    /// Whether a stage computes a dense plane whose cells could each be computed from a point's line and place.
+    pub(super) fn can_sample(&self, stage: &Stage) -> bool {
+        let [Some(output)] = &stage.outputs[..] else { return false };
+        let is_gathered = |operand: &Operand| {
+            operand
+                .access()
+                .is_some_and(|access| self.given.contains_key(&access.buffer) && self.sparse_behind(operand).is_none())
+                && self.can_gather(stage, operand, [0, 1])
+        };
+        let is_plane = stage.dimensions() > 2 && *output == Access::of_dims(output.buffer, stage.dimensions(), &[0, 1]);
+        is_plane
+            && self.old.buffers[output.buffer].role == Role::Temporary
+            && stage.combine[..2].iter().all(|it| *it == Combine::Concat)
+            && stage.operands.iter().all(is_gathered)
+    }
+
+    /// If `access` reads all of a stage that is held back: that stage's dimensions for these of the reader.
+    pub(super) fn sampled_dims(
+        &self,
+        access: &Access,
+        dimensions: usize,
+        [first, second]: [usize; 2],
+    ) -> Option<[usize; 2]> {
+        self.held.get(&access.buffer).filter(|_| access.outside == Outside::Never)?;
+        let orders = [([first, second], [0, 1]), ([second, first], [1, 0])];
+        orders
+            .into_iter()
+            .find(|(dims, _)| *access == Access::of_dims(access.buffer, dimensions, dims))
+            .map(|(_, own)| own)
+    }
+
+    /// Adds the stage that is held back, over the points of the walk, and gives the read of its results.
+    pub(super) fn sample(&mut self, reader: &Space, access: &Access, dims: [usize; 2]) -> Operand {
+        let stage = self.held[&access.buffer];
+        let space = Space {
+            stage,
+            dims,
+            others: (2..stage.dimensions()).collect(),
+            walk: reader.walk,
+            points: reader.points.clone(),
+        };
+        let operands = stage.operands.iter().map(|operand| self.gather(&space, operand)).collect();
+        let results = self.temporary(stage.function.result_types()[0], vec![space.points.clone()]);
+        self.new.kernel.stages.push(Stage {
+            extents: space.extents(space.points.clone()),
+            operands,
+            combine: stage.combine[1..].to_vec(),
+            outputs: vec![Some(Access::of_dims(results, space.dimensions(), &[0]))],
+            ..stage.clone()
+        });
+        Operand::Read(Access::of_dims(results, reader.dimensions(), &[0]))
+    }
+}

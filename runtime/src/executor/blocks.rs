@@ -1,0 +1,67 @@
+//! Where blocks begin and end, and what their plans may assume about their inputs.
+
+use std::collections::HashSet;
+
+use ir::{Accepts, Jump, Kind, Operation, OperationKind, Program, Region, ValueId};
+
+/// A plan computes these as it is made, if it knows their operands. None turns a string into a number.
+const ARITHMETIC: &[&str] = &["+", "-", "*", "/", "%", "unary -", "min", "max", "floor", "ceil"];
+
+/// Splits into blocks and single other operations. A block ends before a call whose shape depends on cells that it computes.
+pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Operation]> {
+    let mut unknown = HashSet::new();
+    let joins = |previous: &Operation, next: &Operation| {
+        let is_known = |operand: &ValueId| program.values[*operand].kind == Kind::Scalar && !unknown.contains(operand);
+        if !(previous.is_measure() || previous.calls(ARITHMETIC) && previous.operands.iter().all(is_known)) {
+            unknown.extend(previous.results.iter().copied());
+        }
+        let joins = previous.is_planned() && next.is_planned() && !shaping(next).any(|value| unknown.contains(&value));
+        if !joins {
+            unknown = HashSet::new();
+        }
+        joins
+    };
+    operations.chunk_by(joins).collect()
+}
+
+/// The values that decide a shape within a block.
+pub fn shaping_inputs(operations: &[Operation]) -> HashSet<ValueId> {
+    let mut values = HashSet::new();
+    for operation in operations.iter().rev() {
+        if !operation.is_measure() && operation.results.iter().any(|result| values.contains(result)) {
+            values.extend(&operation.operands);
+        }
+        values.extend(shaping(operation));
+    }
+    values
+}
+
+/// The operands whose values decide the result's shape.
+fn shaping(operation: &Operation) -> impl Iterator<Item = ValueId> {
+    let accepts = |position| Some(operation.builtin()?.parameter(position)?.accepts);
+    let positions = (0..operation.operands.len()).filter(move |&position| accepts(position) == Some(Accepts::Shaping));
+    positions.map(|position| operation.operands[position])
+}
+
+/// The values that may differ between the iterations of a loop. `None` if it has nothing to keep or must not:
+/// it may be timing its work, or be left without passing its end.
+pub fn varying(program: &Program, repetition: &Operation) -> Option<HashSet<ValueId>> {
+    fn collect(regions: Vec<&Region>, varying: &mut HashSet<ValueId>) {
+        varying.extend(regions.iter().flat_map(|region| &region.parameters));
+        for operation in regions.iter().flat_map(|region| &region.operations) {
+            collect(operation.regions(), varying);
+            if !operation.is_planned() || operation.operands.iter().any(|operand| varying.contains(operand)) {
+                varying.extend(&operation.results);
+            }
+        }
+    }
+    let (mut varying, inside) =
+        (HashSet::new(), repetition.regions().into_iter().flat_map(Region::walk).collect::<Vec<_>>());
+    collect(repetition.regions(), &mut varying);
+    let is_candidate = |operation: &&Operation| {
+        let is_matrix = |&value: &ValueId| program.values[value].kind == Kind::Matrix;
+        operation.is_planned() && !varying.contains(&operation.results[0]) && operation.operands.iter().any(is_matrix)
+    };
+    let returns = inside.iter().any(|operation| matches!(operation.kind, OperationKind::Jump(Jump::Return)));
+    (inside.iter().any(is_candidate) && !returns && !repetition.may_read_clock()).then_some(varying)
+}

@@ -1,0 +1,40 @@
+//! Where the time of a run went.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+/// What all calls of one kernel took.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    pub calls: u64,
+    pub running: Duration,
+    /// In finding or compiling its code.
+    pub preparing: Duration,
+    /// Of its inputs and outputs.
+    pub bytes: u64,
+}
+
+/// `kernels` have their names and their source lines. The longest come first.
+pub fn table(mut kernels: Vec<(Spent, String)>, total: Duration) -> String {
+    kernels.retain(|(spent, _)| spent.calls > 0);
+    kernels.sort_by_key(|(spent, _)| std::cmp::Reverse(spent.running + spent.preparing));
+    let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
+    let mut text =
+        format!("{:>10} {:>10} {:>8} {:>10} {:>7}  pipeline\n", "run ms", "compile ms", "calls", "MB", "GB/s");
+    for (Spent { calls, running, preparing, bytes }, name) in &kernels {
+        let (run, compile, megabytes) = (milliseconds(*running), milliseconds(*preparing), *bytes as f64 / 1e6);
+        _ = writeln!(
+            text,
+            "{run:10.3} {compile:10.3} {calls:8} {megabytes:10.1} {:7.1}  {name}",
+            megabytes / run.max(1e-6)
+        );
+    }
+    let rest = total.saturating_sub(kernels.iter().map(|(spent, _)| spent.running + spent.preparing).sum());
+    _ = write!(
+        text,
+        "{:10.3} {:39} everything else: files, library operations, scalars and planning",
+        milliseconds(rest),
+        ""
+    );
+    text
+}
