@@ -19,6 +19,8 @@ pub struct Builtin {
     pub takes_text: bool,
     /// Whether it is only for calls that end in a constant that is true, which thus chooses the result's kind.
     pub needs_switch: bool,
+    /// Whether it is a library operation that touches neither the world nor its operands.
+    pub is_pure: bool,
     pub definition: Definition,
     returns: Vec<Returns>,
 }
@@ -52,7 +54,7 @@ type Rule = dyn Fn(&mut Graph, &[Term]) -> Result<Vec<Term>, String> + Send + Sy
 
 pub enum Definition {
     Homs(Box<Rule>),
-    /// What is no homomorphism, or has an effect, by its number in the runtime's library. No work moves across one.
+    /// What is no homomorphism, or has an effect, by its number in the runtime's library.
     Library(usize),
 }
 
@@ -124,6 +126,7 @@ impl Builtin {
             variadic: false,
             takes_text: false,
             needs_switch: false,
+            is_pure: false,
             definition,
             returns: returns.to_vec(),
         }
@@ -145,6 +148,11 @@ impl Builtin {
     #[must_use]
     pub fn needing_switch(self) -> Self {
         Self { needs_switch: true, ..self }
+    }
+
+    #[must_use]
+    pub fn pure(self) -> Self {
+        Self { is_pure: true, ..self }
     }
 
     #[must_use]

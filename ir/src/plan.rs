@@ -38,6 +38,7 @@ pub struct BlockInput {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Observed {
     pub ty: Type,
+    /// Of a scalar. A sparse matrix has one only if that is 1 in all its entries.
     pub value: Option<Scalar>,
 }
 

@@ -223,7 +223,10 @@ impl Operation {
     /// Any function may.
     pub fn may_read_clock(&self) -> bool {
         let mut all = self.regions().into_iter().flat_map(Region::walk).chain([self]);
-        all.any(|operation| operation.calls(&["now"]) || matches!(operation.kind, OperationKind::Invoke(_)))
+        all.any(|operation| {
+            operation.calls(&["now", "startProfiling", "stopProfiling"])
+                || matches!(operation.kind, OperationKind::Invoke(_))
+        })
     }
 
     pub fn regions_mut(&mut self) -> Vec<&mut Region> {

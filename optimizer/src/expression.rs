@@ -69,7 +69,7 @@ pub struct Expr<'a> {
 impl Expressions {
     pub fn input(&self, Observed { ty, value }: Observed) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
-        let term = match value {
+        let term = match value.filter(|_| ty.as_matrix().entries.is_none()) {
             Some(value) => state.graph.constant(ty.as_matrix().element, value),
             None => state.graph.input(ty),
         };

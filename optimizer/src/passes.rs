@@ -2,6 +2,7 @@
 
 mod dead_code;
 mod folding;
+mod gathering;
 mod inlining;
 mod subexpressions;
 mod symmetry;
@@ -17,12 +18,13 @@ use crate::{Optimization, Optimizations};
 type Pass = fn(&mut Program, &Inference);
 
 /// In the order in which they run. What was inferred holds of the values that the program had at first.
-const PASSES: [(Optimization, Pass); 6] = [
+const PASSES: [(Optimization, Pass); 7] = [
     (Optimization::Rewrites, symmetry::run),
     (Optimization::Inlining, inlining::run),
     (Optimization::Folding, |program, _| folding::run(program)),
     (Optimization::Views, |program, _| views::run(program)),
     (Optimization::Subexpressions, |program, _| subexpressions::run(program)),
+    (Optimization::Fusion, |program, _| gathering::run(program)),
     (Optimization::DeadCode, |program, _| dead_code::run(program)),
 ];
 

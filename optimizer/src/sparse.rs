@@ -27,6 +27,7 @@ pub struct Sparse {
     pub ty: MatrixType,
     /// A value whose pattern it shares, and whether flipped. Equal ones can be read side by side.
     pub pattern: (ValueId, bool),
+    pub holds_ones: bool,
 }
 
 struct Rewritten {
@@ -43,7 +44,12 @@ impl Sparse {
     pub fn among(block: &Block, observed: &[Observed]) -> HashMap<ValueId, Self> {
         let sparse = block.inputs.iter().zip(observed).filter(|(_, seen)| seen.ty.as_matrix().entries.is_some());
         sparse
-            .map(|(input, seen)| (input.value, Self { ty: seen.ty.as_matrix(), pattern: (input.value, false) }))
+            .map(|(input, seen)| {
+                (
+                    input.value,
+                    Self { ty: seen.ty.as_matrix(), pattern: (input.value, false), holds_ones: seen.value.is_some() },
+                )
+            })
             .collect()
     }
 
@@ -84,7 +90,7 @@ fn rewrite_call(call: &mut KernelCall, sparse: &mut HashMap<ValueId, Sparse>, op
     };
     let pattern = if let ResultPattern::Walked(walk) = source { shared(&call.walks[walk]) } else { None };
     (call.outputs[0].1, call.pattern) = (Type::Matrix(ty), Some(source));
-    sparse.insert(value, Sparse { ty, pattern: pattern.unwrap_or((value, false)) });
+    sparse.insert(value, Sparse { ty, pattern: pattern.unwrap_or((value, false)), holds_ones: false });
 }
 
 /// `result` is the shape of its only output, if that may be sparse.

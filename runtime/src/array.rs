@@ -13,6 +13,8 @@ pub struct Array {
     shape: Vec<usize>,
     host: OnceLock<Memory>,
     device: OnceLock<gpu::Buffer>,
+    /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
+    holds_ones: bool,
 }
 
 impl Array {
@@ -24,7 +26,7 @@ impl Array {
 
     /// Zeros that take no memory until it is known where they are needed.
     pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
-        Self { ty, shape, host: OnceLock::new(), device: OnceLock::new() }
+        Self { ty, shape, host: OnceLock::new(), device: OnceLock::new(), holds_ones: false }
     }
 
     pub fn ty(&self) -> ScalarType {
@@ -39,6 +41,16 @@ impl Array {
         self.shape.iter().copied().fold(self.ty.bytes(), usize::saturating_mul)
     }
 
+    pub fn holds_ones(&self) -> bool {
+        self.holds_ones
+    }
+
+    /// Finds out [`Self::holds_ones`], which stays until it is written. It must be on the host.
+    pub fn look_for_ones(&mut self) {
+        let (bytes, one) = (self.cells().bytes, Cells::encode([self.ty.of(1)]));
+        self.holds_ones = bytes.starts_with(&one) && bytes[one.len()..] == bytes[..bytes.len() - one.len()];
+    }
+
     pub fn is_on_host(&self) -> bool {
         self.host.get().is_some()
     }
@@ -51,6 +63,7 @@ impl Array {
     /// Panics unless it is on the host. A device's copy is dropped.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.device.take();
+        self.holds_ones = false;
         self.host.get_mut().expect("an array is fetched before the host writes it")
     }
 
@@ -101,6 +114,7 @@ impl Array {
         }
         self.on_device(device)?;
         self.host.take();
+        self.holds_ones = false;
         Ok(self.device.get_mut().expect("it was just brought there"))
     }
 }

@@ -129,7 +129,7 @@ impl Entry {
         returns: Returns,
         routine: impl Fn(&[Value]) -> Outcome<Value> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(name, parameters, &[returns], move |operands, _| Ok(vec![routine(&operands)?]))
+        Self::new(name, parameters, &[returns], move |operands, _| Ok(vec![routine(&operands)?])).with(Builtin::pure)
     }
 
     fn gives(self, summary: &str) -> Self {

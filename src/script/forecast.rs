@@ -30,6 +30,8 @@ struct Forecast<'a> {
     blocks: HashMap<*const Operation, Block<'a>>,
     /// With the layouts and the sparsity that inference leaves out.
     types: HashMap<ValueId, Type>,
+    /// The sparse matrices whose entries seem to be 1.
+    ones: Vec<ValueId>,
     planned: usize,
     expected: Vec<Expected>,
 }
@@ -38,9 +40,11 @@ struct Forecast<'a> {
 pub fn forecast(program: &Program, inference: &Inference, options: optimizer::Options) -> Vec<Expected> {
     let sparse = |operation: &Operation| {
         let path = inference.fact(*operation.operands.first()?).text().filter(|_| operation.calls(&["readMatrix"]))?;
-        Some((operation.results[0], Type::Matrix(runtime::formats::stated_sparse(path.as_ref().as_ref())?)))
+        Some((operation.results[0], runtime::formats::stated_sparse(path.as_ref().as_ref())?))
     };
-    let types: HashMap<_, _> = program.body.operations.iter().filter_map(sparse).collect();
+    let sparse: Vec<_> = program.body.operations.iter().filter_map(sparse).collect();
+    let types: HashMap<_, _> = sparse.iter().map(|&(value, (ty, _))| (value, Type::Matrix(ty))).collect();
+    let ones = sparse.iter().filter(|(_, (_, holds_ones))| *holds_ones).map(|&(value, _)| value).collect();
     let is_large = |value| {
         inference.fact(value).as_matrix().is_some_and(|it| (it.shape[0] * it.shape[1]) as u64 >= TUNABLE_POINTS)
     };
@@ -48,7 +52,7 @@ pub fn forecast(program: &Program, inference: &Inference, options: optimizer::Op
         return Vec::new();
     }
     let blocks = runtime::blocks(program).into_iter().map(|block| (block.operations.as_ptr(), block)).collect();
-    let mut forecast = Forecast { program, inference, options, blocks, types, planned: 0, expected: Vec::new() };
+    let mut forecast = Forecast { program, inference, options, blocks, types, ones, planned: 0, expected: Vec::new() };
     forecast.region(&program.body, 1);
     forecast.expected
 }
@@ -97,6 +101,7 @@ impl Forecast<'_> {
         let has_sparse = types.iter().any(|ty| ty.as_matrix().entries.is_some());
         let observe = |(input, ty): (&ir::BlockInput, Type)| {
             let value = self.number(input.value).filter(|_| input.known || has_sparse);
+            let value = value.or(self.ones.contains(&input.value).then(|| ty.as_matrix().element.storage().of(1)));
             (value.is_some() || !input.known).then_some(Observed { ty, value })
         };
         let observed: Vec<_> = block.inputs.iter().zip(types).map(observe).collect::<Option<_>>()?;

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
-use mdh::Access;
+use mdh::{Access, Outside, Role};
 
 use super::Generator;
 use super::cursor::{Cursor, Point};
 use crate::config::Prefetch;
+use crate::kir::Arithmetic;
 
 pub(crate) const LINE_BYTES: i64 = 64;
 
@@ -30,9 +31,35 @@ impl Generator<'_> {
         }
     }
 
-    /// One request for each line. An indirect position is never read ahead, since it may lie past its list.
+    /// The positions of a later tile are read, so that tile must lie within the extent.
+    fn prefetch_listed(&self, access: &Access, ahead: &Prefetch, cursor: &Cursor, points: &[Point]) {
+        let is_trusted = |inner: &&Access| {
+            inner.outside == Outside::Never && self.schedule.buffers[inner.buffer].role == Role::Input
+        };
+        if !access.with_nested()[1..].iter().all(is_trusted) {
+            return;
+        }
+        let (b, mut later, mut asked) = (self.b, cursor.clone(), HashSet::new());
+        let (span, bytes) = (&mut later.spans[ahead.dim], self.schedule.buffers[access.buffer].ty.bytes() as i64);
+        let last = b.sub(b.size(&self.nest.stage.extents[ahead.dim]), span.length);
+        span.start = b.binary(Arithmetic::Min, b.add(span.start, b.index(ahead.distance)), last);
+        let is_listed = |dim: usize| access.with_nested()[1..].iter().any(|inner| inner.depends_on(dim));
+        for point in points {
+            let line = |(dim, &offset): (usize, &i64)| {
+                if is_listed(dim) { offset } else { i64::from(access.depends_on(dim)) * offset * bytes / LINE_BYTES }
+            };
+            if asked.insert(point.offsets.iter().enumerate().map(line).collect::<Vec<_>>()) {
+                let (memory, cells, _) = self.locate(access, &later, &Point { lanes: None, ..point.clone() });
+                b.prefetch(b.address(memory, cells.first));
+            }
+        }
+    }
+
+    /// One request for each line.
     fn prefetch(&self, access: &Access, ahead: &Prefetch, cursor: &Cursor, points: &[Point]) {
-        let Some(address) = self.address_in(access, cursor) else { return };
+        let Some(address) = self.address_in(access, cursor) else {
+            return self.prefetch_listed(access, ahead, cursor, points);
+        };
         let (bytes, mut asked) = (self.schedule.buffers[access.buffer].ty.bytes() as i64, HashSet::new());
         for point in points {
             let apart = point.lanes.filter(|lanes| !matches!(address.steps[lanes.dim].constant(), Some(0 | 1)));

@@ -3,9 +3,9 @@
 
 use mdh::Grouping;
 
-use super::Asker;
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::Profile;
+use super::{Asker, hints};
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
 
@@ -42,6 +42,12 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Asker) -> 
             (last, ask.number("tasks for each thread", [0, 1], (is_large && members > threads * groups).into()))
         }
     };
+    let prefetches = profile
+        .operands
+        .iter()
+        .enumerate()
+        .filter_map(|(operand, stream)| hints::listed(stream, Some(operand), profile.machine, ask));
+    config.prefetches = prefetches.flatten().collect();
     config.tasks.extend((threads > 1 && each > 0).then(|| Factor { dim, size: (each * threads).min(u16::MAX.into()) }));
     config
 }

@@ -4,6 +4,7 @@ use super::Asker;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
 use crate::div_ceil;
+use crate::machine::Machine;
 
 /// Peeling gives each run two edges, so it is offered only for this many vectors, and preferred for more.
 const VECTORS_TO_PEEL: i64 = 8;
@@ -49,6 +50,10 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
             }
             continue;
         }
+        if let Some(prefetch) = listed(stream, operand, machine, ask) {
+            config.prefetches.extend(prefetch);
+            continue;
+        }
         if !is_large(stream) {
             continue;
         }
@@ -71,4 +76,18 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
         let tiles = ask.number(&format!("{name} tiles"), options.iter().copied(), options[options.len() / 2]);
         config.prefetches.push(Prefetch { operand, dim, distance: tiles * size });
     }
+}
+
+/// `None` unless the stream's positions come from a list. The processor cannot foresee those.
+pub(super) fn listed(
+    stream: &Stream,
+    operand: Option<usize>,
+    machine: &Machine,
+    ask: &mut Asker,
+) -> Option<Option<Prefetch>> {
+    let (dim, name) = (stream.listed_along?, format!("prefetch #{} ahead", operand?));
+    let is_large = stream.buffer_bytes > machine.l2_bytes as f64;
+    let is_row = stream.contiguous.iter().any(|&contiguous| contiguous);
+    let distance = if is_large { ask.number(&name, [0, 8, 16, 32, 64], if is_row { 16 } else { 0 }) } else { 0 };
+    Some((distance > 0).then_some(Prefetch { operand, dim, distance }))
 }

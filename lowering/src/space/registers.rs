@@ -12,6 +12,8 @@ use crate::schedule::{MAX_LANES, MAX_UNROLLED};
 /// Instructions in the innermost loop that the default unrolls up to, and that no candidate exceeds.
 const PREFERRED_BODY: f64 = 112.0;
 const LONGEST_BODY: f64 = 1200.0;
+/// In vectors, and how many such rows are taken at a time.
+const SHORT_ROW: i64 = 8;
 const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
@@ -69,6 +71,10 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
     for &dim in combined.iter().rev() {
         let (needed, room) = (profile.extents[dim], (PREFERRED_BODY / (instructions * copies as f64)) as i64);
         let preferred = match Some(dim) == shape.lanes {
+            // A short row is read in one go, which leaves no loop and reads memory in order.
+            true if narrowing.is_none() && cells <= SHORT_ROW && needed <= SHORT_ROW * shape.width => {
+                div_ceil(needed, shape.width)
+            }
             true => narrowing.unwrap_or(shape.units[dim]),
             false if Some(dim) == window => needed,
             false if !inner_loops_vanish => 1,

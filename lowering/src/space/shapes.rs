@@ -10,6 +10,7 @@ use crate::div_ceil;
 const OFFERED: usize = 32;
 const OFFERED_ALIKE: usize = 3;
 const MAX_VECTORS: i64 = 8;
+const FEW_ROWS: i64 = 4;
 /// A second dimension of rows is tried if it is this short, or if the lanes are combined.
 const SHORT_EXTENT: i64 = 8;
 
@@ -42,7 +43,13 @@ fn stack(profile: &Profile, single: Shape, shapes: &mut Vec<Shape>) {
     let registers = profile.machine.vector_registers as i64;
     let dims: Vec<_> = profile.kept().rev().filter(|&dim| Some(dim) != single.lanes).collect();
     let with_rows = |shape: &Shape, dim: usize| {
-        let most = profile.extents[dim].min(registers / shape.units.iter().product::<i64>());
+        // Each row at a listed position takes an address register, and rows in lanes each take a run in memory.
+        let is_listed = profile.operands.iter().any(|operand| operand.listed_along == Some(dim));
+        let is_short_row = single
+            .lanes
+            .is_some_and(|lanes| profile.combines(lanes) && profile.extents[lanes] <= MAX_VECTORS * single.width);
+        let few = if is_listed || is_short_row && profile.kept().count() == 1 { FEW_ROWS } else { i64::MAX };
+        let most = profile.extents[dim].min(few).min(registers / shape.units.iter().product::<i64>());
         let with = |rows| {
             let mut shape = shape.clone();
             shape.units[dim] = rows;

@@ -21,7 +21,9 @@ pub(super) struct Stream {
     /// Its first cell, if that is known when the code is generated.
     first: Option<i64>,
     pub is_guarded: bool,
-    pub is_affine: bool,
+    /// If its positions come from a list, a dimension that moves through that.
+    pub listed_along: Option<usize>,
+    pub buffer_bytes: f64,
     pub is_output: bool,
     /// Whether it is produced in this stage's tiles.
     pub is_hosted: bool,
@@ -82,7 +84,8 @@ impl Stream {
             contiguous: (0..dimensions).map(|dim| step(dim).and_then(|step| step.constant()) == Some(1)).collect(),
             first: axes().map(offset).try_fold(0, |sum: i64, cells| sum.checked_add(cells?)),
             is_guarded: matches!(access.outside, Outside::Fill(_) | Outside::Fail(_)),
-            is_affine: access.affine_positions().is_some(),
+            listed_along: (0..dimensions).find(|&dim| step(dim).is_none()),
+            buffer_bytes: buffer.cells(sizes) as f64 * buffer.ty.bytes() as f64,
             is_output: buffer.role == Role::Output,
             is_leading: true,
             halo: vec![0; dimensions],

@@ -42,10 +42,13 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
         let mut tile = profile.extents.clone();
         tile[member.dim] = preferred;
         let earlier = || members[..number].iter().map(of).flat_map(|it| it.operands.iter().chain(&it.results));
-        for stream in profile.operands.iter().filter(|stream| stream.is_affine && stream.moves_with(member.dim)) {
+        for stream in
+            profile.operands.iter().filter(|stream| stream.listed_along.is_none() && stream.moves_with(member.dim))
+        {
             let (bytes, runs) = (stream.footprint(&profile.extents), stream.runs(&tile));
             saved += if earlier().any(|other| other.buffer == stream.buffer) { bytes } else { 0.0 };
-            is_contiguous &= bytes <= cache || runs.count <= 1.0 || runs.bytes >= SHORTEST_RUN;
+            is_contiguous &=
+                bytes <= cache || stream.nearest_first.last() == Some(&member.dim) || runs.bytes >= SHORTEST_RUN;
         }
     }
     let is_worthwhile = saved > cache / 4.0 && is_contiguous && rows >= preferred * threads;
@@ -74,7 +77,9 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
         let profile = profiles[stage].as_mut().expect("a member is not inlined");
         let (whole, cache) = (profile.extents.clone(), profile.machine.l2_bytes as f64);
         (profile.extents[dim], profile.swept) = (rows.min(whole[dim]), Some(dim));
-        let is_far = |stream: &Stream| stream.is_affine && stream.moves_with(dim) && stream.footprint(&whole) > cache;
+        let is_far = |stream: &Stream| {
+            stream.listed_along.is_none() && stream.moves_with(dim) && stream.footprint(&whole) > cache
+        };
         for operand in &mut profile.operands {
             let is_met_again = users(operand.buffer, &members[..number]) > 0;
             // While the others compute, nothing else would bring it nearer.

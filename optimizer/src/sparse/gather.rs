@@ -91,8 +91,14 @@ impl Rewriter<'_> {
     }
 
     pub(super) fn stored_cell(&mut self, space: &Space, operand: &Operand, read: &Read, reading: usize) -> Operand {
-        if self.new.walks[space.walk].flips_one_pattern() == Some(false) {
-            let buffer = Buffer::dense("", self.old.operand_type(operand), vec![space.points.clone()], Role::Input);
+        let (flips, ty) = (self.new.walks[space.walk].flips_one_pattern(), self.old.operand_type(operand));
+        if flips.is_some() && read.sparse.is_some_and(|sparse| sparse.holds_ones) {
+            let one =
+                self.new.kernel.buffers.push(Buffer::dense("one", ty, Vec::new(), Role::Constant(vec![ty.of(1)])));
+            return Operand::Read(Access::of_dims(one, space.dimensions(), &[]));
+        }
+        if flips == Some(false) {
+            let buffer = Buffer::dense("", ty, vec![space.points.clone()], Role::Input);
             let buffer = self.input(KernelInput::Stored(read.value), buffer);
             return Operand::Read(Access::of_dims(buffer, space.dimensions(), &[0]));
         }

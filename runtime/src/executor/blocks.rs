@@ -6,14 +6,20 @@ use ir::{Accepts, Jump, Kind, Operation, OperationKind, Program, Region, ValueId
 
 /// A plan computes these as it is made, if it knows their operands. None turns a string into a number.
 const ARITHMETIC: &[&str] = &["+", "-", "*", "/", "%", "unary -", "min", "max", "floor", "ceil"];
+/// The same for an operand that is sure to be no string.
+const CASTS: &[&str] = &["as.f64", "as.f32", "as.si64", "as.ui64", "as.si32"];
 
 /// Splits into blocks and single other operations. A block ends before a call whose shape depends on cells that it computes.
 pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Operation]> {
-    let mut unknown = HashSet::new();
+    let (mut unknown, mut numbers) = (HashSet::new(), HashSet::new());
     let joins = |previous: &Operation, next: &Operation| {
         let is_known = |operand: &ValueId| program.values[*operand].kind == Kind::Scalar && !unknown.contains(operand);
-        if !(previous.is_measure() || previous.calls(ARITHMETIC) && previous.operands.iter().all(is_known)) {
+        let is_cast = previous.calls(CASTS) && numbers.contains(&previous.operands[0]);
+        if !(previous.is_measure() || (is_cast || previous.calls(ARITHMETIC)) && previous.operands.iter().all(is_known))
+        {
             unknown.extend(previous.results.iter().copied());
+        } else if !previous.calls(&["+"]) {
+            numbers.extend(previous.results.iter().copied());
         }
         let joins = previous.is_planned() && next.is_planned() && !shaping(next).any(|value| unknown.contains(&value));
         if !joins {

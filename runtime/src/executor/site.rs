@@ -55,12 +55,15 @@ impl<'a, K> Site<'a, K> {
         let has_sparse = self.variables.iter().any(is_sparse);
         let observe = |input: &BlockInput| {
             let value = &slots[input.value];
-            Observed {
-                ty: value.ty(),
-                value: (input.known && !matches!(value, Value::Text(_))
-                    || has_sparse && matches!(value, Value::Scalar(..)))
-                .then(|| value.scalar()),
-            }
+            let known = match value {
+                Value::Matrix(matrix) if matrix.pattern.is_some() => {
+                    matrix.storage.holds_ones().then(|| matrix.storage.ty().of(1))
+                }
+                Value::Scalar(..) if has_sparse => Some(value.scalar()),
+                Value::Text(_) => None,
+                _ => input.known.then(|| value.scalar()),
+            };
+            Observed { ty: value.ty(), value: known }
         };
         let fits =
             |assumed: &[Observed]| self.variables.iter().zip(assumed).all(|(input, then)| observe(input) == *then);

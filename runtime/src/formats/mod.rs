@@ -136,8 +136,8 @@ pub(crate) fn stated_matrix(path: &Path) -> Option<Fact> {
     Some(Fact::matrix(meta.matrix_type().ok()?, [meta.rows, meta.columns]).with(sparsity))
 }
 
-/// What the head of a Matrix Market file states, if that is sparse. It may have fewer entries.
-pub fn stated_sparse(path: &Path) -> Option<ir::MatrixType> {
+/// What the head of a Matrix Market file states, if that is sparse, and whether its first entries are all 1. It may have fewer.
+pub fn stated_sparse(path: &Path) -> Option<(ir::MatrixType, bool)> {
     let is_listing = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mtx")) && path.is_file();
     mtx::stated(File::open(is_listing.then_some(path)?).ok()?, Meta::read_beside(path).ok()?.as_ref())
 }

@@ -33,25 +33,27 @@ struct Header {
 
 pub fn read(file: File, meta: Option<&Meta>) -> Result<Matrix, Problem> {
     let text = Text::read(file)?;
-    let read = || {
-        let (header, body) = header(text.bytes(), meta)?;
-        match header.entries {
-            Some(entries) => read_coordinates(&header, entries, body),
-            None => read_array(&header, body),
-        }
-    };
-    read().map_err(|fault| text.locate(fault))
+    let (header, body) = header(text.bytes(), meta).map_err(|fault| text.locate(fault))?;
+    let Some(stated) = header.entries else { return read_array(&header, body).map_err(|fault| text.locate(fault)) };
+    let lists = read_coordinates(&header, stated, body).map_err(|fault| text.locate(fault))?;
+    drop(text);
+    let repeats = if header.is_pattern { Repeats::CountOnce } else { Repeats::Add };
+    sparse::compress(header.ty, header.shape, lists.iter().flat_map(List::entries), repeats)
 }
 
 /// See [`super::stated_sparse`].
-pub fn stated(file: File, meta: Option<&Meta>) -> Option<MatrixType> {
-    const HEAD_BYTES: u64 = 64 << 10;
+pub fn stated(file: File, meta: Option<&Meta>) -> Option<(MatrixType, bool)> {
+    const HEAD_BYTES: u64 = 16 << 10;
     let mut head = Vec::new();
     file.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
-    let (Header { shape, entries, symmetry, ty, .. }, _) = header(&head, meta).ok()?;
-    let entries = entries?.checked_mul(if symmetry == Symmetry::General { 1 } else { 2 })?;
-    let is_plausible = shape.iter().chain([&entries]).all(|&count| count <= u32::MAX as usize / 2);
-    is_plausible.then(|| MatrixType { entries: Some(entries), ..MatrixType::dense(ValueType::Number(ty), shape) })
+    let (header, body) = header(&head[..memchr::memrchr(b'\n', &head)?], meta).ok()?;
+    let entries = header.entries?.checked_mul(if header.symmetry == Symmetry::General { 1 } else { 2 })?;
+    header.shape.iter().chain([&entries]).all(|&count| count <= u32::MAX as usize / 2).then_some(())?;
+    let holds_ones = list(&header, body).ok()?.list.values == [header.ty.of(1).bits()];
+    Some((
+        MatrixType { entries: Some(entries), ..MatrixType::dense(ValueType::Number(header.ty), header.shape) },
+        holds_ones,
+    ))
 }
 
 fn header<'a>(text: &'a [u8], meta: Option<&Meta>) -> Result<(Header, &'a [u8]), Fault<'a>> {
@@ -151,13 +153,40 @@ fn check_count(found: usize, stated: usize, what: &str) -> Result<(), Fault<'sta
 #[derive(Default)]
 struct Listed<'a> {
     /// With their mirror images.
-    entries: Vec<Entry>,
+    list: List,
     lines: usize,
     /// The first line below the diagonal, and the first above it.
     sides: [Option<&'a [u8]>; 2],
 }
 
-fn read_coordinates<'a>(header: &Header, stated: usize, body: &'a [u8]) -> Result<Matrix, Fault<'a>> {
+#[derive(Default)]
+struct List {
+    positions: Vec<[u32; 2]>,
+    /// Only one, for as long as all are the same.
+    values: Vec<u64>,
+}
+
+impl List {
+    #[inline]
+    fn push(&mut self, Entry { row, column, bits }: Entry) {
+        if self.values != [bits] {
+            self.values.resize(self.positions.len(), self.values.first().copied().unwrap_or(bits));
+            self.values.push(bits);
+        }
+        self.positions.push([row, column]);
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Entry> + Clone {
+        let entry = |(at, &[row, column]): (usize, &[u32; 2])| Entry {
+            row,
+            column,
+            bits: self.values[at.min(self.values.len() - 1)],
+        };
+        self.positions.iter().enumerate().map(entry)
+    }
+}
+
+fn read_coordinates<'a>(header: &Header, stated: usize, body: &'a [u8]) -> Result<Vec<List>, Fault<'a>> {
     sparse::check_shape(header.shape, stated)?;
     let pieces = parallel::try_map(text::pieces(body), |piece| list(header, piece))?;
     check_count(pieces.iter().map(|piece| piece.lines).sum(), stated, "entries")?;
@@ -166,26 +195,49 @@ fn read_coordinates<'a>(header: &Header, stated: usize, body: &'a [u8]) -> Resul
         let cause = "there are entries on both sides of the diagonal; list one side, or call the matrix general";
         return Err(Fault::new(later, cause));
     }
-    let repeats = if header.is_pattern { Repeats::CountOnce } else { Repeats::Add };
-    let entries = pieces.iter().flat_map(|piece| &piece.entries).copied();
-    Ok(sparse::compress(header.ty, header.shape, entries, repeats)?)
+    Ok(pieces.into_iter().map(|piece| piece.list).collect())
 }
 
 fn list<'a>(header: &Header, mut piece: &'a [u8]) -> Result<Listed<'a>, Fault<'a>> {
     let mut listed = Listed::default();
-    while let Some(line) = next_line(&mut piece) {
-        let entry @ Entry { row, column, bits } = entry(header, line)?;
-        listed.entries.push(entry);
+    listed.list.positions.reserve_exact(memchr::memchr_iter(b'\n', piece).count() + 1);
+    loop {
+        let (line, entry @ Entry { row, column, bits }) = match plain_entry(header, &mut piece) {
+            Some(found) => found,
+            None if let Some(line) = next_line(&mut piece) => (line, entry(header, line)?),
+            None => return Ok(listed),
+        };
+        listed.list.push(entry);
         listed.lines += 1;
         if header.symmetry != Symmetry::General && row != column {
             let bits = mirrored(bits, header).map_err(|cause| Fault::new(line, cause))?;
-            listed.entries.push(Entry { row: column, column: row, bits });
+            listed.list.push(Entry { row: column, column: row, bits });
             listed.sides[usize::from(row < column)].get_or_insert(line);
         } else if header.symmetry == Symmetry::Skew && Scalar::from_bits(header.ty, bits).is_true() {
             return Err(Fault::new(line, "the diagonal of a skew-symmetric matrix must be zero"));
         }
     }
-    Ok(listed)
+}
+
+/// Takes the next line if it is as programs write them, without looking for its end first.
+#[inline]
+fn plain_entry<'a>(header: &Header, text: &mut &'a [u8]) -> Option<(&'a [u8], Entry)> {
+    let position = |text: &'a [u8], axis: usize| {
+        let (number, length) = numbers::integer_prefix(text)?;
+        (1..=header.shape[axis] as i64).contains(&number).then(|| ((number - 1) as u32, &text[length..]))
+    };
+    let (row, rest) = position(text, 0)?;
+    let (column, rest) = position(rest.strip_prefix(b" ")?, 1)?;
+    let (bits, length) = match rest {
+        _ if header.is_pattern => (header.ty.of(1).bits(), 0),
+        [b' ', digit @ b'0'..=b'9', b'\n', ..] if header.ty == ScalarType::F64 => {
+            (f64::from(digit - b'0').to_bits(), 2)
+        }
+        _ => numbers::prefix(rest.strip_prefix(b" ")?, header.ty).map(|(bits, length)| (bits, length + 1))?,
+    };
+    let line = &text[..text.len() - rest.len() + length];
+    *text = rest[length..].strip_prefix(b"\n")?;
+    Some((line, Entry { row, column, bits }))
 }
 
 fn entry<'a>(header: &Header, line: &'a [u8]) -> Result<Entry, Fault<'a>> {

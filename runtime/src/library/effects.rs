@@ -54,8 +54,8 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
             .with(|builtin| builtin.optional("message", ScalarOrText, Constant::Text("unspecified reason".into())))
             .with_effect(|| Foreseen::EndsScript)
             .gives("Ends the script with an error"),
-        Entry::pure("now", &[], Returns::Scalar, |_| {
-            Ok(Value::integer(SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as i64))
+        Entry::new("now", &[], &[Returns::Scalar], |_, _| {
+            Ok(vec![Value::integer(SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos() as i64)])
         })
         .giving_scalar(ValueType::SI64)
         .gives("Nanoseconds since 1970. No work moves across it"),

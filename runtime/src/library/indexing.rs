@@ -73,7 +73,7 @@ pub(super) fn all() -> Vec<Entry> {
     let assign =
         entry("[]=", &assigned, "`arg` with `value` in these rows and columns. A scalar fills them", Box::new(assign));
     let assign = assign.foreseeing(foresee_assigned);
-    table.into_iter().chain([assign]).map(Entry::taking_sparse).collect()
+    table.into_iter().map(|entry| entry.with(ir::Builtin::pure)).chain([assign]).map(Entry::taking_sparse).collect()
 }
 
 /// How many of `extent` rows or columns a range or a single position selects.

@@ -31,9 +31,13 @@ impl Pattern {
     /// `starts` and `places` must be as the fields describe them, and `shape` within [`Self::MAX_EXTENT`].
     pub fn new(shape: [usize; 2], starts: &[i64], places: &[u32]) -> Result<Self, OutOfMemory> {
         debug_assert!(starts.len() == shape[0] + 1 && starts[shape[0]] as usize == places.len());
-        let (starts, places) = (vector(ScalarType::Si64, starts)?, vector(ScalarType::Ui32, places)?);
+        Ok(Self::of_arrays(shape[1], vector(ScalarType::Si64, starts)?, vector(ScalarType::Ui32, places)?))
+    }
+
+    /// The same without a copy.
+    pub fn of_arrays(line_length: usize, starts: Arc<Array>, places: Arc<Array>) -> Self {
         let (lines, lasts, flipped) = Default::default();
-        Ok(Self { starts, places, line_length: shape[1], order: None, lines, lasts, flipped })
+        Self { starts, places, line_length, order: None, lines, lasts, flipped }
     }
 
     /// `positions` come line by line, and ascend within each.
@@ -109,7 +113,13 @@ impl Pattern {
             WalkPart::Starts => Ok(self.starts.clone()),
             WalkPart::Places => Ok(self.places.clone()),
             WalkPart::Lines => cached(&self.lines, || {
-                vector(ScalarType::Ui32, &self.positions().map(|[line, _]| line as u32).collect::<Vec<_>>())
+                let mut array = Array::zeroed(ScalarType::Ui32, vec![self.entries()])?;
+                let lines: &mut [u32] = bytemuck::cast_slice_mut(array.bytes_mut());
+                self.starts()
+                    .windows(2)
+                    .zip(0..)
+                    .for_each(|(bounds, line)| lines[bounds[0] as usize..bounds[1] as usize].fill(line));
+                Ok(array.into())
             }),
             WalkPart::Lasts => cached(&self.lasts, || {
                 let last = |bounds: &[i64]| if bounds[0] < bounds[1] { bounds[1] - 1 } else { -1 };
