@@ -71,6 +71,8 @@ pub struct Engine {
     /// Compiled in this run, and cached when it ends: key, configuration and object.
     fresh: Vec<(Key, String, Vec<u8>)>,
     observer: Box<dyn FnMut(Event<'_>)>,
+    /// For a GPU that scripts use where it pays, beside the processor.
+    pub accelerator: Option<Box<Engine>>,
 }
 
 impl Engine {
@@ -80,7 +82,14 @@ impl Engine {
     }
 
     pub fn on(device: Device, database: Option<PathBuf>, observer: impl FnMut(Event<'_>) + 'static) -> Self {
-        Self { device: device.into(), path: database, database: None, fresh: Vec::new(), observer: Box::new(observer) }
+        Self {
+            device: device.into(),
+            path: database,
+            database: None,
+            fresh: Vec::new(),
+            observer: Box::new(observer),
+            accelerator: None,
+        }
     }
 
     pub fn device(&self) -> &Device {

@@ -3,6 +3,7 @@
 mod explain;
 mod forecast;
 mod log;
+mod placement;
 mod planner;
 mod timing;
 

@@ -40,6 +40,14 @@ pub struct Observed {
     pub ty: Type,
     /// Of a scalar. A sparse matrix has one only if that is 1 in all its entries.
     pub value: Option<Scalar>,
+    /// Of a dense matrix that a loop keeps reading: about how many cells are not 0, if those are few.
+    pub non_zeros: Option<usize>,
+}
+
+impl Observed {
+    pub fn new(ty: Type, value: Option<Scalar>) -> Self {
+        Self { ty, value, non_zeros: None }
+    }
 }
 
 /// Computes a block's outputs. `K` is how its kernels are held.
@@ -64,6 +72,11 @@ pub enum Step<K = Kernel> {
         source: ValueId,
         result: ValueId,
         ty: Type,
+    },
+    /// A sparse copy of a dense matrix, in the same layout.
+    Compress {
+        source: ValueId,
+        result: ValueId,
     },
     /// The matrix is not needed again.
     Release(ValueId),
@@ -136,7 +149,8 @@ impl<K> Step<K> {
         match self {
             Self::Scalar(ScalarCall { result: (result, _), .. })
             | Self::Text(TextCall { result: (result, _), .. })
-            | Self::View { result, .. } => vec![*result],
+            | Self::View { result, .. }
+            | Self::Compress { result, .. } => vec![*result],
             Self::Kernel(call) => call.outputs.iter().map(|&(result, _)| result).collect(),
             Self::Release(_) => Vec::new(),
         }
@@ -153,7 +167,7 @@ impl<K> Step<K> {
                 call.inputs.iter().filter_map(value).chain(call.walks.iter().flat_map(Walk::values)).collect()
             }
             Self::Text(call) => call.operands.iter().filter_map(|(input, _)| value(input)).collect(),
-            Self::View { source, .. } => vec![*source],
+            Self::View { source, .. } | Self::Compress { source, .. } => vec![*source],
             Self::Release(_) => Vec::new(),
         }
     }
@@ -169,6 +183,7 @@ impl<K> Plan<K> {
                 Step::Kernel(KernelCall { kernel, sizes, inputs, outputs, walks, counts, pattern, checks, spans })
             }
             Step::View { source, result, ty } => Step::View { source, result, ty },
+            Step::Compress { source, result } => Step::Compress { source, result },
             Step::Release(value) => Step::Release(value),
         };
         let [once, steps] = [self.once, self.steps].map(|steps| steps.into_iter().map(&mut map).collect());

@@ -26,6 +26,10 @@ pub enum Points {
     Pairs {
         inner: usize,
     },
+    /// The same for two whole matrices, but each point of an earlier walk over the plane is a line, and no other cell is.
+    MaskedPairs {
+        mask: usize,
+    },
 }
 
 /// A matrix as it is read in a plane.

@@ -64,7 +64,7 @@ pub struct Stage {
 /// Whether the checks of a member of no group count is left open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Grouping {
-    /// An `si64` input that ascends. It has the first member of each group, and then the end of the last.
+    /// An `si64` input that ascends from 0 or more. It has the first member of each group, and then the end of the last.
     Runs(BufferId),
     /// A `ui32` input with the group of each member.
     Keys(BufferId),

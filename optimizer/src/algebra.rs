@@ -4,6 +4,7 @@ mod aggregates;
 mod chain;
 mod identities;
 mod products;
+mod sparsity;
 
 use elevate::Strategy;
 
@@ -16,11 +17,12 @@ const TRANSPOSES: &[&str] = &["t", "transpose"];
 
 /// Applies the rules wherever they fit, until none does.
 pub fn strategy<'a>(optimizations: Optimizations) -> Strategy<'a, Expr<'a>> {
-    let families: [(Optimization, &[Rule]); 4] = [
+    let families: [(Optimization, &[Rule]); 5] = [
         (Optimization::Rewrites, identities::RULES),
         (Optimization::Rewrites, aggregates::RULES),
         (Optimization::Rewrites, products::RULES),
         (Optimization::Chains, chain::RULES),
+        (Optimization::Sparsity, sparsity::RULES),
     ];
     let rules = families.into_iter().filter(|(family, _)| optimizations.has(*family)).flat_map(|(_, rules)| rules);
     let checked = |&(name, rule): &Rule| {

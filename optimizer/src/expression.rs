@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use ir::{Accepts, Builtin, Fault, Graph, Node, NodeId, Observed, Span, Term, Type, ValueId, ValueType};
+use ir::{Accepts, Builtin, Fault, Graph, MatrixType, Node, NodeId, Observed, Span, Term, Type, ValueId, ValueType};
 use mdh::Scalar;
 
 /// How deep an expression is shown.
@@ -23,8 +23,17 @@ struct State {
     graph: Graph,
     origins: SecondaryMap<NodeId, Origin>,
     all: Vec<Data>,
+    mostly_zero: Vec<MostlyZero>,
     /// The first result of each call. The others follow it.
     made: HashMap<(usize, Vec<Operand>), (usize, usize)>,
+}
+
+/// A dense input with few cells other than 0, and a sparse input that can stand for it.
+#[derive(Clone, Copy)]
+pub struct MostlyZero {
+    pub dense: Term,
+    pub non_zeros: usize,
+    pub twin: Option<Term>,
 }
 
 /// The call that a node belongs to.
@@ -67,12 +76,19 @@ pub struct Expr<'a> {
 }
 
 impl Expressions {
-    pub fn input(&self, Observed { ty, value }: Observed) -> Expr<'_> {
+    pub fn input(&self, Observed { ty, value, non_zeros }: Observed) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
         let term = match value.filter(|_| ty.as_matrix().entries.is_none()) {
             Some(value) => state.graph.constant(ty.as_matrix().element, value),
             None => state.graph.input(ty),
         };
+        state.mostly_zero.extend(non_zeros.map(|non_zeros| MostlyZero { dense: term, non_zeros, twin: None }));
+        drop(state);
+        self.leaf(term)
+    }
+
+    fn leaf(&self, term: Term) -> Expr<'_> {
+        let mut state = self.state.borrow_mut();
         state.all.push(Data { term, call: None, value: None, uses: 0, doom: None });
         Expr { all: self, id: state.all.len() - 1 }
     }
@@ -85,7 +101,7 @@ impl Expressions {
                 .map_or(Operand::Expression(operand.id), |it| Operand::Constant(operand.element(), it.bits()))
         };
         let key = (std::ptr::from_ref(builtin).addr(), operands.iter().map(key).collect());
-        let State { graph, origins, all, made } = &mut *self.state.borrow_mut();
+        let State { graph, origins, all, made, .. } = &mut *self.state.borrow_mut();
         let results =
             |(first, count): (usize, usize)| (first..first + count).map(|id| Expr { all: self, id }).collect();
         if let Some(&known) = made.get(&key) {
@@ -126,9 +142,9 @@ impl Expressions {
         Ok(results(known))
     }
 
-    pub fn finish(self) -> (Graph, SecondaryMap<NodeId, Origin>) {
-        let State { graph, origins, .. } = self.state.into_inner();
-        (graph, origins)
+    pub fn finish(self) -> (Graph, SecondaryMap<NodeId, Origin>, Vec<MostlyZero>) {
+        let State { graph, origins, mostly_zero, .. } = self.state.into_inner();
+        (graph, origins, mostly_zero)
     }
 }
 
@@ -200,8 +216,32 @@ impl<'a> Expr<'a> {
         self.call(ir::builtins::named(name).find(|builtin| builtin.parameters.len() == operands.len())?, operands)
     }
 
+    pub fn constant(self, ty: ValueType, value: Scalar) -> Self {
+        self.all.input(Observed::new(Type::Scalar(ty), Some(value)))
+    }
+
     pub fn integer(self, value: i64) -> Self {
-        self.all.input(Observed { ty: Type::Scalar(ValueType::SI64), value: Some(Scalar::Si64(value)) })
+        self.constant(ValueType::SI64, Scalar::Si64(value))
+    }
+
+    /// The share of its cells that are not 0, if it is a dense input with few, or the transpose of one.
+    pub fn density(self) -> Option<f64> {
+        let (term, state) = (self.term(), self.all.state.borrow());
+        let found = state.mostly_zero.iter().find(|it| [it.dense, it.dense.transposed()].contains(&term))?;
+        Some(found.non_zeros as f64 / (term.shape()[0] * term.shape()[1]) as f64)
+    }
+
+    /// The sparse form of one that has a [`Self::density`].
+    pub fn twin(self) -> Option<Self> {
+        let (term, mut state) = (self.term(), self.all.state.borrow_mut());
+        let State { graph, mostly_zero, .. } = &mut *state;
+        let MostlyZero { dense, non_zeros, twin } = mostly_zero.iter_mut().find(|it| it.dense.node == term.node)?;
+        let twin = *twin.get_or_insert_with(|| {
+            graph.input(Type::Matrix(MatrixType { entries: Some(*non_zeros), ..dense.ty.as_matrix() }))
+        });
+        let twin = if term == *dense { twin } else { twin.transposed() };
+        drop(state);
+        Some(self.all.leaf(twin))
     }
 
     fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
@@ -219,7 +259,8 @@ impl<'a> Expr<'a> {
                 }
                 f.write_str(")")
             }
-            (.., value) => value.map_or(Ok(()), |value| write!(f, "{value}")),
+            (.., Some(value)) => write!(f, "{value}"),
+            _ => f.write_str("compressed"),
         }
     }
 }

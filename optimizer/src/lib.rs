@@ -20,7 +20,7 @@
 //!     outputs: vec![gram],
 //!     first_spare: program.values.next_key(),
 //! };
-//! let observed = Observed { ty: Type::Matrix(MatrixType::dense(ValueType::F64, [50, 3])), value: None };
+//! let observed = Observed::new(Type::Matrix(MatrixType::dense(ValueType::F64, [50, 3])), None);
 //! let plan = optimizer::normalize(&block, &[observed], &mut Default::default(), Default::default(), &mut |_, _, _| {}).unwrap();
 //!
 //! // The transpose is a view within the product.

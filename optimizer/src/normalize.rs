@@ -36,16 +36,18 @@ pub fn normalize(
     let mut expressions = Expressions::default();
     expressions.shares = has(Optimization::Subexpressions);
     let values = expand(&expressions, block, observed, options, observer)?;
-    let (terms, (graph, origins)) = (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
+    let (terms, (graph, origins, mostly_zero)) =
+        (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
     let invariants: Vec<_> =
         block.inputs.iter().filter(|input| input.is_invariant).map(|input| terms[&input.value].node).collect();
     let invariants = (has(Optimization::Invariants) && !invariants.is_empty()).then_some(&invariants[..]);
     let placed = Placed::new(&graph, &origins, &outputs, invariants, options.optimizations);
 
-    let sparse = Sparse::among(block, observed);
+    let mut sparse = Sparse::among(block, observed);
+    let twins: Vec<_> = mostly_zero.iter().filter_map(|it| Some((it.dense, it.twin?))).collect();
     let mut varying = history.varying(terms.values().flat_map(|term| term.shape()).chain(extents(&graph)).collect());
-    varying.retain(|_| sparse.is_empty());
+    varying.retain(|_| sparse.is_empty() && twins.is_empty());
     let mut planner = Planner { placed: &placed, homes: HashMap::new(), next_slot: block.first_spare.index(), varying };
     for &(value, term) in &values {
         if matches!(graph.nodes[term.node], Node::Input | Node::Text(..)) || origins[term.node].result == Some(term.ty)
@@ -56,7 +58,14 @@ pub fn normalize(
     let (once, rest): (Vec<_>, Vec<_>) = fusion::groups(&placed, has(Optimization::Fusion))
         .into_iter()
         .partition(|group| placed.is_once[group.stages[0]]);
-    let mut steps: Vec<_> = once.iter().chain(&rest).map(|group| planner.step(group)).collect();
+    let mut steps = Vec::new();
+    for &(dense, twin) in &twins {
+        let result = planner.spare_slot();
+        planner.homes.insert(twin.node, (result, twin.ty));
+        sparse.insert(result, Sparse { ty: twin.ty.as_matrix(), pattern: (result, false), holds_ones: false });
+        steps.push(Step::Compress { source: planner.homes[&dense.node].0, result });
+    }
+    steps.extend(once.iter().chain(&rest).map(|group| planner.step(group)));
     sparse::rewrite(&mut steps, sparse, options);
     for (&result, &term) in block.outputs.iter().zip(&outputs) {
         let source = match graph.known(term) {
@@ -71,7 +80,7 @@ pub fn normalize(
         }
     }
     let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| matches!(term.ty, Type::Matrix(_)));
-    let rest = steps.split_off(once.len());
+    let rest = steps.split_off(twins.len() + once.len());
     Ok(with_releases(steps, rest, block, planner.next_slot, is_matrix))
 }
 
@@ -159,19 +168,25 @@ impl Planner<'_> {
         }
     }
 
+    fn spare_slot(&mut self) -> ValueId {
+        self.next_slot += 1;
+        ValueId::new(self.next_slot - 1)
+    }
+
     /// A result that is no value of the script gets a spare slot.
     fn home(&mut self, node: NodeId) -> (ValueId, Type) {
-        *self.homes.entry(node).or_insert_with(|| {
-            let hom = self.placed.hom(node);
-            let element = ValueType::Number(hom.function.result_types()[0]);
-            let own = if hom.dimensions.is_empty() {
-                Type::Scalar(element)
-            } else {
-                Type::Matrix(MatrixType::dense(element, hom.shape()))
-            };
-            self.next_slot += 1;
-            (ValueId::new(self.next_slot - 1), self.placed.origins[node].result.unwrap_or(own))
-        })
+        if let Some(&home) = self.homes.get(&node) {
+            return home;
+        }
+        let hom = self.placed.hom(node);
+        let element = ValueType::Number(hom.function.result_types()[0]);
+        let own = if hom.dimensions.is_empty() {
+            Type::Scalar(element)
+        } else {
+            Type::Matrix(MatrixType::dense(element, hom.shape()))
+        };
+        let home = (self.spare_slot(), self.placed.origins[node].result.unwrap_or(own));
+        *self.homes.entry(node).or_insert(home)
     }
 
     fn scalar_call(&mut self, node: NodeId) -> ScalarCall {

@@ -14,6 +14,7 @@ pub enum Optimization {
     Invariants,
     Fusion,
     Sampling,
+    Sparsity,
     Buffers,
 }
 
@@ -26,7 +27,7 @@ pub struct Optimizations {
 
 impl Optimization {
     /// Each with its name on the command line, and what it does.
-    pub const ALL: [(Self, &str, &str); 11] = [
+    pub const ALL: [(Self, &str, &str); 12] = [
         (Self::Inlining, "inlining", "Copies small functions into their callers"),
         (Self::Folding, "folding", "Computes with constants, and drops the branches that they rule out"),
         (Self::Subexpressions, "subexpressions", "Computes equal expressions once"),
@@ -37,6 +38,7 @@ impl Optimization {
         (Self::Invariants, "invariants", "Keeps what a loop would compute again"),
         (Self::Fusion, "fusion", "Joins operations into pipelines"),
         (Self::Sampling, "sampling", "Computes a product only where a sparse matrix has entries"),
+        (Self::Sparsity, "sparsity", "Compresses a factor in a loop that is nearly all zeros"),
         (Self::Buffers, "buffers", "Gives the memory of a dropped matrix to the next of its size"),
     ];
 }

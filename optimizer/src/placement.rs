@@ -41,6 +41,8 @@ pub struct Read {
     pub cells: Cells,
     /// Whether it goes by row and column, and not through an [`ir::View`] or another shape.
     is_direct: bool,
+    /// Whether each cell is multiplied by that of a sparse matrix, and used for nothing else.
+    is_masked: bool,
     /// Whether the cells are positions in another matrix.
     pub is_list: bool,
 }
@@ -58,6 +60,8 @@ pub struct Placed<'a> {
     pub is_once: SecondaryMap<NodeId, bool>,
     optimizations: Optimizations,
     operations: SecondaryMap<NodeId, usize>,
+    /// A product that a stage samples. A second one could be meant as the mask of the first.
+    sampled_by: SecondaryMap<NodeId, Option<NodeId>>,
 }
 
 impl<'a> Placed<'a> {
@@ -69,8 +73,9 @@ impl<'a> Placed<'a> {
         invariants: Option<&[NodeId]>,
         optimizations: Optimizations,
     ) -> Self {
-        let (placements, reads, is_exported, is_once, operations) = Default::default();
-        let mut placed = Self { graph, origins, placements, reads, is_exported, is_once, optimizations, operations };
+        let (placements, reads, is_exported, is_once, operations, sampled_by) = Default::default();
+        let mut placed =
+            Self { graph, origins, placements, reads, is_exported, is_once, optimizations, operations, sampled_by };
         outputs.iter().for_each(|output| placed.is_exported[output.node] = true);
         let is_invariant = invariance(graph, invariants);
         for (id, node) in graph.nodes.iter().rev() {
@@ -129,7 +134,11 @@ impl<'a> Placed<'a> {
         self.is_once[id] = is_kept || self.reads[id].iter().any(is_for_once);
         self.operations[id] = size;
         self.note_reads(hom, id, &own_point(hom));
-        if self.can_sample(id, hom) { Placement::Sampled } else { Placement::Stage }
+        if !self.can_sample(id, hom) {
+            return Placement::Stage;
+        }
+        self.reads[id].iter().for_each(|read| self.sampled_by[read.stage] = Some(id));
+        Placement::Sampled
     }
 
     /// The distinct places at which its readers would compute it, if all can.
@@ -178,7 +187,7 @@ impl<'a> Placed<'a> {
 
     fn can_sample(&self, id: NodeId, hom: &Hom) -> bool {
         let ([rows, columns], reads) = (hom.shape(), &self.reads[id]);
-        let is_masked = |read: &Read| {
+        let is_at_entries = |read: &Read| {
             read.is_direct
                 && self.meets_sparse(read.stage)
                 && self.placements[read.stage] == Placement::Stage
@@ -190,9 +199,16 @@ impl<'a> Placed<'a> {
             && hom.is_plain()
             && hom.dimensions.len() > 2
             && rows.min(columns) > 1
-            && !self.meets_sparse(id)
-            && reads.iter().all(is_masked)
+            && (!self.meets_sparse(id) || self.is_masked_product(id, hom))
+            && reads.iter().all(is_at_entries)
             && (has_one_reader || rows * columns >= CELLS_TO_AVOID)
+    }
+
+    /// Of two sparse matrices, where a third says which cells count.
+    fn is_masked_product(&self, id: NodeId, hom: &'a Hom) -> bool {
+        let is_given = |term: Term| term.ty.as_matrix().entries.is_some();
+        let masks_it = |read: &Read| read.is_masked && self.sampled_by[read.stage].is_none();
+        self.terms(hom).all(is_given) && self.reads[id].iter().all(masks_it)
     }
 
     /// It must save more than reading it costs, and take no more memory than what it is made of.
@@ -214,6 +230,10 @@ impl<'a> Placed<'a> {
     }
 
     fn note_reads(&mut self, hom: &Hom, stage: NodeId, point: &Point) {
+        let factors: Vec<_> =
+            self.terms(hom).filter(|&term| self.graph.may_be_sparse(term) && term.shape() == hom.shape()).collect();
+        let is_product = matches!(hom.function.node(hom.function.results()[0]), mdh::Node::Binary(BinaryOp::Mul, ..));
+        let is_masked = is_product && hom.dimensions.len() == 2 && matches!(factors[..], [a, b] if a.node != b.node);
         for &operand in &hom.operands {
             let Source::Cells(cells) = Source::of(self.graph, operand, point, self.hom(stage).dimensions.len()) else {
                 continue;
@@ -223,9 +243,9 @@ impl<'a> Placed<'a> {
                 _ => false,
             };
             for cells in cells.lists() {
-                self.reads[cells.node].push(Read { stage, cells, is_direct: false, is_list: true });
+                self.reads[cells.node].push(Read { stage, cells, is_direct: false, is_masked: false, is_list: true });
             }
-            self.reads[cells.node].push(Read { stage, cells, is_direct, is_list: false });
+            self.reads[cells.node].push(Read { stage, cells, is_direct, is_masked, is_list: false });
         }
     }
 }

@@ -143,7 +143,7 @@ impl Rewriter<'_> {
     }
 
     fn import(&mut self, id: BufferId) -> BufferId {
-        self.held.remove(&id).into_iter().for_each(|stage| self.over_all_points(stage));
+        self.held.remove(&id).into_iter().for_each(|stage| self.over_all_points(&self.annihilating(stage.clone())));
         *self.imported.entry(id).or_insert_with(|| {
             self.new.inputs.extend(self.given.get(&id));
             self.new.kernel.buffers.push(self.old.buffers[id].clone())

@@ -51,6 +51,10 @@ impl Array {
         self.holds_ones = bytes.starts_with(&one) && bytes[one.len()..] == bytes[..bytes.len() - one.len()];
     }
 
+    pub fn is_on_device(&self) -> bool {
+        self.device.get().is_some()
+    }
+
     pub fn is_on_host(&self) -> bool {
         self.host.get().is_some()
     }

@@ -159,6 +159,10 @@ impl<P: Planner> Executor<'_, '_, P> {
                 let view = self.slots[*source].seen_as(*ty);
                 self.slots[*result] = view.map_err(|error| Fault::new(ir::Span::default(), error))?;
             }
+            Step::Compress { source, result } => {
+                let twin = self.slots[*source].matrix().compressed();
+                self.slots[*result] = twin.map_err(|error| Fault::new(ir::Span::default(), error))?.into();
+            }
             Step::Release(value) => self.slots[*value] = Value::Unset,
         }
         Ok(())
@@ -181,8 +185,10 @@ impl<P: Planner> Executor<'_, '_, P> {
             LaunchError::Failed(check) => call.checks[check.index()].into(),
             LaunchError::Other(message) => Fault::new(call.spans[0], message),
         };
-        let visits = call.walks.iter().map(|walk| Visit::of(walk, &self.slots));
-        let visits = visits.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
+        let mut visits = Vec::new();
+        for walk in &call.walks {
+            visits.push(Visit::of(walk, &visits, &self.slots).map_err(|error| fault(error.into()))?);
+        }
         let stored = |value| &self.slots[value].matrix().storage;
         let inputs = call.inputs.iter().map(|input| match *input {
             KernelInput::Value(value) => self.slots[value].storage(),

@@ -15,6 +15,7 @@ use super::{print_json, text};
 pub(super) enum Choice {
     Cpu,
     Gpu(Address),
+    Auto,
 }
 
 #[derive(Args)]
@@ -70,11 +71,24 @@ impl Device {
     }
 }
 
+/// The first real GPU that computes as exactly as the processor.
+pub(super) fn accelerator() -> Option<Address> {
+    let is_fit = |info: &Info| {
+        info.is_exact && info.machine.gpu.is_some_and(|gpu| !gpu.is_emulated) && info.check_compiler().is_ok()
+    };
+    [Api::Cuda, Api::OpenCl]
+        .into_iter()
+        .flat_map(|api| api.devices().unwrap_or_default())
+        .find(is_fit)
+        .map(|info| info.address)
+}
+
 pub(super) fn parse_target(text: &str) -> Result<Choice, &'static str> {
     let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
     match (Api::ALL.into_iter().find(|api| api.to_string() == kind), index.parse()) {
         _ if text == "cpu" => Ok(Choice::Cpu),
+        _ if text == "auto" => Ok(Choice::Auto),
         (Some(api), Ok(index)) => Ok(Choice::Gpu(Address { api, index })),
-        _ => Err("expected cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them"),
+        _ => Err("expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them"),
     }
 }

@@ -101,8 +101,8 @@ impl Emit {
         let format = self.format.to_possible_value().expect("no format is hidden");
         let (format, api) = (format.get_name(), self.format.api());
         let target = match (api, self.common.choice) {
-            (None, None | Some(Choice::Cpu)) => self.common.cpu(),
-            (Some(api), None) => Target::Gpu(Address { api, index: 0 }),
+            (None, None | Some(Choice::Cpu | Choice::Auto)) => self.common.cpu(),
+            (Some(api), None | Some(Choice::Auto)) => Target::Gpu(Address { api, index: 0 }),
             (Some(api), Some(Choice::Gpu(address))) if address.api == api => Target::Gpu(address),
             _ => {
                 let fitting = api.map_or("cpu".into(), |api| api.to_string());

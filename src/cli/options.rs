@@ -43,7 +43,7 @@ pub(super) struct Location {
 
 #[derive(Args)]
 pub(super) struct Common {
-    /// The device to run on: cpu, opencl[:N] or cuda[:N]; see `daphne devices` [default: cpu]
+    /// The device to run on: cpu, opencl[:N], cuda[:N], or auto for a script that may use both; see `daphne devices` [default: cpu]
     #[arg(long = "target", value_name = "TARGET", value_parser = devices::parse_target)]
     pub choice: Option<Choice>,
     /// How many threads a kernel may use on the cpu [default: the cores this process may use]
@@ -99,7 +99,7 @@ impl Location {
 impl Common {
     pub fn target(&self) -> Target {
         match self.choice {
-            None | Some(Choice::Cpu) => self.cpu(),
+            None | Some(Choice::Cpu | Choice::Auto) => self.cpu(),
             Some(Choice::Gpu(address)) => Target::Gpu(address),
         }
     }

@@ -9,10 +9,12 @@ use runtime::gpu::Traffic;
 use runtime::{Array, CallError};
 
 use super::destinations::Destinations;
+use super::devices::{self, Choice};
 use super::kernel_file::{self, KernelCall};
 use super::options::{Common, Program, pair};
 use super::say;
 use crate::script::{self, Stage};
+use crate::target::Target;
 use crate::timing;
 
 #[derive(Args)]
@@ -58,6 +60,9 @@ impl Run {
         let options =
             script::Options { verbose: self.common.verbose, timing: self.timing, ..script::Options::default() };
         let mut engine = self.common.engine(self.common.target())?;
+        if let Some(address) = (self.common.choice == Some(Choice::Auto)).then(devices::accelerator).flatten() {
+            engine.accelerator = Some(self.common.engine(Target::Gpu(address))?.into());
+        }
         script.run(&mut engine, options, &mut io::stdout(), &mut io::stderr())?;
         if let Some(gpu) = engine.device().gpu().filter(|_| self.common.verbose) {
             let Traffic { calls, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = gpu.traffic();

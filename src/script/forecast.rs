@@ -102,7 +102,7 @@ impl Forecast<'_> {
         let observe = |(input, ty): (&ir::BlockInput, Type)| {
             let value = self.number(input.value).filter(|_| input.known || has_sparse);
             let value = value.or(self.ones.contains(&input.value).then(|| ty.as_matrix().element.storage().of(1)));
-            (value.is_some() || !input.known).then_some(Observed { ty, value })
+            (value.is_some() || !input.known).then_some(Observed::new(ty, value))
         };
         let observed: Vec<_> = block.inputs.iter().zip(types).map(observe).collect::<Option<_>>()?;
         self.planned += 1;
@@ -120,7 +120,7 @@ impl Forecast<'_> {
                 Step::Scalar(call) => _ = self.types.insert(call.result.0, Type::Scalar(call.result.1)),
                 Step::Text(call) => self.types.extend([call.result]),
                 Step::View { result, ty, .. } => _ = self.types.insert(result, ty),
-                Step::Release(_) => {}
+                Step::Compress { .. } | Step::Release(_) => {}
             }
         }
         Some(())

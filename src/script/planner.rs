@@ -10,6 +10,7 @@ use optimizer::ShapeHistory;
 use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Planner};
 
 use super::forecast::forecast;
+use super::placement::{Call, Regret};
 use super::timing::{self, Spent};
 use super::{Log, Options, Script, Stage, TUNABLE_POINTS, Tiers};
 use crate::engine::ahead::Ahead;
@@ -72,6 +73,9 @@ struct Entry {
     evaluated_work: u64,
     code: Option<Loaded>,
     is_hit: bool,
+    /// On the engine's accelerator. `Some(None)` if that cannot run it.
+    accelerated: Option<Option<Loaded>>,
+    regret: Regret,
     /// Of all operations that it has stood for, and what it took if the run is timed.
     spans: BTreeSet<Span>,
     spent: Spent,
@@ -97,7 +101,11 @@ impl<'a> TieredPlanner<'a> {
 
     /// The engine has reported all other kernels itself.
     pub fn report_evaluated(&mut self) {
-        for entry in self.entries.iter().filter(|entry| entry.largest_points > 0 && entry.code.is_none()) {
+        for entry in self
+            .entries
+            .iter()
+            .filter(|entry| entry.largest_points > 0 && entry.code.is_none() && entry.accelerated.is_none())
+        {
             self.engine.report(&entry.kernel, &entry.largest_sizes, Origin::Evaluator, "too little work to compile");
         }
     }
@@ -136,6 +144,8 @@ impl<'a> TieredPlanner<'a> {
                 evaluated_work: 0,
                 code: None,
                 is_hit: false,
+                accelerated: None,
+                regret: Regret::default(),
                 spans: BTreeSet::new(),
                 spent: Spent::default(),
             });
@@ -178,6 +188,14 @@ impl Planner for TieredPlanner<'_> {
         if is_largest {
             (entry.largest_points, entry.largest_sizes) = (points, sizes.to_vec());
         }
+        let start = self.options.timing.then(Instant::now);
+        if entry.accelerates(self.engine, planned, inputs) {
+            let preparing = start.map(|start| start.elapsed());
+            let code = entry.accelerated.as_mut().and_then(Option::as_mut).expect("it was loaded");
+            code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs)?;
+            entry.note_time(sizes, start.zip(preparing));
+            return Ok(());
+        }
         // A record is for the largest call, since that is the one that is tuned.
         let may_be_tuned = is_largest && points >= TUNABLE_POINTS;
         let is_due = entry.code.is_none() && {
@@ -192,7 +210,7 @@ impl Planner for TieredPlanner<'_> {
             }
             log.count(planned.entry, &entry.kernel, is_largest.then_some((sizes, inputs)));
         }
-        let (had_code, start) = (entry.code.is_some(), self.options.timing.then(Instant::now));
+        let had_code = entry.code.is_some();
         let promoted = entry.promote(self.engine, &self.ahead, self.options.tiers, sizes, is_due, may_be_tuned);
         promoted.map_err(|error| LaunchError::Other(format!("{error:#}")))?;
         if !had_code && entry.code.is_some() && self.script.explains(Stage::Schedule) {
@@ -216,14 +234,7 @@ impl Planner for TieredPlanner<'_> {
             Some(log) => log.time(planned.entry, call),
             None => call().map(drop),
         }?;
-        if let Some((start, preparing)) = start.zip(preparing) {
-            let buffers = entry.kernel.inputs().chain(entry.kernel.outputs());
-            entry.spent.bytes +=
-                buffers.map(|(_, buffer)| (buffer.cells(sizes) * buffer.ty.bytes()) as u64).sum::<u64>();
-            entry.spent.calls += 1;
-            entry.spent.preparing += preparing;
-            entry.spent.running += start.elapsed() - preparing;
-        }
+        entry.note_time(sizes, start.zip(preparing));
         Ok(())
     }
 }
@@ -260,6 +271,41 @@ impl Planned {
 }
 
 impl Entry {
+    /// If the run is timed: when the call started, and how long its code took to get.
+    fn note_time(&mut self, sizes: &[i64], times: Option<(Instant, Duration)>) {
+        let Some((start, preparing)) = times else { return };
+        let buffers = self.kernel.inputs().chain(self.kernel.outputs());
+        self.spent.bytes += buffers.map(|(_, buffer)| (buffer.cells(sizes) * buffer.ty.bytes()) as u64).sum::<u64>();
+        self.spent.calls += 1;
+        self.spent.preparing += preparing;
+        self.spent.running += start.elapsed() - preparing;
+    }
+
+    /// Whether this call goes to the accelerator, for which it then has code.
+    fn accelerates(&mut self, engine: &mut Engine, planned: &Planned, inputs: &[Arc<Array>]) -> bool {
+        let Some(info) = engine.accelerator.as_ref().and_then(|it| it.device().description().gpu.as_ref()) else {
+            return false;
+        };
+        let lacking = |is_there: fn(&Array) -> bool| {
+            inputs.iter().filter(|input| !is_there(input)).map(|input| input.bytes()).sum()
+        };
+        let call = Call {
+            work: planned.work,
+            bytes_to_upload: lacking(Array::is_on_device),
+            bytes_to_download: lacking(Array::is_on_host),
+            has_gpu_code: self.accelerated.is_some(),
+        };
+        let bytes: usize =
+            self.kernel.buffers.values().map(|buffer| buffer.cells(&planned.sizes) * buffer.ty.bytes()).sum();
+        let fits = bytes <= info.memory_bytes / 4 && self.kernel.stages.iter().all(|stage| stage.grouping.is_none());
+        let is_wanted = fits && self.regret.prefers_gpu(call, engine.machine(), &info.machine);
+        is_wanted
+            && self
+                .accelerated
+                .get_or_insert_with(|| engine.accelerator.as_mut()?.load(&self.kernel, &planned.sizes).ok())
+                .is_some()
+    }
+
     /// Gets machine code, if there is a stored winner or it `is_due`.
     fn promote(
         &mut self,

@@ -9,6 +9,7 @@ mod inference;
 mod moves;
 mod optimisations;
 mod planning;
+mod rewrites;
 mod sparse;
 
 use std::fs;

@@ -1,6 +1,6 @@
 //! Stages with a [`mdh::Grouping`]: a loop over each run of members, or a scatter by their keys.
 
-use mdh::{BufferId, Comparison};
+use mdh::{BufferId, Comparison, ScalarType};
 
 use super::Generator;
 use super::cursor::{Cursor, Point, Span};
@@ -42,9 +42,17 @@ impl Generator<'_> {
     ) -> Vec<Value> {
         let (b, dim, group) = (self.b, self.members(), cursor.spans[0].start);
         let all = &cursor.spans[dim];
-        let start = b.clamp(self.index_in(starts, group), b.index(0), all.length);
-        let end = b.clamp(self.index_in(starts, b.add(group, b.index(1))), start, all.length);
-        let run = Span { start, length: b.sub(end, start), lengths: None, bound: all.bound.clone() };
+        // As unsigned numbers, so that one comparison keeps each inside. The loop's end waits for these.
+        let unsigned = |index: Value| b.convert(index, Element::Number(ScalarType::Ui64));
+        let bound = |group: Value| {
+            b.convert(
+                b.binary(Arithmetic::Min, unsigned(self.index_in(starts, group)), unsigned(all.length)),
+                Element::Index,
+            )
+        };
+        let start = bound(group);
+        let length = b.binary(Arithmetic::Max, b.sub(bound(b.add(group, b.index(1))), start), b.index(0));
+        let run = Span { start, length, lengths: None, bound: all.bound.clone() };
         let over = |span: Span| {
             let mut cursor = cursor.clone();
             cursor.spans[dim] = span;

@@ -97,7 +97,9 @@ impl Shape {
 
     /// The dimension along which a stream whose lanes lie apart is read in pieces and transposed, given enough units.
     pub fn row_of(&self, profile: &Profile, stream: &Stream) -> Option<usize> {
-        self.lanes.filter(|&dim| stream.moves_with(dim) && !stream.contiguous[dim] && !stream.is_guarded)?;
+        self.lanes.filter(|&dim| {
+            stream.moves_with(dim) && !stream.contiguous[dim] && !stream.is_guarded && stream.listed_along.is_none()
+        })?;
         let piece = stream.piece();
         profile.dims().rev().find(|&dim| stream.contiguous[dim] && profile.extents[dim] >= piece && self.width >= piece)
     }

@@ -12,6 +12,8 @@ const TASK_CYCLES: f64 = 100.0;
 const LINKS: [(f64, f64); 3] = [(32.0, 0.0), (16.0, 96.0), (6.0, 384.0)];
 /// The runs that the processor fetches ahead side by side.
 const FOLLOWED_RUNS: f64 = 24.0;
+/// How much longer memory takes if the processor cannot tell what to fetch ahead.
+const UNFORESEEN: f64 = 0.8;
 /// How much longer streaming takes if a register tile does not fill whole lines.
 const BROKEN_STREAM: f64 = 3.0;
 /// How much does not overlap with the longest part: of computing, and of the traffic over each link.
@@ -76,6 +78,18 @@ impl Cost {
                     profile.results.iter().map(|result| nest.fetching(result, None, level, layer).0).sum::<f64>();
                 cost.traffic[layer] += if config.streams { 0.0 } else { written * 0.85 };
             }
+        }
+        for (operand, _) in
+            profile.operands.iter().zip(&packed).filter(|(operand, packed)| operand.is_leading && !**packed)
+        {
+            let is_far =
+                operand.is_cold || profile.swept.is_none() && operand.footprint(&nest.tiles[0]) > capacities[2];
+            let is_read_once = profile.dims().all(|dim| operand.moves_with(dim));
+            let is_jumpy = operand.runs(&nest.tiles[nest.tiles.len() - 1]).share_pages()
+                || shape.row_of(profile, operand).is_some()
+                    && operand.strides[shape.lanes.unwrap_or(0)] > 2 * shape.width;
+            let share = f64::from(operand.is_cold) + if is_far && is_read_once && is_jumpy { UNFORESEEN } else { 0.0 };
+            cost.traffic[2] += share * operand.footprint(&nest.tiles[0]) / LINKS[2].0;
         }
         if config.streams {
             let streamed = |result: &Stream| {

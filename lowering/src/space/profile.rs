@@ -97,6 +97,11 @@ impl<'a> Profile<'a> {
         self.extents.iter().map(|&extent| extent as f64).product()
     }
 
+    /// Roughly, for all its points.
+    pub fn instructions(&self) -> f64 {
+        self.points() * (self.operations + 1.0) / self.width as f64
+    }
+
     /// Of the longest of that many parts, which are whole register tiles.
     pub fn part_length(&self, config: &StageConfig, dim: usize, parts: i64) -> i64 {
         let tile = config.register_size(dim);

@@ -5,6 +5,7 @@ use mdh::{Access, Buffer, BufferId, Operand, Outside, Position, Role, Size};
 pub(super) const CACHE_LINE: f64 = crate::generate::LINE_BYTES as f64;
 /// Lines that lie a multiple of this apart compete for one set of the first cache.
 const CACHE_WAY: i64 = 4096;
+const PAGE: i64 = 4096;
 /// What an indirect position counts as: a jump to another page, and to another set.
 const SCATTERED_STRIDE: i64 = 4099;
 
@@ -27,6 +28,8 @@ pub(super) struct Stream {
     pub is_output: bool,
     /// Whether it is produced in this stage's tiles.
     pub is_hosted: bool,
+    /// In a sweep: whether this stage is the first to read it, from beyond the caches.
+    pub is_cold: bool,
     /// In a sweep, if this stage is the one to ask for the next tile: whether it had better.
     pub fetches_next_tile: Option<bool>,
     /// Of the operands that read one buffer side by side, as a stencil's do, the one that is furthest ahead
@@ -51,6 +54,11 @@ impl Runs {
     pub fn lines(self) -> f64 {
         let straddled = if self.spacing % CACHE_LINE as i64 == 0 { 0.0 } else { 0.5 };
         self.count * ((self.bytes / CACHE_LINE).ceil() + straddled)
+    }
+
+    /// Whether several lie in one page. Read side by side, they look like no stream to the processor.
+    pub fn share_pages(self) -> bool {
+        self.count > 1.0 && self.spacing < PAGE
     }
 
     /// The bytes of a cache that they deny to others. Where they crowd into a few sets, that is more than they fill.

@@ -14,6 +14,8 @@ const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072,
 /// A tile should have this many times the bytes that are read or added to again for each, up to a number of rows.
 const AMORTISING: f64 = 4.0;
 const AMORTISING_ROWS: f64 = 256.0;
+/// With more to fetch than this, asking for the next tile early gains nothing.
+const BYTES_AN_INSTRUCTION: f64 = 4.0;
 /// Memory is slow to deliver shorter stretches, in bytes.
 const SHORTEST_RUN: f64 = 512.0;
 
@@ -29,7 +31,7 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
             let bytes = touched.entry((stream.buffer, stream.moves_with(member.dim))).or_insert(0.0);
             *bytes = stream.footprint(&row).max(*bytes);
         }
-        instructions += profile.points() * (profile.operations + 1.0) / profile.width as f64;
+        instructions += profile.instructions();
     }
     let bytes = |moves: bool| touched.iter().filter(|((_, own), _)| *own == moves).map(|(_, bytes)| bytes).sum::<f64>();
     let (row_bytes, fixed_bytes, cache) = (bytes(true).max(1.0), bytes(false), machine.l2_bytes as f64);
@@ -73,6 +75,7 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
     };
     let is_written =
         |buffer| members.iter().any(|it| pipeline.stage(it.stage).writes().any(|write| Some(write.buffer) == buffer));
+    let instructions: f64 = members.iter().flat_map(|member| &profiles[member.stage]).map(Profile::instructions).sum();
     for (number, &Member { stage, dim }) in members.iter().enumerate() {
         let profile = profiles[stage].as_mut().expect("a member is not inlined");
         let (whole, cache) = (profile.extents.clone(), profile.machine.l2_bytes as f64);
@@ -82,9 +85,11 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
         };
         for operand in &mut profile.operands {
             let is_met_again = users(operand.buffer, &members[..number]) > 0;
-            // While the others compute, nothing else would bring it nearer.
+            operand.is_cold = is_far(operand) && !is_met_again && !is_written(operand.buffer);
+            // While the stages compute, nothing else would bring it nearer.
             if is_far(operand) && !is_written(operand.buffer) && users(operand.buffer, &members[number..]) == 1 {
-                operand.fetches_next_tile = Some(is_met_again);
+                operand.fetches_next_tile =
+                    Some(is_met_again && instructions * BYTES_AN_INSTRUCTION > operand.footprint(&whole));
             }
             operand.is_hosted |= is_met_again;
         }

@@ -1,12 +1,13 @@
 //! Reductions along the lines of a plane as stages with a [`Grouping`], and products at its points alone.
 
-use ir::WalkPart;
+use ir::{Count, Mapping, Points, Walk, WalkPart};
 use mdh::ScalarType::{Si64, Ui32};
 use mdh::{Access, Affine, BinaryOp, Combine, Grouping, Operand, Operator, Outside, Role, ScalarType, Stage};
 
 use super::Rewriter;
 use super::gather::Space;
 use super::plane::Plane;
+use super::reading::Read;
 use super::rewrite::Totals;
 
 impl Rewriter<'_> {
@@ -63,7 +64,49 @@ impl Rewriter<'_> {
         is_plane
             && self.old.buffers[output.buffer].role == Role::Temporary
             && stage.combine[..2].iter().all(|it| *it == Combine::Concat)
-            && stage.operands.iter().all(is_gathered)
+            && (stage.operands.iter().all(is_gathered) || self.sparse_factors(stage).is_some())
+    }
+
+    /// If a stage is the product of two whole sparse matrices: how it reads that of its rows, and that of its columns.
+    pub(super) fn sparse_factors(&self, stage: &Stage) -> Option<[Read; 2]> {
+        let ([_, _, Combine::Reduce(sum)], [left, right]) = (&stage.combine[..], &stage.operands[..]) else {
+            return None;
+        };
+        let is_whole = |read: &Read| {
+            read.sparse.is_some() && read.coordinates.iter().all(|(_, mapping)| *mapping == Mapping::SAME)
+        };
+        let factor = |operand, dim| self.read(stage, operand).filter(|read| is_whole(read) && read.crosses([dim, 2]));
+        (sum.simple_operation(0) == Some(BinaryOp::Add)).then_some([factor(left, 0)?, factor(right, 1)?])
+    }
+
+    /// The same as [`Self::sample`] for such a product: a group of terms for each point.
+    fn sample_pairs(&mut self, reader: &Space, stage: &Stage, dims: [usize; 2], factors: [Read; 2]) -> Operand {
+        let readings = dims.map(|dim| factors[dim].in_plane(Some(dim))).to_vec();
+        let shape = self.new.walks[reader.walk].shape;
+        let walk = self.walk(Walk { shape, readings, points: Points::MaskedPairs { mask: reader.walk } });
+        let terms = self.count(Count::Points(walk), factors[0].stored_cells());
+        let space = Space { stage, dims: [0, 2], others: Vec::new(), walk, points: terms.clone() };
+        let operands: Vec<_> = (0..2)
+            .map(|at| self.stored_cell(&space, &stage.operands[at], &factors[at], usize::from(dims[0] != at)))
+            .collect();
+        let (ty, function) = (stage.function.result_types()[0], self.annihilating(stage.clone()).function);
+        let results = Access::of_dims(self.temporary(ty, vec![reader.points.clone()]), 1, &[0]);
+        if self.options.scans_lines {
+            let sum = stage.combine[2].operator().expect("it is a sum");
+            let total = self.each_line(&space, operands, function, sum, reader.points.clone());
+            self.copy(&space, reader.points.clone(), total, results.clone());
+        } else {
+            let starts = self.part(&space, WalkPart::Starts, Si64, reader.points.clone() + 1).buffer;
+            self.new.kernel.stages.push(Stage {
+                extents: vec![reader.points.clone(), terms],
+                operands: operands.iter().map(|operand| operand.substitute(2, &[Affine::index(2, 1)])).collect(),
+                function,
+                combine: stage.combine[1..].to_vec(),
+                outputs: vec![Some(Access::of_dims(results.buffer, 2, &[0]))],
+                grouping: Some(Grouping::Runs(starts)),
+            });
+        }
+        Operand::Read(Access::of_dims(results.buffer, reader.dimensions(), &[0]))
     }
 
     /// If `access` reads all of a stage that is held back: that stage's dimensions for these of the reader.
@@ -84,6 +127,9 @@ impl Rewriter<'_> {
     /// Adds the stage that is held back, over the points of the walk, and gives the read of its results.
     pub(super) fn sample(&mut self, reader: &Space, access: &Access, dims: [usize; 2]) -> Operand {
         let stage = self.held[&access.buffer];
+        if let Some(factors) = self.sparse_factors(stage) {
+            return self.sample_pairs(reader, stage, dims, factors);
+        }
         let space = Space {
             stage,
             dims,

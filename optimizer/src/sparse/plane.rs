@@ -99,11 +99,16 @@ impl Rewriter<'_> {
 
     /// With zeros that annihilate whether or not it comes to run over entries.
     pub(super) fn annihilating(&self, mut stage: Stage) -> Stage {
-        let is_sparse: Vec<_> = stage.operands.iter().map(|operand| self.sparse_behind(operand).is_some()).collect();
+        let is_sparse: Vec<_> = stage.operands.iter().map(|operand| self.annihilates(operand)).collect();
         if is_sparse.contains(&true) {
             stage.function = zeros::annihilating(&stage.function, &self.known(&stage, &is_sparse));
         }
         stage
+    }
+
+    fn annihilates(&self, operand: &Operand) -> bool {
+        let held = operand.access().and_then(|access| self.held.get(&access.buffer));
+        self.sparse_behind(operand).is_some() || held.is_some_and(|stage| self.sparse_factors(stage).is_some())
     }
 
     /// The arguments of the scalar function where the marked operands are not stored.
@@ -111,7 +116,7 @@ impl Rewriter<'_> {
         let known = |(operand, &is_absent): (&Operand, &bool)| {
             let zero = self.old.operand_type(operand).of(0);
             match operand.access().and_then(|access| self.given.get(&access.buffer)) {
-                _ if is_absent && self.sparse_behind(operand).is_some() => Known::Absent(zero),
+                _ if is_absent && self.annihilates(operand) => Known::Absent(zero),
                 _ if is_absent => Known::Value(zero),
                 Some(&KernelInput::Scalar(value)) => Known::Value(value),
                 _ => Known::Nothing,

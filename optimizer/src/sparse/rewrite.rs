@@ -177,7 +177,7 @@ impl Rewriter<'_> {
     }
 
     /// A scan over all points that starts afresh with each line. Gives the gather of where the lines end.
-    fn each_line(
+    pub(super) fn each_line(
         &mut self,
         space: &Space,
         mut operands: Vec<Operand>,
@@ -205,7 +205,7 @@ impl Rewriter<'_> {
         total
     }
 
-    fn copy(&mut self, space: &Space, lines: Size, total: Access, output: Access) {
+    pub(super) fn copy(&mut self, space: &Space, lines: Size, total: Access, output: Access) {
         let function = Function::identity(&[self.new.kernel.buffers[total.buffer].ty]);
         let (extents, combine) = (space.extents(lines), space.combine(Combine::Concat));
         let (operands, outputs) = (vec![Operand::Read(total)], vec![Some(output)]);

@@ -66,7 +66,12 @@ pub fn varying(program: &Program, repetition: &Operation) -> Option<HashSet<Valu
     collect(repetition.regions(), &mut varying);
     let is_candidate = |operation: &&Operation| {
         let is_matrix = |&value: &ValueId| program.values[value].kind == Kind::Matrix;
-        operation.is_planned() && !varying.contains(&operation.results[0]) && operation.operands.iter().any(is_matrix)
+        let has_steady_factor =
+            operation.calls(&["@"]) && operation.operands.iter().any(|factor| !varying.contains(factor));
+        has_steady_factor
+            || operation.is_planned()
+                && !varying.contains(&operation.results[0])
+                && operation.operands.iter().any(is_matrix)
     };
     let returns = inside.iter().any(|operation| matches!(operation.kind, OperationKind::Jump(Jump::Return)));
     (inside.iter().any(is_candidate) && !returns && !repetition.may_read_clock()).then_some(varying)

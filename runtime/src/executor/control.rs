@@ -81,7 +81,7 @@ impl<P: Planner> Executor<'_, '_, P> {
                 &mut Instruction::Forget(start) => {
                     for instruction in &mut instructions[places[start]..next] {
                         if let Instruction::Block(site) = instruction {
-                            site.forget();
+                            site.leave_loop();
                         }
                     }
                 }

@@ -1,6 +1,6 @@
 //! A block with the plans that were made for it.
 
-use ir::{Block, BlockInput, Fault, Observed, Plan, Program};
+use ir::{Block, BlockInput, Fault, Observed, Plan, Program, ValueId};
 
 use super::arithmetic::Arithmetic;
 use super::{Planner, Slots};
@@ -8,6 +8,9 @@ use crate::value::Value;
 
 /// Beyond these, the plan that was used longest ago is dropped.
 const MAX_PLANS: usize = 16;
+/// Compressing a matrix takes about as long as this many products with it, and is not worth it for fewer cells.
+const RUNS_TO_COMPRESS: u32 = 4;
+const CELLS_TO_COMPRESS: usize = 1 << 18;
 
 pub struct Site<'a, K> {
     pub block: Block<'a>,
@@ -15,6 +18,9 @@ pub struct Site<'a, K> {
     variables: Vec<BlockInput>,
     /// The latest is first.
     plans: Vec<Kept<K>>,
+    /// Since its loop was entered: how often it has run, and the inputs that were found to be mostly zeros.
+    runs: u32,
+    non_zeros: Vec<(ValueId, usize)>,
 }
 
 pub struct Kept<K> {
@@ -29,7 +35,7 @@ pub struct Kept<K> {
 impl<'a, K> Site<'a, K> {
     pub fn new(block: Block<'a>, program: &Program) -> Self {
         let variables = block.inputs.iter().filter(|input| program.values[input.value].constant.is_none());
-        Self { variables: variables.copied().collect(), block, plans: Vec::new() }
+        Self { variables: variables.copied().collect(), block, plans: Vec::new(), runs: 0, non_zeros: Vec::new() }
     }
 
     /// The latest plan with its inputs loaded, if it is on numbers alone and still fits.
@@ -43,12 +49,33 @@ impl<'a, K> Site<'a, K> {
         self.plans.first()?.arithmetic.as_ref()
     }
 
+    pub fn leave_loop(&mut self) {
+        self.forget();
+        self.runs = 0;
+        self.non_zeros.clear();
+    }
+
+    fn look_for_zeros(&mut self, slots: &Slots) {
+        let estimate = |input: &BlockInput| {
+            let Value::Matrix(matrix) = &slots[input.value] else { return None };
+            let (cells, is_dense) = (matrix.ty.shape[0] * matrix.ty.shape[1], matrix.pattern.is_none());
+            let suits = input.is_invariant && is_dense && cells >= CELLS_TO_COMPRESS && matrix.storage.is_on_host();
+            Some((input.value, suits.then(|| matrix.estimate_non_zeros()).filter(|&found| found < cells / 8)?))
+        };
+        self.non_zeros = self.variables.iter().filter_map(estimate).collect();
+    }
+
     /// Only the latest plan keeps values, so that they take no more memory than one iteration needs.
-    pub fn forget(&mut self) {
+    fn forget(&mut self) {
         self.plans.iter_mut().take(1).for_each(|kept| kept.values.clear());
     }
 
     pub fn plan(&mut self, slots: &Slots, planner: &mut impl Planner<Kernel = K>) -> Result<&mut Kept<K>, Fault> {
+        self.runs = self.runs.saturating_add(1);
+        if self.runs == RUNS_TO_COMPRESS {
+            self.look_for_zeros(slots);
+        }
+        let non_zeros = self.non_zeros.clone();
         // Whether a zero stays zero may depend on any scalar, as in `S > k`.
         let is_sparse =
             |input: &BlockInput| matches!(&slots[input.value], Value::Matrix(matrix) if matrix.pattern.is_some());
@@ -63,7 +90,8 @@ impl<'a, K> Site<'a, K> {
                 Value::Text(_) => None,
                 _ => input.known.then(|| value.scalar()),
             };
-            Observed { ty: value.ty(), value: known }
+            let non_zeros = non_zeros.iter().find(|(own, _)| *own == input.value).map(|&(_, count)| count);
+            Observed { ty: value.ty(), value: known, non_zeros }
         };
         let fits =
             |assumed: &[Observed]| self.variables.iter().zip(assumed).all(|(input, then)| observe(input) == *then);

@@ -16,7 +16,8 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub fn of(walk: &Walk, slots: &Slots) -> Result<Self, CallError> {
+    /// `earlier` are those of the walks before it.
+    pub fn of(walk: &Walk, earlier: &[Self], slots: &Slots) -> Result<Self, CallError> {
         if let Some(is_flipped) = walk.flips_one_pattern() {
             let points = slots[walk.readings[0].value].matrix().oriented_pattern(is_flipped)?;
             return Ok(Self { orders: points.order().into_iter().collect(), result: points.clone(), points });
@@ -28,6 +29,13 @@ impl Visit {
             Points::Stored { drivers, first_gaps } => {
                 let sources = (0..walk.readings.len()).map(|number| source(number, walk.shape));
                 stored(walk.shape, &sources.collect::<Result<Vec<_>, _>>()?, drivers, first_gaps)?
+            }
+            Points::MaskedPairs { mask } => {
+                let factor = |reading: &Reading| {
+                    let is_flipped = reading.coordinates[0].0 == 1;
+                    slots[reading.value].matrix().oriented_pattern(is_flipped).map(|pattern| (pattern, is_flipped))
+                };
+                masked_pairs(&earlier[mask].points, [factor(&walk.readings[0])?, factor(&walk.readings[1])?])?
             }
             Points::Pairs { inner } => {
                 pairs([lines, inner, length], &source(0, [lines, inner])?, &source(1, [inner, length])?)?
@@ -216,4 +224,38 @@ fn pairs([lines, inner, length]: [usize; 3], left: &Source, right: &Source) -> R
     starts.push(places.len() as i64);
     let result = Pattern::new([lines, length], &result_starts, &result_places)?.into();
     Ok(Visit { result, ..Visit::new(Pattern::new([result_places.len(), inner], &starts, &places)?, &orders)? })
+}
+
+/// The factors have the mask's lines and its places as their own lines. Each says whether it was flipped for that.
+fn masked_pairs(mask: &Pattern, factors: [(Arc<Pattern>, bool); 2]) -> Result<Visit, OutOfMemory> {
+    /// A line that is this many times longer than the other is searched, and not walked.
+    const LOPSIDED: usize = 8;
+    let (mut starts, mut places, mut orders) = (vec![0], Vec::new(), [Vec::new(), Vec::new()]);
+    reserve(&mut starts, mask.entries())?;
+    let all = factors.each_ref().map(|(pattern, _)| pattern.places());
+    let numbers = factors.each_ref().map(|(pattern, is_flipped)| pattern.stored_numbers().filter(|_| *is_flipped));
+    for point in mask.positions() {
+        let mut rest = [0, 1].map(|side| factors[side].0.line(point[side]));
+        let (short, long) = if rest[0].len() <= rest[1].len() { (0, 1) } else { (1, 0) };
+        let (most, searches) = (rest[short].len(), rest[long].len() > LOPSIDED * rest[short].len());
+        reserve(&mut places, most)?;
+        orders.iter_mut().try_for_each(|order| reserve(order, most))?;
+        for entry in rest[short].clone() {
+            let (place, others) = (all[short][entry], &all[long][rest[long].clone()]);
+            let skipped = if searches {
+                others.partition_point(|&other| other < place)
+            } else {
+                others.iter().take_while(|&&other| other < place).count()
+            };
+            rest[long].start += skipped;
+            if others.get(skipped) == Some(&place) {
+                places.push(place);
+                for (side, entry) in [(short, entry), (long, rest[long].start)] {
+                    orders[side].push(numbers[side].map_or(entry as i64, |numbers| numbers[entry]));
+                }
+            }
+        }
+        starts.push(places.len() as i64);
+    }
+    Visit::new(Pattern::new([mask.entries(), factors[0].0.shape()[1]], &starts, &places)?, &orders)
 }

@@ -113,14 +113,33 @@ impl Matrix {
         Self::of_entries(element, self.ty.shape, &entries)
     }
 
-    /// Sparse, without its zeros. It must be dense and row-major.
+    /// A dense matrix as a sparse one in the same layout, without its zeros.
     pub fn compressed(&self) -> Result<Self, CallError> {
-        let (cells, mut entries) = (self.storage.fetch()?, Vec::new());
-        for cell in (0..self.ty.shape[0] * self.ty.shape[1]).filter(|&cell| cells.get(cell).is_true()) {
-            reserve(&mut entries, 1)?;
-            entries.push((cell, cells.get(cell)));
+        let (cells, [rows, columns]) = (self.storage.fetch()?, self.ty.shape);
+        let (lines, width) =
+            (if self.ty.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] }, cells.ty.bytes());
+        let mut entries = Vec::new();
+        // Runs of clear bits are passed over quickly.
+        for (run, bytes) in cells.bytes[..rows * columns * width].chunks(64).enumerate() {
+            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+                reserve(&mut entries, bytes.len())?;
+                let all = (run * 64 / width..).take(bytes.len() / width).map(|cell| (cell, cells.get(cell)));
+                entries.extend(all.filter(|(_, value)| value.is_true()));
+            }
         }
-        Ok(Self::of_entries(self.ty.element, self.ty.shape, &entries)?)
+        let by_lines = Self::of_entries(self.ty.element, lines, &entries)?;
+        Ok(Self { ty: MatrixType { entries: by_lines.ty.entries, ..self.ty }, ..by_lines })
+    }
+
+    /// From a sample of a dense matrix on the host, which is the same on every run.
+    pub fn estimate_non_zeros(&self) -> usize {
+        const SAMPLES: u64 = 2048;
+        let (cells, count) = (self.storage.cells(), self.ty.shape[0] * self.ty.shape[1]);
+        // Multiples of the golden ratio fall into no pattern of rows.
+        let place =
+            |sample: u64| ((u128::from(sample.wrapping_mul(0x9e37_79b9_7f4a_7c15)) * count as u128) >> 64) as usize;
+        let found = (0..SAMPLES).filter(|&sample| cells.get(place(sample)).is_true()).count();
+        (found + 1) * (count / SAMPLES as usize)
     }
 
     /// Each with its row and column.

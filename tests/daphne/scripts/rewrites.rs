@@ -1,0 +1,182 @@
+//! What each optimisation does to a script, as `--explain` shows it. Results are compared with the unoptimised ones.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use daphne::engine::{Engine, Event};
+use daphne::script::{Optimizations, Options, Stage};
+
+use super::load_with;
+use crate::support::Sandbox;
+
+const PRELUDE: &str = "A = as.f64(rand(40, 30, -3, 3, 1, 1)); B = as.f64(rand(30, 40, -3, 3, 1, 2)); v = as.f64(rand(40, 1, 1, 3, 1, 3));
+X = as.f64(rand(3000, 20, -3, 3, 1, 4)); w = as.f64(rand(20, 1, -3, 3, 1, 5)); S = as.f64(rand(40, 40, 1, 3, 0.1, 6)); now();\n";
+
+/// What it prints and what it shows.
+fn run(statements: &str, optimizations: Optimizations, explain: Vec<Stage>) -> (String, String) {
+    let (shown, mut printed) = (Rc::new(RefCell::new(String::new())), Vec::new());
+    let log = shown.clone();
+    let mut engine = Engine::new(2, None, move |event| {
+        if let Event::Shows(text) = event {
+            *log.borrow_mut() += &format!("{text}\n");
+        }
+    });
+    let script = load_with(&format!("{PRELUDE}{statements}"), "unused".as_ref(), optimizations, explain);
+    script.run(&mut engine, Options::default(), &mut printed, &mut Vec::new()).unwrap();
+    (String::from_utf8(printed).unwrap(), shown.take())
+}
+
+fn shown(stage: Stage, statements: &str) -> String {
+    let (printed, shown) = run(statements, Optimizations::default(), vec![stage]);
+    assert_eq!(printed, run(statements, Optimizations::NONE, Vec::new()).0, "{statements}");
+    shown
+}
+
+fn rules(statements: &str) -> Vec<String> {
+    shown(Stage::Rewrites, statements).lines().map(|line| line.split(": ").nth(1).unwrap().to_owned()).collect()
+}
+
+/// The stages of each distinct kernel after the prelude.
+fn stages(statements: &str) -> Vec<usize> {
+    let listing = shown(Stage::Fusion, statements);
+    let own = listing
+        .split("kernel ")
+        .filter(|kernel| kernel.lines().next().is_some_and(|name| name.contains("test.daph:3")));
+    own.map(|kernel| kernel.matches("md_hom<").count()).collect()
+}
+
+fn calls(statements: &str, label: &str) -> u64 {
+    let script = load_with(&format!("{PRELUDE}{statements}"), "unused".as_ref(), Optimizations::default(), Vec::new());
+    shown(Stage::Parsing, statements);
+    let kernels = script.survey(&mut Engine::new(1, None, |_| {}), &mut || true).unwrap().kernels;
+    kernels.iter().filter(|used| used.name.contains(label)).map(|used| used.calls).sum()
+}
+
+#[test]
+fn each_rule_applies_where_it_should() {
+    let cases: [(&str, &[&str]); 18] = [
+        ("1.0 * (A / 1) ^ 1 - 0", &["divide by one", "first power", "multiply by one", "subtract zero"]),
+        ("-(-t(t(A)))", &["transpose twice", "negate twice"]),
+        ("as.si64(A) + 0", &["add integer zero"]),
+        ("reverse(reverse(diagVector(diagMatrix(v))))", &["diagonal of a diagonal matrix", "reverse twice"]),
+        ("sum(t(A))", &["aggregate of a rearrangement"]),
+        ("sum(v, 0)", &["aggregate of single cells"]),
+        ("aggMax(aggMax(A, 1))", &["aggregate of aggregates"]),
+        ("sum(4.0 * A)", &["factor out of a sum"]),
+        ("sum(S + t(S))", &["sum of a sum", "aggregate of a rearrangement"]),
+        ("sum(diagVector(A @ B))", &["diagonal of a product", "aggregate of aggregates"]),
+        ("(A @ B)[2:5, 7]", &["slice of a product", "slice of a product"]),
+        ("sum(A @ B)", &["sum of a product"]),
+        ("sum(A @ B, 1)", &["sums of a product"]),
+        ("A @ B @ v", &["order of a chain"]),
+        ("t(S) @ S @ v", &["order of a chain"]),
+        // Each would change a sign, a type or a NaN.
+        ("A * 0.0 + 0.0 + sum(inf * A) + sum(0.0 * A)", &[]),
+        ("as.si64(A) * 1.0", &[]),
+        ("S @ A @ B", &[]),
+    ];
+    for (expression, expected) in cases {
+        assert_eq!(rules(&format!("print({expression});")), expected, "{expression}");
+    }
+    assert_eq!(rules("P = A @ B; q = P @ v; print(q); print(P);"), [""; 0], "the product is needed anyway");
+}
+
+#[test]
+fn passes_inline_fold_share_and_drop() {
+    let script = "def twice(M) { return M * 2.0; }
+        total = 0.0; unused = A;
+        for (i in 1:3) { unused = unused * A; if (2 * 3 > 5) total = total + sum(twice(A)); else print(\"never\"); }
+        G = t(A) @ A; print(total + sum(A * A) + sum(A[1:3, ])); print(sum(A * A)); print(t(G));";
+    let listing = shown(Stage::DeadCode, script);
+    let main = listing.split_once("now()").unwrap().1;
+    let count = |text| main.matches(text).count();
+    assert_eq!(
+        [count("invoke"), count("never"), count("= *("), count("= sum("), count("= t(")],
+        [0, 0, 2, 3, 1],
+        "{main}"
+    );
+}
+
+#[test]
+fn no_work_is_shared_or_moved_across_the_clock() {
+    assert_eq!(calls("print(sum(X)); print(sum(X));", "sum"), 1);
+    assert_eq!(calls("print(sum(X)); now(); print(sum(X));", "sum"), 2);
+    assert_eq!(calls("for (i in 1:5) print(i * sum(exp(X) > 2));", "sum"), 1);
+    assert_eq!(calls("for (i in 1:5) { now(); print(i * sum(exp(X) > 2)); }", "sum"), 5);
+    assert_eq!(calls("for (j in 1:2) { Y = X + j; for (i in 1:5) print(i * sum(exp(Y) > 2)); }", "sum"), 2);
+    let listing = shown(Stage::DeadCode, "Y = X + 1.0; end = now(); print(sum(Y));");
+    assert!(listing.rfind("now()") > listing.find("= +("), "{listing}");
+}
+
+#[test]
+fn pipelines_become_one_kernel() {
+    assert_eq!(stages("print(t(X) @ (X @ w));"), [2]);
+    assert_eq!(stages("print(sum(X) + aggMax(X) + sum(X * X));"), [3]);
+    assert_eq!(stages("E = abs(X - aggMax(X, 0)); print(aggMax(E / sum(E, 0)));"), [3]);
+    assert_eq!(stages("print(aggMax(X[0:-2, ] + X[1:-1, ] * 2.0 + X[2:, ]));"), [1]);
+    assert_eq!(
+        stages("def f(x) { return x * x + 1.0; } Y = map(X, f); k = order(w, 0, true, false); print(sum(Y * t(k)));"),
+        [1]
+    );
+    // The second needs all rows of the first.
+    assert_eq!(stages("print(aggMax(X - sum(X, 1)));"), [1, 1]);
+}
+
+#[test]
+fn an_error_in_an_inlined_function_names_its_calls() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.daph", "def root(x) { return sqrt(x); }\ndef both(x) { return root(x) + 1; }\nprint(both(rand(2, 2, -2.0, -1.0, 1, 1)));");
+    let (inlined, called) = (sandbox.run("run s.daph"), sandbox.run("run s.daph --without inlining"));
+    assert!(
+        inlined.stderr == called.stderr && ["s.daph:1", ":2", ":3"].iter().all(|line| called.stderr.contains(line)),
+        "{}",
+        inlined.stderr
+    );
+}
+
+#[test]
+fn a_factor_of_mostly_zeros_is_compressed_and_still_does_not_annihilate() {
+    for (product, special) in [("D @ x", "1.0"), ("t(D) @ x", "inf"), ("t(t(x) @ D)", "nan")] {
+        let script = format!(
+            "D = as.f64(rand(600, 600, 0, 99, 1, 7) == 0); x = as.f64(rand(600, 2, -3, 3, 1, 8)); x[5, 1] = {special};
+             for (i in 1:6) {{ y = {product}; x = x + 1.0; print(sum(isNan(y)) + \" \" + sum(y == inf) + \" \" + sum(y[, 0])); }}"
+        );
+        assert_eq!(rules(&script).iter().filter(|rule| *rule == "compress a factor").count(), 1, "{product}");
+    }
+}
+
+#[test]
+fn products_are_computed_only_at_the_entries_of_a_huge_mask() {
+    let sandbox = Sandbox::new();
+    let edges = "2 1\n3 1\n3 2\n2000000 1\n2000000 3\n9 8\n";
+    sandbox.write("g.mtx", &format!("%%MatrixMarket matrix coordinate pattern symmetric\n2000000 2000000 6\n{edges}"));
+    let script = r#"G = readMatrix("g.mtx"); U = fill(0.5, nrow(G), 2); now();
+        print(sum(G * ln(U @ t(U) + 0.5)) + " " + sum(G * (G @ G)) / 6 + " " + aggMax(sum(G * (U @ t(U * 3.0)), 1)));"#;
+    sandbox.write("s.daph", script);
+    assert_eq!(sandbox.succeed("run s.daph").stdout, "0.000000 2.000000 4.500000\n");
+    assert!(sandbox.succeed("run s.daph --explain fusion").stderr.contains("over the runs"));
+}
+
+#[test]
+fn timing_names_the_lines_of_each_pipeline_and_options_are_checked() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.daph", "X = rand(3000, 20, 0.0, 1.0, 1, 1);\nq = X @ t(X[0, ]);\nprint(t(X) @ q);");
+    let table = sandbox.succeed("run s.daph --timing --target auto").stderr;
+    assert!(table.lines().any(|line| line.ends_with("matmul at s.daph:2,3") && line.contains(" 0.5 ")), "{table}");
+    assert!(!sandbox.succeed("run s.daph --timing --without fusion,views").stderr.contains("2,3"));
+    assert!(sandbox.run("run s.daph --without fusoin").stderr.contains("fusion"));
+    assert!(sandbox.succeed("run s.daph --explain property_inference").stderr.contains("no counterpart"));
+}
+
+#[test]
+fn an_accelerator_gets_only_the_kernels_that_repay_the_move() {
+    let Some(device) = crate::support::opencl() else { return };
+    let mut engine = Engine::new(1, None, |_| {});
+    engine.accelerator = Some(Engine::on(device.clone().into(), None, |_| {}).into());
+    let text =
+        "X = fill(1.0f, 1024, 1024); print(sum(X[0:9, ])); for (i in 1:30) X = X @ X / 1024.0f; print(aggMax(X));";
+    let (script, mut printed) = (load_with(text, "unused".as_ref(), Optimizations::default(), Vec::new()), Vec::new());
+    script.run(&mut engine, Options::default(), &mut printed, &mut Vec::new()).unwrap();
+    assert_eq!(String::from_utf8(printed).unwrap(), "9216\n1\n");
+    assert!((1..30).contains(&device.traffic().calls), "{:?}", device.traffic());
+}
