@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// One entry for each stage of the kernel, after stages with several operators have been split.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Config {
     pub stages: Vec<StageConfig>,
     /// Only on a processor.
@@ -66,6 +67,7 @@ pub struct StageConfig {
 
 /// A request for the cells that are `distance` points further along a dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Prefetch {
     /// `None` stands for the results.
     pub operand: Option<usize>,
@@ -87,6 +89,7 @@ pub struct Block {
 
 /// A positive number that belongs to a dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Factor {
     pub dim: usize,
     pub size: i64,
@@ -105,6 +108,7 @@ pub enum Placement {
 
 /// A private copy of the part of an operand that a tile reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Pack {
     pub operand: usize,
     /// How many layers lie outside the copy: 0 copies once a task, and one more than there are cache

@@ -162,6 +162,7 @@ impl<'a, 't> Contest<'a, 't> {
         let mut podium = podium?;
         let default = Verdict { winner: podium.leader().clone(), default_s: podium.default_s() };
 
+        let winner = incumbent.as_ref().map_or(&default.winner.entrant.config, |(config, _)| config).clone();
         match incumbent {
             None => self.store(&default)?,
             Some((config, pins)) => {
@@ -176,7 +177,7 @@ impl<'a, 't> Contest<'a, 't> {
                 search.recall(config, pins, seconds);
             }
         }
-        history::resume(&mut search, &self.earlier, default.default_s, &self.deadline.part(0.1));
+        history::resume(&mut search, &self.earlier, &winner, default.default_s, &self.deadline.part(0.1));
 
         let stop = self.explore(&mut search, &mut podium)?;
         match podium.finals(self.deadline).and_then(|verdict| self.crown(&mut podium, &verdict)) {
@@ -207,7 +208,8 @@ impl<'a, 't> Contest<'a, 't> {
     /// The winners of the nearest relatives, as states of this space.
     fn warm_starts(&self, Configs(space): Configs<'_>) -> Result<Vec<Pins>, Fault> {
         let own = relatives::likeness(self.kernel, &self.key.sizes);
-        let all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
+        let mut all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
+        all.retain(|other| (&other.likeness, other.threads) != (&own, self.key.threads));
         let nearest = relatives::by_distance(&own, self.key.threads, all);
         let adapted = nearest.iter().take(4 * WARM_STARTS).filter_map(|one| relatives::adapt(space, one));
         Ok(adapted.map(|adapted| adapted.pins).filter(|pins| !pins.is_empty()).take(WARM_STARTS).collect())

@@ -89,7 +89,7 @@ fn only_commands_for_users_are_suggested() {
 fn no_output_replaces_the_source_or_the_database() {
     let sandbox = Sandbox::new();
     sandbox.succeed(&format!("run {HILBERT} --out H=a.npy"));
-    sandbox.write("kernel1.s", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(sum(X @ X));");
+    sandbox.write("kernel1.s", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(aggMax(X @ X));");
     for (link, target) in [("source.npy", "hilbert.mdh"), ("here", "."), ("dangling.npy", "new.db")] {
         std::os::unix::fs::symlink(target, sandbox.path(link)).unwrap();
     }
@@ -212,7 +212,7 @@ fn emit_writes_a_kernel_to_a_file_and_a_script_to_a_folder() {
     assert!(said.starts_with("default"), "{said}");
     assert!(fs::read_to_string(sandbox.path("k.mlir")).unwrap().contains("func"));
 
-    sandbox.write("s.daph", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(sum(X @ X));");
+    sandbox.write("s.daph", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(aggMax(X @ X));");
     let listing = sandbox.succeed("emit s.daph --format llvm -o kernels").stdout;
     assert!(listing.starts_with("kernels/kernel1.ll: ") && listing.contains("s.daph:2"), "{listing}");
     assert!(fs::read_to_string(sandbox.path("kernels/kernel1.ll")).unwrap().contains("define"));

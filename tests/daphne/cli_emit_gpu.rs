@@ -40,7 +40,7 @@ fn source_comes_with_its_launches_and_needs_neither_a_device_nor_nvrtc() {
     }
     sandbox.refuse(&format!("{MATMUL} --format ptx --arch sm_80 -o k.ptx"), "pip install");
 
-    sandbox.write("s.daph", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(sum(X @ X));");
+    sandbox.write("s.daph", "X = rand(64, 64, 0.0, 1.0, 1, 7);\nprint(aggMax(X @ X));");
     sandbox.succeed("emit s.daph --format cuda -o kernels");
     assert_eq!(code_and_launches(&sandbox, "kernels/kernel1.cu").1["needs_f64"], true);
 }

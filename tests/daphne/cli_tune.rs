@@ -59,7 +59,7 @@ fn a_tuned_kernel_is_stored_shown_replayed_and_hit() {
 }
 
 #[test]
-fn a_second_search_repeats_no_trial_unless_the_generator_has_changed() {
+fn a_second_search_repeats_only_the_best_trial_unless_the_generator_has_changed() {
     let sandbox = Sandbox::new();
     let repeated = || {
         let before = history(&sandbox);
@@ -70,9 +70,9 @@ fn a_second_search_repeats_no_trial_unless_the_generator_has_changed() {
         fresh.iter().filter(|&config| *config != winner && before.contains(config)).count()
     };
     tune(&sandbox, &format!("{MATMUL} --trials 4 --technique exhaustive"));
-    assert_eq!(repeated(), 0);
+    assert!(repeated() <= 1);
     sql(&sandbox, "UPDATE searches SET generator = 'older'");
-    assert!(repeated() > 0);
+    assert!(repeated() > 1);
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn a_call_that_outlasts_the_dry_run_loses_no_kernel() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "s.daph",
-        "Y = rand(70, 70, 0.0, 1.0, 1, 1); print(sum(Y @ Y));
+        "Y = rand(70, 70, 0.0, 1.0, 1, 1); print(aggMax(Y @ Y));
          X = rand(1, 1000000, 0.0, 1.0, 1, 1); print(sum(sin(t(X) * X)));",
     );
     let report = sandbox.json("tune s.daph --budget 12s --trials 1");

@@ -14,6 +14,8 @@ use crate::pipeline::Window;
 /// Copies of the scalar function in one register tile. It bounds the time to compile.
 pub(crate) const MAX_UNROLLED: i64 = 512;
 pub(crate) const MAX_LANES: i64 = 128;
+/// Of a register tile. It bounds the time to compile.
+pub(crate) const MAX_POINTS: i64 = 16_384;
 const MAX_DISTANCE: i64 = 1 << 20;
 pub(super) const MAX_FACTOR: i64 = 1 << 40;
 
@@ -124,6 +126,7 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
     refuse_unless(Factor::product(&config.registers) <= MAX_UNROLLED, "it unrolls too far")?;
     let width = Factor::product(config.lanes.as_slice());
     refuse_unless(width <= MAX_LANES && width.count_ones() == 1, "the number of lanes is not a small power of two")?;
+    refuse_unless(Factor::product(&config.registers) * width <= MAX_POINTS, "its register tile is too large")?;
     let packed: Vec<_> = config.packs.iter().map(|pack| pack.operand).collect();
     refuse_unless(are_distinct_below(&packed, stage.operands.len()), "an operand is unknown, or packed twice")?;
     for pack in &config.packs {

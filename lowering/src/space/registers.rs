@@ -7,7 +7,7 @@ use super::core::Shape;
 use super::profile::{Profile, Stream};
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
-use crate::schedule::{MAX_LANES, MAX_UNROLLED};
+use crate::schedule::{MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 
 /// Instructions in the innermost loop that the default unrolls up to, and that no candidate exceeds.
 const PREFERRED_BODY: f64 = 112.0;
@@ -51,11 +51,12 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
     config.narrows = narrowing.is_some();
 
     let instructions = (profile.operations + profile.operands.len() as f64 / 4.0).max(1.0);
+    let most_copies = MAX_UNROLLED.min(MAX_POINTS / config.lanes.map_or(1, |lanes| lanes.size));
     let mut copies = 1;
     let mut counts = vec![1; profile.extents.len()];
     let mut unroll = |dim: usize, options: &[i64], preferred: i64, copies: &mut i64| {
         let needed = div_ceil(profile.extents[dim], config.width(dim));
-        let room = MAX_UNROLLED.min((LONGEST_BODY / instructions) as i64) / *copies;
+        let room = most_copies.min((LONGEST_BODY / instructions) as i64) / *copies;
         let most = if profile.fits_registers(dim) { needed.min(room).max(1) } else { 1 };
         let options = options.iter().copied().chain((needed <= 32).then_some(needed)).filter(|&count| count <= most);
         counts[dim] = ask.number(&format!("unroll d{dim}"), options, preferred.min(most));

@@ -19,11 +19,12 @@ use crate::support::{self, Sandbox};
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/workloads");
 
 /// Each spans several blocks, and ends inside one.
-const RAGGED: [(&str, &str); 22] = [
+const RAGGED: [(&str, &str); 23] = [
     ("bmatmul", "T=f32 NB=3 I=19 J=37 K=21"),
     ("ccsdt_gdab_efgc", "T=f32 A=3 B=5 C=3 D=2 E=3 F=13 G=9"),
     ("ccsdt_gfbc_dega", "T=f64 A=5 B=3 C=2 D=3 E=3 F=11 G=7"),
     ("conv2d", "T=f32 P=21 Q=149 R=3 S=5"),
+    ("depthwise", "T=f32 N=2 P=5 Q=7 C=21 R=3 S=3"),
     ("dot", "T=f32 K=20012"),
     ("histo", "T=si32 B=11 E=3001"),
     ("jacobi1d", "T=f32 N=4099"),
@@ -59,7 +60,7 @@ pub(super) fn random_call(kernel: &Kernel, seed: u64) -> Call {
     Call { sizes: Vec::new(), inputs: kernel.inputs().map(input).collect() }
 }
 
-/// The first seed of each kernel takes its default. Those up to 462 add 20 random configurations.
+/// The first seed of each kernel takes its default. Those up to 483 add 20 random configurations.
 fn check_ragged(seed: u64, target: Target) {
     let (name, parameters) = RAGGED[(seed % KERNELS) as usize];
     eprintln!("==== seed {seed}: {name} {parameters}");
