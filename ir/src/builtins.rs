@@ -46,6 +46,12 @@ pub fn all() -> &'static [Builtin] {
     &TABLE
 }
 
+/// Its operand, which must be finite. No script can call it: see [`crate::Block::may_speculate`].
+pub fn finite() -> &'static Builtin {
+    static FINITE: LazyLock<Builtin> = LazyLock::new(cellwise::finite);
+    &FINITE
+}
+
 /// The overloads of `name`.
 pub fn named(name: &str) -> impl Iterator<Item = &'static Builtin> {
     all().iter().filter(move |builtin| builtin.name == name)

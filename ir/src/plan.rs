@@ -21,6 +21,8 @@ pub struct Block<'a> {
     pub outputs: Vec<ValueId>,
     /// From here on, slots are free for results that are no values of the script.
     pub first_spare: ValueId,
+    /// Whether its plan may use rules that hold only for finite results, and fail on others.
+    pub may_speculate: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +61,8 @@ pub struct Plan<K = Kernel> {
     pub steps: Vec<Step<K>>,
     /// How many it needs, the spare ones included.
     pub slots: usize,
+    /// If it then fails, the inputs are still there, and the block must run again under a plan that does not.
+    pub speculates: bool,
 }
 
 /// A scalar and a 1x1 matrix can stand for each other wherever a step reads one.
@@ -187,6 +191,6 @@ impl<K> Plan<K> {
             Step::Release(value) => Step::Release(value),
         };
         let [once, steps] = [self.once, self.steps].map(|steps| steps.into_iter().map(&mut map).collect());
-        Plan { once, steps, kept: self.kept, slots: self.slots }
+        Plan { once, steps, kept: self.kept, slots: self.slots, speculates: self.speculates }
     }
 }

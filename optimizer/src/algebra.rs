@@ -37,7 +37,8 @@ fn can_replace(old: Expr, new: Expr) -> bool {
     looks(old) == looks(new)
 }
 
-/// The factors of a product that nothing else needs.
+/// The factors of a product that nothing else needs. If it was speculated, so must be what is made of them.
 fn factors(product: Expr) -> Option<[Expr; 2]> {
-    product.unshared()?.operands_of(&["@"])
+    let product = product.unshared()?;
+    product.speculation().map_or_else(|| product.operands_of(&["@"]), factors)
 }

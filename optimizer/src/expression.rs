@@ -1,6 +1,6 @@
 //! A block as expressions over its inputs. Each call is expanded into its md_homs as it is made, which gives its type.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 
@@ -15,6 +15,9 @@ const SHOWN_DEPTH: usize = 4;
 pub struct Expressions {
     /// Whether equal calls are one expression.
     pub shares: bool,
+    pub may_speculate: bool,
+    /// Whether a rule has done so.
+    pub speculates: Cell<bool>,
     state: RefCell<State>,
 }
 
@@ -214,6 +217,21 @@ impl<'a> Expr<'a> {
     /// The same for the overload of `name` that takes so many operands.
     pub fn apply(self, name: &str, operands: &[Self]) -> Option<Self> {
         self.call(ir::builtins::named(name).find(|builtin| builtin.parameters.len() == operands.len())?, operands)
+    }
+
+    /// For a result that was regrouped. Where that is not finite, a NaN may have been hidden or made, so the plan fails.
+    pub fn speculated(self) -> Option<Self> {
+        if !self.element().is_float() {
+            return Some(self);
+        }
+        let checked = self.all.may_speculate.then(|| self.call(ir::builtins::finite(), &[self]))?;
+        self.all.speculates.set(true);
+        checked
+    }
+
+    /// What [`Self::speculated`] was made of.
+    pub fn speculation(self) -> Option<Self> {
+        self.operands_of(&[ir::builtins::finite().name.as_str()]).map(|[regrouped]| regrouped)
     }
 
     pub fn constant(self, ty: ValueType, value: Scalar) -> Self {

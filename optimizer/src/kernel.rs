@@ -68,8 +68,13 @@ enum Draft {
     /// At this address. Its buffer gets an axis for each loop that moves through it.
     Plain(NodeId, ScalarType, Role, Affine),
     /// Along the axes of the matrix, at positions or at the cells of lists.
-    Axes(NodeId, Buffer, Vec<Result<Affine, Draft>>, Outside),
+    Axes(NodeId, Buffer, Vec<Along>, Outside),
     Index(Affine),
+}
+
+enum Along {
+    Position(Affine),
+    List(Draft),
 }
 
 impl<'a> Builder<'a> {
@@ -191,7 +196,8 @@ impl<'a> Builder<'a> {
             }
         };
         let position = |(axis, position): (&crate::cells::Axis, Affine)| {
-            axis.list_cells().map_or(Ok(position), |list| Err(self.draft(&list, extents, Role::Input, span)))
+            axis.list_cells()
+                .map_or(Along::Position(position), |list| Along::List(self.draft(&list, extents, Role::Input, span)))
         };
         Draft::Axes(cells.node, buffer, cells.axes.iter().zip(positions).map(position).collect(), outside)
     }
@@ -209,10 +215,11 @@ impl<'a> Builder<'a> {
                 Access::of_dims(self.argument(node, Buffer { name: String::new(), ty, shape, strides, role }), n, &dims)
             }
             Draft::Axes(node, buffer, positions, outside) => {
-                let position = |position: Result<Affine, Draft>| match position.map_err(|list| self.finish(list, loops))
-                {
-                    Ok(affine) => Position::Affine(affine.substitute(n, &loops.indices)),
-                    Err(list) => Position::Indirect(list.access().expect("a list is read").clone().into()),
+                let position = |position: Along| match position {
+                    Along::Position(affine) => Position::Affine(affine.substitute(n, &loops.indices)),
+                    Along::List(list) => {
+                        Position::Indirect(self.finish(list, loops).access().expect("a list is read").clone().into())
+                    }
                 };
                 let positions = positions.into_iter().map(position).collect();
                 let shared = self.shared.get(&node).map(|&(buffer, _)| buffer);
@@ -262,9 +269,13 @@ impl Draft {
         match self {
             Self::Done(access) => access.affine_positions().unwrap_or_default(),
             Self::Plain(.., affine) | Self::Index(affine) => vec![affine],
-            Self::Axes(_, _, positions, _) => {
-                positions.iter().flat_map(|at| at.as_ref().map_or_else(Self::affines, |affine| vec![affine])).collect()
-            }
+            Self::Axes(_, _, positions, _) => positions
+                .iter()
+                .flat_map(|at| match at {
+                    Along::Position(affine) => vec![affine],
+                    Along::List(list) => list.affines(),
+                })
+                .collect(),
         }
     }
 }

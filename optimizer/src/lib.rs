@@ -19,6 +19,7 @@
 //!     inputs: vec![BlockInput { value: x, known: false, last_use: false, is_invariant: false }],
 //!     outputs: vec![gram],
 //!     first_spare: program.values.next_key(),
+//!     may_speculate: true,
 //! };
 //! let observed = Observed::new(Type::Matrix(MatrixType::dense(ValueType::F64, [50, 3])), None);
 //! let plan = optimizer::normalize(&block, &[observed], &mut Default::default(), Default::default(), &mut |_, _, _| {}).unwrap();

@@ -35,7 +35,9 @@ pub fn normalize(
     let has = |optimization| options.optimizations.has(optimization);
     let mut expressions = Expressions::default();
     expressions.shares = has(Optimization::Subexpressions);
+    expressions.may_speculate = block.may_speculate;
     let values = expand(&expressions, block, observed, options, observer)?;
+    let speculates = expressions.speculates.get();
     let (terms, (graph, origins, mostly_zero)) =
         (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
@@ -81,7 +83,7 @@ pub fn normalize(
     }
     let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| matches!(term.ty, Type::Matrix(_)));
     let rest = steps.split_off(twins.len() + once.len());
-    Ok(with_releases(steps, rest, block, planner.next_slot, is_matrix))
+    Ok(with_releases(steps, rest, block, planner.next_slot, speculates, is_matrix))
 }
 
 /// Of all md_homs, and of the axes of their views.
@@ -237,14 +239,16 @@ fn constant(value: Scalar, result: ValueId, term: Term) -> Step {
 }
 
 /// Releases each matrix that does not outlive the block, right after the last step that reads it.
+/// A plan that speculates holds on to its inputs until its end.
 fn with_releases(
     once: Vec<Step>,
     steps: Vec<Step>,
     block: &Block,
     slots: usize,
+    speculates: bool,
     is_matrix: impl Fn(ValueId) -> bool,
 ) -> Plan {
-    let survivors = block.inputs.iter().filter(|input| !input.last_use).map(|input| input.value);
+    let survivors = block.inputs.iter().filter(|input| speculates || !input.last_use).map(|input| input.value);
     let mut needed: HashSet<_> = survivors.chain(block.outputs.iter().copied()).collect();
     let release = |steps: Vec<Step>, unread: &[ir::BlockInput], needed: &mut HashSet<ValueId>| {
         let mut release = |value: ValueId| (needed.insert(value) && is_matrix(value)).then_some(Step::Release(value));
@@ -257,7 +261,9 @@ fn with_releases(
         reversed.reverse();
         reversed
     };
-    let steps = release(steps, &block.inputs, &mut needed);
+    let mut steps = release(steps, &block.inputs, &mut needed);
+    let held = block.inputs.iter().filter(|input| speculates && input.last_use && is_matrix(input.value));
+    steps.extend(held.map(|input| Step::Release(input.value)));
     let kept = once.iter().flat_map(Step::results).filter(|result| needed.contains(result)).collect();
-    Plan { once: release(once, &[], &mut needed), kept, steps, slots }
+    Plan { once: release(once, &[], &mut needed), kept, steps, slots, speculates }
 }

@@ -173,7 +173,7 @@ impl<P: Planner> Executor<'_, '_, P> {
         ScalarCall { function, arguments, result: (result, ty), checks }: &ScalarCall,
     ) -> Result<(), Stop> {
         self.registers.run(function, 1, |argument, out| out[0] = self.slots[arguments[argument]].word());
-        if let Some(check) = self.registers.failure {
+        if let Some(check) = self.registers.failure.take() {
             return Err(Fault::from(checks[check.index()]).into());
         }
         self.slots[*result] = Value::from_word(*ty, self.registers.row(function.results()[0])[0]);

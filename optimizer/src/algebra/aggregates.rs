@@ -36,14 +36,15 @@ fn of_aggregates(it: Expr) -> Option<Expr> {
     it.call(builtin, &[matrix])
 }
 
-/// A factor of 0 stays inside, or a sum that overflows would turn into NaN.
 fn factor_out(it: Expr) -> Option<Expr> {
     let [product] = it.operands_of(&["sum"])?;
     let [a, b] = product.unshared()?.operands_of(&["*"])?;
     let can_leave = |factor: Expr| factor.known().is_some_and(|value| value.to_f64().is_normal());
     let [factor, matrix] =
         [[a, b], [b, a]].into_iter().find(|&[factor, matrix]| can_leave(factor) && matrix.element() == it.element())?;
-    it.apply("*", &[factor, it.apply("sum", &[matrix])?])
+    let scaled = it.apply("*", &[factor, it.apply("sum", &[matrix])?])?;
+    // No sum is -0.
+    it.apply("+", &[scaled, it.constant(it.element(), it.element().storage().of(0))])?.speculated()
 }
 
 /// Dense cells are added faster in one pass. This spares a union of patterns, or lets a product be summed by its factors.

@@ -59,7 +59,14 @@ fn reorder(it: Expr) -> Option<Expr> {
         let splits = (first..last).map(|split| (best[first][split].0.times(best[split + 1][last].0), split));
         best[first][last] = splits.min_by(|a, b| a.0.cost.total_cmp(&b.0.cost))?;
     }
-    (best[0][n - 1].0.cost < GAIN * written).then(|| build(it, &chain, &best, [0, n - 1]))?
+    (best[0][n - 1].0.cost < GAIN * written).then(|| build(it, &chain, &best, [0, n - 1])?.speculated())?
+}
+
+/// A sum moves down a chain one factor at a time, and each step orders the chain again.
+pub fn is_short(product: Expr) -> bool {
+    let mut chain = Vec::new();
+    flatten(product, 0, &mut chain);
+    chain.len() <= MOST_FACTORS / 2
 }
 
 /// Lists the factors, and estimates their product in the order in which it is written.

@@ -1,5 +1,7 @@
 //! Operations that give back their operand, bit for bit. `X * 0` and a float's `X + 0` are not among them.
 
+use ir::ValueType;
+
 use super::{Rule, TRANSPOSES};
 use crate::expression::Expr;
 
@@ -9,7 +11,9 @@ pub const RULES: &[Rule] = &[
     ("first power", |it| left_of(it, &["^", "pow"], 1.0)),
     ("subtract zero", |it| left_of(it, &["-"], 0.0)),
     ("add integer zero", |it| {
-        left_of(it, &["+"], 0.0).or_else(|| right_of(it, "+", 0.0)).filter(|_| !it.element().is_float())
+        left_of(it, &["+"], 0.0)
+            .or_else(|| right_of(it, "+", 0.0))
+            .filter(|_| !it.element().is_float() && it.element() != ValueType::Text)
     }),
     ("negate twice", |it| undone(it, &["unary -", "minus"], &["unary -", "minus"])),
     ("transpose twice", |it| undone(it, TRANSPOSES, TRANSPOSES)),

@@ -1,6 +1,6 @@
 //! Rules that compute only the needed part of a matrix product.
 
-use super::chain::LEAST_WORK;
+use super::chain::{LEAST_WORK, is_short};
 use super::{Rule, factors};
 use crate::expression::Expr;
 
@@ -15,16 +15,20 @@ pub const RULES: &[Rule] = &[
 fn diagonal(it: Expr) -> Option<Expr> {
     let [product] = it.operands_of(&["diagVector"])?;
     let [a, b] = factors(product)?;
-    it.apply("sum", &[it.apply("*", &[a, it.apply("t", &[b])?])?, it.integer(0)])
+    as_sure_as(product, it.apply("sum", &[it.apply("*", &[a, it.apply("t", &[b])?])?, it.integer(0)])?)
 }
 
 fn slice(it: Expr) -> Option<Expr> {
     let (builtin, mut operands) = it.as_call()?;
     let axis = ["[rows]", "[columns]"].iter().position(|name| *name == builtin.name)?;
     let mut factors = dense_factors(operands[0]).filter(|_| it.shape()[axis] < operands[0].shape()[axis])?;
-    operands[0] = factors[axis];
+    let product = std::mem::replace(&mut operands[0], factors[axis]);
     factors[axis] = it.call(builtin, &operands)?;
-    it.apply("@", &factors)
+    as_sure_as(product, it.apply("@", &factors)?)
+}
+
+fn as_sure_as<'a>(product: Expr, part: Expr<'a>) -> Option<Expr<'a>> {
+    if product.speculation().is_some() { part.speculated() } else { Some(part) }
 }
 
 /// They are a chain that ends in a vector of ones, taken in its cheaper order.
@@ -32,14 +36,14 @@ fn sums_along_axis(it: Expr) -> Option<Expr> {
     let [product, axis] = it.operands_of(&["sum"])?;
     let (mut factors, side) = (summable(product)?, usize::from(!axis.known()?.is_true()));
     factors[side] = it.apply("sum", &[factors[side], axis]).filter(|_| product.shape()[side] > 1)?;
-    it.apply("@", &factors)
+    it.apply("@", &factors)?.speculated()
 }
 
 fn sum(it: Expr) -> Option<Expr> {
     let [product] = it.operands_of(&["sum"])?;
     let [a, b] = summable(product).filter(|_| product.shape() != [1, 1])?;
     let sums = [it.apply("sum", &[a, it.integer(1)])?, it.apply("sum", &[b, it.integer(0)])?];
-    it.apply("as.scalar", &[it.apply("@", &sums)?])
+    it.apply("as.scalar", &[it.apply("@", &sums)?.speculated()?])
 }
 
 /// The sums of a sparse factor would be dense, and their zeros would no longer annihilate.
@@ -50,5 +54,6 @@ fn dense_factors(product: Expr) -> Option<[Expr; 2]> {
 fn summable(product: Expr) -> Option<[Expr; 2]> {
     let factors = dense_factors(product)?;
     let work = factors[0].shape().iter().chain(&product.shape()[1..]).map(|&extent| extent as f64).product::<f64>();
-    (work >= LEAST_WORK && factors.iter().all(|factor| factor.element() == product.element())).then_some(factors)
+    let are_alike = factors.iter().all(|factor| factor.element() == product.element());
+    (work >= LEAST_WORK && are_alike && is_short(product)).then_some(factors)
 }

@@ -8,11 +8,24 @@ use ir::{Accepts, Jump, Kind, Operation, OperationKind, Program, Region, ValueId
 const ARITHMETIC: &[&str] = &["+", "-", "*", "/", "%", "unary -", "min", "max", "floor", "ceil"];
 /// The same for an operand that is sure to be no string.
 const CASTS: &[&str] = &["as.f64", "as.f32", "as.si64", "as.ui64", "as.si32"];
+/// Whether a sparse matrix stays so does not depend on their scalar.
+const LINEAR: &[&str] = &["+", "-", "*", "/"];
 
-/// Splits into blocks and single other operations. A block ends before a call whose shape depends on cells that it computes.
+/// Splits into blocks and single other operations. A block ends before a call whose shape depends on cells that it computes,
+/// or whose sparsity may, as that of `S > mean(S)` does.
 pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Operation]> {
     let (mut unknown, mut numbers) = (HashSet::new(), HashSet::new());
+    let mut from_cells = HashSet::new();
+    let is_matrix = |value: &ValueId| program.values[*value].kind == Kind::Matrix;
     let joins = |previous: &Operation, next: &Operation| {
+        if !previous.is_measure()
+            && previous.operands.iter().any(|value| is_matrix(value) || from_cells.contains(value))
+        {
+            from_cells.extend(previous.results.iter().copied().filter(|result| !is_matrix(result)));
+        }
+        let has_threshold = next.operands.iter().any(is_matrix)
+            && next.operands.iter().any(|value| from_cells.contains(value))
+            && !next.calls(LINEAR);
         let is_known = |operand: &ValueId| program.values[*operand].kind == Kind::Scalar && !unknown.contains(operand);
         let is_cast = previous.calls(CASTS) && numbers.contains(&previous.operands[0]);
         if !(previous.is_measure() || (is_cast || previous.calls(ARITHMETIC)) && previous.operands.iter().all(is_known))
@@ -21,9 +34,12 @@ pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Ope
         } else if !previous.calls(&["+"]) {
             numbers.extend(previous.results.iter().copied());
         }
-        let joins = previous.is_planned() && next.is_planned() && !shaping(next).any(|value| unknown.contains(&value));
+        let joins = previous.is_planned()
+            && next.is_planned()
+            && !has_threshold
+            && !shaping(next).any(|value| unknown.contains(&value));
         if !joins {
-            unknown = HashSet::new();
+            (unknown, from_cells) = Default::default();
         }
         joins
     };

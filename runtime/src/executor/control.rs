@@ -164,7 +164,17 @@ impl<P: Planner> Executor<'_, '_, P> {
 
     #[inline(never)]
     fn block(&mut self, site: &mut Site<P::Kernel>) -> Result<(), Stop> {
-        let Kept { plan, values, .. } = site.plan(&self.slots, self.planner)?;
+        let kept = site.plan(&self.slots, self.planner)?;
+        match self.follow(kept) {
+            Err(Stop::Fault(_)) if kept.plan.speculates => {
+                site.stop_speculating();
+                self.block(site)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn follow(&mut self, Kept { plan, values, .. }: &mut Kept<P::Kernel>) -> Result<(), Stop> {
         while self.slots.len() < plan.slots {
             self.slots.push(Value::Unset);
         }

@@ -160,7 +160,7 @@ impl<'a, K> Builder<'a, K> {
         };
         let inputs = used.difference(&defined).map(input).collect();
         let (id, first_spare) = (BlockId::new(self.reversed.len()), self.program.values.next_key());
-        let block = Block { id, operations, inputs, outputs, first_spare };
+        let block = Block { id, operations, inputs, outputs, first_spare, may_speculate: true };
         self.reversed.push(Instruction::Block(Site::new(block, self.program).into()));
     }
 

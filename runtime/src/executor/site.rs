@@ -49,6 +49,11 @@ impl<'a, K> Site<'a, K> {
         self.plans.first()?.arithmetic.as_ref()
     }
 
+    pub fn stop_speculating(&mut self) {
+        self.block.may_speculate = false;
+        self.plans.clear();
+    }
+
     pub fn leave_loop(&mut self) {
         self.forget();
         self.runs = 0;
@@ -106,8 +111,8 @@ impl<'a, K> Site<'a, K> {
                 self.forget();
                 let plan = planner.plan(&self.block, &self.block.inputs.iter().map(observe).collect::<Vec<_>>())?;
                 self.plans.truncate(MAX_PLANS - 1);
-                let arithmetic =
-                    Arithmetic::of(&plan, &self.block, &self.variables, slots).filter(|_| plan.once.is_empty());
+                let arithmetic = Arithmetic::of(&plan, &self.block, &self.variables, slots)
+                    .filter(|_| plan.once.is_empty() && !plan.speculates);
                 self.plans.insert(
                     0,
                     Kept {

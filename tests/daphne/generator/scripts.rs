@@ -87,7 +87,8 @@ impl Writer {
     /// Mostly a recent one, so that chains grow long.
     fn any(&mut self) -> Variable {
         let skipped = if self.percent(60) { self.variables.len().saturating_sub(2) } else { 0 };
-        self.one_of(&self.variables[skipped..].to_vec())
+        let chosen = self.random.random_range(skipped..self.variables.len());
+        self.variables[chosen].clone()
     }
 
     fn shaped(&mut self, fits: impl Fn([usize; 2]) -> bool, otherwise: [usize; 2]) -> Variable {
@@ -158,9 +159,7 @@ impl Writer {
         let [rows, inner] = if transposes { [a.shape[1], a.shape[0]] } else { a.shape };
         let b = self.shaped(|shape| shape[0] == inner && shape[1] * rows <= 100_000, [inner, short]);
         let expression = format!("{} @ {}", if transposes { format!("t({})", a.name) } else { a.name.clone() }, b.name);
-        // In another order of a chain, an infinity and a NaN may change places.
         let is_infinite = a.may_be_infinite || b.may_be_infinite;
-        let expression = if is_infinite { format!("abs({expression})") } else { expression };
         self.define(expression, [rows, b.shape[1]], a.bound * b.bound * inner as f64, is_infinite)
     }
 

@@ -20,7 +20,7 @@ fn counts_are_exact_at_the_limits_of_a_byte() {
                       inp_view(Keys<{ty}>: (b,e) -> (b), X<{ty}>: (b,e) -> (e))"
         );
         let file = frontend::kernel::parse(&Source::new("count.mdh", &text)).unwrap();
-        let kernel = file.instantiate(&file.arguments([].into_iter()).unwrap()).unwrap().kernel;
+        let kernel = file.instantiate(&file.arguments([]).unwrap()).unwrap().kernel;
         let machine = lowering::Machine::host(1);
         let schedule = lowering::schedule(&kernel, &lowering::default_config(&kernel, &[], &machine)).unwrap();
         assert!(schedule.to_string().contains("counting in bytes"), "{test}: {schedule}");

@@ -180,3 +180,21 @@ fn an_accelerator_gets_only_the_kernels_that_repay_the_move() {
     assert_eq!(String::from_utf8(printed).unwrap(), "9216\n1\n");
     assert!((1..30).contains(&device.traffic().calls), "{:?}", device.traffic());
 }
+
+#[test]
+fn regrouping_hides_no_nan_and_makes_none() {
+    let wild = "P = fill(1.0, 20, 20); P[0, 0] = [inf]; Q = fill(1.0, 20, 20); Q[0, 0] = [0.0]; u = fill(1.0, 20, 1);";
+    for (statements, expected) in [
+        ("print(sum(P @ Q));", "nan"),
+        ("print(as.scalar(sum(P @ Q, 0)[0, 0]));", "nan"),
+        ("print(as.scalar((P @ Q @ u)[0, 0]));", "nan"),
+        ("for (i in 1:3) { R = i == 2 ? P : Q; print(sum(R @ Q @ u) > 0 ? 1 : 0, false); }", "101"),
+        ("print(sum([1e308, 1e308, -inf] * 0.25));", "-inf"),
+        ("print(1.0 / sum(-2.0 * fill(0.0, 2, 3)));", "inf"),
+        ("print(sum(as.f32(fill(1e35, 100, 100)) * as.f32(1e-10)) < 1e30 ? 1 : 0);", "1"),
+        ("print(as.scalar(([\"a\", \"b\"] + 0)[0, 0]));", "a0"),
+    ] {
+        let (printed, _) = run(&format!("{wild} {statements}"), Optimizations::default(), Vec::new());
+        assert_eq!(printed.trim(), expected, "{statements}");
+    }
+}

@@ -13,10 +13,12 @@ fn a_huge_graph_is_never_made_dense() {
         x = as.f64(seq(1, ncol(G), 1));
         print(sum(F) + " " + sum(F @ x) + " " + as.scalar(sum(t(F) * x, 0)[1, 0]));
         print(aggMin(G) + " " + as.scalar(aggMin(G, 0)[6, 0]) + " " + as.scalar(aggMax(G * t(x), 1)[0, 1]));
-        print(sum(F * t(1.0 / (x - 3))) + " " + sparsity(G) * ncell(G));"#;
+        print(sum(F * t(1.0 / (x - 3))) + " " + sparsity(G) * ncell(G));
+        def above(A, k) { return A > k; }
+        print(sum(above(G, aggMax(F) / 2)));"#;
     sandbox.write("s.daph", script);
     // The third column holds nothing, so its infinite factor is annihilated.
-    let expected = "5.500000 -1999987.000000 13.000000\n-1.000000 0.000000 8.000000\n-6.500001 4.000000\n";
+    let expected = "5.500000 -1999987.000000 13.000000\n-1.000000 0.000000 8.000000\n-6.500001 4.000000\n3\n";
     assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
 }
 
