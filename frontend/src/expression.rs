@@ -270,7 +270,10 @@ mod tests {
             "!",
             "a || a && a < a + a * a % a ^ a @ (",
         ] {
-            assert!(grouped(&(piece.repeat(10_000) + "a")).unwrap_err().contains("levels deep"), "{piece}");
+            // Half of a main thread's stack, where the parser runs. A test's own is only a quarter.
+            let parser = std::thread::Builder::new().stack_size(4 << 20);
+            let parsed = parser.spawn(move || grouped(&(piece.repeat(10_000) + "a"))).unwrap().join().unwrap();
+            assert!(parsed.unwrap_err().contains("levels deep"), "{piece}");
         }
     }
 
