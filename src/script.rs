@@ -189,7 +189,7 @@ impl Script {
     }
 
     fn planning(&self, is_for_gpu: bool) -> optimizer::Options {
-        optimizer::Options { optimizations: self.settings.optimizations, scans_lines: is_for_gpu }
+        optimizer::Options { optimizations: self.settings.optimizations, is_for_gpu }
     }
 
     /// The name of the file, and the line.

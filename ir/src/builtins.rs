@@ -10,6 +10,7 @@ mod encoding;
 mod generators;
 mod images;
 mod indexing;
+pub mod internal;
 mod layers;
 mod pooling;
 mod products;
@@ -44,12 +45,6 @@ static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
 /// Those that md_homs define. A script may also call the runtime's library operations.
 pub fn all() -> &'static [Builtin] {
     &TABLE
-}
-
-/// Its operand, which must be finite. No script can call it: see [`crate::Block::may_speculate`].
-pub fn finite() -> &'static Builtin {
-    static FINITE: LazyLock<Builtin> = LazyLock::new(cellwise::finite);
-    &FINITE
 }
 
 /// The overloads of `name`.

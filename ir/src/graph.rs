@@ -76,6 +76,10 @@ pub struct Hom {
     /// In place of `output`: the result has an axis for each dimension that is not reduced, and is seen as a
     /// matrix with the first of them as its rows.
     pub is_tensor: bool,
+    /// Whether its last operand gives each index of its last dimension to one of its first: see [`mdh::Grouping::Keys`].
+    pub is_keyed: bool,
+    /// Whether it is there for its layout, so that it must be stored.
+    pub is_packing: bool,
 }
 
 impl Term {
@@ -127,6 +131,7 @@ impl Hom {
     /// Whether it reads and writes matrices only by row and column, and scans nothing.
     pub fn is_plain(&self) -> bool {
         !self.is_tensor
+            && !self.is_keyed
             && !self.operands.iter().any(|operand| matches!(operand, HomOperand::View(_)))
             && !self.dimensions.iter().any(|(_, combine)| matches!(combine, Combine::Scan(_)))
     }
@@ -226,6 +231,10 @@ impl Graph {
         self.may_be_sparse(term) || self.from_sparse.contains(term.node)
     }
 
+    pub fn has_sparse_inputs(&self) -> bool {
+        !self.sparse_shapes.is_empty()
+    }
+
     /// Whether a sparse input could tell which cells of such a matrix are needed.
     pub(crate) fn has_mask_for(&self, shape: [usize; 2]) -> bool {
         self.sparse_shapes.contains(&shape)
@@ -288,6 +297,32 @@ impl Graph {
         self.push_hom(dimensions, operands, None, body)
     }
 
+    /// A matrix over the first two of three dimensions, which [is keyed](Hom::is_keyed) by the column `keys`.
+    pub(crate) fn keyed(
+        &mut self,
+        dimensions: Vec<(usize, Combine)>,
+        keys: Term,
+        operand: HomOperand,
+        body: impl FnOnce(&mut CellBuilder, Cell) -> Cell,
+    ) -> Term {
+        let result = self.hom(dimensions, &[operand, keys.at([2, 1])], [Some(0), Some(1)], |f, x| vec![body(f, x[0])]);
+        self.hom_mut(result).is_keyed = true;
+        result
+    }
+
+    /// A copy of `view` as a tensor, which [must be stored](Hom::is_packing).
+    pub(crate) fn packed(&mut self, extents: &[usize], view: View) -> Term {
+        let operand = self.view(view);
+        let result = self.tensor(extents, None, &[operand], |_, x| x.to_vec());
+        self.hom_mut(result).is_packing = true;
+        result
+    }
+
+    fn hom_mut(&mut self, result: Term) -> &mut Hom {
+        let Node::Hom(hom) = &mut self.nodes[result.node] else { panic!("{} is given, not computed", result.node) };
+        hom
+    }
+
     fn push_hom(
         &mut self,
         dimensions: Vec<(usize, Combine)>,
@@ -305,7 +340,16 @@ impl Graph {
         let results = body(&mut builder, &arguments);
         let (function, checks) = builder.finish(&results);
         let (is_tensor, output) = (output.is_none(), output.unwrap_or_default());
-        let hom = Hom { dimensions, operands: operands.to_vec(), function, checks, output, is_tensor };
+        let hom = Hom {
+            dimensions,
+            operands: operands.to_vec(),
+            function,
+            checks,
+            output,
+            is_tensor,
+            is_keyed: false,
+            is_packing: false,
+        };
         let ty = Type::Matrix(MatrixType::dense(results[0].ty, hom.shape()));
         let sparse_terms =
             operands.iter().flat_map(|&operand| self.terms(operand)).filter(|&term| self.may_be_sparse(term)).count();

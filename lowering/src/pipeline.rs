@@ -2,7 +2,8 @@
 
 use cranelift_entity::PrimaryMap;
 use mdh::{
-    Access, Affine, Buffer, BufferId, Combine, Function, FunctionBuilder, Kernel, Operand, Outside, Role, Size, Stage,
+    Access, Affine, Buffer, BufferId, Combine, Function, FunctionBuilder, Grouping, Kernel, Operand, Outside, Role,
+    Size, Stage,
 };
 
 use crate::collapse::collapse;
@@ -105,6 +106,9 @@ impl Pipeline {
                 return None;
             }
             let Some(result) = result_in(read) else { continue };
+            if reader.group_buffer() == Some(read.buffer) {
+                return None;
+            }
             let positions = read.affine_positions().filter(|_| read.outside == Outside::Never)?;
             let mut point = vec![Affine::constant(reader.dimensions(), 0); producer.dimensions()];
             for (dim, position) in axis_dims(producer, producer.outputs[result].as_ref()?)?.into_iter().zip(positions) {
@@ -179,7 +183,14 @@ impl Pipeline {
                 });
             }
             let results = builder.call(&reader.function, &arguments);
-            self.stages[index] = Some(Stage { operands, function: builder.finish(&results), ..reader.clone() });
+            let grouping = match reader.grouping {
+                Some(Grouping::Keys(old)) => {
+                    operands.iter().position(|it| *it == reader.operands[old]).map(Grouping::Keys)
+                }
+                other => other,
+            };
+            self.stages[index] =
+                Some(Stage { operands, function: builder.finish(&results), grouping, ..reader.clone() });
         }
         self.stages[producer] = None;
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mdh::{Access, Affine, BufferId, Position, Role, Size, Stage};
+use mdh::{Access, Affine, BufferId, Grouping, Position, Role, Size, Stage};
 
 use crate::fold::Fold;
 use crate::pipeline::Pipeline;
@@ -70,7 +70,11 @@ fn eligible(pipeline: &Pipeline, number: usize) -> impl Iterator<Item = Member> 
             .is_none_or(|fold| !fold.dims.contains(&dim) || !fold.is_scan && (fold.commutes || fold.dims[0] == dim))
     };
     let dims = (0..stage.dimensions()).filter(move |&dim| stage.extents[dim].constant() != Some(1) && can_cut(dim));
-    dims.filter(|_| stage.grouping.is_none()).map(move |dim| Member { stage: number, dim })
+    let suits_groups = move |&dim: &usize| match stage.grouping {
+        Some(Grouping::Keys(_)) => dim + 1 == stage.dimensions(),
+        grouping => grouping.is_none(),
+    };
+    dims.filter(suits_groups).map(move |dim| Member { stage: number, dim })
 }
 
 fn run_up_to(pipeline: &Pipeline, first: usize, last: Member) -> Vec<Member> {

@@ -31,9 +31,9 @@ impl fmt::Display for Kernel {
 impl Kernel {
     fn write_stage(&self, f: &mut fmt::Formatter<'_>, stage: &Stage) -> fmt::Result {
         write!(f, "md_hom<{}>({})", list(&stage.extents), list(&stage.combine))?;
-        match stage.grouping {
-            Some(Grouping::Runs(starts)) => writeln!(f, " over the runs in {}", self.buffers[starts].name)?,
-            Some(Grouping::Keys(keys)) => writeln!(f, " by the keys in {}", self.buffers[keys].name)?,
+        match stage.grouping.zip(stage.group_buffer()) {
+            Some((Grouping::Runs(_), starts)) => writeln!(f, " over the runs in {}", self.buffers[starts].name)?,
+            Some((Grouping::Keys(_), keys)) => writeln!(f, " by the keys in {}", self.buffers[keys].name)?,
             None => writeln!(f)?,
         }
         let operand = |index: usize| match &stage.operands[index] {

@@ -71,6 +71,15 @@ impl Function {
         builder.finish(&results)
     }
 
+    #[must_use]
+    pub fn with_unused_argument(&self, ty: ScalarType) -> Self {
+        let mut builder = FunctionBuilder::default();
+        let arguments: Vec<_> = self.argument_types().iter().map(|&ty| builder.argument(ty)).collect();
+        builder.argument(ty);
+        let results = builder.call(self, &arguments);
+        builder.finish(&results)
+    }
+
     pub fn argument_types(&self) -> &[ScalarType] {
         &self.arguments
     }

@@ -66,15 +66,8 @@ pub struct Stage {
 pub enum Grouping {
     /// An `si64` input that ascends from 0 or more. It has the first member of each group, and then the end of the last.
     Runs(BufferId),
-    /// A `ui32` input with the group of each member.
-    Keys(BufferId),
-}
-
-impl Grouping {
-    pub fn buffer(self) -> BufferId {
-        let (Self::Runs(buffer) | Self::Keys(buffer)) = self;
-        buffer
-    }
+    /// The number of the operand that reads each member's group, from a `ui32` buffer with a cell for each.
+    Keys(usize),
 }
 
 impl Buffer {
@@ -148,6 +141,14 @@ impl Stage {
 
     pub fn writes(&self) -> impl Iterator<Item = &Access> {
         self.outputs.iter().flatten()
+    }
+
+    /// What its grouping reads.
+    pub fn group_buffer(&self) -> Option<BufferId> {
+        match self.grouping? {
+            Grouping::Runs(starts) => Some(starts),
+            Grouping::Keys(operand) => Some(self.operands.get(operand)?.access()?.buffer),
+        }
     }
 
     pub fn can_fail(&self) -> bool {

@@ -3,28 +3,34 @@
 mod aggregates;
 mod chain;
 mod identities;
+mod indicators;
+mod panels;
 mod products;
 mod sparsity;
 
 use elevate::Strategy;
+use ir::builtins::internal::PACKED_PRODUCT;
 
 use crate::expression::Expr;
-use crate::{Optimization, Optimizations};
+use crate::{Optimization, Options};
 
 type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
 const TRANSPOSES: &[&str] = &["t", "transpose"];
 
 /// Applies the rules wherever they fit, until none does.
-pub fn strategy<'a>(optimizations: Optimizations) -> Strategy<'a, Expr<'a>> {
-    let families: [(Optimization, &[Rule]); 5] = [
+pub fn strategy<'a>(options: Options) -> Strategy<'a, Expr<'a>> {
+    let families: [(Optimization, &[Rule]); 7] = [
         (Optimization::Rewrites, identities::RULES),
         (Optimization::Rewrites, aggregates::RULES),
         (Optimization::Rewrites, products::RULES),
         (Optimization::Chains, chain::RULES),
         (Optimization::Sparsity, sparsity::RULES),
+        (Optimization::Sparsity, if options.is_for_gpu { &[] } else { indicators::RULES }),
+        (Optimization::Invariants, if options.is_for_gpu { &[] } else { panels::RULES }),
     ];
-    let rules = families.into_iter().filter(|(family, _)| optimizations.has(*family)).flat_map(|(_, rules)| rules);
+    let rules =
+        families.into_iter().filter(|(family, _)| options.optimizations.has(*family)).flat_map(|(_, rules)| rules);
     let checked = |&(name, rule): &Rule| {
         Strategy::rule(name, move |&old: &Expr<'a>| rule(old).filter(|&new| can_replace(old, new)))
     };
@@ -40,5 +46,5 @@ fn can_replace(old: Expr, new: Expr) -> bool {
 /// The factors of a product that nothing else needs. If it was speculated, so must be what is made of them.
 fn factors(product: Expr) -> Option<[Expr; 2]> {
     let product = product.unshared()?;
-    product.speculation().map_or_else(|| product.operands_of(&["@"]), factors)
+    product.speculation().map_or_else(|| product.operands_of(&["@", &PACKED_PRODUCT.name]), factors)
 }

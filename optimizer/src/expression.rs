@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
+use ir::builtins::internal::FINITE;
 use ir::{Accepts, Builtin, Fault, Graph, MatrixType, Node, NodeId, Observed, Span, Term, Type, ValueId, ValueType};
 use mdh::Scalar;
 
@@ -62,6 +63,8 @@ struct Data {
     uses: usize,
     /// Why a scalar has no value, although its operands are known.
     doom: Option<Fault>,
+    /// Whether it stays the same in the loop around the block.
+    is_invariant: bool,
 }
 
 #[derive(Clone)]
@@ -79,7 +82,7 @@ pub struct Expr<'a> {
 }
 
 impl Expressions {
-    pub fn input(&self, Observed { ty, value, non_zeros }: Observed) -> Expr<'_> {
+    pub fn input(&self, Observed { ty, value, non_zeros }: Observed, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
         let term = match value.filter(|_| ty.as_matrix().entries.is_none()) {
             Some(value) => state.graph.constant(ty.as_matrix().element, value),
@@ -87,12 +90,12 @@ impl Expressions {
         };
         state.mostly_zero.extend(non_zeros.map(|non_zeros| MostlyZero { dense: term, non_zeros, twin: None }));
         drop(state);
-        self.leaf(term)
+        self.leaf(term, is_invariant)
     }
 
-    fn leaf(&self, term: Term) -> Expr<'_> {
+    fn leaf(&self, term: Term, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
-        state.all.push(Data { term, call: None, value: None, uses: 0, doom: None });
+        state.all.push(Data { term, call: None, value: None, uses: 0, doom: None, is_invariant });
         Expr { all: self, id: state.all.len() - 1 }
     }
 
@@ -121,6 +124,7 @@ impl Expressions {
             return Err(fault);
         }
         let (inherited, first_node, first) = (dooms().next().map(|(_, fault)| fault), graph.nodes.len(), all.len());
+        let is_invariant = operands.iter().all(|it| all[it.id].is_invariant || graph.known(all[it.id].term).is_some());
         let terms = graph.apply_all(builtin, &operands.iter().map(|it| all[it.id].term).collect::<Vec<_>>(), span)?;
         (first_node..graph.nodes.len())
             .for_each(|node| origins[NodeId::new(node)] = Origin { span, label: &builtin.label, result: None });
@@ -138,7 +142,7 @@ impl Expressions {
                 }
             }
             let call = Call { builtin, operands: operands.iter().map(|operand| operand.id).collect(), result, span };
-            all.push(Data { term, call: Some(call), value: None, uses: 0, doom });
+            all.push(Data { term, call: Some(call), value: None, uses: 0, doom, is_invariant });
         }
         let known = (first, all.len() - first);
         made.extend(self.shares.then_some((key, known)));
@@ -188,6 +192,15 @@ impl<'a> Expr<'a> {
         self.all.state.borrow().graph.is_from_sparse(self.term())
     }
 
+    pub fn is_invariant(self) -> bool {
+        self.data().is_invariant
+    }
+
+    /// Whether its block has any.
+    pub fn has_sparse_inputs(self) -> bool {
+        self.all.state.borrow().graph.has_sparse_inputs()
+    }
+
     pub fn span(self) -> Span {
         self.data().call.as_ref().map_or_else(Span::default, |call| call.span)
     }
@@ -221,21 +234,23 @@ impl<'a> Expr<'a> {
 
     /// For a result that was regrouped. Where that is not finite, a NaN may have been hidden or made, so the plan fails.
     pub fn speculated(self) -> Option<Self> {
-        if !self.element().is_float() {
-            return Some(self);
-        }
-        let checked = self.all.may_speculate.then(|| self.call(ir::builtins::finite(), &[self]))?;
+        if self.element().is_float() { self.assuming(&FINITE, &[self]) } else { Some(self) }
+    }
+
+    /// A call that fails if an assumption is wrong. The block then runs as it is written.
+    pub fn assuming(self, builtin: &'static Builtin, operands: &[Self]) -> Option<Self> {
+        let checked = self.all.may_speculate.then(|| self.call(builtin, operands))?;
         self.all.speculates.set(true);
         checked
     }
 
     /// What [`Self::speculated`] was made of.
     pub fn speculation(self) -> Option<Self> {
-        self.operands_of(&[ir::builtins::finite().name.as_str()]).map(|[regrouped]| regrouped)
+        self.operands_of(&[FINITE.name.as_str()]).map(|[regrouped]| regrouped)
     }
 
     pub fn constant(self, ty: ValueType, value: Scalar) -> Self {
-        self.all.input(Observed::new(Type::Scalar(ty), Some(value)))
+        self.all.input(Observed::new(Type::Scalar(ty), Some(value)), true)
     }
 
     pub fn integer(self, value: i64) -> Self {
@@ -259,7 +274,7 @@ impl<'a> Expr<'a> {
         });
         let twin = if term == *dense { twin } else { twin.transposed() };
         drop(state);
-        Some(self.all.leaf(twin))
+        Some(self.all.leaf(twin, true))
     }
 
     fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {

@@ -182,7 +182,7 @@ impl<'a> Fusion<'a> {
         let is_slowest = |cells: &Cells| cells.long_axes().skip(1).all(|axis| axis.at.steps[dim] == 0);
         let is_first_combined = hom.dimensions[..dim].iter().all(|(_, combine)| *combine == Combine::Concat);
         let can_cut = match &hom.dimensions[dim].1 {
-            Combine::Concat => is_slowest(&Cells::written(stage, hom)),
+            Combine::Concat => !hom.is_keyed && is_slowest(&Cells::written(stage, hom)),
             Combine::Reduce(operator) => is_first_combined || operator.is_commutative(),
             Combine::Scan(_) => false,
         };

@@ -9,8 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use cranelift_entity::EntityRef;
 use ir::{Check, NodeId, Span};
 use mdh::{
-    Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, ScalarType, Size,
-    Stage,
+    Access, Affine, Buffer, BufferId, CheckId, Combine, Grouping, Kernel, Operand, Outside, Position, Role, ScalarType,
+    Size, Stage,
 };
 
 use crate::cells::{Cells, Linear, Source};
@@ -120,18 +120,21 @@ impl<'a> Builder<'a> {
         drafts.push(self.draft(&written, &extents, Role::Output, Span::default()));
 
         let combine: Vec<_> = hom.dimensions.iter().map(|(_, combine)| combine.clone()).collect();
-        let loops = Loops::merged(&sizes, &combine, &drafts.iter().flat_map(Draft::affines).collect::<Vec<_>>(), rows);
+        let spared: Vec<_> = rows.into_iter().chain(hom.is_keyed.then_some(0)).collect();
+        let affines: Vec<_> = drafts.iter().flat_map(Draft::affines).collect();
+        let loops = Loops::merged(&sizes, &combine, &affines, &spared);
         let mut operands: Vec<_> = drafts.into_iter().map(|draft| self.finish(draft, &loops)).collect();
         let mut outputs = vec![None; nest.function.results().len()];
         outputs[0] = operands.pop().and_then(|output| output.access().cloned());
-        let Loops { extents, combine, .. } = loops;
+        let (Loops { extents, combine, .. }, grouping) =
+            (loops, hom.is_keyed.then(|| Grouping::Keys(operands.len() - 1)));
         self.pipeline.kernel.stages.push(Stage {
             extents,
             operands,
             function: nest.function,
             combine,
             outputs,
-            grouping: None,
+            grouping,
         });
     }
 
@@ -289,14 +292,15 @@ struct Loops {
 
 impl Loops {
     /// At least one is left.
-    fn merged(extents: &[Size], combine: &[Combine], affines: &[&Affine], spared: Option<usize>) -> Self {
+    fn merged(extents: &[Size], combine: &[Combine], affines: &[&Affine], spared: &[usize]) -> Self {
         // Each with the dimension whose steps it takes.
         let mut kept: Vec<(usize, Size)> = Vec::new();
         for inner in (0..extents.len()).filter(|&dim| extents[dim] != 1.into()) {
             let continues = |&mut (outer, _): &mut (usize, Size)| {
                 combine[outer] == combine[inner]
                     && !matches!(combine[inner], Combine::Scan(_))
-                    && ![Some(outer), Some(inner)].contains(&spared)
+                    && !spared.contains(&outer)
+                    && !spared.contains(&inner)
                     && affines.iter().all(|affine| affine.steps[outer] == affine.steps[inner].clone() * &extents[inner])
             };
             let outer = kept.pop_if(continues).map_or(1.into(), |(_, extent)| extent);

@@ -117,7 +117,11 @@ fn expand(
         terms.push((value, expression.term()));
         named.insert(value, expression);
     };
-    block.inputs.iter().zip(observed).for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen)));
+    block
+        .inputs
+        .iter()
+        .zip(observed)
+        .for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen, input.is_invariant)));
     for operation in block.operations {
         let builtin = operation.builtin().expect("a block is made of calls");
         let operands: Vec<_> = operation.operands.iter().map(|operand| named[operand]).collect();
@@ -125,8 +129,7 @@ fn expand(
             operation.results.iter().zip(expressions.call(builtin, &operands, operation.span)?)
         {
             if !operands.iter().all(|operand| operand.is_scalar())
-                && let Ok((rewritten, trace)) =
-                    rules.get_or_init(|| algebra::strategy(options.optimizations)).apply(&result)
+                && let Ok((rewritten, trace)) = rules.get_or_init(|| algebra::strategy(options)).apply(&result)
             {
                 trace.iter().for_each(|step| observer(operation.span, step.rule, [&step.before, &step.after]));
                 result = rewritten;

@@ -60,6 +60,6 @@ impl Optimizations {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub optimizations: Optimizations,
-    /// For a target that cannot run an [`mdh::Grouping`]: the lines of a sparse matrix are reduced by a scan over all entries.
-    pub scans_lines: bool,
+    /// A GPU cannot run an [`mdh::Grouping`], so the lines of a sparse matrix are reduced by a scan over all entries.
+    pub is_for_gpu: bool,
 }

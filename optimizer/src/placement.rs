@@ -43,7 +43,7 @@ pub struct Read {
     is_direct: bool,
     /// Whether each cell is multiplied by that of a sparse matrix, and used for nothing else.
     is_masked: bool,
-    /// Whether the cells are positions in another matrix.
+    /// Whether the cells are positions in another matrix, or keys.
     pub is_list: bool,
 }
 
@@ -104,7 +104,8 @@ impl<'a> Placed<'a> {
     }
 
     pub fn points(&self, node: NodeId) -> usize {
-        self.hom(node).dimensions.iter().map(|&(extent, _)| extent).fold(1, usize::saturating_mul)
+        let hom = self.hom(node);
+        hom.dimensions[hom.is_keyed.into()..].iter().map(|&(extent, _)| extent).fold(1, usize::saturating_mul)
     }
 
     /// Whether its loops may come to run over entries, which only some accesses allow.
@@ -145,7 +146,7 @@ impl<'a> Placed<'a> {
     fn instances(&self, id: NodeId, hom: &Hom) -> Option<Vec<(NodeId, Point)>> {
         let is_cellwise = hom.dimensions.iter().all(|(extent, combine)| *extent == 1 || *combine == Combine::Concat);
         let may_fuse = self.optimizations.has(Optimization::Fusion) || self.origins[id].result.is_none();
-        if self.is_exported[id] || !is_cellwise || !may_fuse || self.points(id) == 0 {
+        if self.is_exported[id] || hom.is_packing || !is_cellwise || !may_fuse || self.points(id) == 0 {
             return None;
         }
         let mut instances = Vec::new();
@@ -218,7 +219,7 @@ impl<'a> Placed<'a> {
         let is_no_larger =
             self.terms(hom).any(|term| cells <= stored(term) || self.graph.may_be_sparse(term) && cells == points);
         let is_costly = points > cells || weight(hom) > CHEAP || self.large_operands(id, hom) > 1;
-        points >= POINTS_TO_KEEP && (is_no_larger || cells <= POINTS_TO_KEEP * 256) && is_costly
+        hom.is_packing || points >= POINTS_TO_KEEP && (is_no_larger || cells <= POINTS_TO_KEEP * 256) && is_costly
     }
 
     /// Those with as many cells as it has points.
@@ -234,7 +235,7 @@ impl<'a> Placed<'a> {
             self.terms(hom).filter(|&term| self.graph.may_be_sparse(term) && term.shape() == hom.shape()).collect();
         let is_product = matches!(hom.function.node(hom.function.results()[0]), mdh::Node::Binary(BinaryOp::Mul, ..));
         let is_masked = is_product && hom.dimensions.len() == 2 && matches!(factors[..], [a, b] if a.node != b.node);
-        for &operand in &hom.operands {
+        for (number, &operand) in hom.operands.iter().enumerate() {
             let Source::Cells(cells) = Source::of(self.graph, operand, point, self.hom(stage).dimensions.len()) else {
                 continue;
             };
@@ -245,7 +246,8 @@ impl<'a> Placed<'a> {
             for cells in cells.lists() {
                 self.reads[cells.node].push(Read { stage, cells, is_direct: false, is_masked: false, is_list: true });
             }
-            self.reads[cells.node].push(Read { stage, cells, is_direct, is_masked, is_list: false });
+            let is_list = hom.is_keyed && number + 1 == hom.operands.len();
+            self.reads[cells.node].push(Read { stage, cells, is_direct, is_masked, is_list });
         }
     }
 }

@@ -92,7 +92,8 @@ impl Evaluator {
             }
             let (terms, groups, copy) = Groups::split(kernel.to_mut(), number, sizes);
             push(&kernel, &terms, &mut passes);
-            passes.push((Pass::Groups(groups), terms.writes().map(|write| write.buffer).collect()));
+            let used = vec![groups.terms, groups.given];
+            passes.push((Pass::Groups(groups), used));
             push(&kernel, &copy, &mut passes);
         }
         let uncached = kernel

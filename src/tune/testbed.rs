@@ -189,7 +189,8 @@ fn with_fewer_rows(kernel: &Kernel, sizes: &[i64]) -> Option<Vec<i64>> {
     let factor = (kernel.points(sizes) / CHECKED_POINTS) as i64;
     // Odd, so that the last tile is partial.
     fewer[largest] = (sizes[largest] / factor.max(1)).max(FEWEST_ROWS) | 1;
-    let is_pipeline = kernel.stages.len() > 1 && kernel.stages.iter().all(|stage| stage.grouping.is_none());
+    let mut groups = kernel.stages.iter().filter_map(mdh::Stage::group_buffer);
+    let is_pipeline = kernel.stages.len() > 1 && groups.all(|buffer| kernel.buffers[buffer].role != mdh::Role::Input);
     let is_prefix = kernel.inputs().all(|(_, buffer)| (1..=buffer.cells(sizes)).contains(&buffer.cells(&fewer)));
     let runs = kernel.verify_sizes(&fewer).is_ok() && kernel.stages.iter().all(|stage| stage.points(&fewer) > 0);
     (is_pipeline && factor > 1 && fewer[largest] < sizes[largest] && is_prefix && runs).then_some(fewer)

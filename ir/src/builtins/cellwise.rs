@@ -164,14 +164,6 @@ fn non_negative(name: &str, op: UnaryOp, message: &'static str) -> Builtin {
     })
 }
 
-pub(super) fn finite() -> Builtin {
-    unary("finite", |f, x| {
-        let zero_or_nan = f.binary(BinaryOp::Sub, x, x);
-        f.refuse(zero_or_nan, Comparison::Ne, 0, "a regrouped result is not finite");
-        x
-    })
-}
-
 fn within_one(name: &str, op: UnaryOp, message: &'static str) -> Builtin {
     unary(name, move |f, x| {
         let x = f.cast(x, x.ty.floating());

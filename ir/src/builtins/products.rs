@@ -10,8 +10,9 @@ use crate::{Builtin, Graph, HomOperand, Position, Term, View};
 
 /// With this many bands, a symmetric product computes 9/16 of its cells.
 const MAX_BANDS: usize = 8;
-/// A band has at least this many rows, and each adds to the mirroring what this many steps of the product cost.
-const BAND_EXTENT: usize = 32;
+/// Bands end at multiples of this, which the usual register tiles divide. Each adds to the mirroring what as many steps of
+/// the product cost.
+const BAND_EXTENT: usize = 24;
 /// Each band is a stage to compile and to tune, so there are n of them only from n² times this many multiplications.
 const BAND_WORK: usize = 1 << 26;
 
@@ -63,9 +64,10 @@ fn symmetric_product(graph: &mut Graph, a: Term) -> Term {
     let [n, inner] = a.shape();
     let worthwhile = (n.saturating_mul(n).saturating_mul(inner) / BAND_WORK).isqrt();
     let bands = worthwhile.min(n.min(inner) / BAND_EXTENT).clamp(1, MAX_BANDS);
-    let (height, mut operands) = (n.div_ceil(bands).next_multiple_of(BAND_EXTENT), Vec::new());
-    for first in (0..n).step_by(height) {
-        let (end, skipped) = (n.min(first + height), first as i64);
+    let edge = |band: usize| if band == bands { n } else { n / BAND_EXTENT * band / bands * BAND_EXTENT };
+    let mut operands = Vec::new();
+    for (first, end) in (0..bands).map(|band| (edge(band), edge(band + 1))) {
+        let skipped = first as i64;
         let factors = if bands == 1 {
             [a.at([0, 2]), a.at([1, 2])]
         } else {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use mdh::{Access, Comparison};
+use mdh::{Access, Comparison, Grouping};
 
 use super::cursor::{Cursor, Point};
 use super::together::Prefixes;
@@ -114,7 +114,7 @@ impl Generator<'_> {
     fn reduce(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) {
         let (b, in_full) = (self.b, || self.totals(fold, loops, cursor, cells).concat());
         let totals = match (loops, self.nest.stage.grouping) {
-            (_, Some(grouping)) => self.totals_of_run(grouping.buffer(), fold, loops, cursor, cells),
+            (_, Some(Grouping::Runs(starts))) => self.totals_of_run(starts, fold, loops, cursor, cells),
             (&[over], _) if self.nest.narrows => b.branch(
                 self.keys_fit_bytes(over.1.dim, cursor, cells),
                 || self.count_in_bytes(over, cursor, cells),

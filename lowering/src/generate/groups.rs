@@ -68,25 +68,28 @@ impl Generator<'_> {
         })
     }
 
-    /// Sets the task's results to the identity, then combines each member into those of its key.
-    pub(super) fn scatter(&self, keys: BufferId, cursor: &Cursor) {
+    /// Sets the task's results to the identity at its start, and combines each member into those of its key.
+    pub(super) fn scatter(&self, keys: usize, cursor: &Cursor) {
         let (b, fold, dim) = (self.b, self.fold.as_ref().expect("members are reduced"), self.members());
         let (members, kept): (Vec<_>, Vec<_>) = self.loops_from(0).into_iter().partition(|(_, over)| over.dim == dim);
         let dims = self.lanes_last(kept.iter().map(|(_, over)| over.dim));
         let each_cell = |loops: &[(usize, Loop)], cursor: &Cursor, value: &dyn Fn(&Cursor, &Point) -> Vec<Value>| {
             self.open(loops, cursor, Vec::new(), &|cursor, nothing| {
-                cursor
-                    .points(&cursor.corner(), &dims)
-                    .iter()
-                    .for_each(|cell| self.write_all(&value(cursor, cell), cursor, cell));
+                let cells = cursor.points(&cursor.corner(), &dims);
+                if loops.len() < kept.len() {
+                    self.prefetch_operands(cursor, &cells);
+                }
+                cells.iter().for_each(|cell| self.write_all(&value(cursor, cell), cursor, cell));
                 nothing
             })
         };
-        each_cell(&kept, cursor, &|_, cell| self.empty(fold, cell.width()));
+        let is_first = b.compare(Comparison::Eq, cursor.spans[dim].start, self.origin[dim]);
+        b.branch(is_first, || each_cell(&kept, cursor, &|_, cell| self.empty(fold, cell.width())), Vec::new);
 
         let within: Vec<_> = kept.iter().copied().filter(|(_, over)| over.dim != 0).collect();
         self.open(&members, cursor, Vec::new(), &|cursor, _| {
-            let (key, mut own) = (self.index_in(keys, cursor.spans[dim].start), cursor.clone());
+            let (key, mut own) =
+                (b.convert(self.operand(keys, cursor, &cursor.corner()), Element::Index), cursor.clone());
             own.spans[0] = Span::single(b, key);
             let combined = |cursor: &Cursor, cell: &Point| {
                 let total = self.read_all(self.nest.stage.writes(), cursor, cell);

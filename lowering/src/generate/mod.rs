@@ -129,12 +129,16 @@ impl<'a> Generator<'a> {
             }
         }
         self.origin = cursor.spans.iter().map(|span| span.start).collect();
-        match self.nest.stage.grouping {
-            Some(Grouping::Keys(keys)) => self.scatter(keys, &cursor),
-            _ => self.steps(0, &cursor),
-        }
+        self.run(0, &cursor);
         if self.nest.streams {
             b.barrier();
+        }
+    }
+
+    fn run(&self, first_step: usize, cursor: &Cursor) {
+        match self.nest.stage.grouping {
+            Some(Grouping::Keys(keys)) => self.scatter(keys, cursor),
+            _ => self.steps(first_step, cursor),
         }
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn task(swept: &Swept, mut generators: Vec<Generator>) {
         for ((generator, member), cursor) in generators.iter().zip(&swept.members).zip(&cursors) {
             let mut cursor = Cursor { views: views.clone(), ..cursor.clone() };
             cursor.spans[member.dim] = rows.clone();
-            generator.steps(member.lasting, &cursor);
+            generator.run(member.lasting, &cursor);
         }
         nothing
     });

@@ -87,8 +87,8 @@ impl Schedule {
         if nest.accumulators > 1 {
             write!(f, " ({} accumulators a cell)", nest.accumulators)?;
         }
-        if let Some(grouping) = stage.grouping {
-            write!(f, ", grouped by {}", self.buffers[grouping.buffer()].name)?;
+        if let Some(buffer) = stage.group_buffer() {
+            write!(f, ", grouped by {}", self.buffers[buffer].name)?;
         }
         if nest.skips {
             write!(f, ", skipping losers")?;

@@ -41,6 +41,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         let (ask, profile) = (&mut Asker::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
         if let Some(grouping) = pipeline.stage(stage).grouping {
             *config = grouped::choose(&profile, grouping, ask);
+            config.tasks.retain(|_| !is_swept[stage]);
             continue;
         }
         let has_host =

@@ -27,6 +27,7 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Asker) -> 
     let cells: f64 = (1..last).map(|dim| div_ceil(profile.extents[dim], config.width(dim)) as f64).product();
     let is_large = members as f64 * cells * CYCLES_A_MEMBER > threads as f64 * HAND_OFF_CYCLES;
     let (dim, each) = match grouping {
+        Grouping::Keys(_) if profile.swept.is_some() => (last, 0),
         Grouping::Runs(_) => {
             let is_long = members / groups >= LONG_RUN && config.lanes.is_none();
             if config.lanes.is_none() && ask.flag("lanes along members", is_long && profile.operations > 8.0) {
@@ -42,11 +43,10 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Asker) -> 
             (last, ask.number("tasks for each thread", [0, 1], (is_large && members > threads * groups).into()))
         }
     };
-    let prefetches = profile
-        .operands
-        .iter()
-        .enumerate()
-        .filter_map(|(operand, stream)| hints::listed(stream, Some(operand), profile.machine, ask));
+    let prefetches = profile.operands.iter().enumerate().filter_map(|(operand, stream)| {
+        hints::next_tile(profile, stream, Some(operand), &profile.extents, ask)
+            .or_else(|| hints::listed(stream, Some(operand), profile.machine, ask))
+    });
     config.prefetches = prefetches.flatten().collect();
     config.tasks.extend((threads > 1 && each > 0).then(|| Factor { dim, size: (each * threads).min(u16::MAX.into()) }));
     config

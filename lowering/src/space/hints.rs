@@ -44,13 +44,8 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
     for (operand, stream) in
         streams.chain(profile.results.first().filter(|_| !config.streams).map(|result| (None, result)))
     {
-        if let Some((dim, is_better)) = profile.swept.zip(stream.fetches_next_tile) {
-            if ask.flag(&format!("prefetch next tile of #{}", operand.unwrap_or(0)), is_better) {
-                config.prefetches.push(Prefetch { operand, dim, distance: whole[dim] });
-            }
-            continue;
-        }
-        if let Some(prefetch) = listed(stream, operand, machine, ask) {
+        let foreseen = next_tile(profile, stream, operand, whole, ask);
+        if let Some(prefetch) = foreseen.or_else(|| listed(stream, operand, machine, ask)) {
             config.prefetches.extend(prefetch);
             continue;
         }
@@ -76,6 +71,19 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut A
         let tiles = ask.number(&format!("{name} tiles"), options.iter().copied(), options[options.len() / 2]);
         config.prefetches.push(Prefetch { operand, dim, distance: tiles * size });
     }
+}
+
+/// `None` unless the stage is the one of its sweep that fetches the stream.
+pub(super) fn next_tile(
+    profile: &Profile,
+    stream: &Stream,
+    operand: Option<usize>,
+    whole: &[i64],
+    ask: &mut Asker,
+) -> Option<Option<Prefetch>> {
+    let (dim, is_better) = profile.swept.zip(stream.fetches_next_tile)?;
+    let name = format!("prefetch next tile of #{}", operand.unwrap_or(0));
+    Some(ask.flag(&name, is_better).then(|| Prefetch { operand, dim, distance: whole[dim] }))
 }
 
 /// `None` unless the stream's positions come from a list. The processor cannot foresee those.

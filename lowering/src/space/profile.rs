@@ -43,6 +43,8 @@ pub(super) struct Profile<'a> {
     pub is_guest: bool,
     /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
     pub swept: Option<usize>,
+    /// Whether its first dimension runs over groups, which share the members.
+    is_grouped: bool,
 }
 
 impl<'a> Profile<'a> {
@@ -83,6 +85,7 @@ impl<'a> Profile<'a> {
             hosted_operations: 0.0,
             is_guest: false,
             swept: None,
+            is_grouped: stage.grouping.is_some(),
         }
     }
 
@@ -94,7 +97,7 @@ impl<'a> Profile<'a> {
     }
 
     pub fn points(&self) -> f64 {
-        self.extents.iter().map(|&extent| extent as f64).product()
+        self.extents[self.is_grouped.into()..].iter().map(|&extent| extent as f64).product()
     }
 
     /// Roughly, for all its points.

@@ -75,7 +75,12 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
     };
     let is_written =
         |buffer| members.iter().any(|it| pipeline.stage(it.stage).writes().any(|write| Some(write.buffer) == buffer));
-    let instructions: f64 = members.iter().flat_map(|member| &profiles[member.stage]).map(Profile::instructions).sum();
+    let loads: Vec<_> = members.iter().flat_map(|member| &profiles[member.stage]).map(Profile::instructions).collect();
+    // Of those that are about as busy, the last.
+    let busiest_user = |buffer| {
+        let all = (0..members.len()).filter(|&number| users(buffer, &members[number..=number]) == 1);
+        all.reduce(|best, later| if loads[later] * 2.0 > loads[best] { later } else { best })
+    };
     for (number, &Member { stage, dim }) in members.iter().enumerate() {
         let profile = profiles[stage].as_mut().expect("a member is not inlined");
         let (whole, cache) = (profile.extents.clone(), profile.machine.l2_bytes as f64);
@@ -87,9 +92,9 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
             let is_met_again = users(operand.buffer, &members[..number]) > 0;
             operand.is_cold = is_far(operand) && !is_met_again && !is_written(operand.buffer);
             // While the stages compute, nothing else would bring it nearer.
-            if is_far(operand) && !is_written(operand.buffer) && users(operand.buffer, &members[number..]) == 1 {
-                operand.fetches_next_tile =
-                    Some(is_met_again && instructions * BYTES_AN_INSTRUCTION > operand.footprint(&whole));
+            if is_far(operand) && !is_written(operand.buffer) && busiest_user(operand.buffer) == Some(number) {
+                let has_time = loads.iter().sum::<f64>() * BYTES_AN_INSTRUCTION > operand.footprint(&whole);
+                operand.fetches_next_tile = Some(users(operand.buffer, members) > 1 && has_time);
             }
             operand.is_hosted |= is_met_again;
         }

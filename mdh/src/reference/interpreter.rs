@@ -119,7 +119,7 @@ pub struct Interpreter<'a> {
     /// The deferred cells that took a reduction to compute.
     remembered: HashMap<(BufferId, i64), Value>,
     /// For a buffer of keys: each with its place, ascending.
-    by_key: HashMap<BufferId, Vec<(i64, i64)>>,
+    by_key: HashMap<BufferId, Vec<(Option<i64>, i64)>>,
     /// Blocks of results, not yet combined. A block is row-major, with a point's results side by side.
     stack: Vec<Value>,
     nodes: Vec<Value>,
@@ -241,18 +241,21 @@ impl<'a> Interpreter<'a> {
 
     fn visit_group(&mut self, plan: &Plan, grouping: Grouping, point: &mut [i64]) -> Result<(), Stopped> {
         let (group, last) = (point[0], point.len() - 1);
-        let Contents::Given(cells) = self.buffers[grouping.buffer()] else { unreachable!("groups come from an input") };
-        let cell = |index: i64| cells.get(index as usize).to_i128() as i64;
+        let buffer = plan.stage.group_buffer().expect("the kernel is verified");
         let members: Vec<_> = match grouping {
-            Grouping::Runs(_) => (cell(group).max(0)..cell(group + 1).min(plan.extents[last])).collect(),
-            Grouping::Keys(keys) => {
-                let all = self.by_key.entry(keys).or_insert_with(|| {
-                    let mut all: Vec<_> = (0..plan.extents[last]).map(|member| (cell(member), member)).collect();
-                    all.sort_unstable();
-                    all
-                });
-                let own = all[all.partition_point(|&(key, _)| key < group)..].iter();
-                own.take_while(|&&(key, _)| key == group).map(|&(_, member)| member).collect()
+            Grouping::Runs(_) => {
+                let mut cell = |index| Ok(self.load(buffer, index)?.position().expect("an input is certain"));
+                (cell(group)?.max(0)..cell(group + 1)?.min(plan.extents[last])).collect()
+            }
+            Grouping::Keys(_) => {
+                let all = self.by_key(buffer, plan.extents[last])?;
+                // A member whose key is in doubt may be in any group.
+                if all.first().is_some_and(|(key, _)| key.is_none()) {
+                    self.stack.push(Value::anything(plan.stage.function.result_types()[0]));
+                    return Ok(());
+                }
+                let own = all[all.partition_point(|&(key, _)| key < Some(group))..].iter();
+                own.take_while(|&&(key, _)| key == Some(group)).map(|&(_, member)| member).collect()
             }
         };
         let operator = plan.stage.combine[last].operator().expect("members are reduced");
@@ -265,6 +268,16 @@ impl<'a> Interpreter<'a> {
         self.stack.extend(operator.component_identity(0).filter(|_| members.is_empty()).map(Value::from));
         self.stack.last_mut().into_iter().for_each(Value::settle);
         Ok(())
+    }
+
+    fn by_key(&mut self, keys: BufferId, members: i64) -> Result<&[(Option<i64>, i64)], Stopped> {
+        if !self.by_key.contains_key(&keys) {
+            let with_key = |member| Ok((self.load(keys, member)?.position(), member));
+            let mut all = (0..members).map(with_key).collect::<Result<Vec<_>, _>>()?;
+            all.sort_unstable();
+            self.by_key.insert(keys, all);
+        }
+        Ok(&self.by_key[&keys])
     }
 
     fn combine_top(&mut self, operator: &Operator, block: usize) {

@@ -81,11 +81,16 @@ impl<'a> Verifier<'a> {
             Grouping::Runs(_) => (ScalarType::Si64, groups.clone() + 1),
             Grouping::Keys(_) => (ScalarType::Ui32, members.clone()),
         };
-        let fits = |given: &Buffer| *given == Buffer::dense(&given.name, ty, vec![length.clone()], Role::Input);
-        require!(
-            self.kernel.buffers.get(grouping.buffer()).is_some_and(fits),
-            "its groups need an input of {length} {ty} cells"
-        );
+        let fits = |buffer: BufferId| {
+            let Some(given) = self.kernel.buffers.get(buffer) else { return false };
+            let whole = Operand::Read(Access::of_dims(buffer, stage.dimensions(), &[others.len()]));
+            *given == Buffer::dense(&given.name, ty, vec![length.clone()], given.role.clone())
+                && match grouping {
+                    Grouping::Runs(_) => given.role == Role::Input,
+                    Grouping::Keys(operand) => stage.operands[operand] == whole,
+                }
+        };
+        require!(stage.group_buffer().is_some_and(fits), "its groups need a buffer of {length} {ty} cells");
         Ok(())
     }
 

@@ -24,10 +24,14 @@ impl Rewriter<'_> {
         let needs_no_closing = op == BinaryOp::Add && plane.absent[0].is_some_and(|value| !value.is_true());
         // Additions into memory cannot be taken in two levels, as an f32 sum must be.
         let scatters = needs_no_closing && kept != plane.dims[0] && ty != ScalarType::F32;
-        let (space, operands) = self.enter(plane, if scatters { [reduced, kept] } else { [kept, reduced] }, false);
-        let (n, groups) = (space.dimensions(), stage.extents[kept].clone());
+        let (space, mut operands) = self.enter(plane, if scatters { [reduced, kept] } else { [kept, reduced] }, false);
+        let (n, groups, mut function) = (space.dimensions(), stage.extents[kept].clone(), plane.function_of_points());
         let grouping = match scatters {
-            true => Grouping::Keys(self.part(&space, WalkPart::Places, Ui32, space.points.clone()).buffer),
+            true => {
+                operands.push(Operand::Read(self.part(&space, WalkPart::Places, Ui32, space.points.clone())));
+                function = function.with_unused_argument(Ui32);
+                Grouping::Keys(operands.len() - 1)
+            }
             false => Grouping::Runs(self.part(&space, WalkPart::Starts, Si64, groups.clone() + 1).buffer),
         };
         let space = Space { dims: [kept, reduced], ..space };
@@ -40,7 +44,7 @@ impl Rewriter<'_> {
         self.new.kernel.stages.push(Stage {
             extents: [space.extents(groups.clone()), vec![space.points.clone()]].concat(),
             operands: operands.iter().map(|operand| operand.substitute(n + 1, &indices(n))).collect(),
-            function: plane.function_of_points(),
+            function,
             combine: [space.combine(Combine::Concat), vec![Combine::Reduce(operator.clone())]].concat(),
             outputs: vec![Some(total.substitute(n + 1, &indices(0)))],
             grouping: Some(grouping),
@@ -62,6 +66,7 @@ impl Rewriter<'_> {
         };
         let is_plane = stage.dimensions() > 2 && *output == Access::of_dims(output.buffer, stage.dimensions(), &[0, 1]);
         is_plane
+            && stage.grouping.is_none()
             && self.old.buffers[output.buffer].role == Role::Temporary
             && stage.combine[..2].iter().all(|it| *it == Combine::Concat)
             && (stage.operands.iter().all(is_gathered) || self.sparse_factors(stage).is_some())
@@ -91,7 +96,7 @@ impl Rewriter<'_> {
             .collect();
         let (ty, function) = (stage.function.result_types()[0], self.annihilating(stage.clone()).function);
         let results = Access::of_dims(self.temporary(ty, vec![reader.points.clone()]), 1, &[0]);
-        if self.options.scans_lines {
+        if self.options.is_for_gpu {
             let sum = stage.combine[2].operator().expect("it is a sum");
             let total = self.each_line(&space, operands, function, sum, reader.points.clone());
             self.copy(&space, reader.points.clone(), total, results.clone());

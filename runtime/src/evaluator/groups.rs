@@ -12,7 +12,8 @@ pub struct Groups {
     grouping: Grouping,
     operator: Plain,
     identity: Scalar,
-    terms: BufferId,
+    pub given: BufferId,
+    pub terms: BufferId,
     pub totals: BufferId,
     /// The groups, the members, and the cells that each has.
     extents: [usize; 3],
@@ -34,6 +35,7 @@ impl Groups {
             grouping: stage.grouping.expect("only such a stage is split"),
             operator: Plain::components(operator).expect("its operator is plain")[0],
             identity: operator.component_identity(0).expect("a plain operator has one"),
+            given: stage.group_buffer().expect("the kernel is verified"),
             terms: terms.buffer,
             totals: totals.buffer,
             extents: [extents[0], extents[n - 1], extents[1..n - 1].iter().product()].map(|extent| extent as usize),
@@ -55,7 +57,7 @@ impl Groups {
             vec![word::from_scalar(self.identity); groups * width],
         );
         word::gather(ty, read[self.terms.index()], &mut terms);
-        let given = read[self.grouping.buffer().index()];
+        let given = read[self.given.index()];
         match self.grouping {
             Grouping::Runs(_) => {
                 let start =

@@ -103,6 +103,7 @@ impl Writer {
             3..9 => self.binary(&a),
             9..13 => self.aggregate(&a),
             13..17 => self.product(&a),
+            17 if a.shape[0] > 1000 && a.shape[1] > 0 => self.by_label(&a),
             _ => self.rearranged(&a),
         }
     }
@@ -161,6 +162,20 @@ impl Writer {
         let expression = format!("{} @ {}", if transposes { format!("t({})", a.name) } else { a.name.clone() }, b.name);
         let is_infinite = a.may_be_infinite || b.may_be_infinite;
         self.define(expression, [rows, b.shape[1]], a.bound * b.bound * inner as f64, is_infinite)
+    }
+
+    /// Some rows have no label, and some labels are not consecutive.
+    fn by_label(&mut self, a: &Variable) -> Variable {
+        let ([rows, columns], labels) = (a.shape, self.one_of(&["-2.0, 6.0", "0.0, 8.0", "-8.0, 8.0, 2.0"]));
+        let values = self.shaped(|shape| shape == [rows, 1], [rows, 1]).name;
+        let (form, shape) = self.one_of(&[
+            ("t(#) @ $", [9, columns]),
+            ("t($) @ #", [columns, 9]),
+            ("t(#) @ $ + t(sum(#, 1))", [9, columns]),
+            ("sum(t(#), 0)", [9, 1]),
+        ]);
+        let expression = form.replace('#', &format!("outerEq({values}, t(seq({labels})))")).replace('$', &a.name);
+        self.define(expression, shape, (a.bound + 1.0) * rows as f64, a.may_be_infinite)
     }
 
     fn rearranged(&mut self, a: &Variable) -> Variable {

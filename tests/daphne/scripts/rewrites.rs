@@ -146,6 +146,42 @@ fn a_factor_of_mostly_zeros_is_compressed_and_still_does_not_annihilate() {
 }
 
 #[test]
+fn an_indicator_matrix_becomes_sums_by_group_where_that_is_right() {
+    let marks = "y = X[, 0] + X[, 1] * 0.5; M = outerEq(y, t(seq(-3.0, 6.0)));";
+    let both = format!("{marks} print(t(M) @ X / max(t(sum(M, 1)), 1.0));");
+    assert_eq!(rules(&both), ["product with an indicator", "sums of an indicator", "transpose twice"]);
+    let listing = shown(Stage::Fusion, &both);
+    assert!(listing.matches("by the keys").count() == 2 && !listing.contains("md_hom<3000, 10>"), "{listing}");
+    for statements in [
+        "print(t(X) @ M);",
+        "print((seq(0.0, 7.0) == t(y)) @ X);",
+        "print(t(outerEq(as.si64(y), t(seq(0, 9)))) @ as.si64(X));",
+        "print(t(outerEq(as.f32(y), as.f32(t(seq(0, 9))))) @ as.f32(X));",
+        "print(t(M) @ fill(2.0, 3000, 5));",
+        // Labels that repeat, labels with fractions, and a cell that is not finite in a row without a label.
+        "print(t(outerEq(y, t(abs(seq(-4.0, 4.0))))) @ X);",
+        "print(sum(outerEq(y, t(seq(-3.5, 5.5))), 1));",
+        "X[7, 3] = inf; y[7, 0] = 99.0; print(t(outerEq(y, t(seq(0.0, 9.0)))) @ X);",
+    ] {
+        assert!(rules(&format!("{marks} {statements}")).iter().any(|rule| rule.contains("indicator")), "{statements}");
+    }
+}
+
+#[test]
+fn an_invariant_factor_is_packed_once_for_its_loop() {
+    for (factor, columns) in [("W", 256), ("t(W)", 300), ("(W[, 3:] * 2.0)", 253), ("as.f32(W)", 256)] {
+        let script = format!(
+            "W = as.f64(rand(300, 256, -3, 3, 1, 7)); Y = as.f64(rand(9, nrow({factor}), -3, 3, 1, 8));
+             for (i in 1:4) {{ P = Y @ {factor}; Y = Y + 1.0; print(P[, {columns} - 3:]); print(sum(P)); }}"
+        );
+        assert_eq!(rules(&script), ["pack an invariant factor"], "{factor}");
+        assert_eq!(calls(&script, "matmul"), 1 + 4, "{factor}");
+    }
+    let chain = "W = as.f64(rand(256, 256, -3, 3, 1, 7)); Y = W[0:9, ]; u = W[, 0]; for (i in 1:3) { print(Y @ W @ u); Y = -Y; }";
+    assert_eq!(rules(chain).last().unwrap(), "order of a chain");
+}
+
+#[test]
 fn products_are_computed_only_at_the_entries_of_a_huge_mask() {
     let sandbox = Sandbox::new();
     let edges = "2 1\n3 1\n3 2\n2000000 1\n2000000 3\n9 8\n";

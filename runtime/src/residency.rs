@@ -1,0 +1,28 @@
+//! Keeps the program's own file out of its resident memory.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+
+/// Unmaps the pages of the program that have been read so far. Those that are needed again come back from the page cache.
+///
+/// Starting up touches LLVM in many places, and the system maps up to 2 MiB around each.
+pub fn release_program_pages() {
+    // SAFETY: the callback has the signature that is asked for, and ignores its data.
+    unsafe { libc::dl_iterate_phdr(Some(release_first_object), std::ptr::null_mut()) };
+}
+
+unsafe extern "C" fn release_first_object(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+    // SAFETY: the loader hands over a valid description, with that many headers. `sysconf` only reads a setting.
+    let (base, headers, page) = unsafe {
+        let object = &*object;
+        let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+        (object.dlpi_addr, headers, libc::sysconf(libc::_SC_PAGESIZE) as u64)
+    };
+    for header in headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0) {
+        let start = base + header.p_vaddr;
+        let (first, end) = (start.next_multiple_of(page), (start + header.p_filesz) / page * page);
+        // SAFETY: these whole pages are mapped from the file and were never writable, so they read the same afterwards.
+        unsafe { libc::madvise(first as *mut c_void, end.saturating_sub(first) as usize, libc::MADV_DONTNEED) };
+    }
+    1
+}
