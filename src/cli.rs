@@ -1,13 +1,13 @@
 //! The command line. Only this module prints, or chooses an exit code.
 
+mod bench;
 mod db;
 mod destinations;
 mod devices;
 mod emit;
-mod kernel_file;
 mod options;
+mod report;
 mod run;
-mod text;
 mod tune;
 mod upstream;
 
@@ -21,6 +21,9 @@ use frontend::Diagnostics;
 
 use crate::script;
 use crate::tune::{ScriptFailure, WORKER_COMMAND};
+
+/// Still this very program if its file is replaced while it runs.
+const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// An auto-tuning array compiler. `daphne FILE ...` is short for `daphne run FILE ...`.
 #[derive(Parser)]
@@ -38,7 +41,11 @@ enum Command {
     Tune(tune::Tune),
     /// Write the code of the best known configuration
     Emit(emit::Emit),
-    /// Look at the tuning database
+    /// Time a suite of kernels and scripts, and compare it with a baseline or another daphne
+    Bench(bench::Bench),
+    /// Write a web page on the records and the benchmark history
+    Report(report::Report),
+    /// Look after the tuning database
     #[command(subcommand)]
     Db(db::Db),
     /// List the targets of this machine
@@ -47,15 +54,21 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
+    runtime::survive_file_size_limit();
     let arguments: Vec<_> = std::env::args_os().collect();
     // Kept from clap, which suggests even hidden commands.
     if matches!(&arguments[..], [_, only] if only == WORKER_COMMAND) {
         return done(crate::tune::serve()).unwrap_or_else(|error| fail(&error));
     }
+    if matches!(&arguments[..], [_, only] if only == crate::bench::WORKER_COMMAND) {
+        return done(crate::bench::serve()).unwrap_or_else(|error| fail(&error));
+    }
     let result = match Cli::parse_from(with_command(arguments)).command {
         Command::Run(command) => done(command.execute()),
         Command::Tune(command) => command.execute(),
         Command::Emit(command) => done(command.execute()),
+        Command::Bench(command) => command.execute(),
+        Command::Report(command) => done(command.execute()),
         Command::Db(command) => done(command.execute()),
         Command::Devices(command) => done(command.execute()),
     };
@@ -76,8 +89,7 @@ fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
-    // Whoever read our output has seen all they wanted.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if is_closed_pipe(error) {
         return ExitCode::SUCCESS;
     }
     let (has_own_prefix, code) = if let Some(error) = error.downcast_ref::<script::Error>() {
@@ -89,6 +101,11 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     };
     say(if has_own_prefix { error.to_string() } else { format!("error: {error:#}") });
     code.into()
+}
+
+/// Whoever read our output has seen all they wanted.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Writes a line to standard error, which may be closed.

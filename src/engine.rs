@@ -8,12 +8,14 @@ pub(crate) mod relatives;
 use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use lowering::{Config, Machine, Space};
 use mdh::{Buffer, Kernel};
 use runtime::gpu;
+use serde::{Deserialize, Serialize};
 use tuning_db::{Code, Database, Key};
 
 use self::ahead::Ahead;
@@ -62,6 +64,17 @@ pub struct Prepared {
     is_stored: bool,
 }
 
+/// Code that an engine loaded, for another to run in the same way whatever the database holds by then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pinned {
+    /// The kernel's key.
+    pub kernel: String,
+    pub sizes: Vec<i64>,
+    pub is_winner: bool,
+    pub config: String,
+    pub object: Vec<u8>,
+}
+
 pub struct Engine {
     device: Rc<Device>,
     /// `None` once it has proved unusable.
@@ -70,6 +83,10 @@ pub struct Engine {
     database: Option<Option<Database>>,
     /// Compiled in this run, and cached when it ends: key, configuration and object.
     fresh: Vec<(Key, String, Vec<u8>)>,
+    /// It takes the place of the database.
+    pinned: Arc<[Pinned]>,
+    /// All that was loaded, if that is wanted.
+    used: Option<Vec<Pinned>>,
     observer: Box<dyn FnMut(Event<'_>)>,
     /// For a GPU that scripts use where it pays, beside the processor.
     pub accelerator: Option<Box<Engine>>,
@@ -87,9 +104,30 @@ impl Engine {
             path: database,
             database: None,
             fresh: Vec::new(),
+            pinned: Arc::default(),
+            used: None,
             observer: Box::new(observer),
             accelerator: None,
         }
+    }
+
+    /// One without a database, which gives the kernels that were pinned their code.
+    pub fn replaying(device: Device, pinned: Arc<[Pinned]>) -> Self {
+        let mut engine = Self::on(device, None, |_| {});
+        engine.pinned = pinned;
+        engine
+    }
+
+    /// All code that is loaded during `work`. None of it is cached in the database.
+    pub fn pin<E>(mut self, work: impl FnOnce(&mut Self) -> Result<(), E>) -> Result<Vec<Pinned>, E> {
+        self.used = Some(Vec::new());
+        let outcome = work(&mut self);
+        self.fresh.clear();
+        outcome.map(|()| self.used.take().unwrap_or_default())
+    }
+
+    pub fn has_winner(&mut self, kernel: &Kernel, sizes: &[i64]) -> bool {
+        self.winner(kernel, &self.device.description().key(kernel, sizes)).is_ok()
     }
 
     pub fn device(&self) -> &Device {
@@ -104,7 +142,7 @@ impl Engine {
     pub fn lookup(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Option<Loaded>> {
         let key = self.device.description().key(kernel, sizes);
         let Ok(config) = self.winner(kernel, &key) else { return Ok(None) };
-        let (loaded, how) = self.load_config(kernel, key, &config)?;
+        let (loaded, how) = self.load_config(kernel, key, &config, true)?;
         self.report(kernel, sizes, Origin::Hit, how);
         Ok(Some(loaded))
     }
@@ -113,7 +151,7 @@ impl Engine {
     pub fn load(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Loaded> {
         let key = self.device.description().key(kernel, sizes);
         let (config, miss) = self.choose(kernel, &key);
-        let (loaded, how) = self.load_config(kernel, key, &config)?;
+        let (loaded, how) = self.load_config(kernel, key, &config, miss.is_none())?;
         match miss {
             None => self.report(kernel, sizes, Origin::Hit, how),
             Some((origin, why)) => self.report(kernel, sizes, origin, &format!("{why}; {how}")),
@@ -123,7 +161,13 @@ impl Engine {
 
     /// Starts to prepare what [`Self::load`] would give for each kernel at its sizes.
     pub fn prepare_ahead(&self, kernels: Vec<(Kernel, Vec<i64>)>) -> Ahead {
-        Ahead::start(kernels, self.machine().threads, self.path.clone())
+        let (threads, is_reproducible) = (self.machine().threads, self.device.description().is_reproducible);
+        let (path, pinned) = (self.path.clone(), self.pinned.clone());
+        Ahead::start(kernels, threads, move || {
+            let mut engine = Self::replaying(Device::cpu(threads).reproducible(is_reproducible), pinned);
+            engine.path = path;
+            engine
+        })
     }
 
     /// Nothing if the code does not load.
@@ -133,6 +177,7 @@ impl Engine {
             (self.device.load(kernel, object).ok()?, self.device.description().key(kernel, &prepared.sizes));
         // The thread that prepared it has kept quiet about a database that cannot be used.
         self.read(|database| database.winner(&key));
+        self.note_use(&key, *origin == Origin::Hit, config, object);
         self.fresh.extend((!prepared.is_stored).then(|| (key, config.clone(), object.clone())));
         self.report(
             kernel,
@@ -187,6 +232,10 @@ impl Engine {
         let miss = match self.winner(kernel, key) {
             Ok(config) => return (config, None),
             Err(Some(fault)) => fault,
+            Err(None) if let Some(config) = self.pinned_config(kernel, key, false) => {
+                return (config, Some((Origin::Default, "pinned".into())));
+            }
+            Err(None) if self.device.description().is_reproducible => "not tuned with --reproducible".into(),
             Err(None) => match self.neighbour(kernel, key) {
                 Ok((config, shapes)) => return (config, Some((Origin::Neighbour, format!("tuned for {shapes}")))),
                 Err(true) => self.explain_absence(key, "tuned only at other sizes"),
@@ -199,8 +248,8 @@ impl Engine {
     /// The nearest winner that carries over, and its shapes. The error says whether any sizes have been tuned.
     fn neighbour(&mut self, kernel: &Kernel, key: &Key) -> Result<(Config, String), bool> {
         let own = relatives::likeness(kernel, &key.sizes);
-        let all = self.read(|database| database.relatives(&own.kin, &key.device)).unwrap_or_default();
-        let is_tuned = all.iter().any(|other| other.likeness.family == own.family);
+        let all = self.read(|database| database.neighbours(&own, &key.platform())).unwrap_or_default();
+        let is_tuned = !all.is_empty();
         let mut near = relatives::by_distance(&own, key.threads, all);
         near.retain(|other| relatives::is_neighbour(&own, key.threads, other));
         let space = Space::new(kernel, &key.sizes, self.machine());
@@ -213,17 +262,31 @@ impl Engine {
 
     /// The error says what is wrong with the record, if there is one.
     fn winner(&mut self, kernel: &Kernel, key: &Key) -> Result<Config, Option<String>> {
+        if let Some(config) = self.pinned_config(kernel, key, true) {
+            return Ok(config);
+        }
         let winner = self.read(|database| database.winner(key)).flatten().ok_or(None)?;
-        parse_config(kernel, &winner.config, self.machine())
-            .map_err(|error| Some(format!("its record is unusable: {error:#}")))
+        let config = self.device.description().stored_config(kernel, &key.sizes, &winner.config);
+        config.map_err(|error| Some(format!("its record is unusable: {error:#}")))
+    }
+
+    fn pinned_config(&self, kernel: &Kernel, key: &Key, is_winner: bool) -> Option<Config> {
+        let is_it = |it: &&Pinned| (&it.kernel, &it.sizes, it.is_winner) == (&key.kernel, &key.sizes, is_winner);
+        parse_config(kernel, &self.pinned.iter().find(is_it)?.config, self.machine()).ok()
+    }
+
+    fn note_use(&mut self, key: &Key, is_winner: bool, config: &str, object: &[u8]) {
+        if let Some(used) = &mut self.used {
+            let (kernel, sizes) = (key.kernel.clone(), key.sizes.clone());
+            used.push(Pinned { kernel, sizes, is_winner, config: config.into(), object: object.to_vec() });
+        }
     }
 
     fn explain_absence(&mut self, key: &Key, without_records: &str) -> String {
-        let Some(records) = self.read(|database| database.records_of(&key.kernel)) else {
+        let Some(similar) = self.read(|database| database.similar_key(key)) else {
             return "no database".into();
         };
-        let distance = |other: &&Key| (other.device != key.device, other.sizes != key.sizes);
-        match records.iter().map(|record| &record.key).min_by_key(distance) {
+        match similar {
             None => without_records.into(),
             Some(other) if other.device != key.device => "tuned only on another processor or device".into(),
             Some(other) if other.sizes != key.sizes => "tuned only at other sizes".into(),
@@ -231,15 +294,22 @@ impl Engine {
         }
     }
 
-    fn load_config(&mut self, kernel: &Kernel, key: Key, config: &Config) -> Result<(Loaded, &'static str)> {
+    fn load_config(
+        &mut self,
+        kernel: &Kernel,
+        key: Key,
+        config: &Config,
+        is_winner: bool,
+    ) -> Result<(Loaded, &'static str)> {
         let (device, text) = (self.device.clone(), serde_json::to_string(config)?);
         let same_code = |(other, other_text, _): &&(Key, String, _)| other.kernel == key.kernel && *other_text == text;
-        if let Some((.., object)) = self.fresh.iter().find(same_code) {
-            return Ok((device.load(kernel, object)?, "compiled earlier"));
-        }
-        let how = match self.stored_code(&key, &text).map(|object| device.load(kernel, &object)) {
-            Ok(Ok(loaded)) => return Ok((loaded, STORED)),
-            Ok(Err(_)) => "compiled, as the stored code does not load",
+        let earlier = self.fresh.iter().find(same_code).map(|(.., object)| Ok((object.clone(), "compiled earlier")));
+        let how = match earlier.unwrap_or_else(|| Ok((self.stored_code(&key, &text)?, STORED))) {
+            Ok((object, how)) if let Ok(loaded) = device.load(kernel, &object) => {
+                self.note_use(&key, is_winner, &text, &object);
+                return Ok((loaded, how));
+            }
+            Ok(_) => "compiled, as the stored code does not load",
             Err(how) => how,
         };
         let blame = |error: anyhow::Error| match error.downcast_ref() {
@@ -250,12 +320,16 @@ impl Engine {
         };
         let object = device.compile(kernel, config).map_err(blame)?;
         let loaded = device.load(kernel, &object).map_err(blame)?;
+        self.note_use(&key, is_winner, &text, &object);
         self.fresh.push((key, text, object));
         Ok((loaded, how))
     }
 
     /// The error says how the code comes about instead.
     fn stored_code(&mut self, key: &Key, config: &str) -> Result<Vec<u8>, &'static str> {
+        if let Some(pinned) = self.pinned.iter().find(|it| it.kernel == key.kernel && it.config == config) {
+            return Ok(pinned.object.clone());
+        }
         let device = self.device.clone();
         match self.read(|database| database.code(device.description().code_key(key, config))) {
             Some(Code::Valid(object)) => Ok(object),
@@ -287,12 +361,11 @@ impl Drop for Engine {
     fn drop(&mut self) {
         if let Some(path) = &self.path
             && !self.fresh.is_empty()
-            && let Ok(mut database) = Database::create(path, Duration::ZERO)
         {
             let description = self.device.description();
             let objects =
                 self.fresh.iter().map(|(key, config, object)| (description.code_key(key, config), &object[..]));
-            _ = database.store_code(objects);
+            _ = Database::cache_code(path, objects);
         }
     }
 }

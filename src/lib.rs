@@ -1,7 +1,8 @@
 //! An auto-tuning array compiler: the library behind the `daphne` command.
 //!
 //! [`engine`] turns a kernel into loaded code for a [`target`], [`script`] runs DaphneDSL on top of it, [`tune`]
-//! finds and stores faster configurations, and [`emit`] exports them.
+//! finds and stores faster configurations, and [`emit`] exports them. [`bench`] looks for regressions, [`exchange`]
+//! moves records between databases, and [`report`] shows them.
 //!
 //! ```
 //! use daphne::engine::Engine;
@@ -17,10 +18,17 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+pub mod bench;
 pub mod cli;
 pub mod emit;
 pub mod engine;
+pub mod exchange;
+mod kernel_call;
+mod process;
+pub mod report;
+pub mod roofline;
 pub mod script;
 pub mod target;
+mod text;
 mod timing;
 pub mod tune;

@@ -173,6 +173,12 @@ impl Script {
         Ok(Survey { kernels: log.kernels(), complete })
     }
 
+    /// Runs it without printing or writing files, and keeps nothing.
+    pub fn rehearse(&self, engine: &mut Engine) -> Result<(), Error> {
+        let mut planner = TieredPlanner::new(self, engine, Options::default(), None);
+        self.execute(&mut planner, World::dry(), &mut || true).map(drop)
+    }
+
     /// As [`Self::survey`], for a caller that may not want to wait for a call. Returns whether the script ended.
     pub fn survey_into(
         &self,

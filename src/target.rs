@@ -3,7 +3,7 @@
 use std::fmt;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use codegen::Dialect;
 use lowering::{Config, Machine};
 use mdh::{CheckId, Kernel};
@@ -11,9 +11,12 @@ use runtime::cpu::{self, Threads};
 use runtime::gpu::{self, Api};
 use runtime::{Array, CallError, Timing};
 use serde::{Deserialize, Serialize};
-use tuning_db::{CodeKey, Key};
+use tuning_db::{CodeKey, Key, Platform};
 
 use crate::engine;
+
+/// Follows the device's name in the records of [`Description::is_reproducible`].
+pub(crate) const REPRODUCIBLE: &str = ", reproducible";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
@@ -25,6 +28,8 @@ pub enum Target {
 pub struct Description {
     pub machine: Machine,
     pub gpu: Option<gpu::Info>,
+    /// Whether only configurations that give the default's bits are used. Their records are kept apart.
+    pub is_reproducible: bool,
     /// All that stored code depends on, besides its key.
     compiler: String,
 }
@@ -60,6 +65,16 @@ impl Target {
             Self::Gpu(address) => gpu::Device::open(address).map(Device::from),
         }
     }
+
+    /// The target of this machine that records for `platform` belong to.
+    pub(crate) fn of(platform: &Platform) -> Option<Self> {
+        let device = platform.device.strip_suffix(REPRODUCIBLE).unwrap_or(&platform.device);
+        if platform.threads > 0 {
+            return (device == cpu::identity()).then_some(Self::Cpu { threads: platform.threads as usize });
+        }
+        let api = Api::ALL.into_iter().find(|api| device.starts_with(&format!("{api}: ")))?;
+        api.devices().ok()?.iter().find(|info| info.identity() == device).map(|info| Self::Gpu(info.address))
+    }
 }
 
 impl fmt::Display for Target {
@@ -73,21 +88,36 @@ impl fmt::Display for Target {
 
 impl Description {
     fn cpu(threads: usize) -> Self {
-        Self { machine: Machine::host(threads), gpu: None, compiler: codegen::VERSION.into() }
+        Self { machine: Machine::host(threads), gpu: None, is_reproducible: false, compiler: codegen::VERSION.into() }
     }
 
     fn gpu(info: gpu::Info) -> Self {
         let compiler = format!("{} for {}", codegen::VERSION, info.driver_version);
-        Self { machine: info.machine.clone(), gpu: Some(info), compiler }
+        Self { machine: info.machine.clone(), gpu: Some(info), is_reproducible: false, compiler }
     }
 
     /// A GPU's records have no thread count.
-    pub(crate) fn key(&self, kernel: &Kernel, sizes: &[i64]) -> Key {
+    pub(crate) fn platform(&self) -> Platform {
         let (device, threads) = match &self.gpu {
             Some(info) => (info.identity(), 0),
             None => (cpu::identity(), self.machine.threads as u32),
         };
+        Platform { device: device + if self.is_reproducible { REPRODUCIBLE } else { "" }, threads }
+    }
+
+    pub(crate) fn key(&self, kernel: &Kernel, sizes: &[i64]) -> Key {
+        let Platform { device, threads } = self.platform();
         Key { kernel: kernel.key(), sizes: sizes.to_vec(), device, threads }
+    }
+
+    /// Reads a record's configuration, unless it cannot be used here.
+    pub(crate) fn stored_config(&self, kernel: &Kernel, sizes: &[i64], json: &str) -> Result<Config> {
+        let config = engine::parse_config(kernel, json, &self.machine)?;
+        if self.is_reproducible {
+            let default = lowering::default_config(kernel, sizes, &self.machine);
+            ensure!(lowering::same_bits(kernel, &config, &default), "it may round otherwise than the default");
+        }
+        Ok(config)
     }
 
     pub(crate) fn code_key<'a>(&'a self, key: &'a Key, config: &'a str) -> CodeKey<'a> {
@@ -108,6 +138,12 @@ impl Description {
 impl Device {
     pub fn cpu(threads: usize) -> Self {
         Self { description: Description::cpu(threads), runner: Runner::Cpu(Threads::new(threads).into()) }
+    }
+
+    #[must_use]
+    pub fn reproducible(mut self, is_reproducible: bool) -> Self {
+        self.description.is_reproducible = is_reproducible;
+        self
     }
 
     pub fn description(&self) -> &Description {

@@ -1,4 +1,4 @@
-//! Timing a call, in the same way for `tune` and for `run --time`.
+//! Timing a call, in the same way for `tune`, `bench` and `run --time`.
 
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,8 @@ const LONGEST_SAMPLE: Duration = Duration::from_millis(500);
 const MOST_SAMPLES: usize = 16;
 const FEWEST_SAMPLES: usize = 3;
 const MEASURING: Duration = Duration::from_secs(1);
+const MOST_POINTS_A_SECOND: f64 = 1e16;
+const SHORTEST_CALL_S: f64 = 1e-10;
 
 /// Seconds a call, in the order in which they were taken.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +55,13 @@ pub fn sample<E>(mut run: impl FnMut(u32) -> Result<Duration, E>) -> Result<f64,
     }
 }
 
+/// Refuses a time in which no device could visit so many points, as a clock that stands still gives.
+pub fn plausible(seconds: f64, points: u64) -> anyhow::Result<f64> {
+    let least = (points as f64 / MOST_POINTS_A_SECOND).max(SHORTEST_CALL_S);
+    anyhow::ensure!(seconds.is_finite() && seconds >= least, "its time of {seconds:e} s is impossible");
+    Ok(seconds)
+}
+
 /// About how long a [`sample`] takes, of a call that takes `seconds`.
 pub fn sampling_s(seconds: f64) -> f64 {
     if seconds >= LONG_CALL.as_secs_f64() { seconds } else { seconds + seconds.max(1.5 * SAMPLE.as_secs_f64()) }
@@ -65,4 +74,23 @@ pub fn measure<E>(mut run: impl FnMut(u32) -> Result<Duration, E>) -> Result<f64
         samples.extend([sample(&mut run)?]);
     }
     Ok(samples.typical())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_call_is_repeated_far_beyond_a_coarse_clock() {
+        let ticks = |times: u32| Ok::<_, ()>(Duration::from_micros(u64::from(times) * 30 / 1000 / 10 * 10));
+        assert!((sample(ticks).unwrap() / 30e-9 - 1.0).abs() < 0.01);
+    }
+
+    #[test]
+    fn a_clock_that_stands_still_gives_no_time() {
+        let seconds = sample(|_| Ok::<_, ()>(Duration::ZERO)).unwrap();
+        assert!(
+            plausible(seconds, 1).is_err() && plausible(1e-6, 1 << 40).is_err() && plausible(1e-6, 1 << 20).is_ok()
+        );
+    }
 }

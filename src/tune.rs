@@ -1,15 +1,15 @@
 //! The tuning driver: it joins the search, the lowering's space, worker processes and the database.
 
-mod buffers;
+pub(crate) mod buffers;
 mod compilers;
+mod configs;
 mod contest;
-mod deadline;
+pub(crate) mod deadline;
 mod features;
 mod history;
-mod inputs;
+pub(crate) mod inputs;
 mod meter;
 mod podium;
-mod process;
 mod profile;
 mod protocol;
 mod testbed;
@@ -25,9 +25,9 @@ use serde::Serialize;
 use tuner::{Stop, Technique};
 use tuning_db::{Database, Trial};
 
+pub use crate::process::Fault;
 pub use compilers::{Batch, Compiler, Compilers};
 pub use deadline::Deadline;
-pub use process::Fault;
 pub use profile::{Profile, ScriptFailure, is_worth_compiling};
 pub use worker::serve;
 
@@ -44,6 +44,8 @@ pub struct Options {
     pub target: Target,
     pub technique: Technique,
     pub seed: u64,
+    /// See [`Description::is_reproducible`].
+    pub is_reproducible: bool,
     /// For each kernel, the default included.
     pub trials: Option<usize>,
     /// A program that calls [`serve`], such as `daphne` itself.
@@ -93,18 +95,23 @@ impl<'a> Tuner<'a> {
         compiler: &'a mut dyn Compiler,
         observer: &'a mut dyn FnMut(Event<'_>),
     ) -> Result<Self> {
-        let target = options.target.describe()?;
+        let mut target = options.target.describe()?;
+        target.is_reproducible = options.is_reproducible;
         let patience = (deadline.remaining() / 10).clamp(Duration::from_secs(2), Duration::from_secs(30));
         let database = Database::create(&options.database, patience)
             .with_context(|| format!("cannot store in the tuning database {}", options.database.display()))?;
         Ok(Self { options, target, database, compiler, observer, deadline })
     }
 
+    /// Its further work ends by `deadline`.
+    pub fn set_deadline(&mut self, deadline: Deadline) {
+        self.deadline = deadline;
+    }
+
     /// Tunes on a copy of `inputs`, or else on generated ones.
     pub fn tune_kernel(&mut self, kernel: &Kernel, sizes: &[i64], inputs: Option<&[Cells]>) -> Result<Report> {
         let mut store = Store::new()?;
-        let offsets = inputs.map(|inputs| inputs.iter().map(|cells| store.append(cells.bytes)).collect());
-        let inputs = offsets.transpose()?.map(|offsets| Inputs::Stored { store: store.path(), offsets });
+        let inputs = inputs.map(|inputs| Inputs::stored(inputs, &mut store)).transpose()?;
         let deadline = self.deadline.clone();
         contest::run(self, kernel, sizes, inputs, &deadline)
     }

@@ -43,6 +43,8 @@ use lowering::kir::Program;
 
 /// Changes whenever the code for a kernel and a configuration may.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("GENERATOR_HASH"));
+/// Must change whenever an older object could no longer be loaded and called. Baselines keep objects across versions.
+pub const INTERFACE: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

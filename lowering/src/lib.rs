@@ -24,6 +24,7 @@
 //! # Ok::<(), lowering::Refusal>(())
 //! ```
 
+mod bits;
 mod collapse;
 mod config;
 mod counting;
@@ -37,6 +38,7 @@ mod schedule;
 mod space;
 mod sweep;
 
+pub use bits::{grouped_like, same_bits};
 pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
 pub use generate::{check, lower};
 pub use host_plan::{Grid, HostPlan};

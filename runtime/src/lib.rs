@@ -30,7 +30,7 @@ pub mod formats;
 pub mod gpu;
 mod library;
 mod memory;
-mod residency;
+mod process;
 pub mod value;
 mod word;
 
@@ -40,4 +40,4 @@ pub use evaluator::{EvaluationError, Evaluator};
 pub use executor::{Ending, LaunchError, Planner, blocks, execute};
 pub use library::{DryFiles, Mode, World, builtins, foresee};
 pub use memory::{Memory, MemoryReuse, OutOfMemory};
-pub use residency::release_program_pages;
+pub use process::{release_program_pages, survive_file_size_limit};

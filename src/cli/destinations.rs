@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::options::{Location, Program};
 
@@ -16,13 +16,25 @@ pub(super) struct Destinations(Vec<(PathBuf, &'static str)>);
 impl Destinations {
     pub fn new(program: &Program, location: &Location) -> Self {
         let source = if program.is_kernel() { "the kernel's source" } else { "the script" };
-        let mut taken = vec![(resolve(&program.file), source)];
+        Self::beside([(program.file.as_path(), source)], location)
+    }
+
+    pub fn beside<'a>(sources: impl IntoIterator<Item = (&'a Path, &'static str)>, location: &Location) -> Self {
+        let mut taken: Vec<_> = sources.into_iter().map(|(file, what)| (resolve(file), what)).collect();
         if let Some(database) = location.find().as_deref().map(resolve) {
             let mut journal = database.clone().into_os_string();
             journal.push("-journal");
             taken.extend([(database, "the tuning database"), (journal.into(), "the tuning database's journal")]);
         }
         Self(taken)
+    }
+
+    /// [`Self::claim`], for a file that must be known to have a place before the work is done.
+    pub fn claim_file(&mut self, option: &str, path: &Path) -> Result<()> {
+        let full = path::absolute(path).with_context(|| format!("{option} names no file"))?;
+        ensure!(!full.is_dir(), "{option}: that is a folder");
+        ensure!(full.parent().is_some_and(Path::is_dir), "{option}: its folder does not exist");
+        self.claim(option, path)
     }
 
     /// Takes `path` for an output, which the user asked for with `option`.

@@ -8,7 +8,8 @@ use lowering::Machine;
 use runtime::gpu::{Address, Api, Info};
 use serde::Serialize;
 
-use super::{print_json, text};
+use super::print_json;
+use crate::text;
 
 /// What `--target` names.
 #[derive(Clone, Copy, PartialEq, Eq)]

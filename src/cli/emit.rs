@@ -12,11 +12,11 @@ use runtime::gpu::{Address, Api, Nvrtc};
 
 use super::destinations::Destinations;
 use super::devices::Choice;
-use super::kernel_file::{self, KernelCall};
 use super::options::{Common, Program};
 use super::say;
 use crate::emit::{Cpu, Destination, Format, emit};
 use crate::engine::{Engine, Origin, describe};
+use crate::kernel_call::{self, KernelCall};
 use crate::target::Target;
 use crate::tune::is_worth_compiling;
 
@@ -49,11 +49,11 @@ impl Emit {
     }
 
     fn kernel(self) -> Result<()> {
-        let call = KernelCall::without_inputs(&self.program)?;
+        let call = KernelCall::without_inputs(self.program.source()?, &self.program.arguments())?;
         self.check_destination(&self.output)?;
         let (to, mut engine) = self.destination()?;
         let config = match &self.replay {
-            Some(json) => kernel_file::replayed(call.kernel(), json, &to.machine)?,
+            Some(json) => kernel_call::replayed(call.kernel(), json, &to.machine)?,
             None => self.best_config(call.kernel(), &[], &to, engine.as_mut()),
         };
         emit(call.kernel(), &[], &config, &to, &self.output)

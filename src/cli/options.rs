@@ -2,10 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use frontend::Source;
+use tuning_db::Database;
 
 use super::devices::{self, Choice};
 use super::say;
@@ -16,10 +19,12 @@ use crate::target::Target;
 
 /// More threads than this are a slip of the finger, and starting them would take the machine down.
 const MOST_THREADS: usize = 1024;
+/// For a locked database.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(super) struct Program {
-    /// A kernel (.mdh) or a DaphneDSL script
+    /// A kernel (.mdh) or a DaphneDSL script; `tune` also takes a suite (.toml)
     pub file: PathBuf,
     /// Kernel parameters or script arguments
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
@@ -49,6 +54,9 @@ pub(super) struct Common {
     /// How many threads a kernel may use on the cpu [default: the cores this process may use]
     #[arg(long, alias = "num-threads", value_name = "N", value_parser = threads)]
     threads: Option<usize>,
+    /// Use only configurations that give the same bits as the default, so that tuning changes no result
+    #[arg(long)]
+    pub reproducible: bool,
     #[command(flatten)]
     pub location: Location,
     /// Say on standard error how each kernel runs, or how each trial went
@@ -58,7 +66,11 @@ pub(super) struct Common {
 
 impl Program {
     pub fn is_kernel(&self) -> bool {
-        self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mdh"))
+        crate::kernel_call::is_kernel(&self.file)
+    }
+
+    pub fn source(&self) -> Result<Source> {
+        Ok(Source::read(&self.file)?)
     }
 
     pub fn arguments(&self) -> Vec<(String, String)> {
@@ -91,6 +103,23 @@ impl Location {
         self.db.clone().or_else(from_environment).or_else(|| Some(dirs::cache_dir()?.join("daphne/tuning.db")))
     }
 
+    /// For reading. `None` if it is missing or empty.
+    pub fn open(&self) -> Result<Option<Database>> {
+        Database::open(&self.require()?, PATIENCE).with_context(|| self.unreadable())
+    }
+
+    pub fn create(&self) -> Result<Database> {
+        Database::create(&self.require()?, PATIENCE).with_context(|| self.unwritable())
+    }
+
+    pub fn unreadable(&self) -> String {
+        format!("cannot read the tuning database {}", self.find().unwrap_or_default().display())
+    }
+
+    pub fn unwritable(&self) -> String {
+        format!("cannot store in the tuning database {}", self.find().unwrap_or_default().display())
+    }
+
     pub fn require(&self) -> Result<PathBuf> {
         self.find().context("there is no home folder for the tuning database: give --db PATH or set DAPHNE_DB")
     }
@@ -115,7 +144,7 @@ impl Common {
     pub fn engine(&self, target: Target) -> Result<Engine> {
         let verbose = self.verbose;
         self.threads.into_iter().for_each(runtime::formats::limit_threads);
-        Ok(Engine::on(target.open()?, self.location.find(), move |event| match event {
+        Ok(Engine::on(target.open()?.reproducible(self.reproducible), self.location.find(), move |event| match event {
             Event::Chose { kernel, sizes, origin, why } if verbose => {
                 let place = match (target, origin) {
                     (Target::Cpu { .. }, _) => String::new(),
@@ -141,6 +170,15 @@ fn optimization() -> impl TypedValueParser<Value = Option<Optimization>> {
     let each = Optimization::ALL.map(|(_, name, summary)| PossibleValue::new(name).help(summary));
     let named = |name: String| Optimization::ALL.into_iter().find(|(_, own, _)| *own == name).map(|(found, ..)| found);
     PossibleValuesParser::new(each.into_iter().chain([PossibleValue::new("all")])).map(named)
+}
+
+/// Also takes fractions, and a bare number as seconds.
+pub(super) fn duration(text: &str) -> Result<Duration> {
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    }
+    .context("expected a time such as 500ms, 90s, 5m or 30d")
 }
 
 fn threads(text: &str) -> Result<usize, String> {

@@ -3,16 +3,16 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use runtime::gpu::Traffic;
 use runtime::{Array, CallError};
 
 use super::destinations::Destinations;
 use super::devices::{self, Choice};
-use super::kernel_file::{self, KernelCall};
 use super::options::{Common, Program, pair};
 use super::say;
+use crate::kernel_call::{self, KernelCall};
 use crate::script::{self, Stage};
 use crate::target::Target;
 use crate::timing;
@@ -77,10 +77,10 @@ impl Run {
 
     fn kernel(self) -> Result<()> {
         ensure!(!self.timing, "--timing is for scripts; --time times a kernel");
-        let call = KernelCall::with_inputs(&self.program, &self.inputs)?;
+        let call = KernelCall::with_inputs(self.program.source()?, &self.program.arguments(), &self.inputs)?;
         let (kernel, inputs) = (call.kernel(), call.arrays());
         let names: Vec<_> = kernel.outputs().map(|(_, buffer)| buffer.name.as_str()).collect();
-        kernel_file::check_names("--out", &self.outputs, &names)?;
+        kernel_call::check_names("--out", &self.outputs, &names)?;
         self.check_destinations()?;
         let blank = |(_, buffer): (_, &mdh::Buffer)| {
             Array::blank(buffer.ty, buffer.shape.iter().map(|size| size.evaluate(&[]) as usize).collect())
@@ -89,7 +89,7 @@ impl Run {
 
         let mut engine = self.common.engine(self.common.target())?;
         let replayed =
-            self.replay.as_ref().map(|json| kernel_file::replayed(kernel, json, engine.machine())).transpose()?;
+            self.replay.as_ref().map(|json| kernel_call::replayed(kernel, json, engine.machine())).transpose()?;
         if self.explain.contains(&Stage::Fusion) {
             engine.show(&format!("kernel {}:\n{kernel}", kernel.name));
         }
@@ -128,11 +128,8 @@ impl Run {
         let mut destinations = Destinations::new(&self.program, &self.common.location);
         for (name, path) in &self.outputs {
             let option = format!("--out {name}={path}");
-            let full = std::path::absolute(path).with_context(|| format!("{option} names no file"))?;
-            ensure!(!full.is_dir(), "{option}: that is a folder");
-            ensure!(full.parent().is_some_and(Path::is_dir), "{option}: its folder does not exist");
-            destinations.claim(&option, path.as_ref())?;
-            match full.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+            destinations.claim_file(&option, path.as_ref())?;
+            match Path::new(path).extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
                 None | Some("npy") => {}
                 Some(format @ ("csv" | "dbdf")) => {
                     bail!("{option}: a kernel's outputs are written as .npy, and only scripts write .{format}")

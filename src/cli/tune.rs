@@ -8,16 +8,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use frontend::Source;
 use indicatif::{ProgressBar, ProgressStyle};
 use mdh::{Combine, Kernel};
 use tuner::{Stop, Technique};
 use tuning_db::Outcome;
 
-use super::kernel_file::KernelCall;
-use super::options::{Common, Program, pair};
-use super::{db, print_json, say, text};
+use super::options::{Common, Program, duration, pair};
+use super::{print_json, say};
+use crate::bench::{Benchmark, Suite};
+use crate::kernel_call::KernelCall;
 use crate::script::Script;
 use crate::target::Target;
+use crate::text;
 use crate::tune::{Compilers, Deadline, Event, Options, Report, Tuner};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
@@ -35,7 +38,7 @@ pub(super) struct Tune {
     #[command(flatten)]
     program: Program,
     /// Wall time for the whole command, such as 90s or 5m [default: 60s, unless --trials is given]
-    #[arg(long, value_name = "TIME", value_parser = budget)]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
     budget: Option<Duration>,
     /// The most candidates to try for each kernel, the default included
     #[arg(long, value_name = "N")]
@@ -77,13 +80,13 @@ impl Tune {
             on_signal.interrupt();
         })?;
         let options = Options {
-            database: self.common.location.require()?,
+            database: std::path::absolute(self.common.location.require()?)?,
+            is_reproducible: self.common.reproducible,
             target: self.common.target(),
             technique: self.technique,
             seed: self.seed.unwrap_or_else(|| rand::random::<u32>().into()),
             trials: self.trials.map(NonZeroUsize::get),
-            // Still this very program if the file is replaced while it runs.
-            worker: "/proc/self/exe".into(),
+            worker: super::THIS_PROGRAM.into(),
         };
 
         let progress = Progress::new(budget, self.trials, self.common.verbose);
@@ -121,28 +124,48 @@ impl Tune {
     }
 
     fn tune(&self, options: &Options, deadline: &Deadline, progress: &Progress) -> Result<Tuned> {
+        let (benchmarks, settings) = (self.benchmarks()?, self.program.settings()?);
+        // A mistake is reported whatever the budget, and before a database is created.
+        let load = |it: &Benchmark| match it.is_kernel() {
+            true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs).map(Some),
+            false => Ok(Script::load(&it.file, &it.arguments, &settings).map(|_| None)?),
+        };
+        let calls = benchmarks.iter().map(load).collect::<Result<Vec<_>>>()?;
         let mut compilers = Compilers::new(options.worker.clone());
         let mut observer = |event: Event<'_>| progress.show(event);
-        if self.program.is_kernel() {
-            let call = if self.inputs.is_empty() {
-                KernelCall::without_inputs(&self.program)?
-            } else {
-                KernelCall::with_inputs(&self.program, &self.inputs)?
-            };
-            let inputs = (!self.inputs.is_empty()).then(|| call.inputs());
-            let mut tuner = Tuner::new(options, deadline.clone(), &mut compilers, &mut observer)?;
-            progress.bar.set_message(call.kernel().name.clone());
-            let reports = vec![tuner.tune_kernel(call.kernel(), &[], inputs.as_deref())?];
-            return Ok(Tuned { reports, complete: true, has_own_operator: has_own_operator(call.kernel()) });
-        }
-        self.program.only_for_kernels("--in", !self.inputs.is_empty())?;
-        let (arguments, settings) = (self.program.arguments(), self.program.settings()?);
-        // A mistake in the script is reported whatever the budget, and before a database is created.
-        Script::load(&self.program.file, &arguments, &settings)?;
         let mut tuner = Tuner::new(options, deadline.clone(), &mut compilers, &mut observer)?;
-        progress.bar.set_message("running the script once");
-        let profile = tuner.profile(&self.program.file, &arguments, &settings)?;
-        Ok(Tuned { reports: tuner.tune_profile(&profile)?, complete: profile.is_complete(), has_own_operator: false })
+        let mut tuned = Tuned { reports: Vec::new(), complete: true, has_own_operator: false };
+        for (number, (benchmark, call)) in benchmarks.iter().zip(calls).enumerate() {
+            if number > 0 && deadline.is_interrupted() {
+                break;
+            }
+            tuner.set_deadline(deadline.part(1.0 / (benchmarks.len() - number) as f64));
+            if let Some(call) = call {
+                progress.bar.set_message(call.kernel().name.clone());
+                tuned.reports.push(tuner.tune_kernel(call.kernel(), &[], call.inputs().as_deref())?);
+                tuned.has_own_operator |= has_own_operator(call.kernel());
+            } else {
+                progress.bar.set_message("running the script once");
+                let profile = tuner.profile(&benchmark.file, &benchmark.arguments, &settings)?;
+                tuned.reports.extend(tuner.tune_profile(&profile)?);
+                tuned.complete &= profile.is_complete();
+            }
+        }
+        Ok(tuned)
+    }
+
+    /// Those of a suite, whose folder becomes the working one, or else the one that the command line describes.
+    fn benchmarks(&self) -> Result<Vec<Benchmark>> {
+        let (file, arguments) = (self.program.file.clone(), self.program.arguments());
+        if !Suite::is_one(&file) {
+            self.program.only_for_kernels("--in", !self.inputs.is_empty() && !self.program.is_kernel())?;
+            return Ok(vec![Benchmark { file, arguments, inputs: self.inputs.clone(), ..Benchmark::default() }]);
+        }
+        ensure!(arguments.is_empty() && self.inputs.is_empty(), "a suite has its own parameters and inputs");
+        let Suite { folder, mut benchmarks } = Suite::read(&file)?;
+        std::env::set_current_dir(folder)?;
+        benchmarks.retain(Benchmark::uses_records);
+        Ok(benchmarks)
     }
 }
 
@@ -210,20 +233,11 @@ impl Progress {
             _ if !self.verbose => return,
             Outcome::Timeout => format!("{name} {trials:>4}  timeout  --replay '{}'", trial.config),
             Outcome::Timed(seconds) => {
-                format!("{name} {trials:>4}  {:>7}  {}", text::seconds(Some(*seconds)), db::readable(&trial.config))
+                format!("{name} {trials:>4}  {:>7}  {}", text::seconds(Some(*seconds)), text::config(&trial.config))
             }
         };
         self.bar.suspend(|| say(line));
     }
-}
-
-/// Also takes fractions, and a bare number as seconds.
-fn budget(text: &str) -> Result<Duration> {
-    match text.strip_suffix('s').unwrap_or(text).parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    }
-    .context("expected a time such as 500ms, 90s or 5m")
 }
 
 fn technique() -> impl TypedValueParser<Value = Technique> {

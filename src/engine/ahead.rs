@@ -2,7 +2,6 @@
 //!
 //! Which kernels are prepared is settled at the start. The clock decides only which thread does each.
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -29,13 +28,17 @@ struct Job {
 
 impl Ahead {
     /// For the processor.
-    pub(super) fn start(kernels: Vec<(Kernel, Vec<i64>)>, threads: usize, database: Option<PathBuf>) -> Self {
+    pub(super) fn start(
+        kernels: Vec<(Kernel, Vec<i64>)>,
+        threads: usize,
+        engine: impl FnOnce() -> Engine + Send + 'static,
+    ) -> Self {
         let job = |(kernel, sizes)| Job { kernel, sizes, is_claimed: false.into(), outcome: OnceLock::new() };
         let jobs: Arc<[Job]> = kernels.into_iter().map(job).collect();
         let work = {
             let jobs = jobs.clone();
             move || {
-                let mut engine = Engine::new(threads, database, |_| {});
+                let mut engine = engine();
                 jobs.iter().filter(|job| job.claim()).for_each(|job| _ = job.run(&mut engine));
             }
         };

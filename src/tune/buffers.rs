@@ -18,7 +18,7 @@ const PAGE: usize = 4096;
 
 /// How a stray access is made to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Guard {
+pub(crate) enum Guard {
     /// Not at all. Each starts on a cache line, and on nothing larger: some tilings are fast only from the start of a page.
     None,
     /// Between guard pages, at first against the later one. On a GPU, between margins of canaries.
@@ -27,7 +27,7 @@ pub(super) enum Guard {
 
 /// Where guarded buffers lie between their guard pages.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Position {
+pub(crate) enum Position {
     Against(Flush),
     /// Each an odd number of cells past a page, and neighbours by different numbers. Against a guard page, a buffer of
     /// whole cache lines would be aligned.
@@ -55,7 +55,7 @@ impl DerefMut for Bytes {
     }
 }
 
-pub(super) struct Buffers {
+pub(crate) struct Buffers {
     /// Empty once they are on a GPU.
     inputs: Vec<(ScalarType, Bytes)>,
     outputs: Vec<(ScalarType, Bytes)>,
@@ -174,7 +174,7 @@ impl Buffers {
     }
 }
 
-pub(super) fn total_bytes(kernel: &Kernel, sizes: &[i64]) -> usize {
+pub(crate) fn total_bytes(kernel: &Kernel, sizes: &[i64]) -> usize {
     kernel.buffers.values().map(|buffer| bytes(buffer, sizes)).fold(0, usize::saturating_add)
 }
 

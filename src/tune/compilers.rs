@@ -7,7 +7,8 @@ use lowering::Config;
 use mdh::Kernel;
 
 use super::Deadline;
-use super::process::{Fault, Worker};
+use super::Fault;
+use super::protocol::Worker;
 use super::protocol::{Reply, Request};
 use crate::target::Target;
 

@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use lowering::Config;
 use mdh::Kernel;
-use tuner::{Pins, Proposal, Search, Space, Stop};
+use tuner::{Pins, Proposal, Search, Stop};
 use tuning_db::{Key, Outcome, SearchId, Subject, Trial, Winner};
 
+use super::configs::{Configs, SameBits};
 use super::deadline::FOREVER;
 use super::inputs::Inputs;
 use super::meter::Meter;
 use super::podium::{Entrant, INCUMBENT_PATIENCE, Podium, Verdict};
 use super::protocol::{Code, Reference, Setup};
-use super::{Batch, Deadline, Event, Fault, Options, Report, Tuner, features, history};
-use crate::engine::{self, relatives};
+use super::{Batch, Deadline, Event, Fault, Options, Report, Tuner, history};
+use crate::engine::relatives;
 
 /// Of a kernel's time, the most that goes to the reference, and the least and most kept for the finals.
 const REFERENCE_SHARE: f64 = 0.75;
@@ -23,9 +24,6 @@ const FINALS_SHARE: (f64, f64) = (0.015, 0.2);
 const FINALS_ROUNDS: f64 = 20.0;
 /// Several, so that cores seldom wait for the slowest compilation of a batch.
 const BATCH_FOR_EACH_COMPILER: usize = 3;
-/// What building candidates for the ranker may add to a trial, and the fewest and most that are built.
-const RANKING: Duration = Duration::from_millis(6);
-const BREADTH: (f64, f64) = (4.0, 64.0);
 /// How many winners of related kernels are tried after the default.
 const WARM_STARTS: usize = 4;
 /// Each commit waits for the disk.
@@ -38,44 +36,6 @@ const GPU_COMPILING: Duration = Duration::from_secs(10);
 impl From<tuning_db::Error> for Fault {
     fn from(error: tuning_db::Error) -> Self {
         Self::System(format!("cannot store in the tuning database: {error}"))
-    }
-}
-
-/// The configurations of one kernel.
-#[derive(Clone, Copy)]
-struct Configs<'a>(&'a lowering::Space<'a>);
-
-impl Space for Configs<'_> {
-    type Point = Config;
-
-    fn build(&self, decide: &mut dyn tuner::Decide) -> Option<Config> {
-        Some(self.0.configure(&mut Adapter(decide)))
-    }
-
-    fn features(&self, config: &Config) -> Vec<f64> {
-        let cycles = self.0.estimate(config).unwrap_or_default();
-        cycles.into_iter().map(f64::ln_1p).chain(features::of(config)).collect()
-    }
-}
-
-impl Configs<'_> {
-    /// How many candidates can be built and described in [`RANKING`].
-    fn breadth(&self) -> usize {
-        let time = |_| {
-            let start = Instant::now();
-            std::hint::black_box(self.features(&self.0.default_config()));
-            start.elapsed()
-        };
-        RANKING.div_duration_f64((0..3).map(time).min().unwrap_or(RANKING)).clamp(BREADTH.0, BREADTH.1) as usize
-    }
-}
-
-/// Lets the lowering ask its questions of the tuner: neither crate knows the other.
-struct Adapter<'a>(&'a mut dyn tuner::Decide);
-
-impl lowering::Decide for Adapter<'_> {
-    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
-        self.0.choose(name, options, preferred)
     }
 }
 
@@ -143,7 +103,9 @@ impl<'a, 't> Contest<'a, 't> {
     fn run(&mut self, inputs: Option<Inputs>) -> Result<Stop, Fault> {
         let (kernel, sizes, machine) = (self.kernel, self.key.sizes.clone(), self.tuner.target.machine.clone());
         let lowerings = lowering::Space::new(kernel, &sizes, &machine);
-        let space = Configs(&lowerings);
+        let same_bits =
+            self.options.is_reproducible.then(|| SameBits::new(kernel, &machine, lowerings.default_config()));
+        let space = Configs(&lowerings, same_bits.as_ref());
         // With the same seed, a resumed search would draw what it has already measured.
         let seed = self.options.seed.wrapping_add(self.earlier.len() as u64);
         let mut search = Search::new(space, self.options.technique, seed);
@@ -193,7 +155,7 @@ impl<'a, 't> Contest<'a, 't> {
     /// The usable winner of an earlier search, unless it is the default. With none, the default is stored.
     fn stored_winner(&mut self, default: &Config) -> Result<Option<(Config, Pins)>, Fault> {
         if let Some(winner) = self.tuner.database.winner(&self.key)?
-            && let Ok(config) = engine::parse_config(self.kernel, &winner.config, &self.tuner.target.machine)
+            && let Ok(config) = self.tuner.target.stored_config(self.kernel, &self.key.sizes, &winner.config)
         {
             (self.report.best_s, self.report.default_s) = (winner.best_s, winner.default_s);
             self.report.config = Some(config.clone());
@@ -206,7 +168,7 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// The winners of the nearest relatives, as states of this space.
-    fn warm_starts(&self, Configs(space): Configs<'_>) -> Result<Vec<Pins>, Fault> {
+    fn warm_starts(&self, Configs(space, _): Configs<'_>) -> Result<Vec<Pins>, Fault> {
         let own = relatives::likeness(self.kernel, &self.key.sizes);
         let mut all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
         all.retain(|other| (&other.likeness, other.threads) != (&own, self.key.threads));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tuner::Stop;
 
 /// Stands for no limit, and can still be added to an instant.
-pub(super) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Clones and parts share one interruption.
 #[derive(Clone, Debug)]

@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize};
 const PERIOD: usize = 65_521;
 
 /// A file with no name, which vanishes with the last process that holds it.
-pub(super) fn memory_file() -> io::Result<File> {
+pub(crate) fn memory_file() -> io::Result<File> {
     Ok(memfd_create("daphne", MemfdFlags::CLOEXEC)?.into())
 }
 
 /// The contents of a kernel's input buffers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Inputs {
+pub(crate) enum Inputs {
     /// Where each starts in a [`Store`].
     Stored { store: PathBuf, offsets: Vec<u64> },
     /// Each worker makes them for itself, which is faster than reading them.
@@ -31,7 +31,7 @@ pub(super) enum Inputs {
 
 /// Whole numbers, so that sums are exact for long and no denormal arises.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Values {
+pub(crate) enum Values {
     /// ±1 to ±4: sums stay small, and a missing term shows.
     Signed,
     /// 1 to 4: in the domain of every function, and far from overflow.
@@ -41,7 +41,7 @@ pub(super) enum Values {
     Ones,
 }
 
-pub(super) struct Store(File);
+pub(crate) struct Store(File);
 
 impl Store {
     pub fn new() -> io::Result<Self> {
@@ -66,6 +66,12 @@ impl Store {
 }
 
 impl Inputs {
+    /// They last as long as the store.
+    pub fn stored(inputs: &[Cells], store: &mut Store) -> io::Result<Self> {
+        let offsets = inputs.iter().map(|cells| store.append(cells.bytes)).collect::<Result<_, _>>()?;
+        Ok(Self::Stored { store: store.path(), offsets })
+    }
+
     /// Generated inputs in the order to try them, should the first make one of the kernel's checks fail.
     pub fn generated(kernel: &Kernel, seed: u64) -> Vec<Self> {
         let best = Values::suited_to(kernel);

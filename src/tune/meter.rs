@@ -7,8 +7,9 @@ use mdh::CheckId;
 use tuner::Stop;
 
 use super::Deadline;
+use super::Fault;
 use super::deadline::FOREVER;
-use super::process::{Fault, Worker};
+use super::protocol::Worker;
 use super::protocol::{Checked, Code, Reference, Reply, Request, Setup};
 use crate::timing::Samples;
 

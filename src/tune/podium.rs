@@ -11,8 +11,8 @@ use lowering::Config;
 use tuner::{Pins, Stop};
 
 use super::Deadline;
+use super::Fault;
 use super::meter::Meter;
-use super::process::Fault;
 use super::protocol::{Checked, Code};
 use crate::timing::{self, Samples};
 

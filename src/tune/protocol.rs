@@ -1,16 +1,15 @@
-//! What the tuner and its workers say to each other, as one line of JSON each.
+//! What the tuner and its workers say to each other.
 
-use std::io::{self, BufRead, Write};
 use std::time::Duration;
 
 use lowering::Config;
 use mdh::reference::Expected;
 use mdh::{CheckId, Kernel};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
 use super::profile::{Findings, Job, ScriptFailure};
+use crate::process::{self, Answer, Fault};
 use crate::target::Target;
 
 /// Compiled code. A worker keeps it loaded under its number for as long as it is being raced.
@@ -84,14 +83,17 @@ pub(super) struct Checked {
     pub is_complete: bool,
 }
 
-pub(super) fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    to.write_all(&line)?;
-    to.flush()
+impl Answer for Reply {
+    type Request = Request;
+    const COMMAND: &'static str = super::WORKER_COMMAND;
+
+    fn or_fault(self) -> Result<Self, Fault> {
+        match self {
+            Self::Error(reason) => Err(Fault::Rejected(reason)),
+            Self::TooLarge(reason) => Err(Fault::TooLarge(reason)),
+            reply => Ok(reply),
+        }
+    }
 }
 
-/// Ends when the other side closes the stream or garbles it.
-pub(super) fn receive<T: DeserializeOwned>(from: impl BufRead) -> impl Iterator<Item = T> {
-    from.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
-}
+pub(super) type Worker = process::Worker<Reply>;

@@ -149,7 +149,8 @@ impl Testbed {
                         loaded
                     }
                 };
-                samples.push(timing::sample(|times| buffers.run(loaded, sizes, times).map(|run| run.0.span))?);
+                let seconds = timing::sample(|times| buffers.run(loaded, sizes, times).map(|run| run.0.span))?;
+                samples.push(timing::plausible(seconds, self.kernel.points(sizes))?);
             }
         }
         Ok(samples)

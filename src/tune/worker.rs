@@ -1,17 +1,13 @@
 //! The worker process: whatever may crash, hang or outlast the budget happens here.
 
-use std::io;
-use std::sync::mpsc;
-use std::thread;
-
 use anyhow::{Context, Result};
 use mdh::Kernel;
 use runtime::{Array, CallError, gpu};
-use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
-use super::protocol::{self, Reply, Request};
+use super::protocol::{Reply, Request};
 use super::testbed::Testbed;
 use super::{buffers, profile};
+use crate::process;
 use crate::target::{Device, Target};
 
 /// Up to this many bytes of buffers, each of the compiling workers can afford a set of its own.
@@ -28,20 +24,8 @@ struct State {
 /// Answers the requests on standard input. A program that tunes must call this when it is started
 /// with the one argument [`super::WORKER_COMMAND`].
 pub fn serve() -> Result<()> {
-    // A candidate that crashes must leave no core file behind.
-    _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    let (sender, requests) = mpsc::channel();
-    thread::spawn(move || {
-        _ = protocol::receive(io::stdin().lock()).try_for_each(|request| sender.send(request).map_err(drop));
-        // The pipe closes however the parent ends. `exit` would run LLVM's destructors under a compilation.
-        _ = kill_process(getpid(), Signal::KILL);
-    });
     let mut state = State::default();
-    for request in requests {
-        let reply = answer(request, &mut state).unwrap_or_else(|error| refusal(&error));
-        protocol::send(&mut io::stdout().lock(), &reply)?;
-    }
-    Ok(())
+    Ok(process::serve(|request| answer(request, &mut state).unwrap_or_else(|error| refusal(&error)))?)
 }
 
 fn answer(request: Request, State { device, testbed }: &mut State) -> Result<Reply> {

@@ -2,18 +2,10 @@
 
 use std::fs;
 
-use rusqlite::Connection;
-
 use crate::support::{Finished, Sandbox};
 
 const HILBERT: &str = "hilbert.mdh T=f64 I=1 J=2";
 const HILBERT_PRINTED: &str = "H: f64[1, 2]\n1 0.5\n";
-
-fn sql(sandbox: &Sandbox, statements: &str) -> Connection {
-    let connection = Connection::open(sandbox.path("tuning.db")).unwrap();
-    connection.execute_batch(statements).unwrap();
-    connection
-}
 
 /// What `run -v` says, given that the result is right.
 #[track_caller]
@@ -158,7 +150,7 @@ fn verbose_says_why_a_record_is_used_or_not() {
         ("UPDATE winners SET config = '[]'", "default", "unusable"),
         ("UPDATE problems SET device = 'Z80'", "default", "another processor"),
     ] {
-        sql(&sandbox, damage);
+        sandbox.sql(damage);
         says("--threads 2", origin, why);
     }
 }
@@ -173,13 +165,21 @@ fn a_bad_database_costs_run_one_warning_and_stops_tune() {
     };
     let sandbox = Sandbox::new();
     sandbox.json(&format!("tune {HILBERT} --trials 1"));
-    let lock = sql(&sandbox, "BEGIN EXCLUSIVE");
+    let lock = sandbox.sql("BEGIN EXCLUSIVE");
     check(&sandbox, "locked");
     drop(lock);
 
-    sql(&sandbox, "PRAGMA user_version = 1000");
+    let sound = fs::read(sandbox.path("tuning.db")).unwrap();
+    sandbox.sql("PRAGMA user_version = 1000");
     let newer = fs::read(sandbox.path("tuning.db")).unwrap();
-    for (bytes, cause) in [(&newer[..], "newer"), (&newer[..6000], "damaged"), (&[b'x'; 999], "not a daphne")] {
+    for (bytes, cause) in [
+        (&newer[..], "newer"),
+        (&sound[..6000], "damaged"),
+        (&sound[..8192], "damaged"),
+        (&sound[..sound.len() - 9], "damaged"),
+        (&sound[..1], "damaged"),
+        (&[b'x'; 999], "not a daphne"),
+    ] {
         fs::write(sandbox.path("tuning.db"), bytes).unwrap();
         check(&sandbox, cause);
         assert_eq!(fs::read(sandbox.path("tuning.db")).unwrap(), bytes);

@@ -60,6 +60,7 @@ fn tune_on(target: Target, sandbox: &Sandbox, objects: Vec<Option<Result<Vec<u8>
         target,
         technique: Technique::Random,
         seed: 1,
+        is_reproducible: false,
         trials: Some(objects.len()),
         worker: DAPHNE.into(),
     };

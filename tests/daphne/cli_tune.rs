@@ -3,13 +3,11 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Child;
-use std::thread;
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, process_status, processes, soon};
 
 const MATMUL: &str = "matmul.mdh T=f32 I=37 J=53 K=29 --threads 2";
 
@@ -23,10 +21,6 @@ fn tune(sandbox: &Sandbox, line: &str) -> Value {
 fn history(sandbox: &Sandbox) -> Vec<Value> {
     let shown = sandbox.json("db show 1");
     shown["records"][0]["history"].as_array().unwrap().iter().map(|trial| trial["config"].clone()).collect()
-}
-
-fn sql(sandbox: &Sandbox, statement: &str) {
-    rusqlite::Connection::open(sandbox.path("tuning.db")).unwrap().execute_batch(statement).unwrap();
 }
 
 #[test]
@@ -71,7 +65,7 @@ fn a_second_search_repeats_only_the_best_trial_unless_the_generator_has_changed(
     };
     tune(&sandbox, &format!("{MATMUL} --trials 4 --technique exhaustive"));
     assert!(repeated() <= 1);
-    sql(&sandbox, "UPDATE searches SET generator = 'older'");
+    sandbox.sql("UPDATE searches SET generator = 'older'");
     assert!(repeated() > 1);
 }
 
@@ -79,14 +73,16 @@ fn a_second_search_repeats_only_the_best_trial_unless_the_generator_has_changed(
 fn a_winner_serves_nearby_sizes_and_starts_related_searches() {
     let sandbox = Sandbox::new();
     tune(&sandbox, "matmul.mdh T=f32 I=96 J=128 K=64 --threads 2 --trials 2 --technique exhaustive");
-    sql(&sandbox, "UPDATE winners SET (config, pins) = (SELECT config, pins FROM trials WHERE id = 2)");
+    sandbox.sql("UPDATE winners SET (config, pins) = (SELECT config, pins FROM trials WHERE id = 2)");
     let emit =
         |sizes: &str| sandbox.succeed(&format!("emit matmul.mdh T=f32 {sizes} --format mlir -o k.mlir -v")).stderr;
     let said = emit("I=96 J=128 K=80 --threads 2");
     assert!(said.starts_with("neighbour") && said.contains("tuned for f32[96x64]"), "{said}");
-    for too_far in ["I=96 J=128 K=640 --threads 2", "I=96 J=128 K=80 --threads 1"] {
+    for (too_far, why) in
+        [("I=96 J=128 K=640 --threads 2", "other sizes"), ("I=96 J=128 K=80 --threads 1", "not tuned")]
+    {
         let said = emit(too_far);
-        assert!(said.starts_with("default") && said.contains("other sizes"), "{said}");
+        assert!(said.starts_with("default") && said.contains(why), "{said}");
     }
 
     // The walk's first point takes every first option, which a random search would not hit upon.
@@ -210,17 +206,10 @@ fn a_call_that_outlasts_the_dry_run_loses_no_kernel() {
 fn searching(sandbox: &Sandbox) -> (Child, Vec<String>) {
     let mut child = sandbox.command(&format!("tune {MATMUL} --budget 1h --json -v")).spawn().unwrap();
     assert_eq!(BufReader::new(child.stderr.as_mut().unwrap()).lines().take(3).count(), 3);
-    let processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let workers: Vec<_> = processes.filter(|pid| status(pid).is_some_and(|(_, parent)| parent == child.id())).collect();
+    let workers: Vec<_> =
+        processes().filter(|pid| process_status(pid).is_some_and(|(_, parent)| parent == child.id())).collect();
     assert!(!workers.is_empty());
     (child, workers)
-}
-
-/// A process's state and parent.
-fn status(pid: &str) -> Option<(char, u32)> {
-    let line = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = line.rsplit_once(") ")?.1.split(' ');
-    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
 }
 
 #[test]
@@ -235,8 +224,8 @@ fn a_signal_keeps_the_best_so_far_and_leaves_no_worker() {
             assert_eq!((finished.code, &report["kernels"][0]["stop"]), (Some(130), &"interrupted".into()));
             assert!(!sandbox.path("tuning.db-journal").exists());
         }
-        let all_gone = || workers.iter().all(|pid| status(pid).is_none_or(|(state, _)| state == 'Z'));
-        assert!((0..3000).any(|_| all_gone() || (thread::sleep(Duration::from_millis(10)), false).1), "{signal:?}");
+        let all_gone = || workers.iter().all(|pid| process_status(pid).is_none_or(|(state, _)| state == 'Z'));
+        assert!(soon(all_gone), "{signal:?}");
         assert!(sandbox.json("db list")["records"][0]["best_s"].is_f64());
     }
 }
@@ -258,12 +247,31 @@ fn a_worker_that_is_killed_from_outside_costs_a_trial_but_rejects_nothing() {
 }
 
 #[test]
-fn concurrent_searches_share_a_new_database() {
+fn reproducible_tuning_changes_no_bit() {
     let sandbox = Sandbox::new();
-    let start = |size| sandbox.command(&format!("tune hilbert.mdh T=f32 I={size} J=9 --trials 1")).spawn().unwrap();
-    for child in Vec::from_iter((1..=8).map(start)) {
-        let finished = Finished::from(child.wait_with_output().unwrap());
-        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+    sandbox.write(
+        "s.daph",
+        "X = rand(300, 700, -1.0, 1.0, 1, 1); writeMatrix(X @ (t(X) * 3.0), $out); writeMatrix(sum(X, 1), $sums);",
+    );
+    let results = |options: &str| {
+        let said = sandbox.succeed(&format!("run s.daph out=\"o.dbdf\" sums=\"s.dbdf\" -v {options}")).stderr;
+        (["o.dbdf", "s.dbdf"].map(|name| fs::read(sandbox.path(name)).unwrap()), said.matches("hit ").count())
+    };
+    let (untuned, _) = results("--reproducible");
+    for (options, hits) in [("", 0), ("--reproducible", 3)] {
+        sandbox.json(&format!("tune s.daph out=\"o.dbdf\" sums=\"s.dbdf\" --trials 4 --seed 1 {options}"));
+        assert!(results("--reproducible") == (untuned.clone(), hits), "{options}");
     }
-    assert_eq!(sandbox.json("db list")["records"].as_array().unwrap().len(), 8);
+    // Whichever trial had won.
+    for place in 1..4 {
+        sandbox.sql(&format!("UPDATE winners SET config = (SELECT config FROM trials WHERE search = winners.search LIMIT 1 OFFSET {place})"));
+        assert!(results("--reproducible") == (untuned.clone(), 3), "trial {place}");
+    }
+}
+
+#[test]
+fn threads_follow_the_cores_that_the_process_may_use() {
+    let script = "taskset -c $(taskset -pc $$ | sed 's/.*: //; s/[-,].*//') daphne tune hilbert.mdh T=f32 I=2 J=2 --trials 1 --json";
+    let report: Value = serde_json::from_str(&Sandbox::new().shell(&[], script).stdout).unwrap();
+    assert_eq!(report["threads"], 1);
 }

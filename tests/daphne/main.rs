@@ -1,15 +1,19 @@
 //! The one integration-test binary: each would link LLVM again.
 
 mod cli;
+mod cli_bench;
 mod cli_cuda;
+mod cli_database;
 mod cli_emit_gpu;
 mod cli_faults;
 mod cli_opencl;
+mod cli_report;
 mod cli_scripts;
 mod cli_tune;
 mod devices;
 mod exports;
 mod generator;
+mod guides;
 mod kernel_files;
 mod properties;
 mod reference;

@@ -3,10 +3,12 @@
 //! `DAPHNE_SEEDS=17 cargo test random_kernels_on_the_processor` replays one case, and `DAPHNE_SEEDS=1000..5000`
 //! runs others.
 
+mod bits;
 mod counting;
 mod emulated;
 mod harness;
 mod instructions;
+mod large;
 mod limits;
 mod numerics;
 mod pipelines;

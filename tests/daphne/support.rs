@@ -45,6 +45,26 @@ impl Sandbox {
         fs::write(self.path(name), text).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Runs statements on `tuning.db`. What they lock stays so while the connection lives.
+    pub fn sql(&self, statements: &str) -> rusqlite::Connection {
+        let connection = rusqlite::Connection::open(self.path("tuning.db")).unwrap();
+        connection.execute_batch(statements).unwrap();
+        connection
+    }
+
+    /// Runs a shell script that stops at its first error, under `wrapper` if that is not empty. It finds `daphne` on its path.
+    pub fn shell(&self, wrapper: &[&str], script: &str) -> Finished {
+        let (folder, words) = (PathBuf::from(DAPHNE).with_file_name(""), [wrapper, &["sh", "-ec", script]].concat());
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(self.folder.path()).env("DAPHNE_DB", self.path("tuning.db"));
+        command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+        command.stdin(Stdio::null()).output().unwrap().into()
+    }
+
     /// Sets a variable for every later command.
     pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         self.environment.push((name, value.into()));
@@ -102,6 +122,22 @@ impl From<Output> for Finished {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
+}
+
+/// The state and the parent of a process.
+pub fn process_status(pid: &str) -> Option<(char, u32)> {
+    let line = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = line.rsplit_once(") ")?.1.split(' ');
+    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+}
+
+pub fn processes() -> impl Iterator<Item = String> {
+    fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+}
+
+/// Whether it comes to hold within half a minute.
+pub fn soon(mut holds: impl FnMut() -> bool) -> bool {
+    (0..3000).any(|_| holds() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1)
 }
 
 /// Says that the running test lacks a device or a tool, and returns `None` for it to end on. With

@@ -1,5 +1,8 @@
 //! Compiled code: a cache, since any of it can be made again from its configuration.
 
+use std::path::Path;
+use std::time::Duration;
+
 use rusqlite::{OptionalExtension, params};
 use sha2::{Digest, Sha256};
 
@@ -53,6 +56,16 @@ impl Database {
             Some((_, checksum, object)) if checksum == wanted.checksum(&object) => Code::Valid(object),
             Some(_) => Code::Damaged,
         })
+    }
+
+    /// Stores `objects` if that needs no waiting. It makes a database where there is no file, and migrates none.
+    pub fn cache_code<'a>(
+        path: &Path,
+        objects: impl IntoIterator<Item = (CodeKey<'a>, &'a [u8])>,
+    ) -> Result<(), Error> {
+        let existing = Self::open(path, Duration::ZERO)?;
+        let database = if path.exists() { existing } else { Some(Self::create(path, Duration::ZERO)?) };
+        database.map_or(Ok(()), |mut database| database.store_code(objects))
     }
 
     /// Stores all of `objects` or none, in place of stale and damaged ones.

@@ -1,4 +1,4 @@
-//! The SQLite database of winners, trials and compiled code.
+//! The SQLite database of winners, trials, compiled code and benchmark history.
 //!
 //! Kernels and configurations are opaque text here, so that a change to the compiler's own types
 //! never changes the schema. The file uses a rollback journal: WAL is unsafe on network file systems.
@@ -20,11 +20,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod benchmarks;
 mod code;
 mod open;
 mod records;
 mod results;
+mod upkeep;
 
+pub use benchmarks::{BaselineSummary, PastTiming, Platform, Timing};
 pub use code::{Code, CodeKey};
 pub use open::{Database, Error};
 pub use records::{Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};
+pub use upkeep::{Merged, Offer, Pruned, Pruning};

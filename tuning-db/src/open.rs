@@ -1,15 +1,19 @@
 //! Opening, recognising and migrating the file.
 
+use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 use rusqlite_migration::{M, Migrations};
 
 const APPLICATION_ID: i64 = 0x4441_5048;
-/// Append only: a file's `user_version` counts how many of these it has had.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql"))];
+/// Append only: a file's `user_version` counts how many of these it has had. So far they only add, so a file
+/// of any version can be read as it is, and can cache code.
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
+/// More than a search of several minutes stores.
+const ROOM_BYTES: usize = 2 << 20;
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +28,8 @@ pub enum Error {
     Damaged,
     #[error("it or its folder is read-only")]
     ReadOnly,
+    #[error("its disk is full")]
+    Full,
     #[error("it is not a regular file")]
     NotAFile,
     #[error(transparent)]
@@ -38,6 +44,7 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::DatabaseCorrupt) => Self::Damaged,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
+            Some(ErrorCode::DiskFull) => Self::Full,
             Some(ErrorCode::ReadOnly) => Self::ReadOnly,
             _ => Self::Sqlite(error.to_string()),
         }
@@ -59,32 +66,40 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens a database that may be read-only. A missing or empty file gives `None`, and stays as it is.
+    /// Opens a database that may be read-only, and leaves it at its version. A missing or empty file gives `None`.
     pub fn open(path: &Path, patience: Duration) -> Result<Option<Self>, Error> {
         if !path.exists() {
             return Ok(None);
         }
-        let mut database = Self::connect(path, OpenFlags::empty(), patience)?;
-        match database.schema_version()? {
-            0 => return Ok(None),
-            SCHEMA_VERSION => {}
-            _ => database.migrate()?,
-        }
-        Ok(Some(database))
+        let database = Self::connect(path, OpenFlags::empty(), patience)?;
+        Ok((database.schema_version()? > 0).then_some(database))
     }
 
-    /// Opens a database, creating it and its folder if need be, and proves that it can be written.
+    /// Opens a database, creating it and its folder if need be. It proves that the file is sound and that there is room to
+    /// write to it, and brings it to the current version.
     pub fn create(path: &Path, patience: Duration) -> Result<Self, Error> {
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder)?;
+        let path = std::path::absolute(path)?;
+        if let Some(existing) = Self::open(&path, patience)? {
+            existing.check_pages()?;
         }
-        let mut database = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE, patience)?;
+        check_room(&path).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => Error::ReadOnly,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => Error::Full,
+            _ => error.into(),
+        })?;
+        let mut database = Self::connect(&path, OpenFlags::SQLITE_OPEN_CREATE, patience)?;
         if database.schema_version()? < SCHEMA_VERSION {
             database.migrate()?;
         }
         // Only a write makes SQLite create its journal. Dropping the transaction undoes it.
         database.write()?.pragma_update(None, "application_id", APPLICATION_ID)?;
         Ok(database)
+    }
+
+    /// Reads the whole file.
+    fn check_pages(&self) -> Result<(), Error> {
+        let finding: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if finding == "ok" { Ok(()) } else { Err(Error::Damaged) }
     }
 
     /// Takes the write lock first: SQLite does not wait for a lock that a reader asks to upgrade.
@@ -101,11 +116,22 @@ impl Database {
         let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
         connection.busy_timeout(patience)?;
+        // The lock keeps writers out. SQLite misses a cut within the last page, and takes one byte for an empty file.
+        let reading = connection.unchecked_transaction()?;
+        let page: u32 = reading.query_row(
+            "SELECT page_size FROM pragma_page_size, (SELECT count(*) FROM sqlite_schema)",
+            [],
+            |row| row.get(0),
+        )?;
+        if fs::metadata(path)?.len() % u64::from(page) != 0 {
+            return Err(Error::Damaged);
+        }
+        drop(reading);
         Ok(Self { connection })
     }
 
     /// 0 for an empty file. Refuses what this version must not touch.
-    fn schema_version(&self) -> Result<i64, Error> {
+    pub(crate) fn schema_version(&self) -> Result<i64, Error> {
         let header: (i64, i64, i64) = self.connection.query_row(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
              FROM pragma_application_id, pragma_user_version",
@@ -129,4 +155,12 @@ impl Database {
         self.connection.pragma_update(None, "locking_mode", "NORMAL")?;
         self.schema_version().map(drop)
     }
+}
+
+/// By writing a nameless file beside the database, since quotas show in no other way.
+fn check_room(path: &Path) -> io::Result<()> {
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let folder = real.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    fs::create_dir_all(folder)?;
+    tempfile::tempfile_in(folder)?.write_all(&vec![0; ROOM_BYTES])
 }

@@ -13,6 +13,12 @@ pub struct Key {
     pub threads: u32,
 }
 
+impl Key {
+    pub fn platform(&self) -> crate::Platform {
+        crate::Platform { device: self.device.clone(), threads: self.threads }
+    }
+}
+
 /// The kernel behind a [`Key`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {

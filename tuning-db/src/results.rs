@@ -3,28 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rusqlite::{OptionalExtension, Params, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use crate::{Database, Error, Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};
+use crate::{
+    Database, Error, Key, Likeness, Outcome, Platform, Record, Relative, Search, SearchId, Subject, Trial, Winner,
+};
+
+/// How many rows a look around a missing record reads in each direction, so that its cost is the same in any database.
+const NEAREST: u32 = 128;
+/// Of the year 9999, the last that can be printed.
+const LAST_MILLISECOND: i64 = 253_402_300_799_999;
 
 impl Database {
     pub fn begin_search(&mut self, key: &Key, subject: &Subject, search: &Search) -> Result<SearchId, Error> {
         let transaction = self.write()?;
-        transaction.execute("INSERT OR REPLACE INTO kernels VALUES (?, ?)", [&key.kernel, &subject.definition])?;
-        let Subject { name, description, likeness: Likeness { family, kin, extents }, .. } = subject;
-        let (sizes, extents) = (join(&key.sizes), join(extents));
-        let problem: i64 = transaction.query_row(
-            "INSERT INTO problems (kernel, sizes, device, threads, name, description, family, kin, extents)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-             ON CONFLICT DO UPDATE SET (name, description, family, kin, extents) = (?5, ?6, ?7, ?8, ?9) RETURNING id",
-            params![key.kernel, sizes, key.device, key.threads, name, description, family, kin, extents],
-            |row| row.get(0),
-        )?;
-        transaction.execute(
-            "INSERT INTO searches (problem, technique, seed, generator, started_at) VALUES (?, ?, ?, ?, ?)",
-            params![problem, search.technique, search.seed.cast_signed(), search.generator, now()],
-        )?;
-        let id = SearchId(transaction.last_insert_rowid());
+        let id = insert_search(&transaction, key, subject, search)?;
         transaction.commit()?;
         Ok(id)
     }
@@ -61,21 +54,43 @@ impl Database {
     }
 
     pub fn winner(&self, key: &Key) -> Result<Option<Winner>, Error> {
-        let mut query = self.connection.prepare_cached(
-            "SELECT winners.* FROM problems JOIN winners ON winners.problem = problems.id
-             WHERE kernel = ? AND sizes = ? AND device = ? AND threads = ?",
-        )?;
-        Ok(query.query_row(params![key.kernel, join(&key.sizes), key.device, key.threads], winner).optional()?)
+        winner_of(&self.connection, key)
     }
 
     /// Every winner, oldest problem first.
     pub fn records(&self) -> Result<Vec<Record>, Error> {
-        self.records_where("TRUE", [])
+        let mut query = self.connection.prepare(
+            "SELECT problems.*, winners.*, technique, seed, generator,
+                    (SELECT count(*) FROM searches JOIN trials ON trials.search = searches.id
+                     WHERE searches.problem = problems.id) AS trials
+             FROM problems JOIN winners ON winners.problem = problems.id JOIN searches ON searches.id = winners.search
+             ORDER BY problems.id",
+        )?;
+        Ok(query.query_map([], record)?.collect::<Result<_, _>>()?)
     }
 
-    /// The winners of one kernel, whatever their sizes, devices and threads.
-    pub fn records_of(&self, kernel: &str) -> Result<Vec<Record>, Error> {
-        self.records_where("kernel = ?", [kernel])
+    /// Of a few winners of the same kernel, the key that is most like `key`.
+    pub fn similar_key(&self, key: &Key) -> Result<Option<Key>, Error> {
+        let mut query = self.connection.prepare_cached(
+            "WITH won AS NOT MATERIALIZED (SELECT problems.* FROM problems JOIN winners ON problem = id WHERE kernel = ?1)
+             SELECT * FROM (SELECT * FROM (SELECT * FROM won WHERE sizes = ?2 LIMIT ?4) UNION ALL SELECT * FROM (SELECT * FROM won LIMIT ?4))
+             ORDER BY device != ?3, sizes != ?2, id LIMIT 1",
+        )?;
+        Ok(query.query_row(params![key.kernel, join(&key.sizes), key.device, NEAREST], key_in).optional()?)
+    }
+
+    /// The timed winners of one family whose first extents are nearest to its own, oldest problem first.
+    pub fn neighbours(&self, of: &Likeness, on: &Platform) -> Result<Vec<Relative>, Error> {
+        let mut query = self.connection.prepare_cached(
+            "WITH same AS NOT MATERIALIZED (
+                 SELECT id, CAST(extents AS INTEGER) AS first FROM problems WHERE family = ?1 AND device = ?2 AND threads = ?3)
+             SELECT * FROM problems JOIN winners ON problem = id WHERE best_s IS NOT NULL AND id IN (
+                 SELECT id FROM (SELECT id FROM same WHERE first >= ?4 ORDER BY first LIMIT ?5)
+                 UNION SELECT id FROM (SELECT id FROM same WHERE first < ?4 ORDER BY first DESC LIMIT ?5))
+             ORDER BY id",
+        )?;
+        let values = params![of.family, on.device, on.threads, of.extents.first().unwrap_or(&0), NEAREST];
+        Ok(query.query_map(values, relative)?.collect::<Result<_, _>>()?)
     }
 
     /// The timed winners of one kin on one device, oldest problem first.
@@ -116,17 +131,49 @@ impl Database {
         )?;
         Ok(query.query_map([record.id], trial)?.collect::<Result<_, _>>()?)
     }
+}
 
-    fn records_where(&self, condition: &'static str, values: impl Params) -> Result<Vec<Record>, Error> {
-        let mut query = self.connection.prepare_cached(&format!(
-            "SELECT problems.*, winners.*, technique, seed, generator,
-                    (SELECT count(*) FROM searches JOIN trials ON trials.search = searches.id
-                     WHERE searches.problem = problems.id) AS trials
-             FROM problems JOIN winners ON winners.problem = problems.id JOIN searches ON searches.id = winners.search
-             WHERE {condition} ORDER BY problems.id"
-        ))?;
-        Ok(query.query_map(values, record)?.collect::<Result<_, _>>()?)
-    }
+pub(crate) fn insert_search(
+    connection: &Connection,
+    key: &Key,
+    subject: &Subject,
+    search: &Search,
+) -> Result<SearchId, Error> {
+    connection
+        .prepare_cached("INSERT OR REPLACE INTO kernels VALUES (?, ?)")?
+        .execute([&key.kernel, &subject.definition])?;
+    let Subject { name, description, likeness: Likeness { family, kin, extents }, .. } = subject;
+    let (sizes, extents) = (join(&key.sizes), join(extents));
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO problems (kernel, sizes, device, threads, name, description, family, kin, extents)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+         ON CONFLICT DO UPDATE SET (name, description, family, kin, extents) = (?5, ?6, ?7, ?8, ?9) RETURNING id",
+    )?;
+    let values = params![key.kernel, sizes, key.device, key.threads, name, description, family, kin, extents];
+    let problem: i64 = upsert.query_row(values, |row| row.get(0))?;
+    connection
+        .prepare_cached(
+            "INSERT INTO searches (problem, technique, seed, generator, started_at) VALUES (?, ?, ?, ?, ?)",
+        )?
+        .execute(params![problem, search.technique, search.seed.cast_signed(), search.generator, now()])?;
+    Ok(SearchId(connection.last_insert_rowid()))
+}
+
+pub(crate) fn winner_of(connection: &Connection, key: &Key) -> Result<Option<Winner>, Error> {
+    let mut query = connection.prepare_cached(
+        "SELECT winners.* FROM problems JOIN winners ON winners.problem = problems.id
+         WHERE kernel = ? AND sizes = ? AND device = ? AND threads = ?",
+    )?;
+    Ok(query.query_row(params![key.kernel, join(&key.sizes), key.device, key.threads], winner).optional()?)
+}
+
+fn key_in(row: &Row<'_>) -> rusqlite::Result<Key> {
+    Ok(Key {
+        kernel: row.get("kernel")?,
+        sizes: numbers(row, "sizes")?,
+        device: row.get("device")?,
+        threads: row.get("threads")?,
+    })
 }
 
 fn winner(row: &Row<'_>) -> rusqlite::Result<Winner> {
@@ -139,10 +186,9 @@ fn winner(row: &Row<'_>) -> rusqlite::Result<Winner> {
 }
 
 fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
-    let sizes = numbers(row, "sizes")?;
     Ok(Record {
         id: row.get("id")?,
-        key: Key { kernel: row.get("kernel")?, sizes, device: row.get("device")?, threads: row.get("threads")? },
+        key: key_in(row)?,
         name: row.get("name")?,
         description: row.get("description")?,
         winner: winner(row)?,
@@ -151,7 +197,7 @@ fn record(row: &Row<'_>) -> rusqlite::Result<Record> {
             seed: row.get::<_, i64>("seed")?.cast_unsigned(),
             generator: row.get("generator")?,
         },
-        stored_at: UNIX_EPOCH + Duration::from_millis(row.get::<_, i64>("stored_at")?.unsigned_abs()),
+        stored_at: time_in(row, "stored_at")?,
         trials: row.get("trials")?,
     })
 }
@@ -182,6 +228,14 @@ fn numbers(row: &Row<'_>, column: &str) -> rusqlite::Result<Vec<i64>> {
     Ok(row.get::<_, String>(column)?.split(',').filter_map(|number| number.parse().ok()).collect())
 }
 
-fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
+pub(crate) fn now() -> i64 {
+    milliseconds(SystemTime::now())
+}
+
+pub(crate) fn milliseconds(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+pub(crate) fn time_in(row: &Row<'_>, column: &str) -> rusqlite::Result<SystemTime> {
+    Ok(UNIX_EPOCH + Duration::from_millis(row.get::<_, i64>(column)?.clamp(0, LAST_MILLISECOND) as u64))
 }

@@ -6,7 +6,9 @@ use std::{fs, thread};
 
 use rusqlite::Connection;
 use tempfile::TempDir;
-use tuning_db::{Code, CodeKey, Database, Error, Key, Likeness, Outcome, Search, SearchId, Subject, Trial, Winner};
+use tuning_db::{
+    Code, CodeKey, Database, Error, Key, Likeness, Offer, Outcome, Search, SearchId, Subject, Trial, Winner,
+};
 
 const PATIENT: Duration = Duration::from_secs(120);
 
@@ -81,6 +83,22 @@ fn a_search_replaces_what_it_started_from_but_not_a_faster_rival() {
     let later = begin(&mut database, &key(1));
     database.store_winner(later, &winner("better on a busier day", 3.0)).unwrap();
     assert_eq!(database.winner(&key(1)).unwrap().unwrap().best_s, Some(3.0));
+}
+
+#[test]
+fn only_the_nearest_of_a_large_family_are_read() {
+    let (_folder, path) = new_path();
+    let mut database = Database::create(&path, PATIENT).unwrap();
+    let likeness = |size| Likeness { family: "f".into(), kin: "kin".into(), extents: vec![size, 3] };
+    let offer = |size| {
+        let subject =
+            Subject { name: "n".into(), description: "d".into(), definition: "j".into(), likeness: likeness(size) };
+        Offer { key: key(size), subject, winner: winner("c", 1.0) }
+    };
+    database.merge(&Vec::from_iter((1..2000).map(offer)), |_, _| true).unwrap();
+    let near = database.neighbours(&likeness(1000), &key(0).platform()).unwrap();
+    assert_eq!(Vec::from_iter(near.iter().map(|it| it.likeness.extents[0])), Vec::from_iter(872..1128));
+    assert_eq!(database.similar_key(&Key { threads: 5, ..key(1500) }).unwrap(), Some(key(1500)));
 }
 
 #[test]

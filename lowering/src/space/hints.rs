@@ -96,6 +96,8 @@ pub(super) fn listed(
     let (dim, name) = (stream.listed_along?, format!("prefetch #{} ahead", operand?));
     let is_large = stream.buffer_bytes > machine.l2_bytes as f64;
     let is_row = stream.contiguous.iter().any(|&contiguous| contiguous);
-    let distance = if is_large { ask.number(&name, [0, 8, 16, 32, 64], if is_row { 16 } else { 0 }) } else { 0 };
+    // For single cells that the last cache holds, asking costs as much as it saves.
+    let preferred = if is_row { 16 } else { 64 * i64::from(stream.buffer_bytes > machine.l3_bytes as f64) };
+    let distance = if is_large { ask.number(&name, [0, 8, 16, 32, 64, 128], preferred) } else { 0 };
     Some((distance > 0).then_some(Prefetch { operand, dim, distance }))
 }

@@ -1,7 +1,13 @@
-//! Keeps the program's own file out of its resident memory.
+//! Settings of the whole process, which only a program may make.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+
+/// Writing past `ulimit -f` is then an error like a full disk, and no signal.
+pub fn survive_file_size_limit() {
+    // SAFETY: ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
 
 /// Unmaps the pages of the program that have been read so far. Those that are needed again come back from the page cache.
 ///

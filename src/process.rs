@@ -1,7 +1,7 @@
-//! The tuner's handle on a worker process.
+//! Worker processes, which are asked and answer in one line of JSON each.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
@@ -9,12 +9,13 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tuner::Stop;
 
-use super::inputs::memory_file;
-use super::protocol::{self, Reply, Request};
-use super::{Deadline, WORKER_COMMAND};
+use crate::tune::Deadline;
+use crate::tune::inputs::memory_file;
 
 /// How soon an interruption is noticed.
 const POLL: Duration = Duration::from_millis(10);
@@ -45,16 +46,25 @@ impl From<Stop> for Fault {
     }
 }
 
+/// What a kind of worker answers.
+pub(crate) trait Answer: Serialize + DeserializeOwned + Send + 'static {
+    type Request: Serialize + DeserializeOwned + Send + 'static;
+    /// The one argument that such a worker is started with.
+    const COMMAND: &'static str;
+
+    fn or_fault(self) -> Result<Self, Fault>;
+}
+
 /// Dropping it kills the process. It must not be used again after a [`Fault`].
-pub(super) struct Worker {
+pub(crate) struct Worker<A> {
     child: Child,
     requests: ChildStdin,
-    replies: Receiver<Reply>,
+    replies: Receiver<A>,
     errors: File,
     asked_at: Instant,
 }
 
-impl Worker {
+impl<A: Answer> Worker<A> {
     pub fn spawn(program: &Path) -> Result<Self, Fault> {
         Self::try_spawn(program).map_err(|error| Fault::System(format!("cannot start a worker process: {error}")))
     }
@@ -63,7 +73,7 @@ impl Worker {
         let errors = memory_file()?;
         let mut child = Command::new(program)
             .arg0("daphne")
-            .arg(WORKER_COMMAND)
+            .arg(A::COMMAND)
             // A group of its own keeps the terminal's Ctrl-C from it.
             .process_group(0)
             .stdin(Stdio::piped())
@@ -73,31 +83,29 @@ impl Worker {
         let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("both were piped");
         let (sender, replies) = mpsc::channel();
         thread::Builder::new().spawn(move || {
-            _ = protocol::receive(BufReader::new(output)).try_for_each(|reply| sender.send(reply).map_err(drop));
+            _ = receive(BufReader::new(output)).try_for_each(|reply| sender.send(reply).map_err(drop));
         })?;
         Ok(Self { child, requests, replies, errors, asked_at: Instant::now() })
     }
 
     /// A worker that has died shows as such when its reply is awaited.
-    pub fn send(&mut self, request: &Request) {
-        _ = protocol::send(&mut self.requests, request);
+    pub fn send(&mut self, request: &A::Request) {
+        _ = send(&mut self.requests, request);
         self.asked_at = Instant::now();
     }
 
     /// Waits for `wait` at most. `patience` counts from the request.
-    pub fn poll(&mut self, wait: Duration, patience: Duration, deadline: &Deadline) -> Result<Option<Reply>, Fault> {
+    pub fn poll(&mut self, wait: Duration, patience: Duration, deadline: &Deadline) -> Result<Option<A>, Fault> {
         deadline.check()?;
         match self.replies.recv_timeout(wait) {
-            Ok(Reply::Error(reason)) => Err(Fault::Rejected(reason)),
-            Ok(Reply::TooLarge(reason)) => Err(Fault::TooLarge(reason)),
-            Ok(reply) => Ok(Some(reply)),
+            Ok(reply) => reply.or_fault().map(Some),
             Err(RecvTimeoutError::Disconnected) => Err(self.post_mortem()),
             Err(RecvTimeoutError::Timeout) if self.asked_at.elapsed() > patience => Err(Fault::Timeout),
             Err(RecvTimeoutError::Timeout) => Ok(None),
         }
     }
 
-    pub fn reply(&mut self, patience: Duration, deadline: &Deadline) -> Result<Reply, Fault> {
+    pub fn reply(&mut self, patience: Duration, deadline: &Deadline) -> Result<A, Fault> {
         loop {
             if let Some(reply) = self.poll(POLL, patience, deadline)? {
                 return Ok(reply);
@@ -128,9 +136,34 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl<A> Drop for Worker<A> {
     fn drop(&mut self) {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+/// The worker's side: answers the requests on standard input, and dies with its parent.
+pub(crate) fn serve<A: Answer>(mut answer: impl FnMut(A::Request) -> A) -> io::Result<()> {
+    // Code that crashes must leave no core file behind.
+    _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let (sender, requests) = mpsc::channel();
+    thread::spawn(move || {
+        _ = receive(io::stdin().lock()).try_for_each(|request| sender.send(request).map_err(drop));
+        // The pipe closes however the parent ends. `exit` would run LLVM's destructors under a compilation.
+        _ = kill_process(getpid(), Signal::KILL);
+    });
+    requests.into_iter().try_for_each(|request| send(&mut io::stdout().lock(), &answer(request)))
+}
+
+fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line)?;
+    to.flush()
+}
+
+/// Ends when the other side closes the stream or garbles it.
+fn receive<T: DeserializeOwned>(from: impl BufRead) -> impl Iterator<Item = T> {
+    from.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
 }

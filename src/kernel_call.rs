@@ -1,5 +1,7 @@
 //! A kernel file together with its parameters and input files.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use frontend::kernel::{Input, Instance, KernelFile};
 use frontend::{Diagnostics, Source};
@@ -7,13 +9,12 @@ use lowering::{Config, Machine};
 use mdh::{Cells, CheckId, Kernel};
 use runtime::Array;
 
-use super::options::Program;
 use crate::engine;
 
-/// Buffer names and their paths.
-type Files = [(String, String)];
+/// Parameters with their values, or buffers with their paths.
+type Pairs = [(String, String)];
 
-pub(super) struct KernelCall {
+pub(crate) struct KernelCall {
     source: Source,
     instance: Instance,
     /// In the order of the kernel's inputs, or empty.
@@ -22,8 +23,7 @@ pub(super) struct KernelCall {
 
 impl KernelCall {
     /// With all its inputs, which also determine parameters.
-    pub fn with_inputs(program: &Program, files: &Files) -> Result<Self> {
-        let source = Source::read(&program.file)?;
+    pub fn with_inputs(source: Source, pairs: &Pairs, files: &Pairs) -> Result<Self> {
         let file = frontend::kernel::parse(&source)?;
         let names: Vec<_> = file.input_names().collect();
         check_names("--in", files, &names)?;
@@ -35,14 +35,18 @@ impl KernelCall {
         for path in names.iter().map(path).collect::<Result<Vec<_>>>()? {
             arrays.push(runtime::formats::read_npy(path.as_ref())?);
         }
-        Ok(Self { instance: instantiate(&file, program, &arrays)?, source, arrays })
+        Ok(Self { instance: instantiate(&file, pairs, &arrays)?, source, arrays })
     }
 
     /// From its parameters alone.
-    pub fn without_inputs(program: &Program) -> Result<Self> {
-        let source = Source::read(&program.file)?;
-        let instance = instantiate(&frontend::kernel::parse(&source)?, program, &[])?;
+    pub fn without_inputs(source: Source, pairs: &Pairs) -> Result<Self> {
+        let instance = instantiate(&frontend::kernel::parse(&source)?, pairs, &[])?;
         Ok(Self { source, instance, arrays: Vec::new() })
+    }
+
+    /// With all its inputs if any is given.
+    pub fn new(source: Source, pairs: &Pairs, files: &Pairs) -> Result<Self> {
+        if files.is_empty() { Self::without_inputs(source, pairs) } else { Self::with_inputs(source, pairs, files) }
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -53,8 +57,9 @@ impl KernelCall {
         self.arrays.iter().collect()
     }
 
-    pub fn inputs(&self) -> Vec<Cells<'_>> {
-        self.arrays.iter().map(Array::cells).collect()
+    /// If they were given.
+    pub fn inputs(&self) -> Option<Vec<Cells<'_>>> {
+        (!self.arrays.is_empty()).then(|| self.arrays.iter().map(Array::cells).collect())
     }
 
     pub fn failure(&self, check: CheckId) -> Diagnostics {
@@ -62,8 +67,11 @@ impl KernelCall {
     }
 }
 
-fn instantiate(file: &KernelFile, program: &Program, arrays: &[Array]) -> Result<Instance, Diagnostics> {
-    let pairs = program.arguments();
+pub(crate) fn is_kernel(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mdh"))
+}
+
+fn instantiate(file: &KernelFile, pairs: &Pairs, arrays: &[Array]) -> Result<Instance, Diagnostics> {
     let mut arguments = file.arguments(pairs.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
     let inputs =
         file.input_names().zip(arrays).map(|(name, array)| Input { name, ty: array.ty(), shape: array.shape() });
@@ -72,7 +80,7 @@ fn instantiate(file: &KernelFile, program: &Program, arrays: &[Array]) -> Result
 }
 
 /// Refuses a buffer that is not among `known`, or is given twice.
-pub(super) fn check_names(option: &str, files: &Files, known: &[&str]) -> Result<()> {
+pub(crate) fn check_names(option: &str, files: &Pairs, known: &[&str]) -> Result<()> {
     for (number, (name, path)) in files.iter().enumerate() {
         if !known.contains(&name.as_str()) {
             let choices = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
@@ -83,7 +91,7 @@ pub(super) fn check_names(option: &str, files: &Files, known: &[&str]) -> Result
     Ok(())
 }
 
-pub(super) fn replayed(kernel: &Kernel, json: &str, machine: &Machine) -> Result<Config> {
+pub(crate) fn replayed(kernel: &Kernel, json: &str, machine: &Machine) -> Result<Config> {
     engine::parse_config(kernel, json, machine)
         .with_context(|| format!("--replay is no configuration of {}", kernel.name))
 }

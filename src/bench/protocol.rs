@@ -1,0 +1,79 @@
+//! What `daphne bench` says to its workers. They may be other versions, and baselines keep snapshots: only add to these types.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::Benchmark;
+use crate::engine::Pinned;
+use crate::process::{self, Answer, Fault};
+use crate::target::Target;
+
+pub const WORKER_COMMAND: &str = "bench-worker";
+pub(super) const PROTOCOL: u32 = 1;
+
+/// A benchmark as it stood at some time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub(super) benchmark: Benchmark,
+    /// Of its file.
+    pub(super) text: String,
+    /// Without it, the database decides what runs.
+    pub(super) code: Option<Code>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Code {
+    /// The [`codegen::INTERFACE`] of its objects.
+    pub interface: u32,
+    pub kernels: Vec<Pinned>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Job {
+    pub snapshot: Snapshot,
+    pub folder: OsString,
+    pub database: Option<OsString>,
+    pub target: Target,
+    pub is_reproducible: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Greet,
+    Prepare(Box<Job>),
+    Sample,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Greeting {
+        protocol: u32,
+        version: String,
+    },
+    Prepared(Preparation),
+    /// For a call.
+    Seconds(f64),
+    Error(String),
+}
+
+/// Of a job that brought its code, only that is known.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Preparation {
+    pub code: Code,
+    /// The keys of the kernels that are worth tuning, and the names of those that have no record.
+    pub kernels: Vec<String>,
+    pub untuned: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Answer for Reply {
+    type Request = Request;
+    const COMMAND: &'static str = WORKER_COMMAND;
+
+    fn or_fault(self) -> Result<Self, Fault> {
+        if let Self::Error(reason) = self { Err(Fault::Rejected(reason)) } else { Ok(self) }
+    }
+}
+
+pub(super) type Worker = process::Worker<Reply>;
