@@ -22,7 +22,7 @@ INSERT INTO problems SELECT i, key, sizes, device, threads, name, description, f
 INSERT INTO searches SELECT i, i, technique, seed, generator, started_at FROM copies, searches;
 INSERT INTO winners SELECT i, i, config, pins, best_s, default_s, stored_at FROM copies, winners;
 INSERT INTO trials SELECT i, i, elapsed_s, config, pins, outcome, seconds, reason FROM copies, trials;
-INSERT INTO code SELECT i, key, device, threads, config, compiler, checksum, object FROM copies, code;
+INSERT INTO code SELECT NULL, key, device, threads, config, compiler, checksum, object FROM copies, code;
 """
 CASES = {"a record": ["I=64", "J=64"], "a neighbour": ["I=65", "J=63"], "nothing near": ["I=3", "J=5000"]}
 

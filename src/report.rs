@@ -29,6 +29,8 @@ struct Entry {
     schedule: String,
     /// Unless this version cannot use the record.
     work: Option<Work>,
+    /// Whether it is faster than the kernels that measured its device, so that the roofline is its own rate.
+    raised_roof: bool,
     /// Of each search.
     trials: Vec<Vec<Trial>>,
 }
@@ -45,7 +47,7 @@ impl Contents {
             let kernel = exchange::validate(&record.key, &definition, &record.winner.config).ok();
             let work = kernel.map(|(kernel, ..)| Work::of(&kernel, &record.key.sizes));
             let trials = database.searches(&record.key, &record.search.generator)?;
-            Ok(Entry { schedule: exchange::schedule_text(&record, &definition), work, trials, record })
+            Ok(Entry { schedule: exchange::schedule_text(&record, &definition), work, raised_roof: false, trials, record })
         };
         let mut histories = BTreeMap::<_, Vec<_>>::new();
         for past in database.history()? {
@@ -66,7 +68,12 @@ impl Contents {
         self.entries.iter().map(|entry| entry.record.key.platform())
     }
 
-    pub fn page(&self) -> String {
+    pub fn page(mut self) -> String {
+        for entry in &mut self.entries {
+            let roofline = self.rooflines.get_mut(&entry.record.key.platform());
+            let known = roofline.zip(entry.work).zip(entry.record.winner.best_s);
+            entry.raised_roof = known.is_some_and(|((roofline, work), seconds)| roofline.admit(work, seconds));
+        }
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -186,6 +193,7 @@ impl Contents {
                     (figures::roofline(self.roofline(entry), &record.winner))
                     @for runs in self.histories.values().filter(ran_it) { (figures::history(runs)) }
                 }
+                @if entry.raised_roof { p { "It passed the measured roofline, which was raised to its rate. The device may be able to do more." } }
                 h4 { "Winning schedule" }
                 pre { (entry.schedule) }
             }

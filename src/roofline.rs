@@ -10,14 +10,13 @@ use crate::kernel_call::KernelCall;
 use crate::target::{Device, Target};
 use crate::timing;
 
-/// Its operands stay in a cache, and each serves many multiplications.
-const PRODUCT: &str =
-    "Product<T | P, I, K> := out_view(C: (p,i,j,k) -> (p,i,j)) o md_hom<P, I, I, K>(*, (++, ++, ++, +))
-    o inp_view(A: (p,i,j,k) -> (p,k,i), B: (p,i,j,k) -> (p,k,j))";
+const PRODUCT: &str = "Product<T | N> := out_view(C: (i,j,k) -> (i,j)) o md_hom<N, N, N>(*, (++, ++, +))
+    o inp_view(A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j))";
 const SUM: &str = "Sum<T | N> := out_view(s: (i) -> ()) o md_hom<N>(id, (+)) o inp_view(X: (i) -> (i))";
 /// The working sets whose bandwidth is measured, as powers of two.
 const WORKING_SETS: [u32; 8] = [16, 18, 19, 21, 23, 25, 27, 29];
-const SAMPLES: usize = 12;
+const PASSES: usize = 10;
+const MANY_UNITS: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Roofline {
@@ -40,28 +39,37 @@ pub struct Work {
 impl Roofline {
     /// It takes a few seconds, and wants a quiet machine.
     pub fn measure(target: Target) -> Result<Self> {
-        let description = target.describe()?;
-        let (units, gpu) = (description.machine.threads, description.gpu.as_ref());
-        let peak = |ty: &str| {
-            let rate = |[side, depth]: [usize; 2]| {
-                let (work, seconds) =
-                    best_time(target.open()?, PRODUCT, ty, &[("P", units), ("I", side), ("K", depth)])?;
-                Ok(work.operations / seconds)
-            };
-            [[96, 256], [192, 256], [384, 384]]
-                .into_iter()
-                .map(rate)
-                .try_fold(0.0, |best, rate: Result<f64>| Ok::<_, anyhow::Error>(rate?.max(best)))
-        };
-        let f32_operations = peak("f32")?;
-        let f64_operations = if gpu.is_none_or(|gpu| gpu.has_f64) { peak("f64")? } else { f32_operations };
-        let sizes = WORKING_SETS.into_iter().map(|power| 1 << power);
-        let mut bandwidths = Vec::new();
-        for bytes in sizes.filter(|&bytes| gpu.is_none_or(|gpu| bytes <= gpu.memory_bytes / 4)) {
-            let (work, seconds) = best_time(target.open()?, SUM, "f32", &[("N", bytes / 4)])?;
-            bandwidths.push((bytes as u64, (work.bytes / seconds).round()));
+        let device = target.open()?;
+        let gpu = device.description().gpu.as_ref();
+        // A GPU needs a large product to be busy, and a processor a small one to stay in its caches.
+        let is_large = device.description().machine.threads > MANY_UNITS;
+        let sides = if is_large { [768, 1536, 4096] } else { [192, 384, 768] };
+        let products = |ty| sides.map(|side| Probe::new(&device, PRODUCT, ty, side)).into_iter().collect::<Result<Vec<_>>>();
+        let (mut narrow, mut wide) = (products("f32")?, if gpu.is_none_or(|gpu| gpu.has_f64) { products("f64")? } else { Vec::new() });
+        let sizes = WORKING_SETS.into_iter().map(|power| 1 << power).filter(|&bytes| gpu.is_none_or(|gpu| bytes <= gpu.memory_bytes / 4));
+        let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, "f32", bytes / 4)).collect::<Result<Vec<_>>>()?;
+        // In turns, so that no spell of noise lowers one of them alone.
+        for _ in 0..PASSES {
+            narrow.iter_mut().chain(&mut wide).chain(&mut sums).try_for_each(Probe::sample)?;
         }
-        Ok(Self { f32_operations: f32_operations.round(), f64_operations: f64_operations.round(), bandwidths })
+        let peak = |probes: &[Probe]| probes.iter().map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max);
+        let f32_operations = peak(&narrow).unwrap_or(1.0).max(peak(&wide).unwrap_or(1.0));
+        let bandwidths = sums.iter().map(|it| (it.work.bytes as u64 - 4, (it.work.bytes / it.seconds).round())).collect();
+        Ok(Self { f32_operations, f64_operations: peak(&wide).unwrap_or(f32_operations), bandwidths })
+    }
+
+    /// Raises the roofs that a call of so many seconds has passed. Returns whether there was one.
+    pub fn admit(&mut self, work: Work, seconds: f64) -> bool {
+        let (peak, bandwidth, before) = (work.operations / seconds, work.bytes / seconds, self.clone());
+        let own = if work.is_wide { &mut self.f64_operations } else { &mut self.f32_operations };
+        *own = own.max(peak);
+        let level = self.level(work);
+        self.bandwidths[level].1 = self.bandwidths[level].1.max(bandwidth);
+        peak > before.peak(work) || bandwidth > before.bandwidth(work)
+    }
+
+    fn level(&self, work: Work) -> usize {
+        self.bandwidths.iter().rposition(|&(bytes, _)| bytes as f64 <= work.bytes).unwrap_or(0)
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -80,11 +88,10 @@ impl Roofline {
 
     /// The best from the largest working set that it covers on. Smaller ones may have measured only the cost of a call.
     pub fn bandwidth(&self, work: Work) -> f64 {
-        let first = self.bandwidths.iter().rposition(|&(bytes, _)| bytes as f64 <= work.bytes).unwrap_or(0);
-        self.bandwidths[first..].iter().map(|&(_, rate)| rate).fold(0.0, f64::max)
+        self.bandwidths[self.level(work)..].iter().map(|&(_, rate)| rate).fold(0.0, f64::max)
     }
 
-    /// The share of the roofline that a call of so many seconds reaches. A kernel that beats it shows that more is possible.
+    /// The share of the roofline that a call of so many seconds reaches.
     pub fn efficiency(&self, work: Work, seconds: f64) -> f64 {
         ((work.operations / self.peak(work)).max(work.bytes / self.bandwidth(work)) / seconds).min(1.0)
     }
@@ -111,19 +118,29 @@ impl Work {
     }
 }
 
-fn best_time(device: Device, text: &str, ty: &str, sizes: &[(&str, usize)]) -> Result<(Work, f64)> {
-    let sizes = sizes.iter().map(|&(name, size)| (name.to_owned(), size.to_string()));
-    let call = KernelCall::without_inputs(
-        Source::new("roofline.mdh", text),
-        &Vec::from_iter(sizes.chain([("T".into(), ty.into())])),
-    )?;
-    let config = lowering::default_config(call.kernel(), &[], &device.description().machine);
-    let mut runner = Runner::new(&device, &call, &device.compile(call.kernel(), &config)?)?;
-    let mut best = f64::INFINITY;
-    for _ in 0..SAMPLES {
-        best = best.min(timing::sample(|times| runner.run(times))?);
+/// A kernel in its default configuration, and its best time so far.
+struct Probe {
+    runner: Runner,
+    work: Work,
+    seconds: f64,
+}
+
+impl Probe {
+    fn new(device: &Device, text: &str, ty: &str, size: usize) -> Result<Self> {
+        let parameters = [("T".into(), ty.into()), ("N".into(), size.to_string())];
+        let call = KernelCall::without_inputs(Source::new("roofline.mdh", text), &parameters)?;
+        let config = lowering::default_config(call.kernel(), &[], &device.description().machine);
+        let runner = Runner::new(device, &call, &device.compile(call.kernel(), &config)?)?;
+        Ok(Self { runner, work: Work::of(call.kernel(), &[]), seconds: f64::INFINITY })
     }
-    Ok((Work::of(call.kernel(), &[]), best))
+
+    /// Twice, since the others have taken its place in the caches.
+    fn sample(&mut self) -> Result<()> {
+        for _ in 0..2 {
+            self.seconds = self.seconds.min(timing::sample(|times| self.runner.run(times))?);
+        }
+        Ok(())
+    }
 }
 
 /// Pennycook, Sewall and Lee's performance portability: the harmonic mean of the efficiencies on a set of devices.
@@ -137,18 +154,20 @@ mod tests {
 
     #[test]
     fn a_product_is_bound_by_arithmetic_and_a_sum_by_the_memory_that_holds_it() {
-        let roofline =
+        let mut roofline =
             Roofline { f32_operations: 2e9, f64_operations: 1e9, bandwidths: vec![(1, 1e9), (1000, 8e9), (8000, 4e9)] };
         let work = |text, pairs: &[(&str, &str)]| {
             let pairs: Vec<_> = pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
             Work::of(KernelCall::without_inputs(Source::new("k.mdh", text), &pairs).unwrap().kernel(), &[])
         };
-        let product = work(PRODUCT, &[("T", "f64"), ("P", "1"), ("I", "100"), ("K", "100")]);
+        let product = work(PRODUCT, &[("T", "f64"), ("N", "100")]);
         assert_eq!(product, Work { operations: 2e6, bytes: 24e4, is_wide: true });
         assert_eq!(roofline.efficiency(product, 4e-3), 0.5);
         let [small, large] = ["9", "9999"].map(|cells| work(SUM, &[("T", "f32"), ("N", cells)]));
         assert_eq!([small, large].map(|work| roofline.bandwidth(work)), [8e9, 4e9]);
         assert_eq!(roofline.efficiency(large, 4e-5), 0.25);
+        assert!(!roofline.admit(product, 4e-3) && roofline.admit(product, 1e-3));
+        assert_eq!(roofline.efficiency(product, 4e-3), 0.25);
     }
 
     #[test]

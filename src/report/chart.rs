@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 const SIZE: [f64; 2] = [360.0, 220.0];
 /// Where each axis starts and ends.
-const ENDS: [[f64; 2]; 2] = [[62.0, 346.0], [184.0, 12.0]];
+const ENDS: [[f64; 2]; 2] = [[74.0, 346.0], [184.0, 12.0]];
 const MOST_TICKS: f64 = 5.0;
 
 pub(super) struct Axis<'a> {
@@ -73,7 +73,7 @@ impl Chart<'_> {
                 }
                 polyline.axis points={ (left) "," (top) " " (left) "," (bottom) " " (right) "," (bottom) } {}
                 text x=((left + right) / 2.0) y=(SIZE[1] - 4.0) text-anchor="middle" { (x.title) }
-                text transform={ "translate(9," ((top + bottom) / 2.0) ") rotate(-90)" } text-anchor="middle" { (y.title) }
+                text transform={ "translate(12," ((top + bottom) / 2.0) ") rotate(-90)" } text-anchor="middle" { (y.title) }
                 (marks)
             }
         }
