@@ -38,7 +38,16 @@ def write_suite(path: Path) -> list[str]:
 
 def compare(daphne: Path, folder: Path, other: Path, *options: str) -> tuple[list[str], dict[str, Any]]:
     """The benchmarks that were blamed, and the whole report."""
-    command: list[str | Path] = [daphne, "bench", folder / "suite.toml", "--against", other, "--db", folder / "tuning.db", *options]
+    command: list[str | Path] = [
+        daphne,
+        "bench",
+        folder / "suite.toml",
+        "--against",
+        other,
+        "--db",
+        folder / "tuning.db",
+        *options,
+    ]
     done = subprocess.run([*command, "--threshold", "8%", "--json"], capture_output=True, text=True, check=False)
     if done.returncode not in (0, REGRESSION):
         sys.exit(done.stderr)

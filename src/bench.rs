@@ -37,6 +37,7 @@ const GREETING: Duration = Duration::from_secs(20);
 pub struct Options {
     pub target: Target,
     pub is_reproducible: bool,
+    pub strategy: Option<crate::strategy::Strategy>,
     /// The share by which a benchmark may become slower.
     pub threshold: f64,
     pub most_rounds: usize,
@@ -150,7 +151,14 @@ impl Race {
             let (folder, database) = (folder.into(), side.database.clone().map(Into::into));
             (
                 side.program.clone(),
-                Job { snapshot, folder, database, target: options.target, is_reproducible: options.is_reproducible },
+                Job {
+                    snapshot,
+                    folder,
+                    database,
+                    target: options.target,
+                    is_reproducible: options.is_reproducible,
+                    strategy: options.strategy.clone(),
+                },
             )
         };
         self.runners.push(runner(own, current.clone()));

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tuning_db::{Code, Database, Key};
 
 use self::ahead::Ahead;
-use crate::target::{Device, Loaded};
+use crate::target::{Device, Loaded, Steering};
 
 /// Long enough for another process to commit, and spent at most once.
 const READ_PATIENCE: Duration = Duration::from_millis(250);
@@ -35,6 +35,8 @@ pub enum Origin {
     /// The winner at nearby sizes, adapted to these.
     Neighbour,
     Default,
+    /// A strategy, with the preferred values in its holes.
+    Strategy,
     /// No code at all: the kernel is too small to be worth compiling.
     Evaluator,
 }
@@ -88,6 +90,8 @@ pub struct Engine {
     /// All that was loaded, if that is wanted.
     used: Option<Vec<Pinned>>,
     observer: Box<dyn FnMut(Event<'_>)>,
+    /// Whether the observer is shown the steps of a strategy.
+    pub traces: bool,
     /// For a GPU that scripts use where it pays, beside the processor.
     pub accelerator: Option<Box<Engine>>,
 }
@@ -107,6 +111,7 @@ impl Engine {
             pinned: Arc::default(),
             used: None,
             observer: Box::new(observer),
+            traces: false,
             accelerator: None,
         }
     }
@@ -150,7 +155,8 @@ impl Engine {
     /// The code of [`Self::best_config`].
     pub fn load(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Loaded> {
         let key = self.device.description().key(kernel, sizes);
-        let (config, miss) = self.choose(kernel, &key);
+        let (config, miss) = self.choose(kernel, &key)?;
+        self.trace(kernel, &key)?;
         let (loaded, how) = self.load_config(kernel, key, &config, miss.is_none())?;
         match miss {
             None => self.report(kernel, sizes, Origin::Hit, how),
@@ -161,10 +167,12 @@ impl Engine {
 
     /// Starts to prepare what [`Self::load`] would give for each kernel at its sizes.
     pub fn prepare_ahead(&self, kernels: Vec<(Kernel, Vec<i64>)>) -> Ahead {
-        let (threads, is_reproducible) = (self.machine().threads, self.device.description().is_reproducible);
+        let (threads, steering) = (self.machine().threads, self.device.description().steering.clone());
+        // The other thread would keep its traces to itself.
+        let kernels = if self.traces { Vec::new() } else { kernels };
         let (path, pinned) = (self.path.clone(), self.pinned.clone());
         Ahead::start(kernels, threads, move || {
-            let mut engine = Self::replaying(Device::cpu(threads).reproducible(is_reproducible), pinned);
+            let mut engine = Self::replaying(Device::cpu(threads).steered(steering), pinned);
             engine.path = path;
             engine
         })
@@ -190,7 +198,7 @@ impl Engine {
 
     fn prepare(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Prepared> {
         let (device, key) = (self.device.clone(), self.device.description().key(kernel, sizes));
-        let (chosen, miss) = self.choose(kernel, &key);
+        let (chosen, miss) = self.choose(kernel, &key)?;
         let config = serde_json::to_string(&chosen)?;
         let (object, how) = match self.stored_code(&key, &config) {
             Ok(object) => (object, STORED),
@@ -201,13 +209,27 @@ impl Engine {
     }
 
     /// The stored winner, else the nearest neighbour's, else the default.
-    pub fn best_config(&mut self, kernel: &Kernel, sizes: &[i64]) -> Config {
-        let (config, miss) = self.choose(kernel, &self.device.description().key(kernel, sizes));
+    pub fn best_config(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Config> {
+        let key = self.device.description().key(kernel, sizes);
+        let (config, miss) = self.choose(kernel, &key)?;
+        self.trace(kernel, &key)?;
         match miss {
             None => self.report(kernel, sizes, Origin::Hit, "stored configuration"),
             Some((origin, why)) => self.report(kernel, sizes, origin, &why),
         }
-        config
+        Ok(config)
+    }
+
+    /// With the values that tuning found for the holes.
+    fn trace(&mut self, kernel: &Kernel, key: &Key) -> Result<()> {
+        let device = self.device.clone();
+        if let (Steering::Strategy(strategy), true) = (&device.description().steering, self.traces) {
+            let pins =
+                self.read(|database| database.winner(key)).flatten().and_then(|it| serde_json::from_str(&it.pins).ok());
+            let applied = strategy.configure(kernel, &key.sizes, self.machine(), &pins.unwrap_or_default())?;
+            self.show(&format!("strategy on {}:\n{}", kernel.name, applied.trace));
+        }
+        Ok(())
     }
 
     /// Tells the observer how a kernel runs. Callers need do so only for [`Origin::Evaluator`].
@@ -221,28 +243,30 @@ impl Engine {
 
     /// Without a configuration, that of the code which [`Self::load`] gives.
     pub fn show_schedule(&mut self, kernel: &Kernel, sizes: &[i64], config: Option<Config>) {
-        let config = config.unwrap_or_else(|| self.choose(kernel, &self.device.description().key(kernel, sizes)).0);
-        if let Ok(schedule) = lowering::schedule(kernel, &config) {
+        let config =
+            config.or_else(|| Some(self.choose(kernel, &self.device.description().key(kernel, sizes)).ok()?.0));
+        if let Some(Ok(schedule)) = config.map(|config| lowering::schedule(kernel, &config)) {
             self.show(&format!("schedule of {}:\n{schedule}", kernel.name));
         }
     }
 
     /// The configuration to use and, unless it is a winner, where it comes from and why.
-    fn choose(&mut self, kernel: &Kernel, key: &Key) -> (Config, Option<(Origin, String)>) {
+    fn choose(&mut self, kernel: &Kernel, key: &Key) -> Result<(Config, Option<(Origin, String)>)> {
         let miss = match self.winner(kernel, key) {
-            Ok(config) => return (config, None),
+            Ok(config) => return Ok((config, None)),
             Err(Some(fault)) => fault,
             Err(None) if let Some(config) = self.pinned_config(kernel, key, false) => {
-                return (config, Some((Origin::Default, "pinned".into())));
+                return Ok((config, Some((Origin::Default, "pinned".into()))));
             }
-            Err(None) if self.device.description().is_reproducible => "not tuned with --reproducible".into(),
+            Err(None) if !self.device.description().steering.is_free() => "not tuned with these options".into(),
             Err(None) => match self.neighbour(kernel, key) {
-                Ok((config, shapes)) => return (config, Some((Origin::Neighbour, format!("tuned for {shapes}")))),
+                Ok((config, shapes)) => return Ok((config, Some((Origin::Neighbour, format!("tuned for {shapes}"))))),
                 Err(true) => self.explain_absence(key, "tuned only at other sizes"),
                 Err(false) => self.explain_absence(key, "not tuned"),
             },
         };
-        (lowering::default_config(kernel, &key.sizes, self.machine()), Some((Origin::Default, miss)))
+        let (config, origin) = untuned(kernel, &key.sizes, self.machine(), &self.device.description().steering)?;
+        Ok((config, Some((origin, miss))))
     }
 
     /// The nearest winner that carries over, and its shapes. The error says whether any sizes have been tuned.
@@ -376,9 +400,20 @@ impl fmt::Display for Origin {
             Self::Hit => "hit",
             Self::Neighbour => "neighbour",
             Self::Default => "default",
+            Self::Strategy => "strategy",
             Self::Evaluator => "evaluator",
         })
     }
+}
+
+/// The strategy's configuration if there is one, else the default.
+pub fn untuned(kernel: &Kernel, sizes: &[i64], machine: &Machine, steering: &Steering) -> Result<(Config, Origin)> {
+    Ok(match steering {
+        Steering::Strategy(strategy) => {
+            (strategy.configure(kernel, sizes, machine, &Default::default())?.config, Origin::Strategy)
+        }
+        _ => (lowering::default_config(kernel, sizes, machine), Origin::Default),
+    })
 }
 
 /// The relocatable object of one configuration, for a processor.

@@ -28,6 +28,7 @@ mod process;
 pub mod report;
 pub mod roofline;
 pub mod script;
+pub mod strategy;
 pub mod target;
 mod text;
 mod timing;

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, kill_process_group, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tuner::Stop;
@@ -138,7 +138,10 @@ impl<A: Answer> Worker<A> {
 
 impl<A> Drop for Worker<A> {
     fn drop(&mut self) {
-        _ = self.child.kill();
+        // With whatever it has started. Once it has been waited for, its number may be another's.
+        if matches!(self.child.try_wait(), Ok(None)) {
+            _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        }
         _ = self.child.wait();
     }
 }
@@ -151,7 +154,7 @@ pub(crate) fn serve<A: Answer>(mut answer: impl FnMut(A::Request) -> A) -> io::R
     thread::spawn(move || {
         _ = receive(io::stdin().lock()).try_for_each(|request| sender.send(request).map_err(drop));
         // The pipe closes however the parent ends. `exit` would run LLVM's destructors under a compilation.
-        _ = kill_process(getpid(), Signal::KILL);
+        _ = kill_process_group(getpid(), Signal::KILL).or_else(|_| kill_process(getpid(), Signal::KILL));
     });
     requests.into_iter().try_for_each(|request| send(&mut io::stdout().lock(), &answer(request)))
 }

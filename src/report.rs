@@ -10,6 +10,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tuning_db::{Database, PastTiming, Platform, Record, Trial};
 
 use crate::roofline::{self, Roofline, Work};
+use crate::target::hardware;
 use crate::{exchange, text};
 
 const STYLE: &str = include_str!("report/style.css");
@@ -35,6 +36,12 @@ struct Entry {
     trials: Vec<Vec<Trial>>,
 }
 
+impl Entry {
+    fn hardware(&self) -> Platform {
+        Platform { device: hardware(&self.record.key.device).0.into(), threads: self.record.key.threads }
+    }
+}
+
 impl Contents {
     pub fn read(database: &Database) -> Result<Self> {
         let mut records = database.records()?;
@@ -47,7 +54,13 @@ impl Contents {
             let kernel = exchange::validate(&record.key, &definition, &record.winner.config).ok();
             let work = kernel.map(|(kernel, ..)| Work::of(&kernel, &record.key.sizes));
             let trials = database.searches(&record.key, &record.search.generator)?;
-            Ok(Entry { schedule: exchange::schedule_text(&record, &definition), work, raised_roof: false, trials, record })
+            Ok(Entry {
+                schedule: exchange::schedule_text(&record, &definition),
+                work,
+                raised_roof: false,
+                trials,
+                record,
+            })
         };
         let mut histories = BTreeMap::<_, Vec<_>>::new();
         for past in database.history()? {
@@ -65,12 +78,12 @@ impl Contents {
 
     /// Of each record.
     pub fn platforms(&self) -> impl Iterator<Item = Platform> {
-        self.entries.iter().map(|entry| entry.record.key.platform())
+        self.entries.iter().map(Entry::hardware)
     }
 
     pub fn page(mut self) -> String {
         for entry in &mut self.entries {
-            let roofline = self.rooflines.get_mut(&entry.record.key.platform());
+            let roofline = self.rooflines.get_mut(&entry.hardware());
             let known = roofline.zip(entry.work).zip(entry.record.winner.best_s);
             entry.raised_roof = known.is_some_and(|((roofline, work), seconds)| roofline.admit(work, seconds));
         }
@@ -101,7 +114,7 @@ impl Contents {
     }
 
     fn roofline(&self, entry: &Entry) -> Option<(&Roofline, Work)> {
-        self.rooflines.get(&entry.record.key.platform()).zip(entry.work)
+        self.rooflines.get(&entry.hardware()).zip(entry.work)
     }
 
     fn efficiency(&self, entry: &Entry, seconds: Option<f64>) -> Option<f64> {
@@ -138,7 +151,7 @@ impl Contents {
         let mut kernels = BTreeMap::<_, BTreeMap<&str, &Entry>>::new();
         for entry @ Entry { record, .. } in self.entries.iter().filter(|entry| entry.record.winner.best_s.is_some()) {
             let devices = kernels.entry((&record.key.kernel, &record.key.sizes)).or_default();
-            let best = devices.entry(record.key.device.trim_end_matches(crate::target::REPRODUCIBLE)).or_insert(entry);
+            let best = devices.entry(hardware(&record.key.device).0).or_insert(entry);
             if record.winner.best_s < best.record.winner.best_s {
                 *best = entry;
             }

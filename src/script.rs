@@ -42,6 +42,8 @@ pub struct Settings {
     /// Makes literals and random matrices sparse if few of their cells are not 0.
     pub select_matrix_repr: bool,
     pub optimizations: Optimizations,
+    /// It may order the algebraic rules. What it does to kernels is the engine's business.
+    pub strategy: Option<crate::strategy::Strategy>,
     /// A run shows the script at these stages to the engine's observer.
     #[serde(skip)]
     pub explain: Vec<Stage>,
@@ -190,12 +192,18 @@ impl Script {
         Ok(self.execute(&mut planner, World::dry(), keep_going)? == Ending::Finished)
     }
 
+    /// Its own file, then those that it imports.
+    pub fn sources(&self) -> &[Source] {
+        self.sources.all()
+    }
+
     fn explains(&self, stage: Stage) -> bool {
         self.settings.explain.contains(&stage)
     }
 
-    fn planning(&self, is_for_gpu: bool) -> optimizer::Options {
-        optimizer::Options { optimizations: self.settings.optimizations, is_for_gpu }
+    fn planning(&self, is_for_gpu: bool) -> optimizer::Options<'_> {
+        let algebra = self.settings.strategy.as_ref().and_then(|strategy| strategy.algebra());
+        optimizer::Options { algebra, optimizations: self.settings.optimizations, is_for_gpu }
     }
 
     /// The name of the file, and the line.

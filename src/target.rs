@@ -14,9 +14,37 @@ use serde::{Deserialize, Serialize};
 use tuning_db::{CodeKey, Key, Platform};
 
 use crate::engine;
+use crate::strategy::Strategy;
 
-/// Follows the device's name in the records of [`Description::is_reproducible`].
-pub(crate) const REPRODUCIBLE: &str = ", reproducible";
+/// One of them may follow the device's name in a record, and says how it was steered.
+const REPRODUCIBLE: &str = ", reproducible";
+const STRATEGY: &str = ", strategy ";
+
+/// What narrows the configurations that may run. Each kind keeps its records apart.
+#[derive(Clone, Debug, Default)]
+pub enum Steering {
+    #[default]
+    Free,
+    /// Only those that give the default's bits.
+    Reproducible,
+    Strategy(Strategy),
+}
+
+impl Steering {
+    pub fn new(is_reproducible: bool, strategy: Option<Strategy>) -> Self {
+        let otherwise = if is_reproducible { Self::Reproducible } else { Self::Free };
+        strategy.filter(Strategy::schedules).map_or(otherwise, Self::Strategy)
+    }
+
+    pub fn is_free(&self) -> bool {
+        matches!(self, Self::Free)
+    }
+}
+
+/// A record's device without its steering, and that.
+pub(crate) fn hardware(device: &str) -> (&str, &str) {
+    device.split_at(device.find(REPRODUCIBLE).or(device.find(STRATEGY)).unwrap_or(device.len()))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
@@ -28,8 +56,7 @@ pub enum Target {
 pub struct Description {
     pub machine: Machine,
     pub gpu: Option<gpu::Info>,
-    /// Whether only configurations that give the default's bits are used. Their records are kept apart.
-    pub is_reproducible: bool,
+    pub steering: Steering,
     /// All that stored code depends on, besides its key.
     compiler: String,
 }
@@ -68,7 +95,7 @@ impl Target {
 
     /// The target of this machine that records for `platform` belong to.
     pub(crate) fn of(platform: &Platform) -> Option<Self> {
-        let device = platform.device.strip_suffix(REPRODUCIBLE).unwrap_or(&platform.device);
+        let device = hardware(&platform.device).0;
         if platform.threads > 0 {
             return (device == cpu::identity()).then_some(Self::Cpu { threads: platform.threads as usize });
         }
@@ -88,12 +115,12 @@ impl fmt::Display for Target {
 
 impl Description {
     fn cpu(threads: usize) -> Self {
-        Self { machine: Machine::host(threads), gpu: None, is_reproducible: false, compiler: codegen::VERSION.into() }
+        Self { machine: Machine::host(threads), gpu: None, steering: Steering::Free, compiler: codegen::VERSION.into() }
     }
 
     fn gpu(info: gpu::Info) -> Self {
         let compiler = format!("{} for {}", codegen::VERSION, info.driver_version);
-        Self { machine: info.machine.clone(), gpu: Some(info), is_reproducible: false, compiler }
+        Self { machine: info.machine.clone(), gpu: Some(info), steering: Steering::Free, compiler }
     }
 
     /// A GPU's records have no thread count.
@@ -102,7 +129,12 @@ impl Description {
             Some(info) => (info.identity(), 0),
             None => (cpu::identity(), self.machine.threads as u32),
         };
-        Platform { device: device + if self.is_reproducible { REPRODUCIBLE } else { "" }, threads }
+        let device = match &self.steering {
+            Steering::Free => device,
+            Steering::Reproducible => device + REPRODUCIBLE,
+            Steering::Strategy(strategy) => format!("{device}{STRATEGY}{}", strategy.digest()),
+        };
+        Platform { device, threads }
     }
 
     pub(crate) fn key(&self, kernel: &Kernel, sizes: &[i64]) -> Key {
@@ -113,7 +145,7 @@ impl Description {
     /// Reads a record's configuration, unless it cannot be used here.
     pub(crate) fn stored_config(&self, kernel: &Kernel, sizes: &[i64], json: &str) -> Result<Config> {
         let config = engine::parse_config(kernel, json, &self.machine)?;
-        if self.is_reproducible {
+        if matches!(self.steering, Steering::Reproducible) {
             let default = lowering::default_config(kernel, sizes, &self.machine);
             ensure!(lowering::same_bits(kernel, &config, &default), "it may round otherwise than the default");
         }
@@ -141,8 +173,8 @@ impl Device {
     }
 
     #[must_use]
-    pub fn reproducible(mut self, is_reproducible: bool) -> Self {
-        self.description.is_reproducible = is_reproducible;
+    pub fn steered(mut self, steering: Steering) -> Self {
+        self.description.steering = steering;
         self
     }
 

@@ -33,7 +33,7 @@ pub use worker::serve;
 
 use crate::engine;
 use crate::script::Settings;
-use crate::target::{Description, Target};
+use crate::target::{Description, Steering, Target};
 use inputs::{Inputs, Store};
 
 /// The argument with which [`Options::worker`] is started.
@@ -44,8 +44,7 @@ pub struct Options {
     pub target: Target,
     pub technique: Technique,
     pub seed: u64,
-    /// See [`Description::is_reproducible`].
-    pub is_reproducible: bool,
+    pub steering: Steering,
     /// For each kernel, the default included.
     pub trials: Option<usize>,
     /// A program that calls [`serve`], such as `daphne` itself.
@@ -96,7 +95,7 @@ impl<'a> Tuner<'a> {
         observer: &'a mut dyn FnMut(Event<'_>),
     ) -> Result<Self> {
         let mut target = options.target.describe()?;
-        target.is_reproducible = options.is_reproducible;
+        target.steering = options.steering.clone();
         let patience = (deadline.remaining() / 10).clamp(Duration::from_secs(2), Duration::from_secs(30));
         let database = Database::create(&options.database, patience)
             .with_context(|| format!("cannot store in the tuning database {}", options.database.display()))?;

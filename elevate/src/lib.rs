@@ -2,6 +2,7 @@
 //!
 //! A [`Strategy`] maps a term to a new one or to a [`Failure`]. Small named rules are composed into larger strategies by
 //! combinators, and are taken to the right places by traversals. A [`Trace`] lists the rules that led to the result.
+//! A [`Program`] is a strategy as data, with definitions and holes, whose rules a [`Domain`] supplies.
 //!
 //! ```
 //! use elevate::{Strategy, Term};
@@ -29,10 +30,14 @@
 //! # Ok::<(), elevate::Failure>(())
 //! ```
 
+mod interpreter;
+mod program;
 mod strategy;
 #[cfg(test)]
 mod tests;
 mod traversal;
 
-pub use strategy::{Failure, MAX_DEPTH, MAX_STEPS, Step, Strategy, Trace};
+pub use interpreter::{Arguments, Choose, Domain, GENERIC, MAX_REWRITES, Word};
+pub use program::{Expression, ExpressionId, Operator, Program, Signature};
+pub use strategy::{Failure, Fit, MAX_DEPTH, MAX_STEPS, Refusal, Step, Strategy, Trace};
 pub use traversal::Term;

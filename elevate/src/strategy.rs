@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use crate::ExpressionId;
+
 /// Strategies that one application may try, and how deeply they may nest. Past either, it is taken not to end.
 pub const MAX_STEPS: usize = 1 << 22;
 pub const MAX_DEPTH: usize = 2000;
@@ -10,16 +12,62 @@ pub const MAX_DEPTH: usize = 2000;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     /// The only kind that a choice recovers from.
-    #[error("`{rule}` {reason}")]
-    Refused { rule: &'static str, reason: Cow<'static, str> },
-    #[error("the strategy does not end within {MAX_STEPS} steps, nested at most {MAX_DEPTH} deep")]
+    #[error(transparent)]
+    Refused(Refusal),
+    /// A mistake in a [`crate::Program`], at these expressions: as for [`Refusal::origin`].
+    #[error("{message}")]
+    Invalid { message: String, origin: Vec<ExpressionId> },
+    #[error(
+        "the strategy does not end within {MAX_STEPS} steps and {} uses of rules, nested at most {MAX_DEPTH} deep",
+        crate::MAX_REWRITES
+    )]
     Endless,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{rule}` {reason}")]
+pub struct Refusal {
+    pub rule: Cow<'static, str>,
+    pub reason: Cow<'static, str>,
+    pub fit: Fit,
+    /// In a program: the rule's expression, then the calls that led there.
+    pub origin: Vec<ExpressionId>,
+}
+
+/// How near a strategy came to applying. Where several fail, the nearest explains why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    /// There was no part to go to.
+    Nowhere,
+    /// The term is not of the kind that it is for.
+    OtherTerm,
+    /// A predicate does not hold.
+    Unwanted,
+    /// It is for such a term, but would not be legal.
+    Illegal,
+}
+
+impl Refusal {
+    pub fn new(rule: impl Into<Cow<'static, str>>, fit: Fit, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { rule: rule.into(), reason: reason.into(), fit, origin: Vec::new() }
+    }
+
+    /// Of two that fit as well, the first.
+    pub(crate) fn nearest(self, other: Self) -> Self {
+        if other.fit > self.fit { other } else { self }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 /// One application of a rule, to a whole term or to a part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step<T> {
-    pub rule: &'static str,
+    pub rule: Cow<'static, str>,
     pub before: T,
     pub after: T,
 }
@@ -28,7 +76,7 @@ pub struct Step<T> {
 pub type Trace<T> = Vec<Step<T>>;
 
 pub(crate) struct Run<T> {
-    trace: Trace<T>,
+    pub trace: Trace<T>,
     steps: usize,
     depth: usize,
 }
@@ -51,21 +99,18 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
 
     /// A rule that applies where it gives a term.
     pub fn rule(name: &'static str, rewrite: impl Fn(&T) -> Option<T> + 'a) -> Self {
-        Self::checked_rule(name, move |term| rewrite(term).ok_or(Cow::Borrowed("does not apply")))
-    }
-
-    /// A rule that says why it refuses.
-    pub fn checked_rule(name: &'static str, rewrite: impl Fn(&T) -> Result<T, Cow<'static, str>> + 'a) -> Self {
         Self::new(move |term, run| {
-            let after = rewrite(term).map_err(|reason| Failure::Refused { rule: name, reason })?;
-            run.trace.push(Step { rule: name, before: term.clone(), after: after.clone() });
+            let after = rewrite(term).ok_or_else(|| Refusal::new(name, Fit::OtherTerm, "does not apply"))?;
+            run.trace.push(Step { rule: name.into(), before: term.clone(), after: after.clone() });
             Ok(after)
         })
     }
 
     /// Leaves a term as it is if it passes, and otherwise fails.
     pub fn predicate(name: &'static str, holds: impl Fn(&T) -> bool + 'a) -> Self {
-        Self::new(move |term, _| if holds(term) { Ok(term.clone()) } else { Err(refusal(name, "does not hold")) })
+        Self::new(move |term, _| {
+            if holds(term) { Ok(term.clone()) } else { Err(Refusal::new(name, Fit::Unwanted, "does not hold").into()) }
+        })
     }
 
     pub fn id() -> Self {
@@ -73,7 +118,7 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
     }
 
     pub fn fail() -> Self {
-        Self::new(|_, _| Err(refusal("fail", "was reached")))
+        Self::new(|_, _| Err(Refusal::new("fail", Fit::Unwanted, "was reached").into()))
     }
 
     /// The sequence `self ; next`.
@@ -88,17 +133,20 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
         Self::first_of([self, other])
     }
 
-    /// The left choice among many. It fails as the last does.
+    /// The left choice among many. It fails as the one that came nearest does.
     pub fn first_of(strategies: impl IntoIterator<Item = Self>) -> Self {
         let strategies: Vec<_> = strategies.into_iter().collect();
         Self::new(move |term, run| {
-            let Some((last, earlier)) = strategies.split_last() else { return Self::fail().run(term, run) };
-            for strategy in earlier {
-                if let Some(result) = strategy.recover(term, run)? {
-                    return Ok(result);
+            let mut nearest = Refusal::new("<+", Fit::Nowhere, "has nothing to choose from");
+            for strategy in &strategies {
+                match strategy.recover(term, run)? {
+                    Ok(result) => return Ok(result),
+                    Err(refusal) => {
+                        nearest = if nearest.fit == Fit::Nowhere { refusal } else { nearest.nearest(refusal) }
+                    }
                 }
             }
-            last.run(term, run)
+            Err(nearest.into())
         })
     }
 
@@ -113,7 +161,7 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
     pub fn repeat(self) -> Self {
         Self::new(move |term, run| {
             let mut term = term.clone();
-            while let Some(next) = self.recover(&term, run)? {
+            while let Ok(next) = self.recover(&term, run)? {
                 term = next;
             }
             Ok(term)
@@ -144,19 +192,15 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
         result
     }
 
-    /// `None` if it is refused, which leaves no trace.
-    pub(crate) fn recover(&self, term: &T, run: &mut Run<T>) -> Result<Option<T>, Failure> {
+    /// A refusal leaves no trace.
+    pub(crate) fn recover(&self, term: &T, run: &mut Run<T>) -> Result<Result<T, Refusal>, Failure> {
         let before = run.trace.len();
         match self.run(term, run) {
-            Err(Failure::Refused { .. }) => {
+            Err(Failure::Refused(refusal)) => {
                 run.trace.truncate(before);
-                Ok(None)
+                Ok(Err(refusal))
             }
-            other => other.map(Some),
+            other => other.map(Ok),
         }
     }
-}
-
-pub(crate) fn refusal(rule: &'static str, reason: &'static str) -> Failure {
-    Failure::Refused { rule, reason: reason.into() }
 }

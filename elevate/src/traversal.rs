@@ -1,7 +1,6 @@
 //! The combinators that take a strategy into a term.
 
-use crate::Strategy;
-use crate::strategy::refusal;
+use crate::{Fit, Refusal, Strategy};
 
 pub trait Term: Clone {
     fn children(&self) -> Vec<Self>;
@@ -61,14 +60,15 @@ impl<'a, T: Term + 'a> Strategy<'a, T> {
     fn on_children(self, name: &'static str, most: usize) -> Self {
         Self::new(move |term, run| {
             let (mut children, mut changed) = (term.children(), 0);
+            let mut nearest = Refusal::new(name, Fit::Nowhere, "finds nothing further in");
             for child in &mut children {
-                if changed < most
-                    && let Some(result) = self.recover(child, run)?
-                {
-                    (*child, changed) = (result, changed + 1);
+                match (changed < most).then(|| self.recover(child, run)).transpose()? {
+                    Some(Ok(result)) => (*child, changed) = (result, changed + 1),
+                    Some(Err(refusal)) => nearest = nearest.nearest(refusal),
+                    None => break,
                 }
             }
-            if changed > 0 { Ok(term.with_children(children)) } else { Err(refusal(name, "succeeds on no child")) }
+            if changed > 0 { Ok(term.with_children(children)) } else { Err(nearest.into()) }
         })
     }
 }

@@ -63,6 +63,13 @@ impl<'a> Cursor<'a> {
         start.to(self.tokens[self.position.saturating_sub(1)].1)
     }
 
+    /// Whether a line ends between the last token taken and the next.
+    pub(crate) fn starts_line(&self) -> bool {
+        let gap =
+            Span::new(self.tokens[self.position.saturating_sub(1)].1.end.min(self.span().start), self.span().start);
+        self.source.text()[self.source.range(gap)].contains('\n')
+    }
+
     pub fn at(&self, token: Token) -> bool {
         self.peek() == token
     }

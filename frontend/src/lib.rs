@@ -20,6 +20,7 @@ mod lexer;
 mod literal;
 pub mod script;
 mod source;
+pub mod strategy;
 
 pub use cursor::{Cursor, MAX_NESTING, Parsed};
 pub use diagnostic::{Diagnostic, Diagnostics};

@@ -99,6 +99,10 @@ impl Sources {
         self.0.len()
     }
 
+    pub fn all(&self) -> &[Source] {
+        &self.0
+    }
+
     pub fn holding(&self, span: Span) -> &Source {
         &self.0[self.0.partition_point(|source| source.base <= span.start) - 1]
     }

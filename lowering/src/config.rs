@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Rewrite;
+
 /// One entry for each stage of the kernel, after stages with several operators have been split.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,6 +14,9 @@ pub struct Config {
     /// Only on a processor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sweeps: Vec<Sweep>,
+    /// They change the kernel first, and so its stages. Only a strategy makes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<Rewrite>,
 }
 
 /// Consecutive stages that walk their common rows together, a tile at a time. What passes between them stays in a cache.
@@ -160,7 +165,10 @@ impl fmt::Display for Config {
         let sweeps = self.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| {
             format!("sweep(up to stage {last_stage}, {tasks} tasks, {rows} rows)")
         });
-        f.write_str(&self.stages.iter().map(ToString::to_string).chain(sweeps).collect::<Vec<_>>().join(" | "))
+        let rewrites = self.rewrites.iter().map(ToString::to_string);
+        f.write_str(
+            &rewrites.chain(self.stages.iter().map(ToString::to_string)).chain(sweeps).collect::<Vec<_>>().join(" | "),
+        )
     }
 }
 

@@ -19,11 +19,12 @@
 //!     grouping: None,
 //! });
 //!
-//! let plain = lowering::Config { stages: vec![Default::default()], sweeps: Vec::new() };
+//! let plain = lowering::Config { stages: vec![Default::default()], ..Default::default() };
 //! assert_eq!(lowering::schedule(&kernel, &plain)?.to_string(), "for d0 by 1\n  reduce d1 by 1\n    s <- M\n");
 //! # Ok::<(), lowering::Refusal>(())
 //! ```
 
+mod algorithm;
 mod bits;
 mod collapse;
 mod config;
@@ -34,10 +35,12 @@ mod host_plan;
 pub mod kir;
 mod machine;
 mod pipeline;
+pub mod rules;
 mod schedule;
 mod space;
 mod sweep;
 
+pub use algorithm::Rewrite;
 pub use bits::{grouped_like, same_bits};
 pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
 pub use generate::{check, lower};

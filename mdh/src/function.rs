@@ -230,6 +230,24 @@ impl FunctionBuilder {
         function.results.iter().map(|result| copies[result.index()]).collect()
     }
 
+    /// Copies the nodes of `function` in, without its checks, and returns the copy of each. `replaced` may stand in for any,
+    /// and must for the arguments that are needed.
+    pub fn copy_nodes(
+        &mut self,
+        function: &Function,
+        replaced: impl Fn(NodeId) -> Option<NodeId>,
+    ) -> Vec<Option<NodeId>> {
+        let mut copies: Vec<Option<NodeId>> = Vec::new();
+        for (id, node, ty) in function.nodes() {
+            let is_complete =
+                !matches!(node, Node::Argument(_)) && node.operands().iter().all(|it| copies[it.index()].is_some());
+            let own = |this: &mut Self| this.intern(node.map(|it| copies[it.index()].expect("it is complete")), ty);
+            let copy = replaced(id).or_else(|| is_complete.then(|| own(self)));
+            copies.push(copy);
+        }
+        copies
+    }
+
     pub fn finish(self, results: &[NodeId]) -> Function {
         let mut needed = vec![false; self.nodes.len()];
         for root in results.iter().chain(self.checks.iter().map(|(node, _)| node)) {

@@ -4,11 +4,12 @@ mod aggregates;
 mod chain;
 mod identities;
 mod indicators;
+pub mod named;
 mod panels;
 mod products;
 mod sparsity;
 
-use elevate::Strategy;
+use elevate::{ExpressionId, Program, Strategy};
 use ir::builtins::internal::PACKED_PRODUCT;
 
 use crate::expression::Expr;
@@ -18,23 +19,40 @@ type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
 const TRANSPOSES: &[&str] = &["t", "transpose"];
 
-/// Applies the rules wherever they fit, until none does.
-pub fn strategy<'a>(options: Options) -> Strategy<'a, Expr<'a>> {
-    let families: [(Optimization, &[Rule]); 7] = [
-        (Optimization::Rewrites, identities::RULES),
-        (Optimization::Rewrites, aggregates::RULES),
-        (Optimization::Rewrites, products::RULES),
-        (Optimization::Chains, chain::RULES),
-        (Optimization::Sparsity, sparsity::RULES),
-        (Optimization::Sparsity, if options.is_for_gpu { &[] } else { indicators::RULES }),
-        (Optimization::Invariants, if options.is_for_gpu { &[] } else { panels::RULES }),
-    ];
-    let rules =
-        families.into_iter().filter(|(family, _)| options.optimizations.has(*family)).flat_map(|(_, rules)| rules);
-    let checked = |&(name, rule): &Rule| {
-        Strategy::rule(name, move |&old: &Expr<'a>| rule(old).filter(|&new| can_replace(old, new)))
+/// Each with its name in a strategy, what turns it off, and whether it is only for a processor.
+const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
+    ("identities", Optimization::Rewrites, false, identities::RULES),
+    ("aggregates", Optimization::Rewrites, false, aggregates::RULES),
+    ("products", Optimization::Rewrites, false, products::RULES),
+    ("chains", Optimization::Chains, false, chain::RULES),
+    ("compression", Optimization::Sparsity, false, sparsity::RULES),
+    ("indicators", Optimization::Sparsity, true, indicators::RULES),
+    ("packing", Optimization::Invariants, true, panels::RULES),
+];
+
+/// A strategy's own order for the rules, and its expression that says so.
+pub type Order<'a> = (&'a Program, ExpressionId);
+
+/// Without an `order`, it applies the rules wherever they fit, until none does.
+pub fn strategy<'a>(options: Options<'a>) -> Strategy<'a, Expr<'a>> {
+    let Some((program, root)) = options.algebra else {
+        let rules = available(options).map(|(_, rule)| Strategy::rule(rule.0, move |&old| applied(rule, old)));
+        return Strategy::first_of(rules).normalize();
     };
-    Strategy::first_of(rules.map(checked)).normalize()
+    program.strategy(root, named::Rules(options), Box::new(|_, _, preferred| preferred))
+}
+
+/// With the names of their families.
+fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static Rule)> {
+    let families = FAMILIES.into_iter();
+    let on = families.filter(move |&(_, switch, needs_cpu, _)| {
+        options.optimizations.has(switch) && !(needs_cpu && options.is_for_gpu)
+    });
+    on.flat_map(|(family, .., rules)| rules.iter().map(move |rule| (family, rule)))
+}
+
+fn applied<'a>((_, rule): &Rule, old: Expr<'a>) -> Option<Expr<'a>> {
+    rule(old).filter(|&new| can_replace(old, new))
 }
 
 /// No rule need think of promotions, broadcasts or how a result prints.

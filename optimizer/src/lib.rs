@@ -42,6 +42,8 @@ mod passes;
 mod placement;
 mod sparse;
 
+pub use algebra::Order;
+pub use algebra::named::signatures;
 pub use history::ShapeHistory;
 pub use normalize::{Observer, normalize};
 pub use options::{Optimization, Optimizations, Options};

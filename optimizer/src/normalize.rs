@@ -97,11 +97,11 @@ fn extents(graph: &Graph) -> impl Iterator<Item = usize> {
 }
 
 /// What each value of the block is once it has been rewritten, in the order of their definitions.
-fn expand(
-    expressions: &Expressions,
+fn expand<'a>(
+    expressions: &'a Expressions,
     block: &Block,
     observed: &[Observed],
-    options: Options,
+    options: Options<'a>,
     observer: Observer,
 ) -> Result<Vec<(ValueId, Term)>, Fault> {
     let mut uses = HashMap::<ValueId, usize>::new();
@@ -128,11 +128,16 @@ fn expand(
         for (&value, mut result) in
             operation.results.iter().zip(expressions.call(builtin, &operands, operation.span)?)
         {
-            if !operands.iter().all(|operand| operand.is_scalar())
-                && let Ok((rewritten, trace)) = rules.get_or_init(|| algebra::strategy(options)).apply(&result)
-            {
-                trace.iter().for_each(|step| observer(operation.span, step.rule, [&step.before, &step.after]));
-                result = rewritten;
+            let is_scalar = operands.iter().all(|operand| operand.is_scalar());
+            match (!is_scalar).then(|| rules.get_or_init(|| algebra::strategy(options)).apply(&result)) {
+                Some(Ok((rewritten, trace))) => {
+                    trace.iter().for_each(|step| observer(operation.span, &step.rule, [&step.before, &step.after]));
+                    result = rewritten;
+                }
+                Some(Err(failure)) if options.algebra.is_some() && !matches!(failure, elevate::Failure::Refused(_)) => {
+                    return Err(Fault::new(operation.span, format!("the strategy's `algebra` fails here: {failure}")));
+                }
+                _ => {}
             }
             name(&mut named, value, result);
         }

@@ -38,7 +38,11 @@ impl Optimization {
         (Self::Invariants, "invariants", "Keeps what a loop would compute again"),
         (Self::Fusion, "fusion", "Joins operations into pipelines"),
         (Self::Sampling, "sampling", "Computes a product only where a sparse matrix has entries"),
-        (Self::Sparsity, "sparsity", "Compresses a factor in a loop that is nearly all zeros"),
+        (
+            Self::Sparsity,
+            "sparsity",
+            "Compresses a factor that is mostly zeros, and sums by group for an indicator matrix",
+        ),
         (Self::Buffers, "buffers", "Gives the memory of a dropped matrix to the next of its size"),
     ];
 }
@@ -58,7 +62,8 @@ impl Optimizations {
 
 /// How blocks are planned.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct Options<'a> {
+    pub algebra: Option<crate::Order<'a>>,
     pub optimizations: Optimizations,
     /// A GPU cannot run an [`mdh::Grouping`], so the lines of a sparse matrix are reduced by a scan over all entries.
     pub is_for_gpu: bool,

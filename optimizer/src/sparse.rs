@@ -126,7 +126,7 @@ struct Rewriter<'a> {
     given: HashMap<BufferId, KernelInput>,
     sparse: &'a HashMap<ValueId, Sparse>,
     result: Option<[usize; 2]>,
-    options: Options,
+    options: Options<'a>,
     new: Rewritten,
     /// By their results, the stages that are added only once it is known at which points those are read.
     held: HashMap<BufferId, &'a Stage>,

@@ -27,6 +27,9 @@ pub(super) struct Code {
     /// The [`codegen::INTERFACE`] of its objects.
     pub interface: u32,
     pub kernels: Vec<Pinned>,
+    /// The paths and the texts of the files that a script imports.
+    #[serde(default)]
+    pub imports: Vec<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +39,7 @@ pub(super) struct Job {
     pub database: Option<OsString>,
     pub target: Target,
     pub is_reproducible: bool,
+    pub strategy: Option<crate::strategy::Strategy>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -128,6 +128,11 @@ impl Benchmark {
         kernel_call::is_kernel(&self.file)
     }
 
+    /// Its own, and its inputs'.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().map(|(_, file)| Path::new(file)).chain([self.file.as_path()])
+    }
+
     /// Whether tuning decides what it runs.
     pub fn uses_records(&self) -> bool {
         self.config.is_none() && self.measure != Measure::Compile

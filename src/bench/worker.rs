@@ -1,6 +1,8 @@
 //! One side of one round: it prepares a benchmark, and times it when asked.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -12,8 +14,8 @@ use super::protocol::{Code, Job, PROTOCOL, Preparation, Reply, Request};
 use super::{Measure, Runner};
 use crate::engine::{self, Engine, Event, Pinned};
 use crate::kernel_call::KernelCall;
-use crate::script::Script;
-use crate::target::{Device, Target};
+use crate::script::{Script, Settings};
+use crate::target::{Device, Steering, Target};
 use crate::tune::is_worth_compiling;
 use crate::{process, timing};
 
@@ -44,7 +46,11 @@ impl Job {
         if let Target::Cpu { threads } = self.target {
             runtime::formats::limit_threads(threads);
         }
-        let code = self.snapshot.code.clone().unwrap_or(Code { interface: codegen::INTERFACE, kernels: Vec::new() });
+        let code = self.snapshot.code.clone().unwrap_or(Code {
+            interface: codegen::INTERFACE,
+            kernels: Vec::new(),
+            imports: Vec::new(),
+        });
         ensure!(
             code.interface == codegen::INTERFACE,
             "its code is from too different a version: save the baseline again"
@@ -54,7 +60,7 @@ impl Job {
             Measure::Run if self.snapshot.benchmark.is_kernel() => self.kernel(&mut found)?,
             Measure::Run => self.script(&mut found)?,
             Measure::Compile => self.compiling()?,
-            Measure::Process => self.process()?,
+            Measure::Process => self.process(&mut found)?,
         };
         Ok((work, found))
     }
@@ -68,7 +74,7 @@ impl Job {
     }
 
     fn device(&self) -> Result<Device> {
-        Ok(self.target.open()?.reproducible(self.is_reproducible))
+        Ok(self.target.open()?.steered(Steering::new(self.is_reproducible, self.strategy.clone())))
     }
 
     /// Runs `work` with the database, unless the job has its code.
@@ -127,8 +133,29 @@ impl Job {
         }
     }
 
-    fn script(&self, found: &mut Preparation) -> Result<Work> {
-        let script = Script::new(self.source(), &self.snapshot.benchmark.arguments)?;
+    /// Imports that have changed since the snapshot are read from a copy of their folders as they were.
+    fn load_script(&self, imports: &[(String, String)]) -> Result<Script> {
+        let settings = Settings { strategy: self.strategy.clone(), ..Settings::default() };
+        let load = |source| Ok(Script::with_settings(source, &self.snapshot.benchmark.arguments, &settings)?);
+        if imports.iter().all(|(path, text)| Source::read(path.as_ref()).is_ok_and(|now| now.text() == text)) {
+            return load(self.source());
+        }
+        let folder = tempfile::tempdir()?;
+        let place = |path: &Path| -> Result<_> {
+            let copy = folder.path().join(std::path::absolute(path)?.strip_prefix("/")?);
+            std::fs::create_dir_all(copy.with_file_name(""))?;
+            Ok(copy)
+        };
+        imports.iter().try_for_each(|(path, text)| anyhow::Ok(std::fs::write(place(path.as_ref())?, text)?))?;
+        load(Source::new(&place(&self.snapshot.benchmark.file)?.to_string_lossy(), &self.snapshot.text))
+    }
+
+    /// Finds its kernels, and their code.
+    fn survey(&self, found: &mut Preparation) -> Result<Script> {
+        let script = self.load_script(&found.code.imports)?;
+        if self.snapshot.code.is_none() {
+            found.code.imports = script.sources()[1..].iter().map(|it| (it.name().into(), it.text().into())).collect();
+        }
         self.look_up(found, |engine, found| {
             for used in script.survey(engine, &mut || true)?.kernels.into_iter().filter(is_worth_compiling) {
                 found.kernels.push(used.kernel.key());
@@ -136,6 +163,11 @@ impl Job {
             }
             Ok(())
         })?;
+        Ok(script)
+    }
+
+    fn script(&self, found: &mut Preparation) -> Result<Work> {
+        let script = self.survey(found)?;
         let mut engine = Engine::replaying(self.device()?, found.code.kernels.clone().into());
         // Whatever this version plans otherwise than the snapshot's is compiled here, outside the timing.
         script.rehearse(&mut engine)?;
@@ -149,12 +181,16 @@ impl Job {
         Ok(work)
     }
 
-    fn process(&self) -> Result<Work> {
+    fn process(&self, found: &mut Preparation) -> Result<Work> {
+        self.survey(found)?;
         let (benchmark, mut command) = (&self.snapshot.benchmark, Command::new(std::env::current_exe()?));
         command
             .arg("run")
             .arg(format!("--target={}", self.target))
             .args(self.is_reproducible.then_some("--reproducible"));
+        command.args(
+            self.strategy.clone().into_iter().flat_map(|strategy| ["--strategy".into(), OsString::from(strategy)]),
+        );
         if let Target::Cpu { threads } = self.target {
             command.arg(format!("--threads={threads}"));
         }

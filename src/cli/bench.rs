@@ -14,7 +14,9 @@ use tuning_db::{Database, Platform, Timing};
 use super::destinations::Destinations;
 use super::options::{Common, duration};
 use super::{THIS_PROGRAM, print_json, say};
-use crate::bench::{self, CONFIDENCE, Measure, Options, Outcome, Reference, Side, Snapshot, Suite, Summary, Verdict};
+use crate::bench::{
+    self, Benchmark, CONFIDENCE, Measure, Options, Outcome, Reference, Side, Snapshot, Suite, Summary, Verdict,
+};
 use crate::text;
 
 /// Everything ran, and something is slower or untuned.
@@ -71,7 +73,7 @@ impl Bench {
     pub fn execute(self) -> Result<ExitCode> {
         let (started, suite, target) = (Instant::now(), self.suite()?, self.common.target());
         let mut description = target.describe()?;
-        description.is_reproducible = self.common.reproducible;
+        description.steering = self.common.steering()?;
         let platform = description.platform();
         let baseline = self.baseline.as_ref().map(|name| self.read_baseline(name, &platform)).transpose()?;
         let keeper = self.save.as_ref().map(|_| self.common.location.create()).transpose()?;
@@ -94,6 +96,7 @@ impl Bench {
         let options = Options {
             target,
             is_reproducible: self.common.reproducible,
+            strategy: self.common.strategy()?,
             threshold,
             most_rounds: self.rounds.into(),
             timeout,
@@ -140,9 +143,11 @@ impl Bench {
     /// The chosen part of it. Whatever is wrong with the outputs is found before anything is timed.
     fn suite(&self) -> Result<Suite> {
         let mut suite = Suite::read(&self.suite)?;
-        let files: Vec<_> = suite.benchmarks.iter().map(|benchmark| suite.folder.join(&benchmark.file)).collect();
+        let files: Vec<_> =
+            suite.benchmarks.iter().flat_map(Benchmark::files).map(|file| suite.folder.join(file)).collect();
+        let others = [&self.against, &self.against_db, &self.common.strategy].into_iter().flatten().chain(&files);
         let sources =
-            files.iter().map(|file| (file.as_path(), "a benchmark")).chain([(self.suite.as_path(), "the suite")]);
+            others.map(|file| (file.as_path(), "one of its inputs")).chain([(self.suite.as_path(), "the suite")]);
         let mut destinations = Destinations::beside(sources, &self.common.location);
         for (option, path) in [("--markdown", &self.markdown), ("--junit", &self.junit)] {
             path.as_deref().map_or(Ok(()), |path| destinations.claim_file(option, path))?;

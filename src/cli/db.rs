@@ -15,6 +15,9 @@ pub(super) enum Db {
     Show {
         /// An ID or a kernel's name from `daphne db list`, or the start of a kernel's key
         record: String,
+        /// Print only the winner, as a file for --strategy
+        #[arg(long, conflicts_with = "json")]
+        strategy: bool,
         #[command(flatten)]
         view: view::View,
     },
@@ -30,7 +33,7 @@ impl Db {
     pub fn execute(self) -> Result<()> {
         match self {
             Self::List(view) => view.list(),
-            Self::Show { record, view } => view.show(&record),
+            Self::Show { record, strategy, view } => view.show(&record, strategy),
             Self::Export(command) => command.execute(),
             Self::Import(command) => command.execute(),
             Self::Prune(command) => command.execute(),

@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::options::{Location, Program};
+use super::options::{Common, Location, Program};
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -14,9 +14,10 @@ const MOST_LINKS: usize = 40;
 pub(super) struct Destinations(Vec<(PathBuf, &'static str)>);
 
 impl Destinations {
-    pub fn new(program: &Program, location: &Location) -> Self {
+    pub fn new(program: &Program, common: &Common) -> Self {
         let source = if program.is_kernel() { "the kernel's source" } else { "the script" };
-        Self::beside([(program.file.as_path(), source)], location)
+        let strategy = common.strategy.as_deref().map(|file| (file, "the strategy"));
+        Self::beside([(program.file.as_path(), source)].into_iter().chain(strategy), &common.location)
     }
 
     pub fn beside<'a>(sources: impl IntoIterator<Item = (&'a Path, &'static str)>, location: &Location) -> Self {

@@ -15,7 +15,7 @@ use super::devices::Choice;
 use super::options::{Common, Program};
 use super::say;
 use crate::emit::{Cpu, Destination, Format, emit};
-use crate::engine::{Engine, Origin, describe};
+use crate::engine::{Engine, describe, untuned};
 use crate::kernel_call::{self, KernelCall};
 use crate::target::Target;
 use crate::tune::is_worth_compiling;
@@ -37,7 +37,7 @@ pub(super) struct Emit {
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
     /// Emit a kernel with this configuration, as `tune` and `db show --json` print it
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", conflicts_with = "strategy")]
     replay: Option<String>,
     #[command(flatten)]
     common: Common,
@@ -54,7 +54,7 @@ impl Emit {
         let (to, mut engine) = self.destination()?;
         let config = match &self.replay {
             Some(json) => kernel_call::replayed(call.kernel(), json, &to.machine)?,
-            None => self.best_config(call.kernel(), &[], &to, engine.as_mut()),
+            None => self.best_config(call.kernel(), &[], &to, engine.as_mut())?,
         };
         emit(call.kernel(), &[], &config, &to, &self.output)
     }
@@ -62,24 +62,28 @@ impl Emit {
     /// Only running a script tells its kernels and their sizes.
     fn script(self) -> Result<()> {
         self.program.only_for_kernels("--replay", self.replay.is_some())?;
-        let script = self.program.script(Vec::new())?;
+        let script = self.program.script(Vec::new(), &self.common)?;
         let (to, mut engine) = self.destination()?;
         let mut kernels = match engine.as_mut().filter(|_| self.format.api().is_none()) {
             Some(engine) => script.survey(engine, &mut || true)?.kernels,
-            None => script.survey(&mut self.common.engine(self.common.cpu())?, &mut || true)?.kernels,
+            None => {
+                script
+                    .survey(&mut Engine::new(self.common.threads(), self.common.location.find(), |_| {}), &mut || true)?
+                    .kernels
+            }
         };
         kernels.retain(is_worth_compiling);
         ensure!(!kernels.is_empty(), "no kernel of {} is large enough to be compiled", self.program.file.display());
         let name = |number| format!("kernel{number}");
         let path = |number| self.output.join(name(number)).with_extension(extension(self.format));
-        Destinations::new(&self.program, &self.common.location).claim("-o", &self.output)?;
+        Destinations::new(&self.program, &self.common).claim("-o", &self.output)?;
         (1..=kernels.len()).try_for_each(|number| self.check_destination(&path(number)))?;
         fs::create_dir_all(&self.output)
             .with_context(|| format!("cannot make the folder {}", self.output.display()))?;
         for (number, used) in (1..).zip(&kernels) {
             let kernel = Kernel { name: name(number), ..Kernel::clone(&used.kernel) };
             let path = path(number);
-            let config = self.best_config(&kernel, &used.sizes, &to, engine.as_mut());
+            let config = self.best_config(&kernel, &used.sizes, &to, engine.as_mut())?;
             emit(&kernel, &used.sizes, &config, &to, &path)?;
             let shapes = describe(&kernel, &used.sizes);
             writeln!(io::stdout(), "{}: {}, {shapes}", path.display(), used.name)?;
@@ -88,7 +92,7 @@ impl Emit {
     }
 
     fn check_destination(&self, path: &Path) -> Result<()> {
-        let mut destinations = Destinations::new(&self.program, &self.common.location);
+        let mut destinations = Destinations::new(&self.program, &self.common);
         destinations.claim("-o", path)?;
         match self.format.companion(path) {
             Some((beside, what)) if beside != path => destinations.claim(what, &beside),
@@ -125,15 +129,22 @@ impl Emit {
         Ok((Destination::present(self.format, engine.machine(), gpu), Some(engine)))
     }
 
-    fn best_config(&self, kernel: &Kernel, sizes: &[i64], to: &Destination, engine: Option<&mut Engine>) -> Config {
+    fn best_config(
+        &self,
+        kernel: &Kernel,
+        sizes: &[i64],
+        to: &Destination,
+        engine: Option<&mut Engine>,
+    ) -> Result<Config> {
         if let Some(engine) = engine {
             return engine.best_config(kernel, sizes);
         }
+        let (config, origin) = untuned(kernel, sizes, &to.machine, &self.common.steering()?)?;
         if self.common.verbose {
-            let (origin, shapes, limits) = (Origin::Default, describe(kernel, sizes), to.machine.description());
+            let (shapes, limits) = (describe(kernel, sizes), to.machine.description());
             say(format_args!("{origin:<9} {}: {shapes} (for no device of this machine, but {limits})", kernel.name));
         }
-        lowering::default_config(kernel, sizes, &to.machine)
+        Ok(config)
     }
 }
 

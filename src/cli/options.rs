@@ -1,5 +1,6 @@
 //! The arguments that several commands share.
 
+use std::cell::OnceCell;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use super::say;
 use super::upstream::Upstream;
 use crate::engine::{self, Engine, Event, Origin};
 use crate::script::{Optimization, Optimizations, Script, Settings, Stage};
-use crate::target::Target;
+use crate::strategy::Strategy;
+use crate::target::{Steering, Target};
 
 /// More threads than this are a slip of the finger, and starting them would take the machine down.
 const MOST_THREADS: usize = 1024;
@@ -57,6 +59,14 @@ pub(super) struct Common {
     /// Use only configurations that give the same bits as the default, so that tuning changes no result
     #[arg(long)]
     pub reproducible: bool,
+    /// Schedule kernels, and order a script's rewrites, as this file says
+    #[arg(long, value_name = "FILE", conflicts_with = "reproducible")]
+    pub strategy: Option<PathBuf>,
+    /// List the rules that the strategy applies, on standard error
+    #[arg(long, requires = "strategy")]
+    pub trace: bool,
+    #[arg(skip)]
+    loaded: OnceCell<Option<Strategy>>,
     #[command(flatten)]
     pub location: Location,
     /// Say on standard error how each kernel runs, or how each trial went
@@ -77,16 +87,18 @@ impl Program {
         [&self.args[..], &self.pairs].concat()
     }
 
-    pub fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self, common: &Common) -> Result<Settings> {
         let without = |rest: Optimizations, off: &Option<_>| off.map_or(Optimizations::NONE, |off| rest.without(off));
         Ok(Settings {
             optimizations: self.without.iter().fold(Optimizations::default(), without),
+            strategy: common.strategy()?,
             ..self.upstream.settings()?
         })
     }
 
-    pub fn script(&self, explain: Vec<Stage>) -> Result<Script> {
-        Ok(Script::load(&self.file, &self.arguments(), &Settings { explain, ..self.settings()? })?)
+    pub fn script(&self, mut explain: Vec<Stage>, common: &Common) -> Result<Script> {
+        explain.extend(common.trace.then_some(Stage::Rewrites));
+        Ok(Script::load(&self.file, &self.arguments(), &Settings { explain, ..self.settings(common)? })?)
     }
 
     /// Refuses `option`, if it was given, for a script.
@@ -141,22 +153,40 @@ impl Common {
         self.threads.unwrap_or_else(runtime::cpu::available_cores)
     }
 
+    pub fn strategy(&self) -> Result<Option<Strategy>> {
+        if self.loaded.get().is_none() {
+            _ = self.loaded.set(self.strategy.as_deref().map(Strategy::load).transpose()?);
+        }
+        Ok(self.loaded.get().cloned().flatten())
+    }
+
+    pub fn steering(&self) -> Result<Steering> {
+        Ok(Steering::new(self.reproducible, self.strategy()?))
+    }
+
     pub fn engine(&self, target: Target) -> Result<Engine> {
         let verbose = self.verbose;
         self.threads.into_iter().for_each(runtime::formats::limit_threads);
-        Ok(Engine::on(target.open()?.reproducible(self.reproducible), self.location.find(), move |event| match event {
-            Event::Chose { kernel, sizes, origin, why } if verbose => {
-                let place = match (target, origin) {
-                    (Target::Cpu { .. }, _) => String::new(),
-                    (_, Origin::Evaluator) => " on the host".into(),
-                    _ => format!(" on {target}"),
-                };
-                say(format_args!("{origin:<9} {}: {}{place} ({why})", kernel.name, engine::describe(kernel, sizes)));
-            }
-            Event::Chose { .. } => {}
-            Event::Shows(text) => say(text),
-            Event::Unusable(warning) => say(format_args!("warning: {warning}")),
-        }))
+        let mut engine =
+            Engine::on(target.open()?.steered(self.steering()?), self.location.find(), move |event| match event {
+                Event::Chose { kernel, sizes, origin, why } if verbose => {
+                    let place = match (target, origin) {
+                        (Target::Cpu { .. }, _) => String::new(),
+                        (_, Origin::Evaluator) => " on the host".into(),
+                        _ => format!(" on {target}"),
+                    };
+                    say(format_args!(
+                        "{origin:<9} {}: {}{place} ({why})",
+                        kernel.name,
+                        engine::describe(kernel, sizes)
+                    ));
+                }
+                Event::Chose { .. } => {}
+                Event::Shows(text) => say(text),
+                Event::Unusable(warning) => say(format_args!("warning: {warning}")),
+            });
+        engine.traces = self.trace;
+        Ok(engine)
     }
 }
 

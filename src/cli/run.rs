@@ -28,7 +28,7 @@ pub(super) struct Run {
     #[arg(long = "out", value_name = "NAME=FILE", value_parser = pair)]
     outputs: Vec<(String, String)>,
     /// Run a kernel with this configuration, as `tune` and `db show --json` print it
-    #[arg(long, value_name = "JSON")]
+    #[arg(long, value_name = "JSON", conflicts_with = "strategy")]
     replay: Option<String>,
     /// Then time a kernel's call as `tune` does, and say its seconds on standard error
     #[arg(long)]
@@ -56,7 +56,7 @@ impl Run {
         if self.explain.contains(&Stage::Absent) {
             say("warning: --explain names a stage of upstream DAPHNE that has no counterpart here; see --help");
         }
-        let script = self.program.script(self.explain)?;
+        let script = self.program.script(self.explain, &self.common)?;
         let options =
             script::Options { verbose: self.common.verbose, timing: self.timing, ..script::Options::default() };
         let mut engine = self.common.engine(self.common.target())?;
@@ -125,7 +125,7 @@ impl Run {
 
     /// What can be known to go wrong before the work is done.
     fn check_destinations(&self) -> Result<()> {
-        let mut destinations = Destinations::new(&self.program, &self.common.location);
+        let mut destinations = Destinations::new(&self.program, &self.common);
         for (name, path) in &self.outputs {
             let option = format!("--out {name}={path}");
             destinations.claim_file(&option, path.as_ref())?;

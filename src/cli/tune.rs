@@ -81,7 +81,7 @@ impl Tune {
         })?;
         let options = Options {
             database: std::path::absolute(self.common.location.require()?)?,
-            is_reproducible: self.common.reproducible,
+            steering: self.common.steering()?,
             target: self.common.target(),
             technique: self.technique,
             seed: self.seed.unwrap_or_else(|| rand::random::<u32>().into()),
@@ -124,7 +124,7 @@ impl Tune {
     }
 
     fn tune(&self, options: &Options, deadline: &Deadline, progress: &Progress) -> Result<Tuned> {
-        let (benchmarks, settings) = (self.benchmarks()?, self.program.settings()?);
+        let (benchmarks, settings) = (self.benchmarks()?, self.program.settings(&self.common)?);
         // A mistake is reported whatever the budget, and before a database is created.
         let load = |it: &Benchmark| match it.is_kernel() {
             true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs).map(Some),
@@ -194,7 +194,7 @@ fn summarise(reports: &[Report], complete: bool, options: &Options, elapsed: Dur
         let Options { technique, seed, database, .. } = options;
         writeln!(out, "Stored in {} after {elapsed:.1?} ({technique}, seed {seed}).", database.display())?;
     } else if complete {
-        writeln!(out, "No kernel of this script is large enough to be worth tuning.")?;
+        writeln!(out, "Nothing was tuned: no kernel is large enough to be worth it, or none uses records.")?;
     }
     if reports.iter().any(|report| report.best_s.is_none() && report.stop == Stop::Budget) {
         writeln!(out, "Where no time is shown, the budget was too small to check and time the default.")?;

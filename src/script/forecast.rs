@@ -25,7 +25,7 @@ pub struct Expected {
 struct Forecast<'a> {
     program: &'a Program,
     inference: &'a Inference,
-    options: optimizer::Options,
+    options: optimizer::Options<'a>,
     /// By their first operations.
     blocks: HashMap<*const Operation, Block<'a>>,
     /// With the layouts and the sparsity that inference leaves out.

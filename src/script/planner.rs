@@ -319,12 +319,12 @@ impl Entry {
         if tiers == Tiers::EvaluateAll {
             return Ok(());
         }
-        // Then a record must decide neither when a kernel is compiled, nor for which sizes.
-        let is_reproducible = engine.device().description().is_reproducible;
+        // If so, a record must decide neither when a kernel is compiled, nor for which sizes.
+        let is_steered = !engine.device().description().steering.is_free();
         let prepared = (self.code.is_none() && may_be_tuned).then(|| ahead.take(&self.kernel, engine)).flatten();
         if may_be_tuned
             && !self.is_hit
-            && !is_reproducible
+            && !is_steered
             && prepared.is_none_or(|prepared| prepared.sizes != sizes)
             && let Some(code) = engine.lookup(&self.kernel, sizes)?
         {
@@ -334,7 +334,7 @@ impl Entry {
             self.code = engine.adopt(&self.kernel, sizes, prepared);
             self.is_hit = prepared.origin == Origin::Hit && prepared.sizes == sizes;
         }
-        if self.code.is_none() && (is_due || is_reproducible && may_be_tuned || tiers == Tiers::CompileAll) {
+        if self.code.is_none() && (is_due || is_steered && may_be_tuned || tiers == Tiers::CompileAll) {
             self.code = Some(engine.load(&self.kernel, sizes)?);
         }
         Ok(())

@@ -8,7 +8,7 @@ use mdh::Kernel;
 use tuner::{Pins, Proposal, Search, Stop};
 use tuning_db::{Key, Outcome, SearchId, Subject, Trial, Winner};
 
-use super::configs::{Configs, SameBits};
+use super::configs::Configs;
 use super::deadline::FOREVER;
 use super::inputs::Inputs;
 use super::meter::Meter;
@@ -63,8 +63,10 @@ pub(super) fn run(
     deadline: &Deadline,
 ) -> anyhow::Result<Report> {
     tuner.target.admit(kernel, sizes)?;
+    let (machine, steering) = (tuner.target.machine.clone(), tuner.target.steering.clone());
+    let space = Configs::new(kernel, sizes, &machine, &steering, deadline);
     let outcome = Contest::begin(tuner, kernel, sizes, deadline).and_then(|mut contest| {
-        contest.report.stop = match contest.run(inputs) {
+        contest.report.stop = match contest.run(&space, inputs) {
             Ok(stop) | Err(Fault::Stopped(stop)) => stop,
             Err(Fault::Timeout) => Stop::Budget,
             Err(Fault::Rejected(_)) => Stop::Failures,
@@ -73,6 +75,10 @@ pub(super) fn run(
         contest.save_trials()?;
         Ok(contest.report)
     });
+    let has_nothing = outcome.as_ref().is_ok_and(|report| report.config.is_none());
+    if let Some(rejection) = (has_nothing || space.has_mistake()).then(|| space.rejection.take()).flatten() {
+        return Err(rejection.diagnostics.into());
+    }
     outcome.map_err(|fault| match fault {
         Fault::System(reason) | Fault::TooLarge(reason) => anyhow::anyhow!("cannot tune {}: {reason}", kernel.name),
         other => unreachable!("{other:?} only ends a search"),
@@ -100,12 +106,7 @@ impl<'a, 't> Contest<'a, 't> {
         Ok(Self { tuner, options, kernel, key, deadline, search, earlier, started, compile_patience, unsaved, report })
     }
 
-    fn run(&mut self, inputs: Option<Inputs>) -> Result<Stop, Fault> {
-        let (kernel, sizes, machine) = (self.kernel, self.key.sizes.clone(), self.tuner.target.machine.clone());
-        let lowerings = lowering::Space::new(kernel, &sizes, &machine);
-        let same_bits =
-            self.options.is_reproducible.then(|| SameBits::new(kernel, &machine, lowerings.default_config()));
-        let space = Configs(&lowerings, same_bits.as_ref());
+    fn run(&mut self, space: &Configs<'_>, inputs: Option<Inputs>) -> Result<Stop, Fault> {
         // With the same seed, a resumed search would draw what it has already measured.
         let seed = self.options.seed.wrapping_add(self.earlier.len() as u64);
         let mut search = Search::new(space, self.options.technique, seed);
@@ -168,13 +169,13 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// The winners of the nearest relatives, as states of this space.
-    fn warm_starts(&self, Configs(space, _): Configs<'_>) -> Result<Vec<Pins>, Fault> {
+    fn warm_starts(&self, space: &Configs<'_>) -> Result<Vec<Pins>, Fault> {
         let own = relatives::likeness(self.kernel, &self.key.sizes);
         let mut all = self.tuner.database.relatives(&own.kin, &self.key.device)?;
         all.retain(|other| (&other.likeness, other.threads) != (&own, self.key.threads));
         let nearest = relatives::by_distance(&own, self.key.threads, all);
-        let adapted = nearest.iter().take(4 * WARM_STARTS).filter_map(|one| relatives::adapt(space, one));
-        Ok(adapted.map(|adapted| adapted.pins).filter(|pins| !pins.is_empty()).take(WARM_STARTS).collect())
+        let adapted = nearest.iter().take(4 * WARM_STARTS).filter_map(|one| space.adapt(one));
+        Ok(adapted.filter(|pins| !pins.is_empty()).take(WARM_STARTS).collect())
     }
 
     /// If the default `is_stored` as the winner, its code is kept even should the time not suffice to measure it.
@@ -207,7 +208,7 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// Compiles a batch on all cores, then judges it with the machine to itself, until it is time for the finals.
-    fn explore(&mut self, search: &mut Search<Configs<'_>>, podium: &mut Podium<'_>) -> Result<Stop, Fault> {
+    fn explore(&mut self, search: &mut Search<&Configs<'_>>, podium: &mut Podium<'_>) -> Result<Stop, Fault> {
         let (deadline, time, mut saved) = (self.deadline, self.deadline.remaining().as_secs_f64(), Instant::now());
         loop {
             let finals_s = FINALS_ROUNDS * podium.round_s() + podium.certifying().as_secs_f64();
@@ -237,7 +238,7 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// The next batch.
-    fn propose(&self, search: &mut Search<Configs<'_>>) -> Result<Vec<Proposal<Config>>, Stop> {
+    fn propose(&self, search: &mut Search<&Configs<'_>>) -> Result<Vec<Proposal<Config>>, Stop> {
         let first = search.ask()?;
         let more = (1..BATCH_FOR_EACH_COMPILER * self.tuner.compiler.width()).map_while(|_| search.ask().ok());
         Ok([first].into_iter().chain(more).collect())

@@ -55,7 +55,6 @@ pub(super) struct Job {
     settings: Settings,
     database: OsString,
     target: Target,
-    is_reproducible: bool,
     store: PathBuf,
     within: Duration,
 }
@@ -107,7 +106,6 @@ pub(super) fn run(
         settings: settings.clone(),
         database: options.database.clone().into(),
         target: options.target,
-        is_reproducible: options.is_reproducible,
         store: store.path(),
         within: deadline.part(SHARE).remaining(),
     };
@@ -129,12 +127,12 @@ pub(super) fn run(
 
 /// The worker's side.
 pub(super) fn dry_run(job: Job) -> Result<Result<Findings, ScriptFailure>> {
-    let Job { script, arguments, settings, database, target, is_reproducible, store: store_path, within } = job;
+    let Job { script, arguments, settings, database, target, store: store_path, within } = job;
     let (deadline, log) = (Deadline::after(Some(within)), Arc::new(Log::default()));
     let survey = {
         let log = Arc::clone(&log);
         move || -> Result<Result<bool, ScriptFailure>> {
-            let mut engine = Engine::on(target.open()?.reproducible(is_reproducible), Some(database.into()), |_| {});
+            let mut engine = Engine::on(target.open()?, Some(database.into()), |_| {});
             let ending = Script::load(script.as_ref(), &arguments, &settings)
                 .and_then(|script| script.survey_into(&log, &mut engine, &mut || deadline.check().is_ok()));
             match ending {

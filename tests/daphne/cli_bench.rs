@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Finished, Sandbox};
+use crate::support::{Finished, Sandbox, soon};
 
 const NAME: &str = "a|<b>&*c*";
 
@@ -77,7 +77,8 @@ fn check_wants_a_record_of_each_kernel_and_tune_takes_the_suite() {
 #[test]
 fn a_baseline_runs_its_own_sources_and_code() {
     let sandbox = with_suite();
-    sandbox.write("s.daph", "X = readMatrix(\"in.npy\"); print(aggMax(X @ X));");
+    sandbox.write("lib.daph", "X = readMatrix(\"in.npy\");");
+    sandbox.write("s.daph", "import \"lib.daph\"; print(aggMax(lib.X @ lib.X));");
     sandbox.succeed("run hilbert.mdh T=f32 I=70 J=70 --out H=in.npy");
     sandbox.succeed("bench suite.toml --save main --only s.daph --rounds 2");
     assert_eq!(sandbox.json("db list")["baselines"][0]["benchmarks"], 1);
@@ -85,7 +86,7 @@ fn a_baseline_runs_its_own_sources_and_code() {
     assert!(matches!(verdicts(&sandbox.json(compare))[..], ["new", "ok"]));
 
     // Only the old text reads the file.
-    sandbox.write("s.daph", "print(1);");
+    ["s.daph", "lib.daph"].into_iter().for_each(|file| sandbox.write(file, "print(1);"));
     std::fs::remove_file(sandbox.path("in.npy")).unwrap();
     let Finished { code, stderr, .. } = sandbox.run(compare);
     assert!(code == Some(1) && stderr.contains("on the reference's side") && stderr.contains("in.npy"), "{stderr}");
@@ -104,6 +105,7 @@ fn mistakes_are_named_before_anything_is_timed() {
         ("--against /bin/true", "no daphne"),
         ("--threshold 0.08", "percentage"),
         ("--junit suite.toml", "overwrite the suite"),
+        ("--against other --against-db old.db --junit old.db", "overwrite one of its inputs"),
         ("--markdown a/b.md", "folder does not exist"),
         ("--save x --db suite.toml", "cannot store"),
     ] {
@@ -137,6 +139,19 @@ fn a_benchmark_that_fails_or_hangs_costs_no_other() {
         (Some(1), vec!["timed", "failed"])
     );
     assert!(sandbox.run("bench suite.toml --only endless.daph --timeout 1s").stderr.contains("no answer within 1s"));
+}
+
+#[test]
+fn a_whole_process_is_checked_for_records_and_ends_with_its_worker() {
+    let sandbox = with_suite();
+    sandbox.write("suite.toml", &(sandbox.read("suite.toml") + "\nmeasure = 'process'"));
+    assert_eq!(sandbox.run("bench suite.toml --only s.daph --check --rounds 2").code, Some(4));
+    assert!(sandbox.path("x.csv").exists());
+
+    // Only a real run opens the pipe, and waits there for ever.
+    sandbox.shell(&[], "rm x.csv; mkfifo x.csv");
+    assert!(sandbox.run("bench suite.toml --only s.daph --timeout 5s").stderr.contains("no answer"));
+    assert!(soon(|| sandbox.is_deserted()));
 }
 
 #[test]

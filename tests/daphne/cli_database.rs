@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
 use crate::properties::seeds;
-use crate::support::{self, DAPHNE, Finished, Sandbox, process_status, processes, soon};
+use crate::support::{self, DAPHNE, Finished, Sandbox, soon};
 
 const HILBERT: &str = "hilbert.mdh T=f64 I=1 J=2";
 const PRINTED: &str = "H: f64[1, 2]\n1 0.5\n";
@@ -52,6 +52,8 @@ fn an_export_is_stable_and_brings_configurations_only() {
     let Finished { stdout, stderr, .. } = second.succeed(&format!("run {HILBERT} -v"));
     assert!(stdout == PRINTED && stderr.starts_with("hit") && stderr.contains("(stored code)"), "{stderr}");
     second.refuse("db export -o tuning.db", "overwrite");
+    second.succeed(&format!("run {HILBERT} --db cache.db"));
+    second.refuse("db export --db cache.db -o t.toml", "no records");
     second.refuse("db export --db absent.db -o t.toml", "missing");
 }
 
@@ -200,11 +202,7 @@ fn killing_tune_at_any_moment_loses_no_winner_and_leaves_no_worker() {
         child.kill().unwrap();
         child.wait().unwrap();
 
-        let is_worker = |pid: &String| {
-            fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder == sandbox.path(""))
-                && process_status(pid).is_some_and(|(state, _)| state != 'Z')
-        };
-        assert!(soon(|| !processes().any(|pid| is_worker(&pid))), "seed {seed}");
+        assert!(soon(|| sandbox.is_deserted()), "seed {seed}");
         let Finished { stdout, stderr, .. } = sandbox.succeed(&format!("run {HILBERT} -v"));
         assert!(stdout == PRINTED && stderr.starts_with("hit"), "seed {seed}: {stderr}");
         assert_eq!(sandbox.sql("").query_row("PRAGMA integrity_check", [], |row| row.get(0)), Ok("ok".to_owned()));
@@ -225,6 +223,7 @@ fn damage_that_run_does_not_meet_still_stops_tune() {
     for (contents, tunes) in [(&bytes[..], false), (&[], true)] {
         fs::write(sandbox.path("tuning.db"), contents).unwrap();
         assert_eq!(sandbox.succeed(&format!("run {HILBERT}")).stdout, PRINTED);
+        assert_eq!(sandbox.run("db prune Hilbert").code, Some(1));
         assert_eq!(fs::read(sandbox.path("tuning.db")).unwrap(), contents);
         assert_eq!(sandbox.run(&format!("tune {HILBERT} --trials 1")).stderr.contains("damaged"), !tunes);
     }

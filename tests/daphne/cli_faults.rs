@@ -60,7 +60,7 @@ fn tune_on(target: Target, sandbox: &Sandbox, objects: Vec<Option<Result<Vec<u8>
         target,
         technique: Technique::Random,
         seed: 1,
-        is_reproducible: false,
+        steering: Default::default(),
         trials: Some(objects.len()),
         worker: DAPHNE.into(),
     };
@@ -153,4 +153,19 @@ fn a_search_in_which_most_fail_stops_and_keeps_the_default() {
 fn a_wrong_default_ends_the_search_before_it_begins() {
     let (report, _) = tune(&Sandbox::new(), vec![Some(code_of(&row_sums("a * 2", ROWS, 1))), None]);
     assert_eq!((report.trials, report.rejected, report.best_s, report.stop), (1, 1, None, Stop::Failures));
+}
+
+#[test]
+fn a_compiling_worker_is_replaced_before_it_grows_old() {
+    let (sandbox, kernel, deadline) = (Sandbox::new(), row_sums("a", 1, 1), Deadline::after(None));
+    sandbox.write("worker", &format!("#!/bin/sh\necho >> \"$0.starts\"\nexec '{DAPHNE}' \"$@\""));
+    sandbox.shell(&[], "cp worker started; chmod +x started");
+    let (mut compilers, configs) =
+        (Compilers::new(sandbox.path("started")), [lowering::default_config(&kernel, &[], &Machine::host(1))]);
+    let (target, patience) = (Target::Cpu { threads: 1 }, Duration::from_secs(600));
+    for _ in 0..101 {
+        let batch = Batch { kernel: &kernel, sizes: &[], configs: &configs, target, patience, deadline: &deadline };
+        assert!(compilers.compile(batch)[0].is_ok());
+    }
+    assert_eq!(sandbox.read("started.starts").lines().count(), 2);
 }

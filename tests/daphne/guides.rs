@@ -23,3 +23,16 @@ fn a_team_gets_from_tuning_to_a_failing_job() {
     let page = sandbox.read("report.html");
     assert!(page.contains("History of matvec") && page.contains("of the measured"));
 }
+
+#[test]
+fn an_expert_gets_from_a_plain_nest_to_a_tuned_strategy() {
+    let sandbox = Sandbox::new();
+    let Finished { stdout, stderr, .. } = follow(include_str!("../../docs/tutorial.md"), &sandbox);
+    for said in
+        ["reorder(1, 2, 5, 3, 6, 4) at loop 1", "so it must stay inside it", "hit       MatMul", "separate at loop 1"]
+    {
+        assert!(stderr.contains(said), "{said}\n{stderr}");
+    }
+    assert!(stderr.contains("transpose twice") && !stderr.contains("multiply by one"), "{stderr}");
+    assert!(stdout.contains("the same code") && stdout.contains("exit code 1"), "{stdout}");
+}

@@ -9,6 +9,7 @@ mod cli_faults;
 mod cli_opencl;
 mod cli_report;
 mod cli_scripts;
+mod cli_strategies;
 mod cli_tune;
 mod devices;
 mod exports;

@@ -14,6 +14,7 @@ mod numerics;
 mod pipelines;
 pub mod seeds;
 mod shim;
+mod strategies;
 mod workloads;
 
 use std::collections::{BTreeSet, HashMap};

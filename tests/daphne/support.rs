@@ -65,6 +65,11 @@ impl Sandbox {
         command.stdin(Stdio::null()).output().unwrap().into()
     }
 
+    /// Whether no process works in the folder.
+    pub fn is_deserted(&self) -> bool {
+        !processes().any(|pid| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder == self.path("")))
+    }
+
     /// Sets a variable for every later command.
     pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         self.environment.push((name, value.into()));

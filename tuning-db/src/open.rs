@@ -97,7 +97,7 @@ impl Database {
     }
 
     /// Reads the whole file.
-    fn check_pages(&self) -> Result<(), Error> {
+    pub(crate) fn check_pages(&self) -> Result<(), Error> {
         let finding: String = self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if finding == "ok" { Ok(()) } else { Err(Error::Damaged) }
     }

@@ -82,6 +82,7 @@ impl Database {
         fn run(connection: &rusqlite::Connection, statement: &str, values: impl Params) -> Result<usize, Error> {
             Ok(connection.prepare_cached(statement)?.execute(values)?)
         }
+        self.check_pages()?;
         let has_benchmarks = self.has_benchmarks()?;
         let (all, mut pruned) = (self.write()?, Pruned::default());
         // A problem and its searches stay, since a search for it may be running.

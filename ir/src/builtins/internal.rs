@@ -72,9 +72,14 @@ fn assume_finite(f: &mut CellBuilder, x: Cell) {
 
 fn group_of(graph: &mut Graph, column: Term, labels: Term) -> Term {
     let operands = [labels.at([0, 1]), HomOperand::Read(labels, [None, None]), HomOperand::Index(1)];
+    // They are compared in a common type, in which a negative number may wrap.
+    let compared = |f: &mut CellBuilder, cell| {
+        let common = f.cast(cell, column.element().promote(labels.element()));
+        f.cast(common, ValueType::F64)
+    };
     let least = Operator::componentwise(BinaryOp::Min, &[ScalarType::F64]);
     let first = reduce(graph, labels.shape(), [true, true], &least, &operands, |f, x| {
-        let [label, first, place] = [x[0], x[1], x[2]].map(|cell| f.cast(cell, ValueType::F64));
+        let [label, first, place] = [compared(f, x[0]), compared(f, x[1]), f.cast(x[2], ValueType::F64)];
         let whole = f.unary(UnaryOp::Floor, first);
         let expected = f.add(whole, place);
         let (gap, size) = (f.subtract(label, expected), f.unary(UnaryOp::Abs, label));
@@ -84,7 +89,7 @@ fn group_of(graph: &mut Graph, column: Term, labels: Term) -> Term {
     });
     let operands = [column.at([0, 1]), first.at([0, 1]), graph.count(labels.shape()[1])];
     graph.generate(column.shape(), &operands, |f, x| {
-        let [value, count] = [x[0], x[2]].map(|cell| f.cast(cell, ValueType::F64));
+        let [value, count] = [compared(f, x[0]), f.cast(x[2], ValueType::F64)];
         let (place, whole) = (f.subtract(value, x[1]), f.unary(UnaryOp::Floor, value));
         let (zero, mut key) = (f.constant(ValueType::F64, 0), place);
         for (op, a, b) in

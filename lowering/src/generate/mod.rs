@@ -55,11 +55,16 @@ pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Prog
     Ok(program)
 }
 
+/// As [`check`], but for what only generating the code shows.
+pub(crate) fn check_schedule(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<(), Refusal> {
+    limits::check_threads(&schedule::schedule(kernel, config)?, machine)
+}
+
 /// Whether [`lower`] would succeed.
 pub fn check(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<(), Refusal> {
     match machine.gpu {
         Some(_) => lower(kernel, config, machine).map(drop),
-        None => limits::check_threads(&schedule::schedule(kernel, config)?, machine),
+        None => check_schedule(kernel, config, machine),
     }
 }
 

@@ -6,6 +6,15 @@ use mdh::{Access, Combine, Operand};
 
 use super::{Launch, Nest, Schedule, SharedCopy, Staging, Step};
 
+/// What a loop over such a dimension is called.
+pub(crate) fn verb(combine: &Combine) -> &'static str {
+    match combine {
+        Combine::Concat => "for",
+        Combine::Reduce(_) => "reduce",
+        Combine::Scan(_) => "scan",
+    }
+}
+
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for launch in &self.launches {
@@ -45,12 +54,7 @@ impl Schedule {
             write!(f, "{:1$}", "", 2 * depth)?;
             match step {
                 Step::Loop(over) => {
-                    let verb = match stage.combine[over.dim] {
-                        Combine::Concat => "for",
-                        Combine::Reduce(_) => "reduce",
-                        Combine::Scan(_) => "scan",
-                    };
-                    write!(f, "{verb} d{} by {}", over.dim, over.size)?;
+                    write!(f, "{} d{} by {}", verb(&stage.combine[over.dim]), over.dim, over.size)?;
                     let threads = if over.is_register { nest.threads_along(over.dim) } else { 1 };
                     if threads > 1 {
                         write!(f, ", on {threads} threads")?;

@@ -10,8 +10,10 @@ use cranelift_entity::PrimaryMap;
 use mdh::{Access, Buffer, BufferId, Kernel, Size, Stage};
 
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
+pub(crate) use self::display::verb;
 pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 pub(crate) use self::sweep::{Swept, SweptNest};
+use crate::algorithm;
 use crate::config::{Config, Factor, Layout, Placement, Prefetch};
 use crate::pipeline::{Pipeline, Window};
 
@@ -126,7 +128,7 @@ pub(crate) fn narrowed(bound: &Size, size: i64) -> Size {
 }
 
 pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
-    let mut pipeline = Pipeline::new(kernel);
+    let mut pipeline = Pipeline::new(&*algorithm::rewritten(kernel, &config.rewrites)?);
     if config.stages.len() != pipeline.stages.len() {
         return Err(Refusal(format!("it has {} stages, not {}", config.stages.len(), pipeline.stages.len())));
     }

@@ -71,7 +71,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             }
         }
     }
-    Config { stages, sweeps }
+    Config { stages, sweeps, rewrites: Vec::new() }
 }
 
 fn tasks(profile: &Profile, ask: &mut Asker) -> Vec<Factor> {

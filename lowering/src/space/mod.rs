@@ -97,7 +97,7 @@ impl<'a> Space<'a> {
                     .iter()
                     .for_each(|profile| gpu::choose(profile, gpu, &mut Asker::new(decide, stage, count), config));
             }
-            return Config { stages, sweeps: Vec::new() };
+            return Config { stages, ..Config::default() };
         }
         let mut sweeps = Vec::new();
         for members in pipeline.runs.iter().map(|run| sweep::remaining(&pipeline, run)).filter(|run| run.len() > 1) {
@@ -130,7 +130,7 @@ impl<'a> Space<'a> {
             (stages[stage], outer_tiles[stage]) =
                 (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
         }
-        Config { stages, sweeps }
+        Config { stages, sweeps, rewrites: Vec::new() }
     }
 
     /// The cycles that the model expects of a legal configuration on a processor, and then their parts: computing,

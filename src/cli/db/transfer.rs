@@ -41,11 +41,17 @@ pub(in crate::cli) struct Import {
 
 impl Export {
     pub fn execute(self) -> Result<()> {
-        // An empty export must not replace a committed one because of a mistyped path.
         let database = self.location.open()?;
         let database = database.with_context(|| format!("{}: it is missing or empty", self.location.unreadable()))?;
         let text = exchange::export(&database).with_context(|| self.location.unreadable())?;
         let Some(path) = &self.output else { return Ok(io::stdout().write_all(text.as_bytes())?) };
+        // An empty export must not replace a committed one because of a mistyped path.
+        ensure!(
+            !database.records()?.is_empty(),
+            "{} has no records, so {} is left as it is",
+            self.location.require()?.display(),
+            path.display()
+        );
         Destinations::beside([], &self.location).claim("-o", path)?;
         Ok(runtime::formats::write_atomically(path, |out| out.write_all(text.as_bytes()))?)
     }

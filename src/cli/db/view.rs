@@ -2,15 +2,14 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use tuning_db::{BaselineSummary, Database, Key, Outcome, Platform, Record, Trial};
 
 use crate::cli::options::Location;
 use crate::cli::print_json;
-use crate::target::REPRODUCIBLE;
-use crate::{exchange, text};
+use crate::{exchange, strategy, target, text};
 
 /// How many trials are shown without `--json`.
 const BEST_TRIALS: usize = 5;
@@ -46,13 +45,25 @@ impl View {
         Ok(())
     }
 
-    pub fn show(&self, wanted: &str) -> Result<()> {
+    pub fn show(&self, wanted: &str, as_strategy: bool) -> Result<()> {
         let (database, unreadable) = (self.location.open()?, || self.location.unreadable());
         let records = database.as_ref().map_or(Ok(Vec::new()), Database::records).with_context(unreadable)?;
         let records = select(records, wanted, &self.location)?;
         let details = database.iter().flat_map(|database| records.iter().map(|one| Details::read(database, one)));
         let details: Vec<_> = details.collect::<Result<_, _>>().with_context(unreadable)?;
-        if self.json {
+        if as_strategy {
+            let [Details { record, strategy, .. }] = &details[..] else {
+                bail!("`{wanted}` names {} records; give the ID of one", details.len());
+            };
+            let strategy =
+                strategy.as_ref().with_context(|| format!("this version of daphne cannot use record {}", record.id))?;
+            Ok(write!(
+                io::stdout(),
+                "// {}: {}\n{strategy}",
+                record.name.escape_debug(),
+                record.description.escape_debug()
+            )?)
+        } else if self.json {
             print_json(&json!({ "records": Vec::from_iter(details.iter().map(Details::json)) }))
         } else {
             Ok(write!(io::stdout(), "{}", Vec::from_iter(details.iter().map(Details::text)).join("\n"))?)
@@ -74,17 +85,17 @@ fn list(records: &[Record]) -> Result<()> {
     let device = runtime::cpu::identity();
     let row = |record: &Record| {
         let Record { winner, key, .. } = record;
+        let (hardware, steering) = target::hardware(&key.device);
+        let place = match hardware.split_once(": ") {
+            Some((api, _)) if key.threads == 0 => api,
+            _ if hardware == device => "this cpu",
+            _ => "other",
+        };
         [
             record.id.to_string(),
             record.name.clone(),
             record.description.clone(),
-            match key.device.split_once(": ") {
-                Some((api, _)) if key.threads == 0 => api,
-                _ if key.device == device => "this cpu",
-                _ if key.device.strip_suffix(REPRODUCIBLE) == Some(&device) => "this cpu, reproducible",
-                _ => "other",
-            }
-            .into(),
+            format!("{place}{steering}"),
             threads(key),
             record.trials.to_string(),
             text::seconds(winner.best_s),
@@ -118,13 +129,21 @@ fn summary(record: &Record) -> Value {
 struct Details<'a> {
     record: &'a Record,
     schedule: String,
+    strategy: Option<String>,
     trials: Vec<Trial>,
 }
 
 impl<'a> Details<'a> {
     fn read(database: &Database, record: &'a Record) -> Result<Self, tuning_db::Error> {
-        let schedule = exchange::schedule_text(record, &database.definition(record)?);
-        Ok(Self { record, schedule, trials: database.trials(record)? })
+        let definition = database.definition(record)?;
+        let (schedule, valid) = (
+            exchange::schedule_text(record, &definition),
+            exchange::validate(&record.key, &definition, &record.winner.config),
+        );
+        let strategy = valid
+            .and_then(|(kernel, config, _)| strategy::of_config(&kernel, record.name.contains(" at "), &config))
+            .ok();
+        Ok(Self { record, schedule, strategy, trials: database.trials(record)? })
     }
 
     fn json(&self) -> Value {
@@ -139,6 +158,7 @@ impl<'a> Details<'a> {
         };
         let mut value = summary(self.record);
         value["schedule"] = self.schedule.as_str().into();
+        value["strategy"] = self.strategy.clone().into();
         value["history"] = self.trials.iter().map(trial).collect();
         value
     }
@@ -163,6 +183,7 @@ impl<'a> Details<'a> {
             format!("best     {} ({})", text::seconds(winner.best_s), text::gain(winner.default_s, winner.best_s)),
             format!("config   {}", text::config(&winner.config)),
             format!("\nschedule\n{}", self.schedule.trim_end()),
+            format!("\nstrategy\n{}", self.strategy.as_deref().unwrap_or("-").trim_end()),
             format!("\nbest of {trials} trials\n{}", text::table(["TIME", "CONFIG"], best)),
         ];
         lines.join("\n")

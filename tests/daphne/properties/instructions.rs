@@ -63,7 +63,7 @@ fn each_line_is_prefetched_once_even_past_the_end() {
 fn dimensions_that_run_on_in_every_buffer_become_one() {
     let parameters = "T=f32 N=2 P=3 Q=5 K=4 R=1 S=1 C=6 SH=1 SW=1";
     let kernel = instance("mdh/mcc.mdh", parameters.split(' ').filter_map(|pair| pair.split_once('=')));
-    let schedule = lowering::schedule(&kernel, &Config { stages: vec![Default::default()], sweeps: Vec::new() })
+    let schedule = lowering::schedule(&kernel, &Config { stages: vec![Default::default()], ..Config::default() })
         .unwrap()
         .to_string();
     assert_eq!(schedule, "for d2 by 1\n  for d3 by 1\n    reduce d6 by 1\n      O <- I, F\n");

@@ -49,7 +49,7 @@ fn first_output(compiled: &mut Compiled, inputs: &[&[Scalar]]) -> Vec<Scalar> {
 
 /// The plain loop, and the default of each target.
 fn on_every_target(kernel: &Kernel) -> Vec<Compiled<'_>> {
-    let plain = Config { stages: vec![StageConfig::default()], sweeps: Vec::new() };
+    let plain = Config { stages: vec![StageConfig::default()], ..Config::default() };
     let gpu = |has_shuffles| Machine::of_gpu(4, Gpu { has_shuffles, shared_bytes: 32 << 10, ..Gpu::NVIDIA });
     let targets = [(Target::Cpu, Machine::host(1)), (Target::OpenCl, gpu(false)), (Target::CudaShim, gpu(true))];
     let defaults = targets.into_iter().filter(|(target, _)| target.is_present()).map(|(target, machine)| {

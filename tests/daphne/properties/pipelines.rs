@@ -9,7 +9,7 @@ use crate::generator::{Call, random_script};
 
 const MOST_POINTS: u64 = 1 << 21;
 
-fn pipelines(seed: u64) -> Vec<KernelUse> {
+pub fn pipelines(seed: u64) -> Vec<KernelUse> {
     let script =
         crate::scripts::load_with(&random_script(seed), "unused".as_ref(), Optimizations::default(), Vec::new());
     let mut kernels = script.survey(&mut Engine::new(1, None, |_| {}), &mut || true).unwrap().kernels;

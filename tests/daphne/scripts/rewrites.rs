@@ -158,6 +158,10 @@ fn an_indicator_matrix_becomes_sums_by_group_where_that_is_right() {
         "print(t(outerEq(as.si64(y), t(seq(0, 9)))) @ as.si64(X));",
         "print(t(outerEq(as.f32(y), as.f32(t(seq(0, 9))))) @ as.f32(X));",
         "print(t(M) @ fill(2.0, 3000, 5));",
+        // Comparisons in which negative numbers wrap, and labels that a float cannot tell apart.
+        "print(sum(outerEq(as.ui8(as.si64(y)), as.si8(t(seq(-4, 3)))), 1));",
+        "print(sum(outerEq(as.si8(y), as.ui8(t(seq(247, 255)))), 1));",
+        "print(sum(outerEq(as.f32(y + 16777216.0), t(seq(16777212, 16777221))), 1));",
         // Labels that repeat, labels with fractions, and a cell that is not finite in a row without a label.
         "print(t(outerEq(y, t(abs(seq(-4.0, 4.0))))) @ X);",
         "print(sum(outerEq(y, t(seq(-3.5, 5.5))), 1));",
