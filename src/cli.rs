@@ -5,6 +5,7 @@ mod db;
 mod destinations;
 mod devices;
 mod emit;
+mod emit_ir;
 mod options;
 mod report;
 mod run;

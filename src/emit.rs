@@ -34,6 +34,8 @@ pub enum Format {
     Cuda,
     /// PTX from NVRTC, and its launches as JSON beside it
     Ptx,
+    /// A script's DaphneIR as generic MLIR, in one file that `run` takes
+    Ir,
 }
 
 /// What code is written as, and for.
@@ -59,7 +61,7 @@ impl Format {
     /// `None` for the processor.
     pub fn api(self) -> Option<Api> {
         match self {
-            Self::Mlir | Self::Llvm | Self::Asm | Self::Obj | Self::So => None,
+            Self::Mlir | Self::Llvm | Self::Asm | Self::Obj | Self::So | Self::Ir => None,
             Self::Opencl => Some(Api::OpenCl),
             Self::Cuda | Self::Ptx => Some(Api::Cuda),
         }
@@ -68,7 +70,7 @@ impl Format {
     /// The file that is written beside `path`, and what it holds.
     pub fn companion(self, path: &Path) -> Option<(PathBuf, &'static str)> {
         match self {
-            Self::Mlir | Self::Llvm | Self::Asm => None,
+            Self::Mlir | Self::Llvm | Self::Asm | Self::Ir => None,
             Self::Obj | Self::So => Some((path.with_extension("h"), "the C header")),
             Self::Opencl | Self::Cuda | Self::Ptx => Some((path.with_extension("json"), "the launch description")),
         }
@@ -115,6 +117,7 @@ pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, p
     let source = |api| codegen::device_source(&program, dialect(api));
     let contents = match to.format {
         Format::Mlir => codegen::mlir_text(&program)?.into_bytes(),
+        Format::Ir => anyhow::bail!("a kernel has no DaphneIR"),
         Format::Llvm => export(Form::LlvmIr)?,
         Format::Asm => export(Form::Assembly)?,
         Format::Obj => export(Form::Object)?,

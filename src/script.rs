@@ -5,6 +5,7 @@ mod forecast;
 mod log;
 mod placement;
 mod planner;
+mod start;
 mod timing;
 
 use std::io::Write;
@@ -13,7 +14,7 @@ use std::time::Instant;
 
 use frontend::script::ImportPaths;
 use frontend::{Diagnostics, Source, SourceError, Sources};
-use runtime::{Ending, Mode, World};
+use runtime::{Ending, World};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
@@ -21,18 +22,20 @@ pub use explain::Stage;
 pub use log::{KernelUse, Log};
 pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;
+use start::Start;
 
 /// A kernel with at least this many points is worth tuning, so its first call looks for a stored record.
 pub const TUNABLE_POINTS: u64 = 1 << 16;
 
-/// A script, translated to DaphneIR with its arguments filled in.
+/// A script, translated to DaphneIR with its arguments filled in. A source whose name ends in `.mlir` is DaphneIR already.
 pub struct Script {
     sources: Sources,
     program: ir::Program,
     inference: ir::infer::Inference,
     settings: Settings,
     /// Of the stages that were asked for and are past.
-    listings: Vec<String>,
+    listings: Vec<(Stage, String)>,
+    first_stage: Stage,
 }
 
 /// How a script's text is translated.
@@ -79,6 +82,8 @@ pub enum Error {
     Unreadable(#[from] SourceError),
     #[error("the script argument `{0}` is given twice")]
     RepeatedArgument(String),
+    #[error("DaphneIR takes no script arguments, such as `{0}`: they became constants when it was printed")]
+    ArgumentForIr(String),
     /// Found before anything ran.
     #[error(transparent)]
     Rejected(Diagnostics),
@@ -93,7 +98,7 @@ impl Error {
     /// As upstream DAPHNE's.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::Rejected(_) => 1,
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) | Self::Rejected(_) => 1,
             Self::BoundToFail(_) => 2,
             Self::Failed(_) => 3,
         }
@@ -105,7 +110,7 @@ impl Error {
             Self::Rejected(diagnostics) | Self::BoundToFail(diagnostics) | Self::Failed(diagnostics) => {
                 Some(diagnostics)
             }
-            Self::Unreadable(_) | Self::RepeatedArgument(_) => None,
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) => None,
         }
     }
 }
@@ -121,15 +126,8 @@ impl Script {
     }
 
     pub fn with_settings(source: Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
-        let mut by_name = frontend::script::Arguments::new();
-        for (name, value) in arguments {
-            if by_name.insert(name, value).is_some() {
-                return Err(Error::RepeatedArgument(name.clone()));
-            }
-        }
-        let builtins = runtime::builtins(if settings.select_matrix_repr { Mode::SelectSparse } else { Mode::Plain });
-        let (mut program, sources) =
-            frontend::script::compile(&source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
+        let Start { mut program, sources, stage: first_stage, selects_matrix_repr } =
+            Start::of(&source, arguments, settings)?;
         let inference = ir::infer::infer(&program, runtime::foresee);
         if !inference.faults.is_empty() {
             let mistakes = inference.faults.into_iter().map(Into::into).collect();
@@ -137,13 +135,26 @@ impl Script {
         }
         let mut listings = Vec::new();
         let mut show = |stage: Option<Stage>, program: &ir::Program| {
-            listings.extend(stage.filter(|stage| settings.explain.contains(stage)).map(|stage| stage.listing(program)));
+            if let Some(stage) = stage.filter(|stage| settings.explain.contains(stage)) {
+                listings
+                    .push((stage, ir::Listing { program, stage: &stage.to_string(), selects_matrix_repr }.to_string()));
+            }
         };
-        show(Some(Stage::Parsing), &program);
-        optimizer::optimize(&mut program, &inference, settings.optimizations, |pass, program| {
+        show(Some(first_stage), &program);
+        optimizer::optimize(&mut program, &inference, settings.optimizations, first_stage.pass(), |pass, program| {
             show(Stage::after(pass), program)
         });
-        Ok(Self { sources, program, inference, settings: settings.clone(), listings })
+        Ok(Self { sources, program, inference, settings: settings.clone(), listings, first_stage })
+    }
+
+    /// The stage that its file was at.
+    pub fn first_stage(&self) -> Stage {
+        self.first_stage
+    }
+
+    /// Its DaphneIR at a stage that [`Settings::explain`] names, unless that is before the first.
+    pub fn listing(&self, stage: Stage) -> Option<&str> {
+        self.listings.iter().find(|(own, _)| *own == stage).map(|(_, listing)| listing.as_str())
     }
 
     /// Runs it, printing to `out` and `err`.
@@ -154,7 +165,7 @@ impl Script {
         out: &mut dyn Write,
         err: &mut dyn Write,
     ) -> Result<(), Error> {
-        self.listings.iter().for_each(|listing| engine.show(listing));
+        self.show_listings(engine);
         let (start, mut planner) = (Instant::now(), TieredPlanner::new(self, engine, options, None));
         let ending = self.execute(&mut planner, World::Real { out, err }, &mut || true);
         if options.verbose {
@@ -188,6 +199,16 @@ impl Script {
     ) -> Result<bool, Error> {
         let mut planner = TieredPlanner::new(self, engine, Options::default(), Some(log));
         Ok(self.execute(&mut planner, World::dry(), keep_going)? == Ending::Finished)
+    }
+
+    /// All of it is MLIR, divided as `mlir-opt --split-input-file` expects.
+    fn show_listings(&self, engine: &mut Engine) {
+        for stage in Stage::OF_IR.into_iter().filter(|&stage| self.explains(stage) && self.listing(stage).is_none()) {
+            engine.show(&format!("// No DaphneIR after {stage}: the file starts after {}", self.first_stage));
+        }
+        if !self.listings.is_empty() {
+            engine.show(&Vec::from_iter(self.listings.iter().map(|(_, listing)| listing.as_str())).join("// -----\n"));
+        }
     }
 
     fn explains(&self, stage: Stage) -> bool {

@@ -40,6 +40,7 @@ mod mlir;
 pub use device::{Dialect, device_source};
 pub use llvm::{Architecture, Processor};
 use lowering::kir::Program;
+pub use mlir::reprint_mlir;
 
 /// Changes whenever the code for a kernel and a configuration may.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("GENERATOR_HASH"));

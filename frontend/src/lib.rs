@@ -1,7 +1,7 @@
-//! Parsers for DaphneDSL scripts and .mdh kernels.
+//! Parsers for DaphneDSL scripts, .mdh kernels and printed DaphneIR.
 //!
 //! [`script`] gives DaphneIR and [`kernel`] gives md_homs. They share the tokens, the [`Cursor`] and its
-//! expression parser, and report mistakes as [`Diagnostics`].
+//! expression parser, and report mistakes as [`Diagnostics`]. [`mlir`] reads DaphneIR back from its text.
 //!
 //! ```
 //! let source = frontend::Source::new("greet.daph", "name = $who; copy = nmae;");
@@ -18,6 +18,7 @@ mod indexing;
 pub mod kernel;
 mod lexer;
 mod literal;
+pub mod mlir;
 pub mod script;
 mod source;
 

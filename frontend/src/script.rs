@@ -52,13 +52,15 @@ mod tests {
 
     #[test]
     fn only_outer_variables_that_a_loop_assigns_are_its_state() {
-        let expected = "\
-%7 = for(1:si64, 9:si64, 2:si64, 0:si64) |%4, %5| {
-  %6 = +(%5, %4)
-  yield %6
-}
-";
-        assert_eq!(compiled("s = 0; for (i in 1:9:2) { next = s + i; s = next; }").unwrap(), expected);
+        let expected = r#"
+  %0 = "daphne.for"(%c1, %c9, %c2, %c0) ({
+  ^bb0(%1: !scalar, %2: !scalar):
+    %3 = "daphne.+"(%2, %1) : (!scalar, !scalar) -> !scalar
+    "daphne.yield"(%3) : (!scalar) -> ()
+  }) : (!scalar, !scalar, !scalar, !scalar) -> !scalar
+"#;
+        let listing = compiled("s = 0; for (i in 1:9:2) { next = s + i; s = next; }").unwrap();
+        assert!(listing.contains(expected), "{listing}");
     }
 
     #[test]

@@ -36,6 +36,7 @@ pub use graph::{Graph, Hom, HomOperand, Indexing, Node, NodeId, Term, TextOp};
 pub use plan::{
     Block, BlockId, BlockInput, Check, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall,
 };
+pub use print::Listing;
 pub use program::{
     Constant, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
@@ -43,6 +44,6 @@ pub use program::{
 pub use span::{Fault, Span};
 pub use spelling::closest;
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
-pub use verify::Malformed;
+pub use verify::{Culprit, Malformed};
 pub use view::{Axis, Outside, Position, View, ViewId};
 pub use walk::{Count, Mapping, Points, Reading, ResultPattern, Walk, WalkPart};

@@ -153,6 +153,15 @@ impl ValueType {
     }
 }
 
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Scalar, Self::Matrix, Self::Frame, Self::List];
+
+    /// Such as `(matrix, scalar)`.
+    pub fn list(kinds: &[Self]) -> String {
+        format!("({})", kinds.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
 impl Constant {
     pub fn number(value: Scalar) -> Self {
         Self::Scalar(ValueType::Number(value.ty()), value)

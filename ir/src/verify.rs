@@ -1,39 +1,95 @@
-//! The rules that every program keeps: one definition before each use, and kinds that agree.
+//! The rules that the passes and the executor rely on: one definition before each use, kinds that agree, and jumps
+//! that have somewhere to go.
 
 use cranelift_entity::EntitySet;
 
-use crate::{Jump, Kind, Operation, OperationKind, Program, Region, ValueId};
+use crate::{
+    Builtin, Constant, FunctionId, Jump, Kind, Operation, OperationKind, Overloads, Program, Region, Span, ValueId,
+    ValueType,
+};
 
-/// A compiler bug, never a mistake in the script.
+/// A mistake in DaphneIR that was written or edited; in that of a script, a compiler bug.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Malformed {
-    #[error("{0} is defined twice")]
-    Redefined(ValueId),
-    #[error("{0} is used where it is not defined")]
-    Undefined(ValueId),
-    #[error("the operation on {0:?} has operands, regions or results of the wrong kinds")]
-    Kinds(Vec<ValueId>),
-    #[error("the function `{0}` can end without a `return`")]
-    NoReturn(String),
+#[error("{message}")]
+pub struct Malformed {
+    pub culprit: Culprit,
+    pub message: String,
+}
+
+/// An operation is known by its span, and a region by its place in [`Operation::regions`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Culprit {
+    Script,
+    Function(FunctionId),
+    Operation(Span),
+    Parameters(Span, usize),
+    Yield(Span, usize),
+}
+
+type Verdict = Result<(), Malformed>;
+
+impl Culprit {
+    fn unless(self, holds: bool, message: impl FnOnce() -> String) -> Verdict {
+        if holds { Ok(()) } else { Err(Malformed { culprit: self, message: message() }) }
+    }
+
+    fn expects(self, subject: &str, wanted: &[Kind], found: &[Kind]) -> Verdict {
+        self.unless(wanted == found, || format!("{subject} must be {}, not {}", Kind::list(wanted), Kind::list(found)))
+    }
 }
 
 impl Program {
-    pub fn verify(&self) -> Result<(), Malformed> {
+    pub fn verify(&self) -> Verdict {
         let (defined, visible) = (EntitySet::new(), EntitySet::new());
-        let mut verifier = Verifier { program: self, defined, visible, returned: None, states: Vec::new() };
-        for (value, _) in self.values.iter().filter(|(_, data)| data.constant.is_some()) {
-            verifier.define(&[value])?;
+        let mut verifier = Verifier { program: self, defined, visible, returned: None, around: Vec::new() };
+        for (value, data) in &self.values {
+            let Some(constant) = &data.constant else { continue };
+            let is_sound = data.kind == Kind::Scalar && is_of_its_type(constant);
+            Culprit::Script.unless(is_sound, || format!("{constant:?} is no value of its type"))?;
+            verifier.define(&[value], Culprit::Script)?;
         }
-        verifier.region(&self.body, None)?;
-        for function in self.functions.values() {
-            if !function.body.diverges {
-                return Err(Malformed::NoReturn(function.name.clone()));
-            }
-            verifier.returned = Some(&function.results);
-            verifier.region(&function.body, None)?;
-        }
-        Ok(())
+        let is_closed = self.body.parameters.is_empty() && self.body.yields.is_empty();
+        Culprit::Script.unless(is_closed, || "the script takes and yields no values".into())?;
+        self.functions.keys().try_for_each(|function| verifier.function(function))?;
+        verifier.returned = None;
+        verifier.region(&self.body, None, Culprit::Script)
     }
+
+    /// Whether nothing after the operations is ever reached, so that their region may do without a yield.
+    pub fn diverge(&self, operations: &[Operation]) -> bool {
+        operations.last().is_some_and(|last| match &last.kind {
+            OperationKind::While { test, body, .. } => self.ends_in_true(&test.yields) && !breaks(body),
+            _ => always_jumps(last),
+        })
+    }
+
+    fn ends_in_true(&self, values: &[ValueId]) -> bool {
+        let last = values.last().and_then(|&last| self.values[last].constant.as_ref());
+        matches!(last, Some(Constant::Scalar(_, value)) if value.is_true())
+    }
+}
+
+fn is_of_its_type(constant: &Constant) -> bool {
+    match *constant {
+        Constant::Text(_) => true,
+        Constant::Scalar(ValueType::Text, _) => false,
+        Constant::Scalar(ty, value) => value.ty() == ty.storage() && (ty != ValueType::Bool || value.bits() <= 1),
+    }
+}
+
+fn always_jumps(operation: &Operation) -> bool {
+    match &operation.kind {
+        OperationKind::If { then, otherwise } => then.diverges && otherwise.diverges,
+        kind => matches!(kind, OperationKind::Jump(_)),
+    }
+}
+
+/// Whether it can leave the loop whose body it is, or is a branch of.
+fn breaks(region: &Region) -> bool {
+    region.operations.iter().any(|operation| match &operation.kind {
+        OperationKind::If { then, otherwise } => breaks(then) || breaks(otherwise),
+        kind => matches!(kind, OperationKind::Jump(Jump::Break)),
+    })
 }
 
 struct Verifier<'a> {
@@ -42,112 +98,211 @@ struct Verifier<'a> {
     visible: EntitySet<ValueId>,
     /// Of the function that it is in.
     returned: Option<&'a [Kind]>,
-    /// Of the loops that it is in.
-    states: Vec<Vec<Kind>>,
+    /// The innermost is last.
+    around: Vec<Enclosure>,
+}
+
+/// A region that matters to the jumps inside it.
+enum Enclosure {
+    /// With the kinds of its state.
+    Loop(Vec<Kind>),
+    /// It is left only by its yield.
+    Sealed(&'static str),
 }
 
 impl Verifier<'_> {
-    /// `test` sees the region's parameters.
-    fn region(&mut self, region: &Region, test: Option<&Region>) -> Result<(), Malformed> {
-        self.define(&region.parameters)?;
-        test.map_or(Ok(()), |test| self.region(test, None))?;
-        for operation in &region.operations {
-            self.uses(&operation.operands)?;
-            match &operation.kind {
-                OperationKind::For { body } => self.loop_body(operation, body, None)?,
-                OperationKind::While { test, body, .. } => self.loop_body(operation, body, Some(test))?,
-                _ => operation.regions().into_iter().try_for_each(|inner| self.region(inner, None))?,
-            }
-            if !self.kinds_agree(operation) {
-                return Err(Malformed::Kinds(operation.operands.clone()));
-            }
-            self.define(&operation.results)?;
+    fn function(&mut self, id: FunctionId) -> Verdict {
+        let (function, culprit) = (&self.program.functions[id], Culprit::Function(id));
+        let (name, parameters) = (&function.name, self.program.kinds(&function.body.parameters));
+        culprit.unless(function.declared.len() == parameters.len(), || {
+            format!("`{name}` must declare a type for each of its parameters, {}", Kind::list(&parameters))
+        })?;
+        for (kind, _) in parameters.iter().zip(&function.declared).filter(|(_, declared)| declared.is_some()) {
+            let has_value_type = matches!(kind, Kind::Scalar | Kind::Matrix);
+            culprit.unless(has_value_type, || format!("`{name}` cannot declare a value type for a {kind}"))?;
         }
-        self.uses(&region.yields)?;
+        self.returned = Some(&function.results);
+        self.region(&function.body, None, culprit)?;
+        culprit.unless(function.body.diverges, || format!("the function `{name}` can end without a `return`"))
+    }
+
+    /// `test` sees the region's parameters. `end` is to blame for how it ends.
+    fn region(&mut self, region: &Region, test: Option<(&Region, Culprit)>, end: Culprit) -> Verdict {
+        self.define(&region.parameters, end)?;
+        if let Some((test, end)) = test {
+            self.sealed(test, "the test of a loop", end)?;
+        }
+        let mut is_reached = true;
+        for operation in &region.operations {
+            let culprit = Culprit::Operation(operation.span);
+            culprit.unless(is_reached, || "this is never reached, because every path has jumped before it".into())?;
+            self.uses(&operation.operands, culprit)?;
+            self.operation(operation)?;
+            self.define(&operation.results, culprit)?;
+            is_reached = !always_jumps(operation);
+        }
+        if region.diverges {
+            let is_so = region.yields.is_empty() && self.program.diverge(&region.operations);
+            end.unless(is_so, || "this region is said never to yield, but can".into())?;
+        } else {
+            end.unless(is_reached, || "this yield is never reached, because every path has jumped before it".into())?;
+        }
+        self.uses(&region.yields, end)?;
         for &value in region.operations.iter().flat_map(|operation| &operation.results).chain(&region.parameters) {
             self.visible.remove(value);
         }
         Ok(())
     }
 
-    fn loop_body(&mut self, operation: &Operation, body: &Region, test: Option<&Region>) -> Result<(), Malformed> {
-        self.states.push(self.program.kinds(&operation.results));
-        self.region(body, test)?;
-        self.states.pop();
-        Ok(())
+    fn sealed(&mut self, region: &Region, what: &'static str, end: Culprit) -> Verdict {
+        self.around.push(Enclosure::Sealed(what));
+        self.region(region, None, end)?;
+        self.around.pop();
+        end.expects(&format!("what {what} yields"), &[Kind::Scalar], &self.program.kinds(&region.yields))
     }
 
-    fn kinds_agree(&self, operation: &Operation) -> bool {
-        let kinds = |values: &[ValueId]| self.program.kinds(values);
-        let maps = |region: &Region, from: &[Kind], to: &[Kind]| {
-            kinds(&region.parameters) == from && (region.diverges || kinds(&region.yields) == to)
+    fn loop_body(&mut self, body: &Region, test: Option<(&Region, Culprit)>, state: &[Kind], end: Culprit) -> Verdict {
+        self.around.push(Enclosure::Loop(state.to_vec()));
+        self.region(body, test, end)?;
+        self.around.pop();
+        self.yields(body, "the next state of this loop", state, end)
+    }
+
+    fn yields(&self, region: &Region, subject: &str, wanted: &[Kind], end: Culprit) -> Verdict {
+        if region.diverges { Ok(()) } else { end.expects(subject, wanted, &self.program.kinds(&region.yields)) }
+    }
+
+    fn operation(&mut self, operation: &Operation) -> Verdict {
+        let (program, span, culprit) = (self.program, operation.span, Culprit::Operation(operation.span));
+        let (operands, results) = (program.kinds(&operation.operands), program.kinds(&operation.results));
+        let takes = |position: usize, region: &Region, subject: &str, wanted: &[Kind]| {
+            Culprit::Parameters(span, position).expects(subject, wanted, &program.kinds(&region.parameters))
         };
-        let (operands, results) = (kinds(&operation.operands), kinds(&operation.results));
         let after_scalars = |count: usize| [&vec![Kind::Scalar; count][..], &results].concat();
+        let end = |position| Culprit::Yield(span, position);
         match &operation.kind {
-            OperationKind::Call(builtin) => builtin.accepts(&operands) && builtin.result_kinds(&operands) == results,
+            OperationKind::Call(builtin) => self.call(builtin, operation, &operands, &results),
             OperationKind::If { then, otherwise } => {
-                operands == [Kind::Scalar] && maps(then, &[], &results) && maps(otherwise, &[], &results)
+                culprit.expects("the operands of `if`", &[Kind::Scalar], &operands)?;
+                [then, otherwise].into_iter().enumerate().try_for_each(|(position, arm)| {
+                    takes(position, arm, "the parameters of a branch", &[])?;
+                    self.region(arm, None, end(position))?;
+                    self.yields(arm, "what this branch yields", &results, end(position))
+                })
             }
             OperationKind::For { body } => {
-                [2, 3].map(after_scalars).contains(&operands) && maps(body, &after_scalars(1), &results)
+                culprit.unless([2, 3].map(after_scalars).contains(&operands), || {
+                    let (state, given) = (Kind::list(&results), Kind::list(&operands));
+                    format!("`for` takes two or three scalars and then a state like its results, {state}, not {given}")
+                })?;
+                takes(0, body, "the counter and the state", &after_scalars(1))?;
+                self.loop_body(body, None, &results, end(0))
             }
             OperationKind::While { test, body, .. } => {
-                operands == results && maps(test, &[], &[Kind::Scalar]) && maps(body, &results, &results)
+                culprit.expects("the initial state, like the results,", &results, &operands)?;
+                takes(0, test, "the test's own parameters", &[])?;
+                takes(1, body, "the state", &results)?;
+                self.loop_body(body, Some((test, end(0))), &results, end(1))
             }
             OperationKind::Map { body } => {
-                operands == [Kind::Matrix] && results == operands && maps(body, &[Kind::Scalar], &[Kind::Scalar])
+                culprit.expects("the operands of `map`", &[Kind::Matrix], &operands)?;
+                culprit.expects("the results of `map`", &[Kind::Matrix], &results)?;
+                takes(0, body, "the parameters of a `map`", &[Kind::Scalar])?;
+                self.sealed(body, "the body of a `map`", end(0))
             }
-            OperationKind::Invoke(overloads) => overloads.candidates.iter().all(|&candidate| {
-                let function = &self.program.functions[candidate];
-                kinds(&function.body.parameters) == operands && (results.is_empty() || function.results == results)
-            }),
-            OperationKind::Jump(Jump::Return) => self.returned == Some(&operands[..]),
-            OperationKind::Jump(Jump::Break | Jump::Continue) => self.states.last() == Some(&operands),
+            OperationKind::Invoke(overloads) => self.invocation(overloads, &operands, &results, culprit),
+            OperationKind::Jump(jump) => {
+                culprit.expects("the results of a jump", &[], &results)?;
+                self.jump(*jump, &operands, culprit)
+            }
         }
     }
 
-    fn define(&mut self, values: &[ValueId]) -> Result<(), Malformed> {
-        for &value in values {
-            if !self.defined.insert(value) {
-                return Err(Malformed::Redefined(value));
-            }
+    fn call(&self, builtin: &Builtin, operation: &Operation, operands: &[Kind], results: &[Kind]) -> Verdict {
+        let (name, culprit) = (&builtin.name, Culprit::Operation(operation.span));
+        culprit.unless(builtin.accepts(operands), || {
+            format!("`{name}` cannot take the operands {}; its form is {builtin}", Kind::list(operands))
+        })?;
+        let own = builtin.result_kinds(operands);
+        culprit
+            .unless(own == results, || format!("`{name}` gives {}, not {}", Kind::list(&own), Kind::list(results)))?;
+        culprit.unless(!builtin.needs_switch || self.program.ends_in_true(&operation.operands), || {
+            format!("`{name}` gives {} only if its last operand is a constant that is true", Kind::list(results))
+        })
+    }
+
+    fn invocation(&self, overloads: &Overloads, operands: &[Kind], results: &[Kind], culprit: Culprit) -> Verdict {
+        culprit.unless(!overloads.candidates.is_empty(), || "a call needs at least one callee".into())?;
+        overloads.candidates.iter().try_for_each(|&candidate| {
+            culprit
+                .unless(self.program.functions.is_valid(candidate), || format!("there is no function {candidate}"))?;
+            let function = &self.program.functions[candidate];
+            let (name, parameters) = (&function.name, self.program.kinds(&function.body.parameters));
+            culprit.expects(&format!("the arguments of `{name}`"), &parameters, operands)?;
+            let wanted = if results.is_empty() { results } else { &function.results };
+            culprit.expects(&format!("the results of `{name}`"), wanted, results)
+        })
+    }
+
+    fn jump(&self, jump: Jump, operands: &[Kind], culprit: Culprit) -> Verdict {
+        let refuse = |message| Err(Malformed { culprit, message });
+        let mut around = self.around.iter().rev();
+        let nearest = around.find(|enclosure| jump != Jump::Return || matches!(enclosure, Enclosure::Sealed(_)));
+        match (nearest, jump, self.returned) {
+            (Some(Enclosure::Sealed(what)), ..) => refuse(format!("a jump cannot leave {what}")),
+            (Some(Enclosure::Loop(state)), ..) => culprit.expects("the state of this loop", state, operands),
+            (None, Jump::Return, Some(results)) => culprit.expects("what this function returns", results, operands),
+            (None, Jump::Return, None) => refuse("`return` is not inside a function".into()),
+            (None, ..) => refuse("this is not inside a loop".into()),
+        }
+    }
+
+    fn define(&mut self, values: &[ValueId], culprit: Culprit) -> Verdict {
+        values.iter().try_for_each(|&value| {
             self.visible.insert(value);
-        }
-        Ok(())
+            culprit.unless(self.defined.insert(value), || format!("{value} is defined twice"))
+        })
     }
 
-    fn uses(&self, values: &[ValueId]) -> Result<(), Malformed> {
-        values.iter().find(|&&value| !self.visible.contains(value)).map_or(Ok(()), |&v| Err(Malformed::Undefined(v)))
+    fn uses(&self, values: &[ValueId], culprit: Culprit) -> Verdict {
+        let undefined = |value| format!("{value} is used where it is not defined");
+        values.iter().try_for_each(|&value| culprit.unless(self.visible.contains(value), || undefined(value)))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Constant, Span, builtins};
+    use crate::builtins;
 
     fn call(name: &str, operands: &[ValueId], results: &[ValueId]) -> Operation {
         let kind = OperationKind::Call(builtins::named(name).next().unwrap());
         Operation { kind, operands: operands.to_vec(), results: results.to_vec(), span: Span::default() }
     }
 
+    /// The other rules are tested on text, with the reader.
     #[test]
-    fn each_rule_is_enforced() {
+    fn the_rules_that_no_text_can_break_are_enforced() {
         let mut program = Program::default();
         let (yes, a, b) =
             (program.constant(Constant::bool(true)), program.new_value(Kind::Scalar), program.new_value(Kind::Scalar));
         let mut verdict = |operations| {
             program.body.operations = operations;
-            program.verify()
+            program.verify().map_or_else(|malformed| malformed.message, |()| "sound".into())
         };
-        assert_eq!(verdict(vec![call("abs", &[yes], &[a]), call("abs", &[a], &[b])]), Ok(()));
-        assert_eq!(verdict(vec![call("abs", &[yes], &[a]), call("abs", &[yes], &[a])]), Err(Malformed::Redefined(a)));
-        assert_eq!(verdict(vec![call("nrow", &[yes], &[a])]), Err(Malformed::Kinds(vec![yes])));
-
+        let branch = |then| Operation {
+            kind: OperationKind::If { then, otherwise: Region::default() },
+            ..call("abs", &[yes], &[])
+        };
+        assert_eq!(verdict(vec![call("abs", &[yes], &[a]), call("abs", &[a], &[b])]), "sound");
+        assert_eq!(verdict(vec![call("abs", &[yes], &[a]), call("abs", &[yes], &[a])]), "%1 is defined twice");
+        assert!(verdict(vec![call("nrow", &[yes], &[a])]).starts_with("`nrow` cannot take the operands (scalar)"));
         let then = Region { operations: vec![call("abs", &[yes], &[a])], ..Region::default() };
-        let branch =
-            Operation { kind: OperationKind::If { then, otherwise: Region::default() }, ..call("abs", &[yes], &[]) };
-        assert_eq!(verdict(vec![branch, call("abs", &[a], &[b])]), Err(Malformed::Undefined(a)));
+        assert_eq!(verdict(vec![branch(then), call("abs", &[a], &[b])]), "%1 is used where it is not defined");
+        let then = Region { diverges: true, ..Region::default() };
+        assert_eq!(verdict(vec![branch(then)]), "this region is said never to yield, but can");
+
+        program.constant(Constant::Scalar(ValueType::Bool, mdh::Scalar::Ui8(2)));
+        assert!(program.verify().unwrap_err().message.ends_with("is no value of its type"));
     }
 }

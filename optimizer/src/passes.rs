@@ -28,14 +28,16 @@ const PASSES: [(Optimization, Pass); 7] = [
     (Optimization::DeadCode, |program, _| dead_code::run(program)),
 ];
 
-/// `after` sees the program after each pass, whether that is turned on or not.
+/// Runs the passes that follow `done`, or all. `after` sees the program after each, whether it is turned on or not.
 pub fn optimize(
     program: &mut Program,
     inference: &Inference,
     optimizations: Optimizations,
+    done: Option<Optimization>,
     mut after: impl FnMut(Optimization, &Program),
 ) {
-    for (optimization, pass) in PASSES {
+    let first = PASSES.iter().position(|&(own, _)| Some(own) == done).map_or(0, |last| last + 1);
+    for &(optimization, pass) in &PASSES[first..] {
         if optimizations.has(optimization) {
             pass(program, inference);
             debug_assert_eq!(program.verify(), Ok(()), "after {optimization:?}:\n{program}");

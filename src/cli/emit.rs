@@ -13,7 +13,7 @@ use runtime::gpu::{Address, Api, Nvrtc};
 use super::destinations::Destinations;
 use super::devices::Choice;
 use super::options::{Common, Program};
-use super::say;
+use super::{emit_ir, say};
 use crate::emit::{Cpu, Destination, Format, emit};
 use crate::engine::{Engine, Origin, describe};
 use crate::kernel_call::{self, KernelCall};
@@ -27,6 +27,9 @@ pub(super) struct Emit {
     /// What to write
     #[arg(long, value_enum)]
     format: Format,
+    /// The stage after which to write --format ir [default: parsing, or that of a .mlir file]
+    #[arg(long, value_parser = emit_ir::stage())]
+    stage: Option<crate::script::Stage>,
     /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
@@ -45,6 +48,12 @@ pub(super) struct Emit {
 
 impl Emit {
     pub fn execute(self) -> Result<()> {
+        if self.format == Format::Ir {
+            let is_for_code = self.arch.is_some() || self.cpu.is_some() || self.replay.is_some();
+            ensure!(!is_for_code, "--arch, --cpu and --replay are for code, not for --format ir");
+            return emit_ir::emit(&self.program, self.stage, &self.output, &self.common.location);
+        }
+        ensure!(self.stage.is_none(), "--stage is for --format ir");
         if self.program.is_kernel() { self.kernel() } else { self.script() }
     }
 
@@ -147,7 +156,7 @@ fn cpu(name: &str) -> Result<Cpu, codegen::Error> {
 
 fn extension(format: Format) -> &'static str {
     match format {
-        Format::Mlir => "mlir",
+        Format::Mlir | Format::Ir => "mlir",
         Format::Llvm => "ll",
         Format::Asm => "s",
         Format::Obj => "o",

@@ -1,5 +1,7 @@
 //! The stages at which a script can be shown.
 
+use std::fmt;
+
 use optimizer::Optimization;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,19 +43,29 @@ const UPSTREAM_ONLY: [&str; 11] = [
 ];
 
 impl Stage {
-    pub(super) fn after(pass: Optimization) -> Option<Self> {
-        match pass {
-            Optimization::Inlining => Some(Self::Inlining),
-            Optimization::Folding => Some(Self::Folding),
-            Optimization::Views => Some(Self::Views),
-            Optimization::Subexpressions => Some(Self::Subexpressions),
-            Optimization::DeadCode => Some(Self::DeadCode),
+    /// Those at which a script is DaphneIR, in their order.
+    pub const OF_IR: [Self; 6] =
+        [Self::Parsing, Self::Inlining, Self::Folding, Self::Views, Self::Subexpressions, Self::DeadCode];
+
+    /// The one that ends in it.
+    pub(super) fn pass(self) -> Option<Optimization> {
+        match self {
+            Self::Inlining => Some(Optimization::Inlining),
+            Self::Folding => Some(Optimization::Folding),
+            Self::Views => Some(Optimization::Views),
+            Self::Subexpressions => Some(Optimization::Subexpressions),
+            Self::DeadCode => Some(Optimization::DeadCode),
             _ => None,
         }
     }
 
-    pub(super) fn listing(self, program: &ir::Program) -> String {
-        let name = clap::ValueEnum::to_possible_value(&self).expect("each has a name");
-        format!("DaphneIR after {}:\n{program}", name.get_name())
+    pub(super) fn after(pass: Optimization) -> Option<Self> {
+        Self::OF_IR.into_iter().find(|stage| stage.pass() == Some(pass))
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(clap::ValueEnum::to_possible_value(self).expect("each has a name").get_name())
     }
 }

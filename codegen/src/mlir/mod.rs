@@ -1,5 +1,6 @@
 //! The kernel IR as an MLIR module, and that module's way down to LLVM IR.
 
+mod foreign;
 mod function;
 mod operations;
 mod translate;
@@ -14,6 +15,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module};
 use melior::pass::{PassManager, conversion};
 
+pub use self::foreign::reprint_mlir;
 use crate::{Error, internal};
 
 const DIALECTS: [&str; 7] = ["arith", "func", "llvm", "math", "memref", "scf", "vector"];

@@ -264,6 +264,7 @@ impl<'a, K> Builder<'a, K> {
         let start = self.places.push(0);
         self.define(&operation.results);
         self.reversed.push(Instruction::FinishMap(operation));
+        self.enter(operation.captured());
         self.reversed.push(Instruction::NextCell { cell: body.parameters[0], to: start });
         let next = self.label_here();
         let cell = self.read(body.yields[0]).value;

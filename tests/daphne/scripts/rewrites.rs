@@ -88,10 +88,10 @@ fn passes_inline_fold_share_and_drop() {
         for (i in 1:3) { unused = unused * A; if (2 * 3 > 5) total = total + sum(twice(A)); else print(\"never\"); }
         G = t(A) @ A; print(total + sum(A * A) + sum(A[1:3, ])); print(sum(A * A)); print(t(G));";
     let listing = shown(Stage::DeadCode, script);
-    let main = listing.split_once("now()").unwrap().1;
+    let main = listing.split_once("daphne.now").unwrap().1;
     let count = |text| main.matches(text).count();
     assert_eq!(
-        [count("invoke"), count("never"), count("= *("), count("= sum("), count("= t(")],
+        [count("daphne.call"), count("never"), count("daphne.*"), count("daphne.sum"), count("daphne.t\"")],
         [0, 0, 2, 3, 1],
         "{main}"
     );
@@ -105,7 +105,7 @@ fn no_work_is_shared_or_moved_across_the_clock() {
     assert_eq!(calls("for (i in 1:5) { now(); print(i * sum(exp(X) > 2)); }", "sum"), 5);
     assert_eq!(calls("for (j in 1:2) { Y = X + j; for (i in 1:5) print(i * sum(exp(Y) > 2)); }", "sum"), 2);
     let listing = shown(Stage::DeadCode, "Y = X + 1.0; end = now(); print(sum(Y));");
-    assert!(listing.rfind("now()") > listing.find("= +("), "{listing}");
+    assert!(listing.rfind("daphne.now") > listing.find("daphne.+"), "{listing}");
 }
 
 #[test]

@@ -1,0 +1,53 @@
+//! A file as DaphneIR: a script from its first stage, and a `.mlir` file from the stage that it records.
+
+use std::path::Path;
+
+use frontend::mlir::Module;
+use frontend::{Source, Sources};
+use runtime::Mode;
+
+use super::{Error, Settings, Stage};
+
+pub(super) struct Start {
+    pub program: ir::Program,
+    pub sources: Sources,
+    pub stage: Stage,
+    pub selects_matrix_repr: bool,
+}
+
+impl Start {
+    pub fn of(source: &Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
+        let is_ir = Path::new(source.name()).extension().is_some_and(|end| end.eq_ignore_ascii_case("mlir"));
+        match arguments.first() {
+            _ if !is_ir => Self::of_script(source, arguments, settings),
+            Some((name, _)) => Err(Error::ArgumentForIr(name.clone())),
+            None => Self::of_ir(source, settings).map_err(Error::Rejected),
+        }
+    }
+
+    fn of_script(source: &Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
+        let mut by_name = frontend::script::Arguments::new();
+        for (name, value) in arguments {
+            if by_name.insert(name, value).is_some() {
+                return Err(Error::RepeatedArgument(name.clone()));
+            }
+        }
+        let selects_matrix_repr = settings.select_matrix_repr;
+        let (program, sources) =
+            frontend::script::compile(source, &by_name, &settings.imports, &builtins(selects_matrix_repr))
+                .map_err(Error::Rejected)?;
+        Ok(Self { program, sources, stage: Stage::Parsing, selects_matrix_repr })
+    }
+
+    fn of_ir(source: &Source, settings: &Settings) -> Result<Self, frontend::Diagnostics> {
+        let stages = Stage::OF_IR.map(|stage| stage.to_string());
+        let module = Module::parse(source, &stages.each_ref().map(String::as_str))?;
+        let selects_matrix_repr = module.selects_matrix_repr || settings.select_matrix_repr;
+        let program = module.program(&builtins(selects_matrix_repr))?;
+        Ok(Self { program, sources: Sources::new(source), stage: Stage::OF_IR[module.stage], selects_matrix_repr })
+    }
+}
+
+fn builtins(selects_matrix_repr: bool) -> Vec<&'static ir::Builtin> {
+    runtime::builtins(if selects_matrix_repr { Mode::SelectSparse } else { Mode::Plain })
+}
