@@ -14,6 +14,7 @@ mod devices;
 mod exports;
 mod generator;
 mod guides;
+mod ir_text;
 mod kernel_files;
 mod properties;
 mod reference;
