@@ -111,6 +111,11 @@ impl Engine {
         }
     }
 
+    /// One for another device, with the same database and the same rule for rounding.
+    pub fn beside(&self, device: Device, observer: impl FnMut(Event<'_>) + 'static) -> Self {
+        Self::on(device.reproducible(self.device.description().is_reproducible), self.path.clone(), observer)
+    }
+
     /// One without a database, which gives the kernels that were pinned their code.
     pub fn replaying(device: Device, pinned: Arc<[Pinned]>) -> Self {
         let mut engine = Self::on(device, None, |_| {});

@@ -153,7 +153,9 @@ pub(crate) fn serve<A: Answer>(mut answer: impl FnMut(A::Request) -> A) -> io::R
         // The pipe closes however the parent ends. `exit` would run LLVM's destructors under a compilation.
         _ = kill_process(getpid(), Signal::KILL);
     });
-    requests.into_iter().try_for_each(|request| send(&mut io::stdout().lock(), &answer(request)))
+    // What an extension prints must not be taken for a reply.
+    let mut replies = io::LineWriter::new(runtime::take_standard_output()?);
+    requests.into_iter().try_for_each(|request| send(&mut replies, &answer(request)))
 }
 
 fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {

@@ -47,7 +47,13 @@ impl Contents {
             let kernel = exchange::validate(&record.key, &definition, &record.winner.config).ok();
             let work = kernel.map(|(kernel, ..)| Work::of(&kernel, &record.key.sizes));
             let trials = database.searches(&record.key, &record.search.generator)?;
-            Ok(Entry { schedule: exchange::schedule_text(&record, &definition), work, raised_roof: false, trials, record })
+            Ok(Entry {
+                schedule: exchange::schedule_text(&record, &definition),
+                work,
+                raised_roof: false,
+                trials,
+                record,
+            })
         };
         let mut histories = BTreeMap::<_, Vec<_>>::new();
         for past in database.history()? {

@@ -44,17 +44,24 @@ impl Roofline {
         // A GPU needs a large product to be busy, and a processor a small one to stay in its caches.
         let is_large = device.description().machine.threads > MANY_UNITS;
         let sides = if is_large { [768, 1536, 4096] } else { [192, 384, 768] };
-        let products = |ty| sides.map(|side| Probe::new(&device, PRODUCT, ty, side)).into_iter().collect::<Result<Vec<_>>>();
-        let (mut narrow, mut wide) = (products("f32")?, if gpu.is_none_or(|gpu| gpu.has_f64) { products("f64")? } else { Vec::new() });
-        let sizes = WORKING_SETS.into_iter().map(|power| 1 << power).filter(|&bytes| gpu.is_none_or(|gpu| bytes <= gpu.memory_bytes / 4));
+        let products =
+            |ty| sides.map(|side| Probe::new(&device, PRODUCT, ty, side)).into_iter().collect::<Result<Vec<_>>>();
+        let (mut narrow, mut wide) =
+            (products("f32")?, if gpu.is_none_or(|gpu| gpu.has_f64) { products("f64")? } else { Vec::new() });
+        let sizes = WORKING_SETS
+            .into_iter()
+            .map(|power| 1 << power)
+            .filter(|&bytes| gpu.is_none_or(|gpu| bytes <= gpu.memory_bytes / 4));
         let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, "f32", bytes / 4)).collect::<Result<Vec<_>>>()?;
         // In turns, so that no spell of noise lowers one of them alone.
         for _ in 0..PASSES {
             narrow.iter_mut().chain(&mut wide).chain(&mut sums).try_for_each(Probe::sample)?;
         }
-        let peak = |probes: &[Probe]| probes.iter().map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max);
+        let peak =
+            |probes: &[Probe]| probes.iter().map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max);
         let f32_operations = peak(&narrow).unwrap_or(1.0).max(peak(&wide).unwrap_or(1.0));
-        let bandwidths = sums.iter().map(|it| (it.work.bytes as u64 - 4, (it.work.bytes / it.seconds).round())).collect();
+        let bandwidths =
+            sums.iter().map(|it| (it.work.bytes as u64 - 4, (it.work.bytes / it.seconds).round())).collect();
         Ok(Self { f32_operations, f64_operations: peak(&wide).unwrap_or(f32_operations), bandwidths })
     }
 

@@ -1,6 +1,8 @@
 //! Running a DaphneDSL script: joins the frontend, the optimizer, the executor and the engine.
 
+mod engines;
 mod explain;
+mod extensions;
 mod forecast;
 mod log;
 mod placement;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 pub use explain::Stage;
+pub use extensions::{Extension, external_builtin};
 pub use log::{KernelUse, Log};
 pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;
@@ -39,6 +42,8 @@ pub struct Script {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub imports: ImportPaths,
+    /// The entries of the catalogues, in the order in which they were given.
+    pub extensions: Vec<Extension>,
     /// Makes literals and random matrices sparse if few of their cells are not 0.
     pub select_matrix_repr: bool,
     pub optimizations: Optimizations,
@@ -79,6 +84,8 @@ pub enum Error {
     Unreadable(#[from] SourceError),
     #[error("the script argument `{0}` is given twice")]
     RepeatedArgument(String),
+    #[error("an extension cannot be loaded: {0}")]
+    Extension(String),
     /// Found before anything ran.
     #[error(transparent)]
     Rejected(Diagnostics),
@@ -93,7 +100,7 @@ impl Error {
     /// As upstream DAPHNE's.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::Rejected(_) => 1,
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::Extension(_) | Self::Rejected(_) => 1,
             Self::BoundToFail(_) => 2,
             Self::Failed(_) => 3,
         }
@@ -105,7 +112,7 @@ impl Error {
             Self::Rejected(diagnostics) | Self::BoundToFail(diagnostics) | Self::Failed(diagnostics) => {
                 Some(diagnostics)
             }
-            Self::Unreadable(_) | Self::RepeatedArgument(_) => None,
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::Extension(_) => None,
         }
     }
 }
@@ -127,9 +134,14 @@ impl Script {
                 return Err(Error::RepeatedArgument(name.clone()));
             }
         }
-        let builtins = runtime::builtins(if settings.select_matrix_repr { Mode::SelectSparse } else { Mode::Plain });
+        let mut builtins =
+            runtime::builtins(if settings.select_matrix_repr { Mode::SelectSparse } else { Mode::Plain });
+        for extension in &settings.extensions {
+            builtins.push(extension.builtin().map_err(Error::Extension)?);
+        }
         let (mut program, sources) =
             frontend::script::compile(&source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
+        extensions::select(&mut program, &settings.extensions).map_err(Error::Extension)?;
         let inference = ir::infer::infer(&program, runtime::foresee);
         if !inference.faults.is_empty() {
             let mistakes = inference.faults.into_iter().map(Into::into).collect();

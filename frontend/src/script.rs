@@ -6,7 +6,9 @@ mod control;
 mod functions;
 mod hints;
 mod imports;
+mod kernels;
 mod map;
+mod map_lines;
 mod refused;
 mod statement;
 mod subscripts;
@@ -14,6 +16,7 @@ mod translate;
 
 use std::collections::BTreeMap;
 
+pub use hints::builtin_of_operation;
 pub use imports::ImportPaths;
 
 use crate::{Diagnostics, Source, Sources};

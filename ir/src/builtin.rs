@@ -1,8 +1,12 @@
 //! What an entry of the table of built-ins holds.
 
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
-use crate::{Constant, Graph, Kind, Term};
+use crate::{Constant, External, Graph, Kind, Term};
+
+/// Those that users have supplied. Programs refer to them for as long as the process lives.
+static EXTERNAL: Mutex<Vec<&'static Builtin>> = Mutex::new(Vec::new());
 
 /// One overload of a function or operator.
 pub struct Builtin {
@@ -22,6 +26,8 @@ pub struct Builtin {
     /// Whether it is a library operation that touches neither the world nor its operands.
     pub is_pure: bool,
     pub definition: Definition,
+    /// If it is in no table: what it can be built again from.
+    pub external: Option<External>,
     returns: Vec<Returns>,
 }
 
@@ -103,7 +109,7 @@ impl Builtin {
         Self::several_homs(name, parameters, &[returns], move |graph, terms| Ok(vec![rule(graph, terms)?]))
     }
 
-    pub(crate) fn several_homs(
+    pub fn several_homs(
         name: &str,
         parameters: &[(&'static str, Accepts)],
         returns: &[Returns],
@@ -128,15 +134,33 @@ impl Builtin {
             needs_switch: false,
             is_pure: false,
             definition,
+            external: None,
             returns: returns.to_vec(),
         }
     }
 
-    pub(crate) fn labelled(self, label: &str) -> Self {
+    /// Keeps `builtin` as the one that `description` stands for, unless there is one already.
+    pub fn external(description: External, builtin: Self) -> &'static Self {
+        Self::known(&description).unwrap_or_else(|| {
+            let kept = Box::leak(Box::new(Self { external: Some(description), ..builtin }));
+            EXTERNAL.lock().unwrap_or_else(PoisonError::into_inner).push(kept);
+            kept
+        })
+    }
+
+    /// The one that [`Self::external`] has kept for `description`.
+    pub fn known(description: &External) -> Option<&'static Self> {
+        let all = EXTERNAL.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().copied().find(|builtin| builtin.external.as_ref() == Some(description))
+    }
+
+    #[must_use]
+    pub fn labelled(self, label: &str) -> Self {
         Self { label: label.into(), ..self }
     }
 
-    pub(crate) fn taking_text(self) -> Self {
+    #[must_use]
+    pub fn taking_text(self) -> Self {
         Self { takes_text: true, ..self }
     }
 

@@ -31,6 +31,18 @@ impl CellBuilder {
         Cell { node: self.builder.constant(Scalar::F64(value).cast(ty.storage())), ty }
     }
 
+    pub fn scalar(&mut self, value: Scalar) -> Cell {
+        Cell { node: self.builder.constant(value), ty: ValueType::Number(value.ty()) }
+    }
+
+    /// Converts `arguments` to the types that `function` takes. Its checks, with these messages, must be the first.
+    pub fn call(&mut self, function: &Function, arguments: &[Cell], checks: &[&'static str]) -> Vec<Cell> {
+        assert!(self.checks.is_empty(), "the function's checks keep their numbers");
+        self.checks = checks.to_vec();
+        let results = self.builder.call(function, &arguments.iter().map(|cell| cell.node).collect::<Vec<_>>());
+        results.into_iter().map(|node| Cell { node, ty: ValueType::Number(self.builder.ty(node)) }).collect()
+    }
+
     pub fn cast(&mut self, x: Cell, ty: ValueType) -> Cell {
         if ty == ValueType::Bool && x.ty != ty {
             return self.test(Comparison::Ne, x, 0);

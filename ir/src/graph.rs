@@ -318,12 +318,13 @@ impl Graph {
         result
     }
 
-    fn hom_mut(&mut self, result: Term) -> &mut Hom {
+    pub(crate) fn hom_mut(&mut self, result: Term) -> &mut Hom {
         let Node::Hom(hom) = &mut self.nodes[result.node] else { panic!("{} is given, not computed", result.node) };
         hom
     }
 
-    fn push_hom(
+    /// Without `output`, its result [is a tensor](Hom::is_tensor).
+    pub(crate) fn push_hom(
         &mut self,
         dimensions: Vec<(usize, Combine)>,
         operands: &[HomOperand],

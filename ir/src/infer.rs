@@ -82,6 +82,19 @@ pub fn infer(program: &Program, library: Foresight) -> Inference {
     Inference { faults: walk.faults, facts: walk.overall }
 }
 
+/// What holds of the results of one call, or why it is sure to fail. Nothing is known of any further results.
+pub fn results_of(builtin: &Builtin, operands: &[&Fact], library: Foresight) -> Result<Vec<Fact>, String> {
+    if matches!(builtin.definition, Definition::Homs(_)) {
+        return rules::apply(builtin, operands, |_| None);
+    }
+    rules::check_scalars(builtin, operands)?;
+    match library(builtin, operands, true) {
+        Foreseen::Gives(results) => Ok(results),
+        Foreseen::Fails(why) => Err(why),
+        Foreseen::WritesFile | Foreseen::EndsScript => Ok(Vec::new()),
+    }
+}
+
 /// What reaches a point. `None` if no path does.
 type Flow = Option<Vec<Fact>>;
 

@@ -18,6 +18,8 @@
 mod builtin;
 pub mod builtins;
 mod cell;
+mod embedding;
+mod external;
 mod graph;
 pub mod infer;
 mod plan;
@@ -32,6 +34,7 @@ mod view;
 mod walk;
 
 pub use builtin::{Accepts, Builtin, Definition, Parameter, Returns};
+pub use external::{External, ExternalCode, Implementation, KernelText, hinted_name};
 pub use graph::{Graph, Hom, HomOperand, Indexing, Node, NodeId, Term, TextOp};
 pub use plan::{
     Block, BlockId, BlockInput, Check, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall,

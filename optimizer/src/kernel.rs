@@ -119,10 +119,9 @@ impl<'a> Builder<'a> {
         self.declare(&written, group, form);
         drafts.push(self.draft(&written, &extents, Role::Output, Span::default()));
 
-        let combine: Vec<_> = hom.dimensions.iter().map(|(_, combine)| combine.clone()).collect();
         let spared: Vec<_> = rows.into_iter().chain(hom.is_keyed.then_some(0)).collect();
         let affines: Vec<_> = drafts.iter().flat_map(Draft::affines).collect();
-        let loops = Loops::merged(&sizes, &combine, &affines, &spared);
+        let loops = Loops::merged(&sizes, &nest.combine, &affines, &spared);
         let mut operands: Vec<_> = drafts.into_iter().map(|draft| self.finish(draft, &loops)).collect();
         let mut outputs = vec![None; nest.function.results().len()];
         outputs[0] = operands.pop().and_then(|output| output.access().cloned());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cranelift_entity::EntityRef;
 use ir::{Check, Node, NodeId, Span};
-use mdh::{CheckId, Function, FunctionBuilder, ScalarType};
+use mdh::{CheckId, Combine, Function, FunctionBuilder, Operator, ScalarType};
 
 use crate::cells::{Point, Source, own_point};
 use crate::placement::{Placed, Placement};
@@ -14,6 +14,8 @@ pub struct Nest {
     /// Each with the place of the operation that reads it.
     pub operands: Vec<(Source, Span)>,
     pub function: Function,
+    /// The md_hom's own, with their checks numbered as the function's are.
+    pub combine: Vec<Combine>,
 }
 
 impl Placed<'_> {
@@ -32,8 +34,23 @@ impl Placed<'_> {
             checks,
         };
         let results = composer.compose(node, &point);
-        Nest { operands: composer.operands, function: composer.builder.finish(&results) }
+        let first_check = composer.checks.len() - self.hom(node).checks.len();
+        let combine = self.hom(node).dimensions.iter().map(|(_, combine)| renumbered(combine, first_check)).collect();
+        Nest { operands: composer.operands, function: composer.builder.finish(&results), combine }
     }
+}
+
+fn renumbered(combine: &Combine, first_check: usize) -> Combine {
+    let mut combine = combine.clone();
+    if let Combine::Reduce(Operator(function)) | Combine::Scan(Operator(function)) = &mut combine
+        && !function.checks().is_empty()
+    {
+        let mut builder = FunctionBuilder::default();
+        let arguments: Vec<_> = function.argument_types().iter().map(|&ty| builder.argument(ty)).collect();
+        let results = copy(&mut builder, function, &arguments, first_check);
+        *function = builder.finish(&results);
+    }
+    combine
 }
 
 struct Composer<'a> {
@@ -57,7 +74,7 @@ impl Composer<'_> {
             .collect();
         let first_check = self.checks.len();
         self.checks.extend(hom.checks.iter().map(|&message| Check { span, message }));
-        self.copy(&hom.function, &arguments, first_check)
+        copy(&mut self.builder, &hom.function, &arguments, first_check)
     }
 
     fn operand(&mut self, source: Source, span: Span) -> mdh::NodeId {
@@ -83,25 +100,30 @@ impl Composer<'_> {
         });
         self.arguments[position]
     }
+}
 
-    /// Unlike [`FunctionBuilder::call`], this folds constants and renumbers the checks.
-    fn copy(&mut self, function: &Function, arguments: &[mdh::NodeId], first_check: usize) -> Vec<mdh::NodeId> {
-        let mut copies: Vec<mdh::NodeId> = Vec::new();
-        for (_, node, ty) in function.nodes() {
-            let new = |old: mdh::NodeId| copies[old.index()];
-            copies.push(match node {
-                mdh::Node::Argument(index) => arguments[index],
-                mdh::Node::Constant(value) => self.builder.constant(value),
-                mdh::Node::Unary(op, a) => self.builder.unary(op, new(a)),
-                mdh::Node::Binary(op, a, b) => self.builder.binary(op, new(a), new(b)),
-                mdh::Node::Compare(op, a, b) => self.builder.compare(op, new(a), new(b), ty),
-                mdh::Node::Select(condition, a, b) => self.builder.select(new(condition), new(a), new(b)),
-                mdh::Node::Cast(a) => self.builder.cast(new(a), ty),
-            });
-        }
-        for &(violated, check) in function.checks() {
-            self.builder.fail_if(copies[violated.index()], CheckId::new(first_check + check.index()));
-        }
-        function.results().iter().map(|result| copies[result.index()]).collect()
+/// Unlike [`FunctionBuilder::call`], this folds constants and renumbers the checks.
+fn copy(
+    builder: &mut FunctionBuilder,
+    function: &Function,
+    arguments: &[mdh::NodeId],
+    first_check: usize,
+) -> Vec<mdh::NodeId> {
+    let mut copies: Vec<mdh::NodeId> = Vec::new();
+    for (_, node, ty) in function.nodes() {
+        let new = |old: mdh::NodeId| copies[old.index()];
+        copies.push(match node {
+            mdh::Node::Argument(index) => arguments[index],
+            mdh::Node::Constant(value) => builder.constant(value),
+            mdh::Node::Unary(op, a) => builder.unary(op, new(a)),
+            mdh::Node::Binary(op, a, b) => builder.binary(op, new(a), new(b)),
+            mdh::Node::Compare(op, a, b) => builder.compare(op, new(a), new(b), ty),
+            mdh::Node::Select(condition, a, b) => builder.select(new(condition), new(a), new(b)),
+            mdh::Node::Cast(a) => builder.cast(new(a), ty),
+        });
     }
+    for &(violated, check) in function.checks() {
+        builder.fail_if(copies[violated.index()], CheckId::new(first_check + check.index()));
+    }
+    function.results().iter().map(|result| copies[result.index()]).collect()
 }

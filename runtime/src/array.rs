@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use mdh::{Cells, ScalarType};
 
-use crate::{CallError, Memory, OutOfMemory, gpu};
+use crate::{CallError, Hints, Memory, OutOfMemory, gpu};
 
 /// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub struct Array {
     device: OnceLock<gpu::Buffer>,
     /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
     holds_ones: bool,
+    pub hints: Hints,
 }
 
 impl Array {
@@ -26,7 +27,14 @@ impl Array {
 
     /// Zeros that take no memory until it is known where they are needed.
     pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
-        Self { ty, shape, host: OnceLock::new(), device: OnceLock::new(), holds_ones: false }
+        Self { ty, shape, host: OnceLock::new(), device: OnceLock::new(), holds_ones: false, hints: Hints::default() }
+    }
+
+    /// On the host.
+    pub fn copy(&self) -> Result<Self, CallError> {
+        let mut copy = Self::zeroed(self.ty, self.shape.clone())?;
+        copy.bytes_mut().copy_from_slice(&self.fetch()?.bytes[..self.bytes()]);
+        Ok(Self { holds_ones: self.holds_ones, hints: self.hints, ..copy })
     }
 
     pub fn ty(&self) -> ScalarType {

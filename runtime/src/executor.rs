@@ -19,13 +19,13 @@ use mdh::CheckId;
 
 use crate::evaluator::Registers;
 use crate::value::{Matrix, Value, single_cell};
-use crate::{Array, CallError, World, library};
+use crate::{Array, CallError, Resources, World, library};
 use control::Control;
 use routine::{Instruction, Routine, Use};
 use walks::Visit;
 
 /// Turns blocks into plans and runs their kernels, so that this crate needs neither the optimizer nor a compiler.
-pub trait Planner {
+pub trait Planner: Resources {
     /// A kernel as its plan holds it.
     type Kernel;
 
@@ -129,8 +129,8 @@ impl<P: Planner> Executor<'_, '_, P> {
     fn library(&mut self, operation: &Operation, operands: &[Use]) -> Result<(), Fault> {
         let operands = operands.iter().map(|&operand| self.operand(operand)).collect();
         let builtin = operation.builtin().expect("it is a call");
-        let results =
-            library::call(builtin, operands, &mut self.world).map_err(|why| Fault::new(operation.span, why))?;
+        let results = library::call(builtin, operands, &mut self.world, self.planner)
+            .map_err(|why| Fault::new(operation.span, why))?;
         operation.results.iter().zip(results).for_each(|(&result, value)| self.slots[result] = value);
         Ok(())
     }

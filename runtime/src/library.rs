@@ -7,11 +7,13 @@ mod foresight;
 mod frame_indexing;
 mod frames;
 mod grouping;
+mod hints;
 mod indexing;
 mod joins;
 mod linear;
 mod lists;
 mod literals;
+mod mapped_lines;
 mod one_hot;
 mod random;
 mod sorting;
@@ -21,15 +23,16 @@ mod text;
 
 use std::error::Error;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, PoisonError, RwLock};
 
-use ir::infer::Foreseen;
+use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
 
 pub use files::DryFiles;
 pub use foresight::foresee;
 pub(crate) use strings::apply_text;
 
+use crate::Resources;
 use crate::value::Value;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -37,6 +40,17 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 /// Takes operands that fit the signature, with their cells on the host, and gives a value for each result.
 /// An operand that nothing else holds may be changed in place.
 type Routine = dyn Fn(Vec<Value>, &mut World) -> Outcome<Vec<Value>> + Send + Sync;
+
+/// The same, for one that asks or tells the planner where kernels run.
+type Steering = fn(Vec<Value>, &mut dyn Resources) -> Outcome<Vec<Value>>;
+
+enum Action {
+    Compute(Box<Routine>),
+    Steer(Steering),
+}
+
+/// Those of extensions, whose numbers follow the library's own.
+static REGISTERED: RwLock<Vec<&'static Entry>> = RwLock::new(Vec::new());
 
 /// The entries that are the same in every mode, then those of each mode in turn.
 static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -46,10 +60,12 @@ static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         frame_indexing::all,
         frames::all,
         grouping::all,
+        hints::all,
         indexing::all,
         joins::all,
         linear::all,
         lists::all,
+        mapped_lines::all,
         one_hot::all,
         sorting::all,
         strings::all,
@@ -105,7 +121,7 @@ struct Entry {
     takes_sparse: bool,
     /// Unless it serves all.
     mode: Option<Mode>,
-    routine: Box<Routine>,
+    action: Action,
     /// What can be told before it runs. The default tells nothing.
     rule: Box<foresight::Rule>,
 }
@@ -117,9 +133,17 @@ impl Entry {
         returns: &[Returns],
         routine: impl Fn(Vec<Value>, &mut World) -> Outcome<Vec<Value>> + Send + Sync + 'static,
     ) -> Self {
+        Self::doing(name, parameters, returns, Action::Compute(Box::new(routine)))
+    }
+
+    fn steering(name: &str, parameters: &[(&'static str, Accepts)], returns: &[Returns], routine: Steering) -> Self {
+        Self::doing(name, parameters, returns, Action::Steer(routine))
+    }
+
+    fn doing(name: &str, parameters: &[(&'static str, Accepts)], returns: &[Returns], action: Action) -> Self {
         let builtin = Builtin::new(name, parameters, returns, Definition::Library(0));
         let rule = Box::new(|_: &foresight::Preview| Foreseen::Gives(Vec::new()));
-        Self { builtin, takes_sparse: false, mode: None, routine: Box::new(routine), rule }
+        Self { builtin, takes_sparse: false, mode: None, action, rule }
     }
 
     /// One that has one result, and touches neither the world nor its operands.
@@ -152,12 +176,31 @@ pub fn builtins(mode: Mode) -> Vec<&'static Builtin> {
     ir::builtins::all().iter().chain(library.map(|entry| &entry.builtin)).collect()
 }
 
-fn entry_of(builtin: &Builtin) -> &'static Entry {
-    let Definition::Library(number) = builtin.definition else { panic!("md_homs define `{}`", builtin.name) };
-    &LIBRARY[number]
+/// Defines a further library operation, for as long as the process lives. `routine` is given its matrices dense, and
+/// `rule` tells what is known before the script runs.
+pub fn register_operation(
+    routine: impl Fn(&[Value]) -> Outcome<Vec<Value>> + Send + Sync + 'static,
+    rule: impl Fn(&[&Fact]) -> Foreseen + Send + Sync + 'static,
+) -> Definition {
+    let entry = Entry::new("", &[], &[], move |operands, _| routine(&operands));
+    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
+    registered.push(Box::leak(Box::new(Entry { rule: Box::new(move |call| rule(call.operands)), ..entry })));
+    Definition::Library(LIBRARY.len() + registered.len() - 1)
 }
 
-pub(crate) fn call(builtin: &Builtin, mut operands: Vec<Value>, world: &mut World) -> Outcome<Vec<Value>> {
+fn entry_of(builtin: &Builtin) -> &'static Entry {
+    let Definition::Library(number) = builtin.definition else { panic!("md_homs define `{}`", builtin.name) };
+    LIBRARY
+        .get(number)
+        .unwrap_or_else(|| REGISTERED.read().unwrap_or_else(PoisonError::into_inner)[number - LIBRARY.len()])
+}
+
+pub(crate) fn call(
+    builtin: &Builtin,
+    mut operands: Vec<Value>,
+    world: &mut World,
+    resources: &mut dyn Resources,
+) -> Outcome<Vec<Value>> {
     let entry = entry_of(builtin);
     for (position, operand) in operands.iter_mut().enumerate() {
         operand.fetch()?;
@@ -167,7 +210,10 @@ pub(crate) fn call(builtin: &Builtin, mut operands: Vec<Value>, world: &mut Worl
             _ => {}
         }
     }
-    (entry.routine)(operands, world)
+    match &entry.action {
+        Action::Compute(routine) => routine(operands, world),
+        Action::Steer(routine) => routine(operands, resources),
+    }
 }
 
 fn promoted(scalars: &[Value]) -> ValueType {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use frontend::Source;
+use runtime::cpu::MOST_THREADS;
 use tuning_db::Database;
 
 use super::devices::{self, Choice};
@@ -17,8 +18,6 @@ use crate::engine::{self, Engine, Event, Origin};
 use crate::script::{Optimization, Optimizations, Script, Settings, Stage};
 use crate::target::Target;
 
-/// More threads than this are a slip of the finger, and starting them would take the machine down.
-const MOST_THREADS: usize = 1024;
 /// For a locked database.
 const PATIENCE: Duration = Duration::from_secs(30);
 

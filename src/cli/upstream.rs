@@ -11,6 +11,7 @@ use frontend::script::ImportPaths;
 use serde_json::{Map, Value};
 
 use super::say;
+use crate::script::Extension;
 
 const HEADING: &str = "Options of upstream DAPHNE";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -47,9 +48,9 @@ pub(super) struct Upstream {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new())]
     select_matrix_repr: Option<bool>,
-    /// A catalogue of precompiled kernels, which is refused
-    #[arg(long, value_name = "FILE[:PRIORITY]", help_heading = HEADING)]
-    kernel_ext: Option<String>,
+    /// A catalogue of kernel files and C functions that stand for built-ins; above priority 0 they need no hint
+    #[arg(long, value_name = "CATALOG[:PRIORITY]", help_heading = HEADING)]
+    kernel_ext: Vec<String>,
     /// Switches whose effect would be missed
     #[arg(long, aliases = ["fpgaopencl", "distributed", "enable-hdfs"], hide = true, action = ArgAction::Count)]
     cuda: u8,
@@ -60,6 +61,7 @@ pub(super) struct Upstream {
 impl Upstream {
     pub fn settings(&self) -> Result<crate::script::Settings> {
         Ok(crate::script::Settings {
+            extensions: read_catalogues(&self.kernel_ext)?,
             imports: self.import_paths()?,
             select_matrix_repr: self.select_matrix_repr == Some(true),
             ..Default::default()
@@ -68,7 +70,6 @@ impl Upstream {
 
     /// Checks them all, and gives what they say about imports.
     fn import_paths(&self) -> Result<ImportPaths> {
-        self.kernel_ext.as_deref().map_or(Ok(()), refuse_catalogue)?;
         if self.cuda > 0 {
             say(
                 "warning: --cuda, --fpgaopencl, --distributed and --enable-hdfs have no effect; --target picks a device",
@@ -88,11 +89,17 @@ fn ignored() -> Vec<Arg> {
     IGNORED_SWITCHES.split(' ').map(switch).chain(IGNORED_OPTIONS.split(' ').map(named)).collect()
 }
 
-fn refuse_catalogue(value: &str) -> Result<()> {
-    let (file, priority) = value.split_once(':').unwrap_or((value, "0"));
-    ensure!(priority.parse::<i64>().is_ok(), "--kernel-ext {value}: the priority `{priority}` is no 64-bit integer");
-    File::open(file).with_context(|| format!("--kernel-ext: cannot read {file}"))?;
-    bail!("--kernel-ext: the kernels of {file} are built against upstream DAPHNE's runtime, and cannot be loaded")
+fn read_catalogues(values: &[String]) -> Result<Vec<Extension>> {
+    let mut extensions = Vec::new();
+    for value in values {
+        let (file, priority) = value.rsplit_once(':').filter(|_| !Path::new(value).is_file()).unwrap_or((value, "0"));
+        let Ok(priority) = priority.parse() else {
+            bail!("--kernel-ext {value}: the priority `{priority}` is no 64-bit integer")
+        };
+        Extension::read_catalogue(file.as_ref(), priority, &mut extensions)
+            .with_context(|| format!("--kernel-ext: the catalogue {file} cannot be loaded"))?;
+    }
+    Ok(extensions)
 }
 
 fn read_config(path: &Path) -> Result<ImportPaths> {

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use ir::{Block, BlockId, Fault, Observed, Plan, Span};
 use mdh::Kernel;
 use optimizer::ShapeHistory;
-use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Planner};
+use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Place, Planner, Resources};
 
+use super::engines::Engines;
 use super::forecast::forecast;
 use super::placement::{Call, Regret};
 use super::timing::{self, Spent};
 use super::{Log, Options, Script, Stage, TUNABLE_POINTS, Tiers};
 use crate::engine::ahead::Ahead;
 use crate::engine::{Engine, Origin};
-use crate::target::Loaded;
+use crate::target::{Loaded, Target};
 
 /// About what the evaluator gets through while LLVM compiles one kernel; see [`Evaluator::work`]. Compiling once this
 /// much is spent costs at most twice what the better choice would have.
@@ -35,7 +36,7 @@ const GPU_BYTES: usize = 32 << 10;
 
 pub struct TieredPlanner<'a> {
     script: &'a Script,
-    engine: &'a mut Engine,
+    engines: Engines<'a>,
     options: Options,
     log: Option<&'a Log>,
     histories: HashMap<BlockId, ShapeHistory>,
@@ -79,6 +80,8 @@ struct Entry {
     /// Of all operations that it has stood for, and what it took if the run is timed.
     spans: BTreeSet<Span>,
     spent: Spent,
+    /// The entries of the same kernel on other engines than the main one.
+    twins: Vec<(Target, usize)>,
 }
 
 impl<'a> TieredPlanner<'a> {
@@ -89,7 +92,7 @@ impl<'a> TieredPlanner<'a> {
         Self {
             ahead: engine.prepare_ahead(due.map(|expected| (expected.kernel, expected.sizes)).collect()),
             script,
-            engine,
+            engines: Engines::new(engine),
             options,
             log,
             histories: HashMap::new(),
@@ -106,7 +109,12 @@ impl<'a> TieredPlanner<'a> {
             .iter()
             .filter(|entry| entry.largest_points > 0 && entry.code.is_none() && entry.accelerated.is_none())
         {
-            self.engine.report(&entry.kernel, &entry.largest_sizes, Origin::Evaluator, "too little work to compile");
+            self.engines.main.report(
+                &entry.kernel,
+                &entry.largest_sizes,
+                Origin::Evaluator,
+                "too little work to compile",
+            );
         }
     }
 
@@ -124,7 +132,7 @@ impl<'a> TieredPlanner<'a> {
             )
         };
         let table = timing::table(self.entries.iter().map(named).collect(), total);
-        self.engine.show(&table);
+        self.engines.main.show(&table);
     }
 
     fn register(&mut self, mut kernel: Kernel, sizes: &[i64], spans: &[Span]) -> Planned {
@@ -135,24 +143,44 @@ impl<'a> TieredPlanner<'a> {
             if self.script.explains(Stage::Fusion) {
                 let arguments: String =
                     (0..).zip(sizes).map(|(number, size): (usize, _)| format!(", n{number} = {size}")).collect();
-                self.engine.show(&format!("kernel {name}{arguments}:\n{kernel}"));
+                self.engines.main.show(&format!("kernel {name}{arguments}:\n{kernel}"));
             }
-            self.entries.push(Entry {
-                kernel: Arc::new(Kernel { name, ..kernel.clone() }),
-                largest_sizes: Vec::new(),
-                largest_points: 0,
-                evaluated_work: 0,
-                code: None,
-                is_hit: false,
-                accelerated: None,
-                regret: Regret::default(),
-                spans: BTreeSet::new(),
-                spent: Spent::default(),
-            });
+            self.entries.push(Entry::new(Arc::new(Kernel { name, ..kernel.clone() })));
             self.entries.len() - 1
         });
         self.entries[entry].spans.extend(spans.iter().filter(|_| self.options.timing));
         Planned::new(entry, &self.entries[entry].kernel, sizes)
+    }
+
+    /// The entry that holds the code of `entry`'s kernel for `target`.
+    fn twin(&mut self, entry: usize, target: Target) -> usize {
+        let Entry { kernel, spans, twins, .. } = &self.entries[entry];
+        if let Some(&(_, twin)) = twins.iter().find(|(own, _)| *own == target) {
+            return twin;
+        }
+        let twin = self.entries.len();
+        self.entries.push(Entry { spans: spans.clone(), ..Entry::new(kernel.clone()) });
+        self.entries[entry].twins.push((target, twin));
+        twin
+    }
+}
+
+impl Resources for TieredPlanner<'_> {
+    fn threads(&self) -> usize {
+        self.engines.threads
+    }
+
+    fn set_threads(&mut self, count: usize) {
+        self.engines.threads = count;
+        let Some(retired) = self.engines.retire() else { return };
+        let twins: Vec<_> = self.entries.iter().flat_map(|entry| entry.twins.clone()).collect();
+        for (_, twin) in twins.into_iter().filter(|(target, _)| *target == retired) {
+            (self.entries[twin].code, self.entries[twin].is_hit, self.entries[twin].largest_points) = (None, false, 0);
+        }
+    }
+
+    fn open(&mut self, place: Place) -> Result<(), String> {
+        self.engines.get(self.engines.detour(Some(place))).map(drop)
     }
 }
 
@@ -161,11 +189,11 @@ impl Planner for TieredPlanner<'_> {
 
     fn plan(&mut self, block: &Block, observed: &[Observed]) -> Result<Plan<Planned>, Fault> {
         let (script, history) = (self.script, self.histories.entry(block.id).or_default());
-        let options = script.planning(self.engine.device().gpu().is_some());
+        let options = script.planning(self.engines.main.device().gpu().is_some());
         let plan = optimizer::normalize(block, observed, history, options, &mut |span, rule, [before, after]| {
             if script.explains(Stage::Rewrites) {
                 let (file, line) = script.place(span);
-                self.engine.show(&format!("{file}:{line}: {rule}: {before} => {after}"));
+                self.engines.main.show(&format!("{file}:{line}: {rule}: {before} => {after}"));
             }
         })?;
         Ok(plan.map_kernels(|kernel, sizes, spans| self.register(kernel, sizes, spans)))
@@ -183,38 +211,59 @@ impl Planner for TieredPlanner<'_> {
         let planned = resized.as_ref().unwrap_or(planned);
         let Some(points) = planned.points else { return planned.evaluate(inputs, outputs) };
 
-        let entry = &mut self.entries[planned.entry];
+        let place = hinted_place(inputs);
+        outputs.iter_mut().for_each(|output| output.hints.place = place);
+        // No GPU runs a stage with groups.
+        let place = place.map(|place| if has_groups(&self.entries[planned.entry].kernel) { Place::Cpu } else { place });
+        let detour = self.engines.detour(place);
+        let number = detour.map_or(planned.entry, |target| self.twin(planned.entry, target));
+        let own = &self.entries[planned.entry];
+        let twins = own.twins.iter().map(|&(_, twin)| &self.entries[twin]);
+        let is_largest_anywhere = twins.chain([own]).all(|entry| points > entry.largest_points);
+        let entry = &mut self.entries[number];
         let is_largest = points > entry.largest_points;
         if is_largest {
             (entry.largest_points, entry.largest_sizes) = (points, sizes.to_vec());
         }
         let start = self.options.timing.then(Instant::now);
-        if entry.accelerates(self.engine, planned, inputs) {
+        if place.is_none() && entry.accelerates(self.engines.main, planned, inputs) {
             let preparing = start.map(|start| start.elapsed());
             let code = entry.accelerated.as_mut().and_then(Option::as_mut).expect("it was loaded");
             code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs)?;
             entry.note_time(sizes, start.zip(preparing));
             return Ok(());
         }
+        let engine = self.engines.get(detour).map_err(LaunchError::Other)?;
         // A record is for the largest call, since that is the one that is tuned.
         let may_be_tuned = is_largest && points >= TUNABLE_POINTS;
         let is_due = entry.code.is_none() && {
             entry.evaluated_work = entry.evaluated_work.saturating_add(planned.work);
             let pays = self.allowance.permits(planned.work, entry.evaluated_work >= COMPILING_WORK);
-            if self.engine.device().gpu().is_some() { belongs_on_gpu(points, inputs, pays) } else { pays }
+            if engine.device().gpu().is_some() { place.is_some() || belongs_on_gpu(points, inputs, pays) } else { pays }
         };
         if let Some(log) = self.log {
             // Once the call runs, a device hands nothing over until it ends.
             if may_be_tuned {
                 inputs.iter().try_for_each(|input| input.fetch().map(drop))?;
             }
-            log.count(planned.entry, &entry.kernel, is_largest.then_some((sizes, inputs)));
+            log.count(planned.entry, &entry.kernel, is_largest_anywhere.then_some((sizes, inputs)));
         }
         let had_code = entry.code.is_some();
-        let promoted = entry.promote(self.engine, &self.ahead, self.options.tiers, sizes, is_due, may_be_tuned);
+        let promoted = entry.promote(
+            engine,
+            detour.is_none().then_some(&self.ahead),
+            self.options.tiers,
+            sizes,
+            is_due,
+            may_be_tuned,
+        );
         promoted.map_err(|error| LaunchError::Other(format!("{error:#}")))?;
         if !had_code && entry.code.is_some() && self.script.explains(Stage::Schedule) {
-            self.engine.show_schedule(&entry.kernel, sizes, None);
+            let config = detour.map(|_| engine.best_config(&entry.kernel, sizes));
+            self.engines.main.show_schedule(&entry.kernel, sizes, config);
+        }
+        if detour.is_some() {
+            self.engines.report(&entry.kernel, sizes);
         }
         let preparing = start.map(|start| start.elapsed());
 
@@ -271,6 +320,22 @@ impl Planned {
 }
 
 impl Entry {
+    fn new(kernel: Arc<Kernel>) -> Self {
+        Self {
+            kernel,
+            largest_sizes: Vec::new(),
+            largest_points: 0,
+            evaluated_work: 0,
+            code: None,
+            is_hit: false,
+            accelerated: None,
+            regret: Regret::default(),
+            spans: BTreeSet::new(),
+            spent: Spent::default(),
+            twins: Vec::new(),
+        }
+    }
+
     /// If the run is timed: when the call started, and how long its code took to get.
     fn note_time(&mut self, sizes: &[i64], times: Option<(Instant, Duration)>) {
         let Some((start, preparing)) = times else { return };
@@ -297,7 +362,7 @@ impl Entry {
         };
         let bytes: usize =
             self.kernel.buffers.values().map(|buffer| buffer.cells(&planned.sizes) * buffer.ty.bytes()).sum();
-        let fits = bytes <= info.memory_bytes / 4 && self.kernel.stages.iter().all(|stage| stage.grouping.is_none());
+        let fits = bytes <= info.memory_bytes / 4 && !has_groups(&self.kernel);
         let is_wanted = fits && self.regret.prefers_gpu(call, engine.machine(), &info.machine);
         is_wanted
             && self
@@ -310,7 +375,7 @@ impl Entry {
     fn promote(
         &mut self,
         engine: &mut Engine,
-        ahead: &Ahead,
+        ahead: Option<&Ahead>,
         tiers: Tiers,
         sizes: &[i64],
         is_due: bool,
@@ -321,7 +386,7 @@ impl Entry {
         }
         // Then a record must decide neither when a kernel is compiled, nor for which sizes.
         let is_reproducible = engine.device().description().is_reproducible;
-        let prepared = (self.code.is_none() && may_be_tuned).then(|| ahead.take(&self.kernel, engine)).flatten();
+        let prepared = (self.code.is_none() && may_be_tuned).then(|| ahead?.take(&self.kernel, engine)).flatten();
         if may_be_tuned
             && !self.is_hit
             && !is_reproducible
@@ -345,6 +410,15 @@ impl Entry {
 pub(super) fn has_points(kernel: &Kernel, sizes: &[i64]) -> bool {
     kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
         && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0)
+}
+
+fn has_groups(kernel: &Kernel) -> bool {
+    kernel.stages.iter().any(|stage| stage.grouping.is_some())
+}
+
+/// The first GPU that `device` has named for an input, or else the processor if it has named that.
+fn hinted_place(inputs: &[Arc<Array>]) -> Option<Place> {
+    inputs.iter().filter_map(|input| input.hints.place).min_by_key(|&place| place == Place::Cpu)
 }
 
 /// Large kernels go to the GPU from their first call, so that their data can stay there. Tiny ones never gain by it.

@@ -1,5 +1,7 @@
 //! Finding parameters from the types and shapes of the inputs.
 
+use std::ops::Range;
+
 use mdh::ScalarType;
 
 use super::syntax::{BufferView, Definition};
@@ -23,8 +25,14 @@ impl KernelFile {
     /// axis determines a parameter once it depends on no other unknown one. If no parameter is left
     /// unknown, each of `inputs` has exactly the type and shape of its buffer.
     pub fn infer(&self, arguments: &mut Arguments, inputs: &[Input]) -> Result<(), Diagnostics> {
-        let mut inference = Inference { definition: &self.definition, arguments, origins: Vec::new() };
+        let mut inference =
+            Inference { definition: &self.definition, arguments, origins: Vec::new(), most_axes: usize::MAX };
         inference.run(inputs).map_err(|mistake| mistake.in_source(&self.source))
+    }
+
+    /// As [`Self::infer`], for inputs of at most two axes. The second stands for all of its buffer's but the first.
+    pub(super) fn infer_from_matrices(&self, arguments: &mut Arguments, inputs: &[Input]) -> Parsed<()> {
+        Inference { definition: &self.definition, arguments, origins: Vec::new(), most_axes: 2 }.run(inputs)
     }
 }
 
@@ -33,11 +41,14 @@ struct Inference<'a> {
     arguments: &'a mut Arguments,
     /// Each inferred parameter, and the buffer that determined it.
     origins: Vec<(&'a Name, &'a Name)>,
+    /// That an input has. Its last one takes up all further axes of its buffer.
+    most_axes: usize,
 }
 
 struct Axis<'a> {
     buffer: &'a BufferView,
-    number: usize,
+    /// Those of the buffer that it stands for. It is the input's axis at their start.
+    numbers: Range<usize>,
     input: &'a Input<'a>,
     parameters: Vec<&'a Name>,
 }
@@ -48,9 +59,14 @@ impl<'a> Inference<'a> {
         for input in inputs {
             let buffer = self.buffer(input)?;
             self.element_type(buffer, input)?;
-            let axis =
-                |number| Axis { buffer, number, input, parameters: self.definition.axis_parameters(buffer, number) };
-            open.extend((0..buffer.rank()).map(axis));
+            let axis = |number: usize| {
+                let numbers = number..if number + 1 == input.shape.len() { buffer.rank() } else { number + 1 };
+                let used: Vec<_> =
+                    numbers.clone().flat_map(|own| self.definition.axis_parameters(buffer, own)).collect();
+                let parameters = self.definition.size_parameters.iter().filter(|own| used.contains(own)).collect();
+                Axis { buffer, numbers, input, parameters }
+            };
+            open.extend((0..input.shape.len()).map(axis));
         }
         // The simplest axes are believed, so that a mismatch is blamed on the more involved one.
         open.sort_by_key(|axis| axis.parameters.len());
@@ -76,7 +92,7 @@ impl<'a> Inference<'a> {
         };
         let message = if buffer.values.is_some() {
             format!("`{name}` is a constant, so it takes no array")
-        } else if buffer.rank() != input.shape.len() {
+        } else if buffer.rank().min(self.most_axes) != input.shape.len() {
             format!("`{name}` has {}, but its array has the shape {:?}", counted(buffer.rank(), "axis"), input.shape)
         } else if input.shape.contains(&0) {
             format!("the array for `{name}` is empty: it has the shape {:?}", input.shape)
@@ -102,12 +118,12 @@ impl<'a> Inference<'a> {
 
     /// Returns whether the axis has nothing more to tell.
     fn settle(&mut self, axis: &Axis<'a>) -> Parsed<bool> {
-        let Axis { buffer, number, input, ref parameters } = *axis;
-        let given = input.shape[number] as i64;
+        let Axis { buffer, ref numbers, input, ref parameters } = *axis;
+        let given = input.shape[numbers.start] as i64;
         let unknown: Vec<_> =
             parameters.iter().filter(|parameter| self.arguments.get(&parameter.text).is_none()).collect();
         let problem = match unknown[..] {
-            [] => match self.definition.axis_size(buffer, number, self.arguments)? {
+            [] => match self.size(axis, self.arguments)? {
                 size if size == given => return Ok(true),
                 size => format!("it must be {size}"),
             },
@@ -122,9 +138,17 @@ impl<'a> Inference<'a> {
             _ => return Ok(false),
         };
         let Input { name, shape, .. } = input;
-        let message =
-            format!("axis {} of `{name}` is {given} in its array of shape {shape:?}, but {problem}", number + 1);
+        let subject = match (numbers.start + 1, numbers.end) {
+            (first, last) if first == last => format!("axis {first}"),
+            (first, last) => format!("the product of the axes {first} to {last}"),
+        };
+        let message = format!("{subject} of `{name}` is {given} in its array of shape {shape:?}, but {problem}");
         Err(self.explained(Diagnostic::new(buffer.name.span, message), parameters))
+    }
+
+    fn size(&self, axis: &Axis, arguments: &Arguments) -> Parsed<i64> {
+        let mut sizes = axis.numbers.clone().map(|number| self.definition.axis_size(axis.buffer, number, arguments));
+        sizes.try_fold(1, |product: i64, size| Ok(product.saturating_mul(size?)))
     }
 
     /// Bisects, since an axis grows or shrinks steadily with a parameter in all but contrived kernels.
@@ -132,7 +156,7 @@ impl<'a> Inference<'a> {
         let mut trial = self.arguments.clone();
         let mut size_at = |value| {
             trial.0.insert(parameter.text.clone(), Argument::Size(value));
-            self.definition.axis_size(axis.buffer, axis.number, &trial)
+            self.size(axis, &trial)
         };
         let first = size_at(1)?;
         let mut size_at = |value| size_at(value).unwrap_or(i64::MAX);

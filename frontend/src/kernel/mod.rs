@@ -15,6 +15,7 @@
 //! # Ok::<(), frontend::Diagnostics>(())
 //! ```
 
+mod embedding;
 mod functions;
 mod indices;
 mod inference;
@@ -24,6 +25,7 @@ mod parser;
 mod syntax;
 mod terms;
 
+pub use embedding::imported;
 pub use inference::Input;
 pub use instance::Instance;
 pub use parameters::{Argument, Arguments};

@@ -47,10 +47,7 @@ impl<'a> Translator<'a> {
         let span = expression.span;
         let value = match &expression.kind {
             ExprKind::Call(name, arguments) => return self.call(name, arguments, wanted, span),
-            ExprKind::Hinted(hint, hinted) => {
-                self.check_hint(hint, hinted);
-                return self.all_results(hinted, wanted);
-            }
+            ExprKind::Hinted(hint, hinted) => return self.hinted(hint, hinted, wanted, span),
             ExprKind::Literal(literal) => Some(self.literal(literal)),
             ExprKind::Variable(name) => self.read(name, span),
             ExprKind::ScriptArgument(name) => self.script_argument(name, span),
@@ -73,18 +70,38 @@ impl<'a> Translator<'a> {
         Some(vec![value?])
     }
 
-    fn check_hint(&mut self, hint: &Name, hinted: &Expr) {
-        let verdict = match &hinted.kind {
+    /// A hint that names no extension is only checked.
+    fn hinted(&mut self, hint: &Name, hinted: &Expr, wanted: Option<usize>, span: Span) -> Option<Vec<ValueId>> {
+        let (operation, owner) = match &hinted.kind {
             ExprKind::Call(name, _) if !self.definitions(name).is_empty() => {
-                Err(format!("`{}` is the script's own function, and takes no kernel hint", name.text))
+                (&*name.text, Some("the script's own function"))
             }
-            ExprKind::Call(name, _) => hints::check(&hint.text, &name.text),
-            ExprKind::Binary(operator, ..) => hints::check(&hint.text, symbol(*operator)),
+            ExprKind::Call(name, _) if !self.kernels(name).is_empty() => (&*name.text, Some("an imported kernel")),
+            ExprKind::Call(name, _) => (&*name.text, None),
+            ExprKind::Binary(operator, ..) => (symbol(*operator), None),
             _ => unreachable!("only calls and operators are parsed with hints"),
         };
+        let extension = ir::hinted_name(operation, &hint.text);
+        let verdict = match (&hinted.kind, owner) {
+            (_, Some(owner)) => Err(format!("`{operation}` is {owner}, and takes no kernel hint")),
+            (ExprKind::Call(name, arguments), _) if self.is_builtin(&extension) => {
+                return self.call(&Name { text: extension, span: name.span }, arguments, wanted, span);
+            }
+            (ExprKind::Binary(_, left, right), _) if self.is_builtin(&extension) => {
+                return Some(vec![self.operator(&extension, &[left, right], span)?]);
+            }
+            _ => hints::check(&hint.text, operation),
+        };
         if let Err(message) = verdict {
-            self.report::<()>(Diagnostic::new(hint.span, message).with_help("hints change nothing here; remove it"));
+            let prefix = ir::hinted_name(operation, "");
+            let known: Vec<_> = self.builtins.iter().filter_map(|builtin| builtin.name.strip_prefix(&prefix)).collect();
+            let help = match known.is_empty() || owner.is_some() {
+                true => "only a kernel that --kernel-ext registers for a built-in can be chosen".into(),
+                false => format!("--kernel-ext has registered {}", known.join(", ")),
+            };
+            self.report::<()>(Diagnostic::new(hint.span, message).with_help(help));
         }
+        self.all_results(hinted, wanted)
     }
 
     /// Calls a built-in that has one result.
@@ -216,18 +233,43 @@ impl<'a> Translator<'a> {
         if let Some(pair) = arguments.windows(2).find(|pair| pair[0].name.is_some() && pair[1].name.is_none()) {
             return self.report(Diagnostic::new(pair[1].value.span, "a positional argument cannot follow a named one"));
         }
-        let definitions = self.definitions(name);
-        if definitions.is_empty() && name.text == "map" {
+        let kernels = self.kernels(name);
+        if kernels.is_empty() && self.definitions(name).is_empty() && name.text == "map" {
             return Some(vec![self.map(arguments, span)?]);
         }
-        let values = self.values(arguments.iter().map(|argument| &argument.value));
-        if definitions.is_empty() && !self.is_builtin(&name.text) {
-            return self.unknown_function(name);
+        let translate = |argument: &Argument| match kernels.first() {
+            Some(kernel) => self.kernel_argument(kernel, argument),
+            None => self.value(&argument.value),
+        };
+        let values: Vec<_> = arguments.iter().map(translate).collect();
+        self.check_function(name)?;
+        let passed = arguments.iter().zip(values).map(|(argument, value)| Some((argument.name.as_ref(), value?)));
+        self.call_function(name, &passed.collect::<Option<Vec<_>>>()?, wanted, span)
+    }
+
+    /// Reports a name that nothing can be called by.
+    pub fn check_function(&mut self, name: &Name) -> Option<()> {
+        let is_known =
+            !self.definitions(name).is_empty() || !self.kernels(name).is_empty() || self.is_builtin(&name.text);
+        if is_known { Some(()) } else { self.unknown_function(name) }
+    }
+
+    /// Calls a function of the script, an imported kernel or a built-in.
+    pub fn call_function(
+        &mut self,
+        name: &Name,
+        passed: &[Passed],
+        wanted: Option<usize>,
+        span: Span,
+    ) -> Option<Vec<ValueId>> {
+        let (definitions, kernels) = (self.definitions(name), self.kernels(name));
+        if !kernels.is_empty() {
+            let kernel = self.only_kernel(name, &kernels)?;
+            return self.call_kernel(kernel, passed, span);
         }
-        let passed: Vec<_> = arguments.iter().map(|argument| argument.name.as_ref()).zip(values?).collect();
         match definitions.is_empty() {
-            true => self.resolve(&name.text, &passed, span),
-            false => self.invoke(&name.text, &definitions, &passed, wanted, span),
+            true => self.resolve(&name.text, passed, span),
+            false => self.invoke(&name.text, &definitions, passed, wanted, span),
         }
     }
 

@@ -6,6 +6,7 @@ use cranelift_entity::EntityRef;
 use ir::{FunctionId, Jump, Kind, OperationKind, Overloads, Region, UserFunction, ValueId};
 
 use super::calls::{Passed, count_of_values};
+use super::kernels::ImportedKernel;
 use super::statement::{Declared, Definition, Statement};
 use super::translate::{Context, Translated, Translator, Variable};
 use crate::ast::{Expr, Name};
@@ -23,6 +24,7 @@ pub struct Functions<'a> {
     all: Vec<Defined<'a>>,
     /// What each file can call. A file comes before those that it imports.
     by_name: Vec<HashMap<String, Vec<DefinitionId>>>,
+    kernels: Vec<HashMap<String, Vec<&'a ImportedKernel>>>,
     files_begun: usize,
     specialisations: usize,
     /// How many instances are [awaited](Instance::is_awaited).
@@ -72,12 +74,19 @@ impl<'a> Functions<'a> {
     fn add_file(&mut self, statements: &'a [Statement]) -> Vec<DefinitionId> {
         let (file, mut own) = (self.by_name.len(), Vec::new());
         self.by_name.push(HashMap::new());
+        self.kernels.push(HashMap::new());
         for statement in statements {
             if let Statement::Define(definition) = statement {
                 own.push(self.all.len());
                 self.by_name[file].entry(definition.name.text.clone()).or_default().push(self.all.len());
                 self.all.push(Defined { definition, file, instances: Vec::new(), derived: Vec::new() });
             } else if let Statement::Import(import) = statement {
+                if let Some(kernel) = &import.kernel {
+                    kernel
+                        .names()
+                        .into_iter()
+                        .for_each(|name| self.kernels[file].entry(name).or_default().push(kernel));
+                }
                 for (prefix, statements) in &import.files {
                     for id in self.add_file(statements) {
                         let name = format!("{prefix}.{}", self.all[id].definition.name.text);
@@ -92,7 +101,17 @@ impl<'a> Functions<'a> {
 
 impl<'a> Translator<'a> {
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
-        self.functions.by_name[self.context.file].keys().map(String::as_str)
+        let Functions { by_name, kernels, .. } = &self.functions;
+        by_name[self.context.file].keys().chain(kernels[self.context.file].keys()).map(String::as_str)
+    }
+
+    /// The imported kernels that a call of `name` means. The script's own functions come first.
+    pub fn kernels(&self, name: &Name) -> Vec<&'a ImportedKernel> {
+        let is_visible = |kernel: &&ImportedKernel| {
+            self.definitions(name).is_empty() && (kernel.hides_builtin(&name.text) || !self.is_builtin(&name.text))
+        };
+        let named = self.functions.kernels[self.context.file].get(&name.text);
+        named.into_iter().flatten().copied().filter(is_visible).collect()
     }
 
     /// A function hides a built-in only from its end on; or from its start, if it declares its results.

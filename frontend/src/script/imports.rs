@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ir::KernelText;
+
+use super::kernels::ImportedKernel;
 use super::statement::{self, Import, Statement};
-use crate::{Diagnostic, Source, Sources};
+use crate::{Diagnostic, Source, Sources, kernel};
 
 /// A file counts each time that it is imported, so these also bound the work.
 const MAX_FILES: usize = 1000;
@@ -69,6 +72,10 @@ impl Loader<'_> {
             return Ok(());
         }
         let path = self.find(written, folder)?;
+        if path.extension().is_some_and(|extension| extension == "mdh") {
+            import.kernel = self.kernel(&path, prefix, imported)?;
+            return Ok(());
+        }
         let statements = self.load(&path, imported)?;
         if imported.prefixes.contains(&prefix) {
             if import.alias.is_some() {
@@ -97,6 +104,31 @@ impl Loader<'_> {
     }
 
     fn load(&mut self, path: &Path, imported: &mut Imported) -> Result<Vec<Statement>, String> {
+        let source = self.read(path, imported)?;
+        Ok(self.file(&source))
+    }
+
+    /// `None` if it has mistakes, which are noted.
+    fn kernel(
+        &mut self,
+        path: &Path,
+        prefix: String,
+        imported: &mut Imported,
+    ) -> Result<Option<ImportedKernel>, String> {
+        let source = self.read(path, imported)?;
+        let text = KernelText { file: source.name().into(), text: source.text().into() };
+        match kernel::parse(&source).and_then(|file| Ok((file, kernel::imported(&text)?))) {
+            Ok((file, builtin)) => {
+                Ok(Some(ImportedKernel { file, builtin, stem: stem(path), prefix, path: text.file }))
+            }
+            Err(mistakes) => {
+                self.mistakes.extend_from_slice(mistakes.list());
+                Ok(None)
+            }
+        }
+    }
+
+    fn read(&mut self, path: &Path, imported: &mut Imported) -> Result<Source, String> {
         if self.open.contains(&identity(path)) {
             return Err(format!("{} would import itself", path.display()));
         }
@@ -106,8 +138,7 @@ impl Loader<'_> {
         if self.open.len() > MAX_DEPTH || self.sources.count() > MAX_FILES {
             return Err(format!("a script may have at most {MAX_FILES} imports in all, nested {MAX_DEPTH} deep"));
         }
-        let source = Source::read(path).and_then(|source| self.sources.add(source));
-        Ok(self.file(&source.map_err(|error| error.to_string())?))
+        Source::read(path).and_then(|source| self.sources.add(source)).map_err(|error| error.to_string())
     }
 }
 

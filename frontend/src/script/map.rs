@@ -26,8 +26,11 @@ impl Translator<'_> {
             let named = arguments.iter().find(|argument| argument.name.as_ref().is_some_and(|own| own.text == name));
             named.or(arguments.get(position).filter(|argument| argument.name.is_none())).map(|found| &found.value)
         };
-        let form = || Diagnostic::new(span, "`map` takes a matrix and the name of a function: map(arg, udf)");
-        let (Some(matrix), Some(udf), 2) = (find(0, "arg"), find(1, "udf"), arguments.len()) else {
+        let form = || Diagnostic::new(span, "`map` takes a matrix and the name of a function: map(arg, udf, [axis])");
+        let axis = find(2, "axis");
+        let (Some(matrix), Some(udf), 2) =
+            (find(0, "arg"), find(1, "udf"), arguments.len() - usize::from(axis.is_some()))
+        else {
             return self.report(form());
         };
         let matrix = self.value(matrix)?;
@@ -36,7 +39,13 @@ impl Translator<'_> {
         };
         let name = Name { text: text.clone(), span: udf.span };
         let definitions = self.definitions(&name);
-        if definitions.is_empty() && self.is_builtin(text) {
+        if let Some(axis) = axis {
+            self.check_function(&name)?;
+            return self.map_lines(matrix, &name, axis, span);
+        } else if !self.kernels(&name).is_empty() {
+            let message = format!("`map` takes an imported kernel only with an axis, as in `map(X, {text}, 0)`");
+            return self.report(Diagnostic::new(udf.span, message));
+        } else if definitions.is_empty() && self.is_builtin(text) {
             let message = format!("`map` takes a function of the script, and `{text}` is a built-in");
             return self.report(Diagnostic::new(udf.span, message));
         } else if definitions.is_empty() {
@@ -75,6 +84,7 @@ impl Translator<'_> {
             OperationKind::Call(builtin) => {
                 let matrices = vec![Kind::Matrix; operands.len()];
                 let is_cellwise = matches!(builtin.definition, Definition::Homs(_))
+                    && builtin.external.is_none()
                     && builtin.accepts(&matrices)
                     && builtin.result_kinds(&matrices) == [Kind::Matrix];
                 (is_cellwise && (!is_conditional || TOTAL.contains(&builtin.name.as_str())))

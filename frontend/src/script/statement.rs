@@ -6,6 +6,7 @@ use std::fmt;
 use ir::{Jump, Kind, ValueType};
 use mdh::{BinaryOp, ScalarType};
 
+use super::kernels::ImportedKernel;
 use crate::ast::{Expr, Literal, Name, Operator, Selection};
 use crate::{Cursor, Diagnostic, Parsed, Source, Span, Token};
 
@@ -69,6 +70,8 @@ pub struct Import {
     pub span: Span,
     /// The statements of each file, with the prefix of its names. Empty until the import is followed.
     pub files: Vec<(String, Vec<Statement>)>,
+    /// In place of those, once the import of a `.mdh` file is followed.
+    pub kernel: Option<ImportedKernel>,
 }
 
 /// `from:to` or `from:to:step`
@@ -338,7 +341,7 @@ fn import(cursor: &mut Cursor) -> Parsed<Statement> {
     };
     let start = cursor.advance();
     let (path, alias) = (text(cursor)?, cursor.eat_word("as").then(|| text(cursor)).transpose()?);
-    let import = Import { path, alias, span: cursor.since(start), files: Vec::new() };
+    let import = Import { path, alias, span: cursor.since(start), files: Vec::new(), kernel: None };
     semicolon(cursor).map(|()| Statement::Import(import.into()))
 }
 

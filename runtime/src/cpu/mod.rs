@@ -13,6 +13,9 @@ pub use threads::Threads;
 
 pub use crate::call::CallError;
 
+/// More threads than this are a slip of the finger, and starting them would take the machine down.
+pub const MOST_THREADS: usize = 1024;
+
 /// The smaller of this process's affinity mask and its cgroup's quota.
 pub fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)

@@ -28,7 +28,7 @@ use ir::infer::{Fact, FrameFact, Sparsity};
 pub use atomic::write_atomically;
 pub use contents::Contents;
 pub use npy::{read_npy, write_npy};
-pub use parallel::limit_threads;
+pub use parallel::{limit_threads, threads};
 
 use crate::OutOfMemory;
 use crate::value::{Frame, Matrix};

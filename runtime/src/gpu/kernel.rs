@@ -85,12 +85,19 @@ impl LoadedKernel {
     pub fn run_on_arrays(
         &mut self,
         sizes: &[i64],
-        inputs: &[&Array],
+        arrays: &[&Array],
         outputs: &mut [Array],
         times: u32,
     ) -> Result<(Timing, Option<CheckId>), CallError> {
         self.prepare(sizes)?;
-        let inputs = inputs.iter().map(|array| array.on_device(&self.device)).collect::<Result<Vec<_>, _>>()?;
+        let inputs = arrays.iter().map(|array| array.on_device(&self.device)).collect::<Result<Vec<_>, _>>()?;
+        // An array stays on the first device that it came to. Any other gets a copy for the call.
+        let mut copies = Vec::new();
+        for (array, buffer) in arrays.iter().zip(&inputs) {
+            let is_elsewhere = *buffer.device() != self.device;
+            copies.push(if is_elsewhere { Some(Buffer::copy_of(&self.device, array.fetch()?)?) } else { None });
+        }
+        let inputs: Vec<_> = inputs.into_iter().zip(&copies).map(|(own, copy)| copy.as_ref().unwrap_or(own)).collect();
         let mut written = self.kernel.outputs().map(|(output, _)| written_cells(&self.kernel, sizes, output));
         let outputs = outputs.iter_mut().map(|array| array.on_device_mut(&self.device, written.next().unwrap_or(0)));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;

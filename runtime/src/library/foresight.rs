@@ -7,7 +7,7 @@ use std::path::Path;
 use ir::infer::{Fact, Foreseen, FrameFact};
 use ir::{Builtin, ValueType};
 
-use super::{Entry, Outcome, World, entry_of, literals};
+use super::{Action, Entry, Outcome, World, entry_of, literals};
 use crate::value::{Column, Frame, Matrix, Value};
 
 /// Wider frames and longer literals are not followed, as that would take long.
@@ -103,7 +103,8 @@ impl Preview<'_> {
             }
             _ => Fact::Unknown,
         };
-        Ok((self.entry.routine)(stand_ins, &mut World::dry())?.iter().map(fact).collect())
+        let Action::Compute(routine) = &self.entry.action else { unreachable!("steering has an effect") };
+        Ok(routine(stand_ins, &mut World::dry())?.iter().map(fact).collect())
     }
 
     /// Otherwise all columns are rehearsed as `f64`, which no operation refuses.

@@ -3,11 +3,23 @@
 use std::sync::Arc;
 
 use ir::{Block, Fault, Observed, Plan};
-use runtime::{Array, LaunchError, Planner, World};
+use runtime::{Array, LaunchError, Place, Planner, Resources, World};
 
 /// Notes where X lies when a kernel reads it, and computes nothing.
 #[derive(Default)]
 struct Addresses(Vec<*const u8>);
+
+impl Resources for Addresses {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn set_threads(&mut self, _: usize) {}
+
+    fn open(&mut self, place: Place) -> Result<(), String> {
+        Err(format!("nothing runs on {place:?}"))
+    }
+}
 
 impl Planner for Addresses {
     type Kernel = ();
