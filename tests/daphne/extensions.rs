@@ -116,9 +116,9 @@ fn tuning_and_emitting_see_the_extensions() {
     let tuned = sandbox.json("tune a.daph --kernel-ext c.json:1 --trials 2");
     assert_eq!(tuned["kernels"][0]["name"], "tropical at a.daph:1");
     assert!(sandbox.succeed("run a.daph --kernel-ext c.json:1 -v").stderr.starts_with("hit"));
-    sandbox.succeed("emit a.daph --kernel-ext c.json:1 --format mlir -o out");
-    let files: Vec<_> = std::fs::read_dir(sandbox.path("out")).unwrap().map(|file| file.unwrap().file_name()).collect();
-    assert!(files.iter().any(|name| name.to_string_lossy().contains("tropical")), "{files:?}");
+    let emitted = sandbox.succeed("emit a.daph --kernel-ext c.json:1 --format mlir -o out");
+    let code = sandbox.read("out/kernel1.mlir");
+    assert!(emitted.stdout.contains("tropical at a.daph:1") && code.contains("arith.cmpf"), "{}", emitted.stdout);
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn a_failed_check_names_the_call_and_the_kernels_line() {
 
 #[test]
 fn mistakes_are_found_before_the_run() {
-    let woven = "Woven<T> := out_view( y: (i,j) -> (2*i + 3*j) ) o md_hom<3, 2>( id, (++, ++) ) o inp_view( x: (i,j) -> (i,j) )";
+    let woven = "Woven<T |> := out_view( y: (i,j) -> (2*i + 3*j) ) o md_hom<3, 2>( id, (++, ++) ) o inp_view( x: (i,j) -> (i,j) )";
     for (call, cause) in [
         ("MatVec(X, X)", "takes a column or a row, not a 5x6 matrix"),
         ("MatVec(Y, v)", "K=4 follows from `M`"),
@@ -181,5 +181,5 @@ fn a_built_in_is_rebuilt_from_its_description() {
 #[test]
 fn the_example_finds_the_far_side_of_its_ring() {
     let finished = Sandbox::new().succeed(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shortest_paths.daph"));
-    assert_eq!(finished.stdout, "longest distance: 100\n");
+    assert_eq!(finished.stdout, "longest distance: 100.000000\n");
 }
