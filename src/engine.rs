@@ -116,6 +116,14 @@ impl Engine {
         }
     }
 
+    /// One for another device, with the same database and steering.
+    pub fn beside(&self, device: Device, observer: impl FnMut(Event<'_>) + 'static) -> Self {
+        let mut other =
+            Self::on(device.steered(self.device.description().steering.clone()), self.path.clone(), observer);
+        other.pinned = self.pinned.clone();
+        other
+    }
+
     /// One without a database, which gives the kernels that were pinned their code.
     pub fn replaying(device: Device, pinned: Arc<[Pinned]>) -> Self {
         let mut engine = Self::on(device, None, |_| {});

@@ -1,6 +1,8 @@
 //! Running a DaphneDSL script: joins the frontend, the optimizer, the executor and the engine.
 
+mod engines;
 mod explain;
+mod extensions;
 mod forecast;
 mod log;
 mod placement;
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 pub use explain::Stage;
+pub use extensions::{Extension, external_builtin};
 pub use log::{KernelUse, Log};
 pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;
@@ -42,6 +45,8 @@ pub struct Script {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub imports: ImportPaths,
+    /// The entries of the catalogues, in the order in which they were given.
+    pub extensions: Vec<Extension>,
     /// Makes literals and random matrices sparse if few of their cells are not 0.
     pub select_matrix_repr: bool,
     pub optimizations: Optimizations,
@@ -86,6 +91,8 @@ pub enum Error {
     RepeatedArgument(String),
     #[error("DaphneIR takes no script arguments, such as `{0}`: they became constants when it was printed")]
     ArgumentForIr(String),
+    #[error("an extension cannot be loaded: {0}")]
+    Extension(String),
     /// Found before anything ran.
     #[error(transparent)]
     Rejected(Diagnostics),
@@ -100,7 +107,11 @@ impl Error {
     /// As upstream DAPHNE's.
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) | Self::Rejected(_) => 1,
+            Self::Unreadable(_)
+            | Self::RepeatedArgument(_)
+            | Self::ArgumentForIr(_)
+            | Self::Extension(_)
+            | Self::Rejected(_) => 1,
             Self::BoundToFail(_) => 2,
             Self::Failed(_) => 3,
         }
@@ -112,7 +123,7 @@ impl Error {
             Self::Rejected(diagnostics) | Self::BoundToFail(diagnostics) | Self::Failed(diagnostics) => {
                 Some(diagnostics)
             }
-            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) => None,
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) | Self::Extension(_) => None,
         }
     }
 }
@@ -130,6 +141,7 @@ impl Script {
     pub fn with_settings(source: Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
         let Start { mut program, sources, stage: first_stage, selects_matrix_repr } =
             Start::of(&source, arguments, settings)?;
+        extensions::select(&mut program, &settings.extensions).map_err(Error::Extension)?;
         let inference = ir::infer::infer(&program, runtime::foresee);
         if !inference.faults.is_empty() {
             let mistakes = inference.faults.into_iter().map(Into::into).collect();

@@ -239,7 +239,8 @@ impl<'a, D: Domain + 'a> Interpreter<'a, D> {
                     return Ok(after);
                 }
             };
-            if holds { Ok(term.clone()) } else { Err(arguments.refusal(Fit::Unwanted, "does not hold")) }
+            let fit = if name == "not" { Fit::Unwanted } else { Fit::OtherCase };
+            if holds { Ok(term.clone()) } else { Err(arguments.refusal(fit, "does not hold")) }
         })
     }
 }

@@ -37,6 +37,8 @@ pub struct Refusal {
 /// How near a strategy came to applying. Where several fail, the nearest explains why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
+    /// A comparison of numbers does not hold, as in the other case of a recursion.
+    OtherCase,
     /// There was no part to go to.
     Nowhere,
     /// The term is not of the kind that it is for.
@@ -137,16 +139,16 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
     pub fn first_of(strategies: impl IntoIterator<Item = Self>) -> Self {
         let strategies: Vec<_> = strategies.into_iter().collect();
         Self::new(move |term, run| {
-            let mut nearest = Refusal::new("<+", Fit::Nowhere, "has nothing to choose from");
+            let mut nearest: Option<Refusal> = None;
             for strategy in &strategies {
                 match strategy.recover(term, run)? {
                     Ok(result) => return Ok(result),
                     Err(refusal) => {
-                        nearest = if nearest.fit == Fit::Nowhere { refusal } else { nearest.nearest(refusal) }
+                        nearest = nearest.into_iter().chain([refusal]).reduce(Refusal::nearest);
                     }
                 }
             }
-            Err(nearest.into())
+            Err(nearest.unwrap_or_else(|| Refusal::new("<+", Fit::Nowhere, "has nothing to choose from")).into())
         })
     }
 

@@ -19,6 +19,9 @@ pub use parser::MAX_DEPTH;
 pub struct Module {
     source: Source,
     body: Body,
+    /// The description of each built-in that a user has supplied, and then those built-ins.
+    described: Vec<(String, Span)>,
+    externals: Vec<&'static Builtin>,
     /// The place of its stage among those that it may have. Without one, the first.
     pub stage: usize,
     /// Whether it asks for the built-ins of `--select-matrix-repr`.
@@ -32,14 +35,37 @@ impl Module {
             let mut attributes = Attributes::new(&attributes, "the module", Span::default());
             let stage = attributes.take("daphne.stage").map_or(Ok(0), |stage| position(stage, stages))?;
             let selects_matrix_repr = attributes.flag("daphne.select_matrix_repr")?;
-            attributes.finish().map(|()| Self { source: source.clone(), body, stage, selects_matrix_repr })
+            let described = attributes.take("daphne.externals").into_iter().flat_map(syntax::Attribute::items);
+            let described = described.map(|item| Ok((item.text()?.into(), item.span))).collect::<Parsed<_>>()?;
+            attributes.finish().map(|()| Self {
+                source: source.clone(),
+                body,
+                described,
+                externals: Vec::new(),
+                stage,
+                selects_matrix_repr,
+            })
         };
         read().map_err(|mistake: Diagnostic| mistake.in_source(source))
     }
 
+    /// Makes its imported kernels and extensions, each from an [`ir::External`] in JSON.
+    pub fn link(&mut self, build: impl Fn(&str) -> Result<&'static Builtin, String>) -> Result<(), Diagnostics> {
+        let built = |(json, span): &(String, Span)| {
+            build(json).map_err(|why| Diagnostic::new(*span, format!("this cannot be loaded: {why}")))
+        };
+        self.externals = self
+            .described
+            .iter()
+            .map(built)
+            .collect::<Parsed<_>>()
+            .map_err(|mistake| mistake.in_source(&self.source))?;
+        Ok(())
+    }
+
     /// `builtins` are those that it may call. The program is verified, and its spans lie in the file.
     pub fn program(&self, builtins: &[&'static Builtin]) -> Result<Program, Diagnostics> {
-        translate::translate(&self.body, builtins).map_err(|mistake| mistake.in_source(&self.source))
+        translate::translate(&self.body, builtins, &self.externals).map_err(|mistake| mistake.in_source(&self.source))
     }
 }
 

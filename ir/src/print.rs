@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Write};
 
 use self::constants::quoted;
-use crate::{Builtin, FunctionId, Jump, Kind, Operation, OperationKind, Program, Region, ValueId, builtins};
+use crate::{Builtin, External, FunctionId, Jump, Kind, Operation, OperationKind, Program, Region, ValueId, builtins};
 
 /// A program, with what is needed to carry on from it.
 pub struct Listing<'a> {
@@ -27,11 +27,14 @@ impl fmt::Display for Listing<'_> {
         writeln!(f, "\"builtin.module\"() ({{")?;
         let functions = called_functions(program);
         let (symbols, numbers, constants) = (symbols(program, &functions), HashMap::new(), HashMap::new());
-        let mut printer = Printer { program, out: f, symbols, numbers, constants };
+        let mut printer = Printer { program, out: f, symbols, numbers, constants, externals: Vec::new() };
         functions.into_iter().try_for_each(|function| printer.function(function))?;
         printer.body(&program.body, 1)?;
         let mode = if selects_matrix_repr { ", daphne.select_matrix_repr" } else { "" };
-        writeln!(f, "}}) {{daphne.stage = {}{mode}}} : () -> ()", quoted(stage))
+        let described = printer.externals.iter().map(|it| quoted(&serde_json::to_string(it).unwrap_or_default()));
+        let externals =
+            (!printer.externals.is_empty()).then(|| format!(", daphne.externals = [{}]", joined(described)));
+        writeln!(f, "}}) {{daphne.stage = {}{mode}{}}} : () -> ()", quoted(stage), externals.unwrap_or_default())
     }
 }
 
@@ -43,7 +46,16 @@ impl fmt::Display for Program {
 }
 
 /// The name and the attributes by which `frontend::mlir` finds a built-in again, given the kinds in its signature.
-fn spelling(builtin: &'static Builtin, operands: &[Kind]) -> (&'static str, Vec<String>) {
+fn spelling(
+    builtin: &'static Builtin,
+    operands: &[Kind],
+    externals: &mut Vec<&'static External>,
+) -> (&'static str, Vec<String>) {
+    if let Some(external) = &builtin.external {
+        let number = externals.iter().position(|known| *known == external).unwrap_or(externals.len());
+        externals.extend((number == externals.len()).then_some(external));
+        return (&builtin.name, vec![format!("external = {number}")]);
+    }
     let is_view = builtins::view_for(builtin, operands).is_some_and(|view| std::ptr::eq(view, builtin));
     (&builtin.name, Vec::from_iter(is_view.then(|| "view".into())))
 }
@@ -89,6 +101,7 @@ struct Printer<'a> {
     /// In the current function. They follow the order of the text, so that reading and printing changes none.
     numbers: HashMap<ValueId, usize>,
     constants: HashMap<ValueId, String>,
+    externals: Vec<&'static External>,
 }
 
 impl Printer<'_> {
@@ -127,7 +140,7 @@ impl Printer<'_> {
     fn operation(&mut self, operation: &Operation, depth: usize) -> fmt::Result {
         let Operation { kind, operands, results, .. } = operation;
         let (name, attributes) = match kind {
-            OperationKind::Call(builtin) => spelling(builtin, &self.program.kinds(operands)),
+            OperationKind::Call(builtin) => spelling(builtin, &self.program.kinds(operands), &mut self.externals),
             OperationKind::If { .. } => ("if", Vec::new()),
             OperationKind::For { .. } => ("for", Vec::new()),
             OperationKind::While { tests_first: true, .. } => ("while", Vec::new()),

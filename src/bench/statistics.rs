@@ -4,6 +4,8 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 pub const CONFIDENCE: f64 = 0.99;
+/// That it is slower at all. A suite asks this of dozens of benchmarks, and one false alarm among them fails it.
+const CONFIDENCE_TO_ALARM: f64 = 0.9999;
 pub(super) const FEWEST_ROUNDS: usize = 4;
 /// A few rounds may agree by chance, and a false alarm costs more than time does.
 const ROUNDS_TO_ALARM: usize = 8;
@@ -33,6 +35,10 @@ pub enum Verdict {
 impl Interval {
     /// Of positive values, two at least: Tukey and McLaughlin's interval about the trimmed mean of their logarithms.
     pub(super) fn of(values: &[f64]) -> Option<Self> {
+        Self::at(CONFIDENCE, values)
+    }
+
+    fn at(confidence: f64, values: &[f64]) -> Option<Self> {
         let mut logs: Vec<_> = values.iter().map(|value| value.ln()).collect();
         logs.sort_by(f64::total_cmp);
         let (all, trimmed) = (logs.len(), logs.len() / 5);
@@ -41,7 +47,7 @@ impl Interval {
         let winsorised: Vec<_> = logs.iter().map(|log| log.clamp(kept[0], kept[kept.len() - 1])).collect();
         let (centre, middle) = (mean(kept), mean(&winsorised));
         let squares: f64 = winsorised.iter().map(|log| (log - middle).powi(2)).sum();
-        let quantile = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf((1.0 + CONFIDENCE) / 2.0);
+        let quantile = StudentsT::new(0.0, 1.0, count - 1.0).ok()?.inverse_cdf((1.0 + confidence) / 2.0);
         let reach = quantile * (squares / (count * (count - 1.0))).sqrt();
         Some(Self { estimate: centre.exp(), low: (centre - reach).exp(), high: (centre + reach).exp() })
     }
@@ -53,10 +59,11 @@ pub(super) fn judge(ratios: &[f64], threshold: f64, is_last: bool) -> Option<Ver
     if high < limit && (is_last || ratios.len() >= FEWEST_ROUNDS) {
         return Some(if high < 1.0 && estimate < limit.recip() { Verdict::Faster } else { Verdict::Ok });
     }
+    let is_slower = Interval::at(CONFIDENCE_TO_ALARM, ratios)?.low > 1.0;
     if is_last {
-        return Some(if estimate > limit && low > 1.0 { Verdict::Regression } else { Verdict::Unsure });
+        return Some(if estimate > limit && is_slower { Verdict::Regression } else { Verdict::Unsure });
     }
-    (low > limit && ratios.len() >= ROUNDS_TO_ALARM).then_some(Verdict::Regression)
+    (low > limit && is_slower && ratios.len() >= ROUNDS_TO_ALARM).then_some(Verdict::Regression)
 }
 
 pub(super) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
@@ -92,12 +99,12 @@ mod tests {
         truth * (usual + if random.random_ratio(1, 10) { random.random_range(-0.7..0.7) } else { 0.0 }).exp()
     }
 
-    fn share(truth: f64, wanted: Verdict) -> f64 {
+    fn share(truth: f64, wanted: Verdict, loudness: f64) -> f64 {
         let mut random = ChaCha8Rng::seed_from_u64(1);
         let mut compare = || {
             let mut ratios = Vec::new();
             (1..).find_map(|round| {
-                ratios.push(noisy(truth, &mut random));
+                ratios.push(truth * noisy(1.0, &mut random).powf(loudness));
                 judge(&ratios, 0.08, round == 30)
             })
         };
@@ -106,9 +113,11 @@ mod tests {
 
     #[test]
     fn noise_raises_no_alarm_and_hides_no_slowdown() {
-        assert!(share(1.0, Verdict::Regression) < 0.001 && share(1.0, Verdict::Ok) > 0.9);
-        assert!(share(1.2, Verdict::Regression) > 0.99);
-        assert!(share(0.7, Verdict::Faster) > 0.5 && share(0.7, Verdict::Regression) == 0.0);
+        assert!(share(1.0, Verdict::Regression, 1.0) == 0.0 && share(1.0, Verdict::Ok, 1.0) > 0.9);
+        assert!(share(1.2, Verdict::Regression, 1.0) > 0.97);
+        assert!(share(0.7, Verdict::Faster, 1.0) > 0.5 && share(0.7, Verdict::Regression, 1.0) == 0.0);
+        // On an overloaded machine.
+        assert!(share(1.0, Verdict::Regression, 5.0) < 0.001 && share(1.0, Verdict::Unsure, 5.0) > 0.5);
     }
 
     #[test]

@@ -51,7 +51,7 @@ impl Emit {
         if self.format == Format::Ir {
             let is_for_code = self.arch.is_some() || self.cpu.is_some() || self.replay.is_some();
             ensure!(!is_for_code, "--arch, --cpu and --replay are for code, not for --format ir");
-            return emit_ir::emit(&self.program, self.stage, &self.output, &self.common.location);
+            return emit_ir::emit(&self.program, self.stage, &self.output, &self.common);
         }
         ensure!(self.stage.is_none(), "--stage is for --format ir");
         if self.program.is_kernel() { self.kernel() } else { self.script() }

@@ -7,15 +7,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use runtime::formats::write_atomically;
 
 use super::destinations::Destinations;
-use super::options::{Location, Program};
+use super::options::{Common, Program};
 use crate::script::Stage;
 
 /// Without a stage, the first that the file has.
-pub(super) fn emit(program: &Program, stage: Option<Stage>, output: &Path, location: &Location) -> Result<()> {
+pub(super) fn emit(program: &Program, stage: Option<Stage>, output: &Path, common: &Common) -> Result<()> {
     let file = program.file.display();
     ensure!(!program.is_kernel(), "--format ir is for scripts, and {file} is a kernel");
-    Destinations::new(program, location).claim("-o", output)?;
-    let script = program.script(stage.map_or(Stage::OF_IR.into(), |stage| vec![stage]))?;
+    Destinations::new(program, common).claim("-o", output)?;
+    let script = program.script(stage.map_or(Stage::OF_IR.into(), |stage| vec![stage]), common)?;
     let first = script.first_stage();
     let stage = stage.unwrap_or(first);
     let listing = script

@@ -6,7 +6,7 @@ use frontend::mlir::Module;
 use frontend::{Source, Sources};
 use runtime::Mode;
 
-use super::{Error, Settings, Stage};
+use super::{Error, Settings, Stage, external_builtin};
 
 pub(super) struct Start {
     pub program: ir::Program,
@@ -33,16 +33,20 @@ impl Start {
             }
         }
         let selects_matrix_repr = settings.select_matrix_repr;
+        let mut builtins = builtins(selects_matrix_repr);
+        for extension in &settings.extensions {
+            builtins.push(extension.builtin().map_err(Error::Extension)?);
+        }
         let (program, sources) =
-            frontend::script::compile(source, &by_name, &settings.imports, &builtins(selects_matrix_repr))
-                .map_err(Error::Rejected)?;
+            frontend::script::compile(source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
         Ok(Self { program, sources, stage: Stage::Parsing, selects_matrix_repr })
     }
 
     fn of_ir(source: &Source, settings: &Settings) -> Result<Self, frontend::Diagnostics> {
         let stages = Stage::OF_IR.map(|stage| stage.to_string());
-        let module = Module::parse(source, &stages.each_ref().map(String::as_str))?;
+        let mut module = Module::parse(source, &stages.each_ref().map(String::as_str))?;
         let selects_matrix_repr = module.selects_matrix_repr || settings.select_matrix_repr;
+        module.link(|json| external_builtin(&serde_json::from_str(json).map_err(|error| error.to_string())?))?;
         let program = module.program(&builtins(selects_matrix_repr))?;
         Ok(Self { program, sources: Sources::new(source), stage: Stage::OF_IR[module.stage], selects_matrix_repr })
     }

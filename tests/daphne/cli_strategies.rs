@@ -67,6 +67,7 @@ fn a_failure_says_which_rule_where_and_why() {
         ("split(2) ; separate", "must come before"),
         ("topDown(isScan)", "`isScan` does not hold"),
         ("at(4, split(2))", "is for a loop, and is at the body"),
+        ("at(9, id)", "finds nothing further in"),
         ("try(splti(2))", "did you mean `split`"),
         ("split(2, 3)", "takes 1 argument, and is given 2"),
         ("try(split(id ; id))", "a number or a name is needed"),
@@ -138,7 +139,7 @@ fn a_script_follows_a_strategy_for_its_kernels_and_its_rewrites() {
     let plain = sandbox.succeed("run s.daph").stdout;
     sandbox.write(
         "s.elevate",
-        "def algebra = isCall(\"*\") ; identities\nisKernel(\"matmul+aggMax\") ; topDown(tile(5, 7)) <+ auto",
+        "def algebra = isCall(\"*\") ; identities\nisKernel(\"matmul\") ; topDown(tile(5, 7)) <+ auto",
     );
     let finished = sandbox.succeed("run s.daph --strategy s.elevate --trace --explain schedule");
     assert_eq!(finished.stdout, plain);

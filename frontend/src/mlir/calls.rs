@@ -1,6 +1,6 @@
 //! Finds the built-in that an operation calls. `spelling` in `ir/src/print.rs` is the way back.
 
-use ir::{Builtin, Kind};
+use ir::{Builtin, Constant, Kind};
 
 use super::attributes::Attributes;
 use super::syntax::Operation;
@@ -11,12 +11,24 @@ const STRUCTURE: [&str; 12] =
     ["constant", "function", "call", "return", "if", "for", "while", "do", "map", "yield", "break", "continue"];
 
 /// The first overload that fits the signature. Parameters beyond the operands have defaults.
-pub fn builtin(
+pub fn builtin<'a>(
     name: &str,
     operation: &Operation,
     attributes: &mut Attributes,
-    builtins: &[&'static Builtin],
+    mut builtins: &'a [&'static Builtin],
+    externals: &'a [&'static Builtin],
 ) -> Parsed<&'static Builtin> {
+    if let Some(number) = attributes.take("external") {
+        let place = if let Constant::Scalar(_, place) = number.constant()? {
+            usize::try_from(place.to_i128()).ok()
+        } else {
+            None
+        };
+        let external = place.and_then(|place| externals.get(place));
+        builtins = std::slice::from_ref(
+            external.ok_or_else(|| Diagnostic::new(number.span, "`daphne.externals` has no such entry"))?,
+        );
+    }
     let Operation { operand_kinds: operands, result_kinds: results, span, .. } = operation;
     let overloads: Vec<_> = builtins.iter().copied().filter(|builtin| builtin.name == name).collect();
     if overloads.is_empty() {

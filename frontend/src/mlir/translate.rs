@@ -17,9 +17,10 @@ use crate::{Diagnostic, Parsed, Span};
 const FUNCTION: &str = "daphne.function";
 const YIELD: &str = "daphne.yield";
 
-pub fn translate(module: &Body, builtins: &[&'static Builtin]) -> Parsed<Program> {
+pub fn translate(module: &Body, builtins: &[&'static Builtin], externals: &[&'static Builtin]) -> Parsed<Program> {
     let (program, symbols, visible, names, places) = Default::default();
-    let mut translator = Translator { builtins, program, symbols, visible, names, outside_function: 0, places };
+    let mut translator =
+        Translator { builtins, externals, program, symbols, visible, names, outside_function: 0, places };
     if !module.parameters.is_empty() {
         return Err(Diagnostic::new(module.start, "a module has no parameters"));
     }
@@ -43,6 +44,7 @@ pub fn translate(module: &Body, builtins: &[&'static Builtin]) -> Parsed<Program
 
 struct Translator<'a> {
     builtins: &'a [&'static Builtin],
+    externals: &'a [&'static Builtin],
     program: Program,
     symbols: HashMap<&'a str, FunctionId>,
     /// The values of each name, and its place in `names`.
@@ -196,7 +198,7 @@ impl<'a> Translator<'a> {
                 OperationKind::Invoke(Overloads { candidates, converts: !attributes.flag("exact")? })
             }
             Some(name) => {
-                let builtin = calls::builtin(name, operation, attributes, self.builtins)?;
+                let builtin = calls::builtin(name, operation, attributes, self.builtins, self.externals)?;
                 let defaults = builtin.parameters.iter().skip(operands.len()).filter_map(|it| it.default.clone());
                 operands.extend(defaults.map(|default| self.program.constant(default)));
                 OperationKind::Call(builtin)
