@@ -257,7 +257,8 @@ impl Planner for TieredPlanner<'_> {
             is_due,
             may_be_tuned,
         );
-        promoted.map_err(|error| LaunchError::Other(format!("{error:#}")))?;
+        // A strategy's refusal is a diagnostic itself, and is shown inside the script's.
+        promoted.map_err(|error| LaunchError::Other(format!("{error:#}").trim_start_matches("error: ").into()))?;
         if !had_code && entry.code.is_some() && self.script.explains(Stage::Schedule) {
             let config = detour.and_then(|_| engine.best_config(&entry.kernel, sizes).ok());
             self.engines.main.show_schedule(&entry.kernel, sizes, config);

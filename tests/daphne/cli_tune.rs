@@ -178,7 +178,7 @@ fn a_script_is_tuned_without_its_prints_and_writes() {
     let said = sandbox.succeed("run s.daph n=70 -v").stderr;
     assert!(said.lines().any(|line| line.starts_with("hit")), "{said}");
     assert!(said.lines().any(|line| line.starts_with("evaluator")), "{said}");
-    assert!(sandbox.succeed("tune s.daph n=3").stdout.contains("No kernel"));
+    assert!(sandbox.succeed("tune s.daph n=3").stdout.contains("no kernel is large enough"));
 
     sandbox.write("endless.daph", "i = 0;\nwhile (i >= 0) { i = i + 1; }");
     assert_eq!(sandbox.json("tune endless.daph --budget 1s")["complete"], false);

@@ -40,6 +40,9 @@ fn collected_type(line: MatrixType, count: usize, axis: usize) -> Outcome<Matrix
 fn collect(mut operands: Vec<Value>, axis: usize) -> Outcome<Matrix> {
     let Value::Matrix(earlier) = std::mem::take(&mut operands[0]) else { unreachable!("the signature asks for one") };
     let (position, count) = (ir::extent("position", operands[2].scalar())?, ir::extent("count", operands[3].scalar())?);
+    if position >= count {
+        return Err(format!("position {position} is not among {count} {}", LINES[axis]).into());
+    }
     let mut ty = collected_type(operands[1].ty().as_matrix(), count, axis)?;
     let (length, mut storage) = (ty.shape[1 - axis], earlier.storage);
     if position == 0 {
