@@ -18,6 +18,8 @@ pub struct Diagnostic {
     pub help: Option<String>,
     /// The calls of functions that led there, the innermost first.
     pub calls: Vec<Span>,
+    /// The part of a string, given to the call at `span`, that it is about.
+    pub quote: Option<Box<ir::Quote>>,
 }
 
 /// Mistakes together with their files. Displays each as `error: …`, with its place and an excerpt.
@@ -29,7 +31,7 @@ pub struct Diagnostics {
 
 impl Diagnostic {
     pub fn new(span: Span, message: impl Into<String>) -> Self {
-        Self { span, message: message.into(), help: None, calls: Vec::new() }
+        Self { span, message: message.into(), help: None, calls: Vec::new(), quote: None }
     }
 
     #[must_use]
@@ -53,12 +55,24 @@ impl Diagnostic {
 
     fn render(&self, sources: &Sources) -> String {
         let source = sources.holding(self.span);
-        let excerpt = Snippet::source(source.text())
-            .path(source.name())
-            .annotation(AnnotationKind::Primary.span(source.range(self.span)));
+        let (mut place, mut quoted) = (source.range(self.span), None);
+        if let Some(ir::Quote { text, place: within }) = self.quote.as_deref() {
+            // A string that was put together, or has escapes, is shown by itself.
+            match source.text()[place.clone()].find(&format!("\"{text}\"")).map(|quote| place.start + quote + 1) {
+                Some(start) => place = start + within.start..start + within.end,
+                None => {
+                    quoted = Some(
+                        Snippet::source(text).path("query").annotation(AnnotationKind::Primary.span(within.clone())),
+                    )
+                }
+            }
+        }
+        let excerpt =
+            Snippet::source(source.text()).path(source.name()).annotation(AnnotationKind::Primary.span(place));
         let calls = self.call_chain(sources).into_iter().map(|call| Level::NOTE.message(call));
         let help = self.help.as_ref().map(|help| Level::HELP.message(help));
-        let group = Level::ERROR.primary_title(&self.message).element(excerpt).elements(calls).elements(help);
+        let group =
+            Level::ERROR.primary_title(&self.message).element(excerpt).elements(quoted).elements(calls).elements(help);
         Renderer::plain().render(&[group])
     }
 
@@ -81,8 +95,8 @@ impl Diagnostic {
 }
 
 impl From<ir::Fault> for Diagnostic {
-    fn from(ir::Fault { span, message, calls }: ir::Fault) -> Self {
-        Self { calls, ..Self::new(span, message) }
+    fn from(ir::Fault { span, message, calls, quote }: ir::Fault) -> Self {
+        Self { calls, quote, ..Self::new(span, message) }
     }
 }
 

@@ -10,7 +10,8 @@ mod rules;
 mod sparsity;
 mod symmetry;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use mdh::ScalarType;
 
@@ -20,7 +21,7 @@ pub use properties::Properties;
 pub use sparsity::Sparsity;
 
 use crate::{
-    Builtin, Constant, Definition, Fault, Jump, Operation, OperationKind, Program, Region, STRING_AS_BOUND,
+    Builtin, Constant, Definition, Fault, Jump, Operation, OperationKind, Program, Quote, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, Span, Type, ValueId, ValueType,
 };
 
@@ -31,14 +32,25 @@ const MAX_DEPTH: usize = 200;
 /// The iterations that are followed one by one. The second is the first to meet what the loop itself has made.
 const EXACT_ITERATIONS: u64 = 2;
 
-/// What can be told of a library operation, given operands that fit its signature, and whether the script may have
-/// written a file by then.
-pub type Foresight = fn(&Builtin, &[&Fact], bool) -> Foreseen;
+/// What can be told of a library operation, given operands that fit its signature.
+pub type Foresight = fn(&Builtin, &[&Fact], &Surroundings) -> Foreseen;
+
+/// What the script may have done by the time of a call.
+#[derive(Clone, Default, PartialEq)]
+pub struct Surroundings {
+    pub may_have_written: bool,
+    /// Each name that a view may have, with its frame if that is sure.
+    pub views: BTreeMap<Arc<str>, Option<FrameFact>>,
+    pub has_unnamed_views: bool,
+}
 
 pub enum Foreseen {
     /// Nothing is known of any further results.
     Gives(Vec<Fact>),
     Fails(String),
+    FailsIn(String, Quote),
+    /// With its name and its frame, as far as they are known.
+    NamesView(Option<Arc<str>>, Option<FrameFact>),
     WritesFile,
     EndsScript,
 }
@@ -65,7 +77,7 @@ pub fn infer(program: &Program, library: Foresight) -> Inference {
         facts: HashMap::new(),
         overall: constants.collect(),
         is_sure: true,
-        may_have_written: false,
+        surroundings: Surroundings::default(),
         calls: Vec::new(),
         loops: Vec::new(),
         faults: Vec::new(),
@@ -88,10 +100,14 @@ pub fn results_of(builtin: &Builtin, operands: &[&Fact], library: Foresight) -> 
         return rules::apply(builtin, operands, |_| None);
     }
     rules::check_scalars(builtin, operands)?;
-    match library(builtin, operands, true) {
+    match library(
+        builtin,
+        operands,
+        &Surroundings { may_have_written: true, has_unnamed_views: true, views: BTreeMap::new() },
+    ) {
         Foreseen::Gives(results) => Ok(results),
-        Foreseen::Fails(why) => Err(why),
-        Foreseen::WritesFile | Foreseen::EndsScript => Ok(Vec::new()),
+        Foreseen::Fails(why) | Foreseen::FailsIn(why, _) => Err(why),
+        Foreseen::NamesView(..) | Foreseen::WritesFile | Foreseen::EndsScript => Ok(Vec::new()),
     }
 }
 
@@ -120,7 +136,7 @@ struct Walk<'a> {
     overall: HashMap<ValueId, Fact>,
     /// Whether every run that has not failed gets here.
     is_sure: bool,
-    may_have_written: bool,
+    surroundings: Surroundings,
     calls: Vec<Call>,
     loops: Vec<Loop>,
     faults: Vec<Fault>,
@@ -243,16 +259,28 @@ impl Walk<'_> {
     fn library_call(&mut self, builtin: &Builtin, operands: &[Fact], span: Span) -> Flow {
         let operands: Vec<_> = operands.iter().collect();
         let checked = rules::check_scalars(builtin, &operands);
-        match checked.map_or_else(Foreseen::Fails, |()| (self.library)(builtin, &operands, self.may_have_written)) {
+        match checked.map_or_else(Foreseen::Fails, |()| (self.library)(builtin, &operands, &self.surroundings)) {
             Foreseen::Gives(results) => {
                 self.steps += operands.iter().copied().chain(&results).map(Fact::cost).sum::<usize>();
                 Some(results)
             }
             Foreseen::WritesFile => {
-                self.may_have_written = true;
+                self.surroundings.may_have_written = true;
                 Some(Vec::new())
             }
             Foreseen::Fails(message) => Some(self.refuse(span, message)),
+            Foreseen::FailsIn(message, quote) => {
+                let fault = Fault { quote: Some(quote.into()), ..self.fault(span, message) };
+                self.faults.extend(self.is_sure.then_some(fault));
+                Some(Vec::new())
+            }
+            Foreseen::NamesView(name, frame) => {
+                match name {
+                    Some(name) => _ = self.surroundings.views.insert(name, frame.filter(|_| self.is_sure)),
+                    None => self.surroundings.has_unnamed_views = true,
+                }
+                Some(Vec::new())
+            }
             Foreseen::EndsScript => None,
         }
     }
@@ -265,13 +293,14 @@ impl Walk<'_> {
         while let Some(current) = state.take() {
             let is_exact = number < EXACT_ITERATIONS && self.is_sure;
             self.is_sure = is_exact;
-            let had_written = self.may_have_written;
+            let before = self.surroundings.clone();
             // What the test of a `do` loop says of the first state does not count.
             let next = iterate(self, (is_exact || number == 0).then_some(number), &current);
             let is_widened = !is_exact && number > 0;
             state = match next {
-                Some(next) if is_widened => Some(widened(&current, &next))
-                    .filter(|wider| *wider != current || self.may_have_written != had_written),
+                Some(next) if is_widened => {
+                    Some(widened(&current, &next)).filter(|wider| *wider != current || self.surroundings != before)
+                }
                 next => next,
             };
             number += 1;

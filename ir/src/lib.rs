@@ -44,7 +44,7 @@ pub use program::{
     Constant, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
 };
-pub use span::{Fault, Span};
+pub use span::{Fault, Quote, Span};
 pub use spelling::closest;
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
 pub use verify::{Culprit, Malformed};

@@ -33,10 +33,19 @@ pub struct Fault {
     pub message: String,
     /// The calls of functions that led there, the innermost first.
     pub calls: Vec<Span>,
+    pub quote: Option<Box<Quote>>,
+}
+
+/// A place in a string of the script, such as a query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quote {
+    pub text: String,
+    /// In bytes.
+    pub place: std::ops::Range<usize>,
 }
 
 impl Fault {
     pub fn new(span: Span, message: impl ToString) -> Self {
-        Self { span, message: message.to_string(), calls: Vec::new() }
+        Self { span, message: message.to_string(), calls: Vec::new(), quote: None }
     }
 }

@@ -16,6 +16,7 @@ pub enum Optimization {
     Sampling,
     Sparsity,
     Buffers,
+    Queries,
 }
 
 /// The default has them all.
@@ -27,7 +28,7 @@ pub struct Optimizations {
 
 impl Optimization {
     /// Each with its name on the command line, and what it does.
-    pub const ALL: [(Self, &str, &str); 12] = [
+    pub const ALL: [(Self, &str, &str); 13] = [
         (Self::Inlining, "inlining", "Copies small functions into their callers"),
         (Self::Folding, "folding", "Computes with constants, and drops the branches that they rule out"),
         (Self::Subexpressions, "subexpressions", "Computes equal expressions once"),
@@ -44,6 +45,11 @@ impl Optimization {
             "Compresses a factor that is mostly zeros, and sums by group for an indicator matrix",
         ),
         (Self::Buffers, "buffers", "Gives the memory of a dropped matrix to the next of its size"),
+        (
+            Self::Queries,
+            "queries",
+            "Pushes filters down, orders joins, looks dense keys up, and chains relational built-ins",
+        ),
     ];
 }
 

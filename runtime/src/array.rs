@@ -11,18 +11,41 @@ use crate::{CallError, Hints, Memory, OutOfMemory, gpu};
 pub struct Array {
     ty: ScalarType,
     shape: Vec<usize>,
-    host: OnceLock<Memory>,
+    host: OnceLock<Host>,
     device: OnceLock<gpu::Buffer>,
     /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
     holds_ones: bool,
     pub hints: Hints,
 }
 
+#[derive(Debug)]
+enum Host {
+    Own(Memory),
+    /// Another library's, and never written.
+    Shared(bytes::Bytes),
+}
+
+impl Host {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(memory) => memory,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
 impl Array {
+    /// Takes no copy of `cells`, until it is written. `None` unless they have the length and the alignment that it needs.
+    pub fn sharing(ty: ScalarType, shape: Vec<usize>, cells: impl AsRef<[u8]> + Send + 'static) -> Option<Self> {
+        let (blank, cells) = (Self::blank(ty, shape), bytes::Bytes::from_owner(cells));
+        let fits = cells.len() == blank.bytes() && cells.as_ptr().addr().is_multiple_of(ty.bytes());
+        fits.then(|| Self { host: Host::Shared(cells).into(), ..blank })
+    }
+
     /// On the host.
     pub fn zeroed(ty: ScalarType, shape: Vec<usize>) -> Result<Self, OutOfMemory> {
         let blank = Self::blank(ty, shape);
-        Ok(Self { host: Memory::zeroed(blank.bytes())?.into(), ..blank })
+        Ok(Self { host: Host::Own(Memory::zeroed(blank.bytes())?).into(), ..blank })
     }
 
     /// Zeros that take no memory until it is known where they are needed.
@@ -69,14 +92,19 @@ impl Array {
 
     /// Panics unless it is on the host, where [`Self::fetch`] brings it.
     pub fn cells(&self) -> Cells<'_> {
-        Cells { ty: self.ty, bytes: self.host.get().expect("an array is fetched before the host reads it") }
+        Cells { ty: self.ty, bytes: self.host.get().expect("an array is fetched before the host reads it").bytes() }
     }
 
     /// Panics unless it is on the host. A device's copy is dropped.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.device.take();
         self.holds_ones = false;
-        self.host.get_mut().expect("an array is fetched before the host writes it")
+        let host = self.host.get_mut().expect("an array is fetched before the host writes it");
+        if let Host::Shared(bytes) = host {
+            *host = Host::Own(Memory::copy_of(bytes).expect("the machine holds as much already"));
+        }
+        let Host::Own(memory) = host else { unreachable!("it was just copied") };
+        memory
     }
 
     /// Brings it to the host, unless it is there.
@@ -86,14 +114,14 @@ impl Array {
             if let Some(buffer) = self.device.get() {
                 buffer.download(&mut memory)?;
             }
-            _ = self.host.set(memory);
+            _ = self.host.set(Host::Own(memory));
         }
         Ok(self.cells())
     }
 
     /// Puts a blank array on the host, with any contents. Every cell must then be written.
     pub fn prepare_overwriting(&mut self) -> Result<(), OutOfMemory> {
-        self.host = Memory::stale(self.bytes())?.into();
+        self.host = Host::Own(Memory::stale(self.bytes())?).into();
         Ok(())
     }
 
@@ -109,7 +137,7 @@ impl Array {
         }
         let mut buffer = gpu::Buffer::new(device, self.ty, self.bytes())?;
         match self.host.get() {
-            Some(memory) => buffer.upload(memory)?,
+            Some(host) => buffer.upload(host.bytes())?,
             None => buffer.fill(0)?,
         }
         Ok(self.device.get_or_init(|| buffer))

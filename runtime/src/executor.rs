@@ -1,6 +1,7 @@
 //! Runs a program: walks its control flow, and asks a [`Planner`] how to compute each straight-line block.
 
 mod arithmetic;
+mod awaited;
 mod blocks;
 mod control;
 mod hot_loop;
@@ -19,13 +20,13 @@ use mdh::CheckId;
 
 use crate::evaluator::Registers;
 use crate::value::{Matrix, Value, single_cell};
-use crate::{Array, CallError, Resources, World, library};
+use crate::{Array, CallError, Queries, Resources, World, library};
 use control::Control;
 use routine::{Instruction, Routine, Use};
 use walks::Visit;
 
 /// Turns blocks into plans and runs their kernels, so that this crate needs neither the optimizer nor a compiler.
-pub trait Planner: Resources {
+pub trait Planner: Resources + Queries {
     /// A kernel as its plan holds it.
     type Kernel;
 
@@ -73,7 +74,7 @@ pub fn execute<P: Planner>(
     let slots =
         program.values.values().map(|value| value.constant.as_ref().map_or(Value::Unset, Value::from)).collect();
     let (control, registers) = (Control::default(), Registers::default());
-    let mut executor = Executor { planner, world, keep_going, slots, control, registers };
+    let mut executor = Executor { planner, world, keep_going, views: Default::default(), slots, control, registers };
     match executor.run(program) {
         Ok(()) => Ok(Ending::Finished),
         Err(Stop::CutShort) => Ok(Ending::CutShort),
@@ -116,6 +117,7 @@ struct Executor<'a, 'w, P> {
     planner: &'a mut P,
     world: World<'w>,
     keep_going: &'a mut dyn FnMut() -> bool,
+    views: library::Views,
     slots: Slots,
     control: Control,
     registers: Registers,
@@ -126,11 +128,13 @@ impl<P: Planner> Executor<'_, '_, P> {
         if (self.keep_going)() { Ok(()) } else { Err(Stop::CutShort) }
     }
 
-    fn library(&mut self, operation: &Operation, operands: &[Use]) -> Result<(), Fault> {
+    fn library(&mut self, operation: &Operation, operands: &[Use], is_awaited: bool) -> Result<(), Fault> {
         let operands = operands.iter().map(|&operand| self.operand(operand)).collect();
-        let builtin = operation.builtin().expect("it is a call");
-        let results = library::call(builtin, operands, &mut self.world, self.planner)
-            .map_err(|why| Fault::new(operation.span, why))?;
+        let results = library::call(operation, operands, is_awaited, (&mut self.world, &mut self.views), self.planner)
+            .map_err(|why| {
+                let quote = why.downcast_ref().map(|library::QueryError(_, quote)| quote.clone().into());
+                Fault { quote, ..Fault::new(operation.span, why) }
+            })?;
         operation.results.iter().zip(results).for_each(|(&result, value)| self.slots[result] = value);
         Ok(())
     }

@@ -31,8 +31,10 @@ pub mod formats;
 pub mod gpu;
 mod library;
 mod memory;
+mod parallel;
 mod place;
 mod process;
+mod query;
 pub mod value;
 mod word;
 
@@ -45,3 +47,4 @@ pub use library::{DryFiles, Mode, World, builtins, foresee, register_operation};
 pub use memory::{Memory, MemoryReuse, OutOfMemory};
 pub use place::{Hints, Place, Resources};
 pub use process::{release_program_pages, survive_file_size_limit, take_standard_output};
+pub use query::Queries;

@@ -6,7 +6,6 @@ mod files;
 mod foresight;
 mod frame_indexing;
 mod frames;
-mod grouping;
 mod hints;
 mod indexing;
 mod joins;
@@ -16,9 +15,10 @@ mod literals;
 mod mapped_lines;
 mod one_hot;
 mod random;
+mod relations;
 mod sorting;
 mod strings;
-mod table;
+pub(crate) mod table;
 mod text;
 
 use std::error::Error;
@@ -30,10 +30,11 @@ use ir::{Accepts, Builtin, Definition, Returns, ValueType};
 
 pub use files::DryFiles;
 pub use foresight::foresee;
+pub(crate) use relations::{QueryError, Views};
 pub(crate) use strings::apply_text;
 
-use crate::Resources;
 use crate::value::Value;
+use crate::{Planner, Resources};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -47,6 +48,7 @@ type Steering = fn(Vec<Value>, &mut dyn Resources) -> Outcome<Vec<Value>>;
 enum Action {
     Compute(Box<Routine>),
     Steer(Steering),
+    Relate(relations::Relational),
 }
 
 /// Those of extensions, whose numbers follow the library's own.
@@ -59,14 +61,13 @@ static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         files::all,
         frame_indexing::all,
         frames::all,
-        grouping::all,
         hints::all,
         indexing::all,
-        joins::all,
         linear::all,
         lists::all,
         mapped_lines::all,
         one_hot::all,
+        relations::all,
         sorting::all,
         strings::all,
     ];
@@ -195,12 +196,21 @@ fn entry_of(builtin: &Builtin) -> &'static Entry {
         .unwrap_or_else(|| REGISTERED.read().unwrap_or_else(PoisonError::into_inner)[number - LIBRARY.len()])
 }
 
+/// Whether its frames may be [`Value::Query`], and its result too.
+pub(crate) fn builds_query(builtin: &Builtin) -> bool {
+    matches!(builtin.definition, Definition::Library(_))
+        && matches!(entry_of(builtin).action, Action::Relate(relations::Relational::Algebra(_)))
+}
+
+/// If its result `is_awaited`, only a built-in that [`builds_query`] will read it.
 pub(crate) fn call(
-    builtin: &Builtin,
+    operation: &ir::Operation,
     mut operands: Vec<Value>,
-    world: &mut World,
-    resources: &mut dyn Resources,
+    is_awaited: bool,
+    (world, views): (&mut World, &mut Views),
+    planner: &mut impl Planner,
 ) -> Outcome<Vec<Value>> {
+    let builtin = operation.builtin().expect("it is a call");
     let entry = entry_of(builtin);
     for (position, operand) in operands.iter_mut().enumerate() {
         operand.fetch()?;
@@ -212,7 +222,8 @@ pub(crate) fn call(
     }
     match &entry.action {
         Action::Compute(routine) => routine(operands, world),
-        Action::Steer(routine) => routine(operands, resources),
+        Action::Steer(routine) => routine(operands, planner),
+        Action::Relate(relational) => relational.call(operation, operands, is_awaited, views, planner),
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Value {
     Matrix(Matrix),
     Frame(Arc<Frame>),
     List(Arc<List>),
+    /// A frame that is not made, on its way from one relational built-in to the next.
+    Query(Arc<crate::query::Pending>),
 }
 
 impl From<&Constant> for Value {
@@ -98,7 +100,7 @@ impl Value {
         match self {
             Self::Matrix(matrix) => matrix.storage.fetch().map(drop),
             Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.cells.storage.fetch().map(drop)),
-            Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) => Ok(()),
+            Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) | Self::Query(_) => Ok(()),
         }
     }
 

@@ -17,6 +17,8 @@ pub enum Stage {
     DeadCode,
     /// Each algebraic rule, as a block is planned
     Rewrites,
+    /// The plan of each query, and how its joins and groups are done
+    Sql,
     /// Each kernel as md_homs, as a block is planned
     #[value(aliases = ["vectorized", "kernels"])]
     Fusion,
@@ -24,12 +26,11 @@ pub enum Stage {
     #[value(alias = "llvm")]
     Schedule,
     /// Stages of upstream DAPHNE that have no counterpart here.
-    #[value(hide = true, name = "sql", aliases = UPSTREAM_ONLY)]
+    #[value(hide = true, name = "columnar", aliases = UPSTREAM_ONLY)]
     Absent,
 }
 
-const UPSTREAM_ONLY: [&str; 11] = [
-    "columnar",
+const UPSTREAM_ONLY: [&str; 10] = [
     "property_inference",
     "select_matrix_repr",
     "transfer_data_props",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ir::{Block, BlockId, Fault, Observed, Plan, Span};
 use mdh::Kernel;
 use optimizer::ShapeHistory;
-use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Place, Planner, Resources};
+use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Place, Planner, Queries, Resources};
 
 use super::engines::Engines;
 use super::forecast::forecast;
@@ -33,6 +33,8 @@ const EARNING_WORK: u64 = 1 << 33;
 const GPU_POINTS: u64 = 1 << 12;
 /// Rather than fetch this much of its inputs, a kernel goes to where they are.
 const GPU_BYTES: usize = 32 << 10;
+/// A query with more in one kernel is left to the evaluator, since compiling it could take minutes.
+const QUERY_OPERATIONS: usize = 2000;
 
 pub struct TieredPlanner<'a> {
     script: &'a Script,
@@ -184,6 +186,38 @@ impl Resources for TieredPlanner<'_> {
     }
 }
 
+impl Queries for TieredPlanner<'_> {
+    fn optimizes_queries(&self) -> bool {
+        self.script.settings.optimizations.has(optimizer::Optimization::Queries)
+    }
+
+    fn explain_query(&mut self, span: Span, text: &dyn Fn() -> String) {
+        if self.script.explains(Stage::Sql) {
+            let (file, line) = self.script.place(span);
+            self.engines.main.show(&format!("{file}:{line}: {}", text().trim_end()));
+        }
+    }
+
+    fn launch_for_query(
+        &mut self,
+        kernel: Kernel,
+        sizes: &[i64],
+        span: Span,
+        inputs: &[Arc<Array>],
+        outputs: &mut [Array],
+    ) -> Result<(), LaunchError> {
+        if kernel.stages.iter().map(|stage| stage.function.nodes().len()).sum::<usize>() > QUERY_OPERATIONS {
+            return Planned::new(0, &kernel, sizes).evaluate(inputs, outputs);
+        }
+        let planned = self.register(kernel, sizes, &[span]);
+        // Tuning for a GPU has no use for it.
+        let log = self.log.take_if(|_| self.engines.main.device().gpu().is_some());
+        let outcome = self.launch_at(Some(Place::Cpu), &planned, sizes, inputs, outputs);
+        self.log = self.log.or(log);
+        outcome
+    }
+}
+
 impl Planner for TieredPlanner<'_> {
     type Kernel = Planned;
 
@@ -206,15 +240,28 @@ impl Planner for TieredPlanner<'_> {
         inputs: &[Arc<Array>],
         outputs: &mut [Array],
     ) -> Result<(), LaunchError> {
+        let place = hinted_place(inputs);
+        outputs.iter_mut().for_each(|output| output.hints.place = place);
+        // No GPU runs a stage with groups.
+        let place = place.map(|place| if has_groups(&self.entries[planned.entry].kernel) { Place::Cpu } else { place });
+        self.launch_at(place, planned, sizes, inputs, outputs)
+    }
+}
+
+impl TieredPlanner<'_> {
+    fn launch_at(
+        &mut self,
+        place: Option<Place>,
+        planned: &Planned,
+        sizes: &[i64],
+        inputs: &[Arc<Array>],
+        outputs: &mut [Array],
+    ) -> Result<(), LaunchError> {
         let resized =
             (planned.sizes != sizes).then(|| Planned::new(planned.entry, &self.entries[planned.entry].kernel, sizes));
         let planned = resized.as_ref().unwrap_or(planned);
         let Some(points) = planned.points else { return planned.evaluate(inputs, outputs) };
 
-        let place = hinted_place(inputs);
-        outputs.iter_mut().for_each(|output| output.hints.place = place);
-        // No GPU runs a stage with groups.
-        let place = place.map(|place| if has_groups(&self.entries[planned.entry].kernel) { Place::Cpu } else { place });
         let detour = self.engines.detour(place);
         let number = detour.map_or(planned.entry, |target| self.twin(planned.entry, target));
         let own = &self.entries[planned.entry];

@@ -23,4 +23,5 @@ mod kernel_files;
 mod properties;
 mod reference;
 mod scripts;
+mod sql;
 mod support;

@@ -88,6 +88,7 @@ fn the_examples_find_what_they_planted() {
     let regression = run("regression.daph");
     assert!(regression.starts_with("largest error in a weight: 0.000"), "{regression}");
     assert_eq!(run("components.daph"), "components: 5\n");
+    assert_eq!(run("sales.daph"), "by region: 10, 20, 30\nfor 100 square metres: 10\n");
     let kmeans = run("kmeans.daph");
     let centres =
         kmeans.lines().skip(1).flat_map(str::split_whitespace).map(|cell| cell.parse::<f64>().unwrap().round());

@@ -2,12 +2,6 @@
 
 pub fn reason(function: &str) -> Option<&'static str> {
     Some(match function {
-        "registerView" | "sql" => {
-            "SQL is not built; the joins, `groupSum`, `order` and filters work on frames directly"
-        }
-        "leftOuterJoin" | "fullOuterJoin" => {
-            "frames have no missing values; `antiJoin` gives the rows without a partner"
-        }
         "count" => "use `nrow`, `ncell` or `groupCount`",
         "openFile" | "openDevice" | "openFileOnTarget" | "readCsv" | "close" => {
             "files have no handles; use `readMatrix`, `readFrame` and `write`"

@@ -55,14 +55,14 @@ impl Walk<'_> {
         let anonymous = |facts: &[Fact]| facts.iter().map(Fact::anonymous).collect::<Vec<_>>();
         let mut assumed = Summary { arguments: anonymous(arguments), results: None };
         loop {
-            let had_written = self.may_have_written;
+            let before = self.surroundings.clone();
             let call = self.body(function, &assumed.arguments, span, Some(assumed.clone()));
             let results = match (&assumed.results, call.returns.flow) {
                 (Some(earlier), Some(later)) => Some(widened(earlier, &later)),
                 (earlier, later) => later.as_deref().map(anonymous).or_else(|| earlier.clone()),
             };
             let found = Summary { results, ..call.summary? };
-            if found == assumed && self.may_have_written == had_written {
+            if found == assumed && self.surroundings == before {
                 return found.results;
             }
             assumed = found;

@@ -68,7 +68,9 @@ impl<P: Planner> Executor<'_, '_, P> {
                     Some(arithmetic) => arithmetic.run(&mut self.slots).map_err(|&check| Fault::from(check))?,
                     None => self.block(site)?,
                 },
-                Instruction::Library(operation, operands) => self.library(operation, operands)?,
+                Instruction::Library { operation, operands, is_awaited } => {
+                    self.library(operation, operands, *is_awaited)?
+                }
                 Instruction::Assign(target, source) => match self.slots[source.value] {
                     Value::Scalar(ty, word) => set_scalar(&mut self.slots[*target], ty, word),
                     _ => self.slots[*target] = self.operand(*source),

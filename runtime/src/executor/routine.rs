@@ -11,6 +11,7 @@ use ir::{
     ValueId,
 };
 
+use super::awaited::awaited;
 use super::blocks;
 use super::site::Site;
 
@@ -36,7 +37,12 @@ pub struct Use {
 #[repr(u8)]
 pub enum Instruction<'a, K> {
     Block(Box<Site<'a, K>>),
-    Library(&'a Operation, Vec<Use>),
+    Library {
+        operation: &'a Operation,
+        operands: Vec<Use>,
+        /// Whether its result only goes on into another query.
+        is_awaited: bool,
+    },
     Assign(ValueId, Use),
     /// Reads all sources before it writes a target.
     AssignAll(Vec<ValueId>, Vec<Use>),
@@ -92,6 +98,7 @@ impl<'a, K> Routine<'a, K> {
             live: Live::new(),
             loops: Vec::new(),
             varying: Vec::new(),
+            awaited: HashSet::new(),
             in_function: true,
         };
         let mut entries = SecondaryMap::new();
@@ -133,6 +140,7 @@ struct Builder<'a, K> {
     loops: Vec<[Destination<'a>; 2]>,
     /// For each loop around it, what changes from one iteration to the next, unless the loop keeps nothing.
     varying: Vec<Option<HashSet<ValueId>>>,
+    awaited: HashSet<ValueId>,
     in_function: bool,
 }
 
@@ -141,6 +149,7 @@ impl<'a, K> Builder<'a, K> {
         if region.diverges {
             self.live.clear();
         }
+        self.awaited.extend(awaited(&region.operations, &self.live));
         for unit in blocks::units(self.program, &region.operations).into_iter().rev() {
             if unit[0].is_planned() { self.block(unit) } else { self.single(&unit[0]) }
         }
@@ -171,7 +180,8 @@ impl<'a, K> Builder<'a, K> {
             OperationKind::Call(_) => {
                 self.define(results);
                 let operands = self.read_all(operands);
-                self.reversed.push(Instruction::Library(operation, operands));
+                let is_awaited = results.iter().any(|result| self.awaited.contains(result));
+                self.reversed.push(Instruction::Library { operation, operands, is_awaited });
             }
             OperationKind::If { then, otherwise } => self.branch(operation, then, otherwise),
             OperationKind::For { body } => self.for_loop(operation, body),

@@ -12,7 +12,8 @@ use arrow_schema::SchemaRef;
 use super::columnar::{self, decoding};
 use super::contents::Contents;
 use super::meta::Meta;
-use super::{Problem, input, parallel};
+use super::{Problem, input};
+use crate::parallel;
 use crate::value::Frame;
 
 const FORMAT: &str = "Arrow IPC";

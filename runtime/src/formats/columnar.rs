@@ -12,14 +12,16 @@ use arrow_array::types::{
     TimestampNanosecondType, TimestampSecondType, UInt8Type, UInt16Type, UInt32Type, UInt64Type,
 };
 use arrow_array::{Array as _, ArrayRef, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use ir::ValueType;
 use mdh::{Scalar, ScalarType};
 
+use super::Problem;
 use super::contents::{Contents, check_frame_width, frame_of, store};
 use super::meta::Meta;
-use super::{Problem, parallel};
 use crate::Array;
+use crate::parallel;
 use crate::value::{Frame, Matrix, strings};
 
 const BATCH_CELLS: usize = 1 << 20;
@@ -104,9 +106,22 @@ fn to_column(field: &Field, arrays: &[ArrayRef], rows: usize) -> Result<Matrix, 
     let ty = element.storage();
     let missing = if ty.is_float() { Scalar::F64(f64::NAN).cast(ty).bits() } else { 0 };
     let in_column = |cause: &str| Problem::new(format!("the column `{:.60}` {cause}", field.name()));
+    if let [array] = arrays
+        && !has_nulls
+        && rows > 0
+        && *array.data_type() == data_type(ty)
+        && let Some(shared) = Array::sharing(ty, vec![rows, 1], Values(values_of(array, ty)))
+    {
+        return Ok(Matrix::dense(element, [rows, 1], shared));
+    }
     let (mut column, mut row) = (Array::zeroed(ty, vec![rows, 1])?, 0);
     let cells = column.bytes_mut();
     for array in arrays {
+        if !has_nulls && *array.data_type() == data_type(ty) {
+            cells[row * ty.bytes()..][..array.len() * ty.bytes()].copy_from_slice(&values_of(array, ty));
+            row += array.len();
+            continue;
+        }
         let nulls = array.logical_nulls();
         let values = bits_of(array).ok_or_else(|| in_column("has a value that is out of range"))?;
         for (index, mut bits) in values.into_iter().enumerate() {
@@ -124,6 +139,61 @@ fn to_column(field: &Field, arrays: &[ArrayRef], rows: usize) -> Result<Matrix, 
         }
     }
     Ok(Matrix::dense(element, [rows, 1], column))
+}
+
+/// The type whose layout is that of `ty`.
+fn data_type(ty: ScalarType) -> DataType {
+    match ty {
+        ScalarType::Si8 => DataType::Int8,
+        ScalarType::Si32 => DataType::Int32,
+        ScalarType::Si64 => DataType::Int64,
+        ScalarType::Ui8 => DataType::UInt8,
+        ScalarType::Ui32 => DataType::UInt32,
+        ScalarType::Ui64 => DataType::UInt64,
+        ScalarType::F32 => DataType::Float32,
+        ScalarType::F64 => DataType::Float64,
+    }
+}
+
+/// Of an array of the [`data_type`] of `ty`.
+fn values_of(array: &ArrayRef, ty: ScalarType) -> Buffer {
+    let data = array.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * ty.bytes(), data.len() * ty.bytes())
+}
+
+/// Lends Arrow's bytes to an array.
+struct Values(Buffer);
+
+impl AsRef<[u8]> for Values {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Lends an array's bytes to Arrow. Nothing writes to an array that is shared.
+struct Lent(Arc<Array>);
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        self.0.cells().bytes
+    }
+}
+
+impl Frame {
+    /// It shares each column of numbers that has no nulls and is of a type that frames have.
+    pub fn from_arrow(batch: &RecordBatch) -> Result<Self, String> {
+        let columns = batch.columns().iter().map(|column| vec![column.clone()]).collect();
+        check_schema(batch.schema_ref())
+            .and_then(|_| to_frame(batch.schema_ref(), columns, None))
+            .map_err(|problem| problem.cause)
+    }
+
+    /// The batch shares its columns of numbers.
+    pub fn to_arrow(&self) -> io::Result<RecordBatch> {
+        self.columns.iter().try_for_each(|column| column.cells.storage.fetch().map(drop)).map_err(io::Error::other)?;
+        let contents = Contents::Frame(self.clone());
+        batch_of(&contents, &schema_of(&contents)?, 0..self.rows)
+    }
 }
 
 /// The values in the type that [`element_of`] gives, with anything in the place of a null.
@@ -202,29 +272,69 @@ pub fn schema_of(contents: &Contents) -> io::Result<SchemaRef> {
 /// The rows in batches, each of which is made when it is asked for.
 pub fn batches<'a>(contents: &'a Contents, schema: &'a SchemaRef) -> impl Iterator<Item = io::Result<RecordBatch>> {
     let [rows, columns] = contents.shape();
-    parallel::runs(if columns == 0 { 0 } else { rows }, (BATCH_CELLS / columns.max(1)).max(64)).map(move |rows| {
-        let arrays = parallel::map(0..columns, |column| array_of(contents, rows.clone(), column));
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(schema.clone(), arrays, &options).map_err(io::Error::other)
-    })
+    parallel::runs(if columns == 0 { 0 } else { rows }, (BATCH_CELLS / columns.max(1)).max(64))
+        .map(|rows| batch_of(contents, schema, rows))
+}
+
+fn batch_of(contents: &Contents, schema: &SchemaRef, rows: std::ops::Range<usize>) -> io::Result<RecordBatch> {
+    let arrays = parallel::map(0..contents.shape()[1], |column| array_of(contents, rows.clone(), column));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    RecordBatch::try_new_with_options(schema.clone(), arrays, &options).map_err(io::Error::other)
 }
 
 fn array_of(contents: &Contents, rows: std::ops::Range<usize>, column: usize) -> ArrayRef {
-    fn numbers<T: ArrowPrimitiveType>(values: impl Iterator<Item = T::Native>) -> ArrayRef {
-        Arc::new(PrimitiveArray::<T>::from_iter_values(values))
+    fn numbers<T: ArrowPrimitiveType>(values: Buffer) -> ArrayRef {
+        Arc::new(PrimitiveArray::<T>::new(values.into(), None))
     }
-    let (ty, bits) = (contents.type_of(column), rows.map(|row| contents.get(row, column).bits()));
-    match ty.storage() {
+    let (ty, cells) = (contents.type_of(column), rows.clone().map(|row| contents.get(row, column)));
+    let values = match (contents, ty.storage().bytes()) {
         _ if ty == ValueType::Text => {
-            Arc::new(StringArray::from_iter_values(bits.map(|code| strings::text(code as u32))))
+            return Arc::new(StringArray::from_iter_values(cells.map(|code| strings::text(code.bits() as u32))));
         }
-        ScalarType::Si8 => numbers::<Int8Type>(bits.map(|bits| bits as i8)),
-        ScalarType::Si32 => numbers::<Int32Type>(bits.map(|bits| bits as i32)),
-        ScalarType::Si64 => numbers::<Int64Type>(bits.map(|bits| bits as i64)),
-        ScalarType::Ui8 => numbers::<UInt8Type>(bits.map(|bits| bits as u8)),
-        ScalarType::Ui32 => numbers::<UInt32Type>(bits.map(|bits| bits as u32)),
-        ScalarType::Ui64 => numbers::<UInt64Type>(bits),
-        ScalarType::F32 => numbers::<Float32Type>(bits.map(|bits| f32::from_bits(bits as u32))),
-        ScalarType::F64 => numbers::<Float64Type>(bits.map(f64::from_bits)),
+        (Contents::Frame(frame), width) if !rows.is_empty() => {
+            let all = Buffer::from(bytes::Bytes::from_owner(Lent(frame.columns[column].cells.storage.clone())));
+            all.slice_with_length(rows.start * width, rows.len() * width)
+        }
+        (_, 1) => cells.map(|cell| cell.bits() as u8).collect(),
+        (_, 4) => cells.map(|cell| cell.bits() as u32).collect(),
+        _ => cells.map(Scalar::bits).collect(),
+    };
+    match ty.storage() {
+        ScalarType::Si8 => numbers::<Int8Type>(values),
+        ScalarType::Si32 => numbers::<Int32Type>(values),
+        ScalarType::Si64 => numbers::<Int64Type>(values),
+        ScalarType::Ui8 => numbers::<UInt8Type>(values),
+        ScalarType::Ui32 => numbers::<UInt32Type>(values),
+        ScalarType::Ui64 => numbers::<UInt64Type>(values),
+        ScalarType::F32 => numbers::<Float32Type>(values),
+        ScalarType::F64 => numbers::<Float64Type>(values),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{Float32Array, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn numbers_cross_to_and_from_arrow_without_a_copy_and_are_never_written() {
+        let whole = Int64Array::from(vec![5, 6, 7, 8]).slice(1, 3);
+        let columns: [(_, ArrayRef); 3] = [
+            ("whole", Arc::new(whole.clone())),
+            ("gaps", Arc::new(Float32Array::from(vec![Some(0.5), None, Some(2.0)]))),
+            ("text", Arc::new(StringArray::from(vec!["a", "b", "a"]))),
+        ];
+        let mut frame = Frame::from_arrow(&RecordBatch::try_from_iter(columns).unwrap()).unwrap();
+        let address = whole.values().as_ptr().cast();
+        assert_eq!(frame.columns[0].cells.storage.cells().bytes.as_ptr(), address);
+        assert!(frame.columns[1].cells.get(1, 0).to_f64().is_nan());
+
+        let batch = frame.to_arrow().unwrap();
+        assert_eq!(batch.column(0).to_data().buffers()[0].as_ptr(), address);
+        assert_eq!(batch.column(2).as_string::<i32>().value(2), "a");
+        drop(batch);
+        Arc::get_mut(&mut frame.columns[0].cells.storage).unwrap().bytes_mut()[0] = 1;
+        assert_eq!((frame.columns[0].cells.get(0, 0), whole.value(0)), (Scalar::Si64(1), 6));
     }
 }

@@ -7,8 +7,9 @@ use ir::{Layout, ValueType};
 use mdh::{Scalar, ScalarType};
 
 use super::meta::Meta;
-use super::{Problem, numbers, parallel, sparse};
+use super::{Problem, numbers, sparse};
 use crate::Array;
+use crate::parallel;
 use crate::value::{Column, Frame, Matrix};
 
 /// Each column is an allocation of its own, and a file of no rows could claim any number of them.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use ir::{Layout, ValueType};
 use mdh::{Cells, ScalarType};
 
+use super::Problem;
 use super::contents::{Contents, check_frame_width, frame_of, write_cells};
 use super::input::{check_length, read_cells, read_rest};
 use super::sparse::{self, Entry, Repeats};
-use super::{Problem, parallel};
 use crate::Array;
+use crate::parallel;
 use crate::value::{Frame, Matrix};
 
 /// By their codes in upstream's source. Its manual lists other codes, which no file has.

@@ -6,10 +6,11 @@ use std::os::unix::fs::FileExt;
 
 use mdh::ScalarType;
 
-use super::{Problem, parallel};
+use super::Problem;
+use crate::parallel;
 use crate::{Array, Memory};
 
-const RUN_BYTES: usize = 4 << 20;
+const RUN_BYTES: usize = 1 << 20;
 /// A pipe or a device does not tell its length, and may have no end.
 const MAX_STREAM_BYTES: u64 = 1 << 30;
 
@@ -54,6 +55,10 @@ fn bytes_left(file: &mut File) -> io::Result<Option<u64>> {
 
 fn fill(file: &mut File, bytes: &mut [u8]) -> io::Result<()> {
     let start = file.stream_position()?;
+    fill_from(file, start, bytes)
+}
+
+pub fn fill_from(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     let runs = bytes.chunks_mut(RUN_BYTES).enumerate();
     parallel::try_map(runs, |(run, bytes)| file.read_exact_at(bytes, start + (run * RUN_BYTES) as u64)).map(drop)
 }

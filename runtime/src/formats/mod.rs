@@ -11,7 +11,6 @@ mod meta;
 mod mtx;
 mod npy;
 mod numbers;
-mod parallel;
 mod parquet;
 mod sparse;
 #[cfg(test)]
@@ -25,10 +24,10 @@ use std::sync::Arc;
 
 use ir::infer::{Fact, FrameFact, Sparsity};
 
+pub use crate::parallel::{limit_threads, threads};
 pub use atomic::write_atomically;
 pub use contents::Contents;
 pub use npy::{read_npy, write_npy};
-pub use parallel::{limit_threads, threads};
 
 use crate::OutOfMemory;
 use crate::value::{Frame, Matrix};

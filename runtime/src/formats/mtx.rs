@@ -11,8 +11,9 @@ use super::contents::store;
 use super::meta::Meta;
 use super::sparse::{self, Entry, Repeats};
 use super::text::{self, Fault, Text, excerpt};
-use super::{Problem, numbers, parallel};
+use super::{Problem, numbers};
 use crate::Array;
+use crate::parallel;
 use crate::value::Matrix;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -12,11 +12,12 @@ use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
+use super::Problem;
 use super::columnar::{self, decoding};
 use super::contents::Contents;
 use super::meta::Meta;
-use super::{Problem, parallel};
 use crate::Memory;
+use crate::parallel;
 use crate::value::Frame;
 
 const BATCH_ROWS: usize = 1 << 16;

@@ -3,8 +3,9 @@
 use ir::{Layout, ValueType};
 use mdh::{Cells, Scalar, ScalarType};
 
-use super::{Problem, numbers, parallel};
+use super::{Problem, numbers};
 use crate::Array;
+use crate::parallel;
 use crate::value::{Matrix, Pattern, vector};
 
 /// Even an empty row takes memory, so a header alone could claim all there is.

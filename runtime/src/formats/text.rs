@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::{Problem, input, parallel};
+use super::{Problem, input};
 use crate::Memory;
+use crate::parallel;
 
 /// What one thread parses at a time. Tests cut even their small files.
 pub const PIECE_BYTES: usize = if cfg!(test) { 64 } else { 1 << 19 };
+
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A file as UTF-8, or as whatever 8-bit encoding it has.
 pub struct Text(Memory);
@@ -58,7 +61,7 @@ impl Text {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0)
+        self.0.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.0)
     }
 
     pub fn locate(&self, Fault { place, cause }: Fault) -> Problem {

@@ -5,7 +5,7 @@ use ir::{Accepts, Returns, ValueType};
 use mdh::Scalar;
 
 use super::table::cells;
-use super::table::keys::{self, Groups};
+use super::table::keys;
 use super::{Entry, Outcome, foresight};
 use crate::value::{Matrix, Value};
 use crate::{Array, word};
@@ -44,7 +44,14 @@ fn recode(column: &Matrix, sorted: bool) -> Outcome<Vec<Value>> {
     if columns != 1 {
         return Err(format!("`recode` needs a single column, but was given a {rows}x{columns} matrix").into());
     }
-    let Groups { of_row: mut codes, first_rows, .. } = Groups::new(rows, &[keys::identifying(column, 0)]);
+    let (mut known, mut first_rows) = (hashbrown::HashMap::new(), Vec::new());
+    let code = |(row, key): (usize, u64)| {
+        *known.entry(key).or_insert_with(|| {
+            first_rows.push(row);
+            first_rows.len() - 1
+        })
+    };
+    let mut codes: Vec<_> = (0..rows).zip(keys::identifying(column, 0)).map(code).collect();
     let mut dictionary = cells::take_rows(column, &first_rows)?;
     if sorted {
         let order = keys::sort_permutation(first_rows.len(), &[keys::ordering(&dictionary, 0)]);

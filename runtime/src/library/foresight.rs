@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use ir::infer::{Fact, Foreseen, FrameFact};
+use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
 use ir::{Builtin, ValueType};
 
 use super::{Action, Entry, Outcome, World, entry_of, literals};
@@ -19,13 +19,13 @@ pub(super) type Rule = dyn Fn(&Preview) -> Foreseen + Send + Sync;
 pub(super) struct Preview<'a> {
     pub operands: &'a [&'a Fact],
     entry: &'a Entry,
-    may_have_written: bool,
+    pub surroundings: &'a Surroundings,
 }
 
 /// The library's [`ir::infer::Foresight`].
-pub fn foresee(builtin: &Builtin, operands: &[&Fact], may_have_written: bool) -> Foreseen {
+pub fn foresee(builtin: &Builtin, operands: &[&Fact], surroundings: &Surroundings) -> Foreseen {
     let entry = entry_of(builtin);
-    (entry.rule)(&Preview { operands, entry, may_have_written })
+    (entry.rule)(&Preview { operands, entry, surroundings })
 }
 
 impl Entry {
@@ -68,15 +68,10 @@ pub(super) fn same_rows(operands: &[&Fact]) -> Option<Outcome<usize>> {
     operands[0].rows().map(Ok)
 }
 
-/// For [`Entry::rehearsed`]: the cells decide.
-pub(super) fn any_rows(_: &[&Fact]) -> Option<Outcome<usize>> {
-    None
-}
-
 impl Preview<'_> {
     /// The file that the first operand names, while its `.meta` file says what it will say when it is read.
     pub fn path(&self) -> Option<&Path> {
-        self.operands[0].text().filter(|_| !self.may_have_written).map(|name| Path::new(&**name))
+        self.operands[0].text().filter(|_| !self.surroundings.may_have_written).map(|name| Path::new(&**name))
     }
 
     /// The operands, with frames of no rows.

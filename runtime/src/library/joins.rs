@@ -1,148 +1,160 @@
-//! Products, hash joins and set operations on frames. Results keep the order of the left frame's rows.
+//! Joins, groups and set operations on frames, in the algebra. Results keep the order of the left frame's rows, and NaN equals NaN.
 
-use ir::{Accepts, Constant, Returns, ValueType};
-use mdh::Scalar;
+use ir::infer::Fact;
+use ir::{Accepts, Builtin, Returns, ValueType};
+use relational::{
+    Aggregate, Column, Expr, Function, Join, JoinKind, Operator, Output, Query, Relation, SetOperation, SortKey,
+};
 
-use super::foresight::any_rows;
-use super::frames::{PAIR, giving_frame};
-use super::grouping::Aggregate;
-use super::table::keys::{self, Groups, Keys};
-use super::table::{self, cells};
-use super::{Entry, Outcome};
-use crate::value::{Frame, Matrix, Value};
+use super::Entry;
+use super::frames::PAIR;
+use super::table::check_same_types;
+use crate::value::Frame;
+
+type Built<T = Query> = Result<T, String>;
 
 pub(super) fn all() -> Vec<Entry> {
     let on = [PAIR[0], PAIR[1], ("lhsOn", Accepts::Text), ("rhsOn", Accepts::Text)];
     let with_sum = [&on[..], &[("rhsAgg", Accepts::Text)]].concat();
-    // Upstream needs a bound on the result's rows. Here they are counted first.
-    let hinted = |entry: Entry| {
-        entry.with(|builtin| builtin.optional("numRowRes", Accepts::Scalar, Constant::number(Scalar::Si64(-1))))
-    };
-    let frame_and_rows = [Returns::Frame, Returns::Matrix];
-    let product = giving_frame("cartesian", &PAIR, |x| cartesian(x[0].frame(), x[1].frame()))
-        .rehearsed(|x| x[0].rows()?.checked_mul(x[1].rows()?).map(Ok))
-        .gives("Each row of `lhs` beside each row of `rhs`");
-    let matching = [
-        hinted(giving_frame("innerJoin", &on, |x| Join::new(x)?.inner()))
+    let (frame, frame_and_rows) = ([Returns::Frame], [Returns::Frame, Returns::Matrix]);
+    let any: fn(&[&Fact]) -> _ = |_| None;
+    let set =
+        |name, operation| Entry::relational(name, &PAIR, &frame, move |x, _| distinct_rows(both(x), operation), any);
+    let mut entries = vec![
+        Entry::relational("cartesian", &PAIR, &frame, |x, _| Ok(inner(both(x), Vec::new())), |x| x[0].rows()?.checked_mul(x[1].rows()?))
+            .gives("Each row of `lhs` beside each row of `rhs`"),
+        Entry::relational("innerJoin", &on, &frame, |x, on| keyed(x, on).map(|(x, same)| inner(x, same)), any)
+            .with_row_hint()
             .gives("Each row of `lhs` beside each row of `rhs` that has its key"),
-        hinted(Entry::new("semiJoin", &on, &frame_and_rows, |x, _| Join::new(&x)?.semi()))
+        Entry::relational("leftOuterJoin", &on, &frame, |x, on| outer(x, on, JoinKind::Left), any)
+            .gives("As `innerJoin`, and each other row of `lhs` beside [missing values](sql.md#missing-values)"),
+        Entry::relational("fullOuterJoin", &on, &frame, |x, on| outer(x, on, JoinKind::Full), any)
+            .gives("As `leftOuterJoin`, and then each other row of `rhs`"),
+        Entry::relational("semiJoin", &on, &frame_and_rows, semi, any)
+            .with_row_hint()
             .gives("The key column of the rows of `lhs` whose key is in `rhs`, and those rows' positions"),
-        giving_frame("antiJoin", &on, |x| Join::new(x)?.anti()).gives("The rows of `lhs` whose key is not in `rhs`"),
-        Entry::new("groupJoin", &with_sum, &frame_and_rows, |x, _| Join::new(&x)?.grouped(x[4].text())).gives(
+        Entry::relational("antiJoin", &on, &frame, anti, any).gives("The rows of `lhs` whose key is not in `rhs`"),
+        Entry::relational("groupJoin", &with_sum, &frame_and_rows, group_join, any).gives(
             "Each key that both frames have, with the sum of `rhsAgg` over its rows in `rhs`; and its first row in `lhs`",
         ),
-        giving_frame("intersect", &PAIR, |x| distinct_rows(x[0].frame(), x[1].frame(), true))
-            .gives("The distinct rows that both frames have"),
-        giving_frame("except", &PAIR, |x| distinct_rows(x[0].frame(), x[1].frame(), false))
-            .gives("The distinct rows of `lhs` that `rhs` does not have"),
-        giving_frame("merge", &PAIR, |x| union(x[0].frame(), x[1].frame()))
-            .gives("The distinct rows that either frame has"),
+        set("intersect", SetOperation::Intersect).gives("The distinct rows that both frames have"),
+        set("except", SetOperation::Except).gives("The distinct rows of `lhs` that `rhs` does not have"),
+        set("merge", SetOperation::Union).gives("The distinct rows that either frame has"),
     ];
-    [product].into_iter().chain(matching.map(|entry| entry.rehearsed(any_rows))).collect()
-}
-
-/// Two frames, and keys that are equal where their key columns are.
-struct Join<'a> {
-    lhs: &'a Frame,
-    rhs: &'a Frame,
-    lhs_on: usize,
-    lhs_keys: Vec<Keys>,
-    rhs_keys: Vec<Keys>,
-}
-
-impl<'a> Join<'a> {
-    fn new(operands: &'a [Value]) -> Outcome<Self> {
-        let (lhs, rhs) = (operands[0].frame(), operands[1].frame());
-        let lhs_on = lhs.position(operands[2].text())?;
-        let (left, right) = (&lhs.columns[lhs_on], rhs.column(operands[3].text())?);
-        let (own, other) = (left.cells.ty.element, right.cells.ty.element);
-        if (own == ValueType::Text) != (other == ValueType::Text) {
-            return Err(format!(
-                "cannot join `{}`, which is {own}, with `{}`, which is {other}",
-                left.label, right.label
+    use Function::{Avg, Count, Max, Min, Sum};
+    let grouped = [("arg", Accepts::Frame), ("grpColName", Accepts::Text), ("colNames", Accepts::Text)];
+    entries.extend([(Sum, "sum"), (Count, "count"), (Min, "minimum"), (Max, "maximum"), (Avg, "mean")].map(
+        |(function, what)| {
+            Entry::relational(
+                &format!("group{function:?}"),
+                &grouped,
+                &frame,
+                move |mut x, labels| group(x.remove(0), labels, function),
+                any,
             )
-            .into());
-        }
-        let keys = |column: &Matrix| -> Outcome<_> {
-            Ok(match own.promote(other) {
-                _ if own == other => vec![keys::identifying(column, 0)],
-                // `f32` holds too few integers to tell keys apart.
-                common if common.is_float() => vec![keys::identifying(&cells::cast(column, ValueType::F64)?, 0)],
-                _ => keys::of_mixed_integers(column, [own, other].map(ValueType::storage)),
-            })
-        };
-        Ok(Self { lhs, rhs, lhs_on, lhs_keys: keys(&left.cells)?, rhs_keys: keys(&right.cells)? })
-    }
+            .with(Builtin::variadic)
+            .gives(&format!(
+                "The distinct rows of all named columns but the last, sorted, each with the last one's {what}"
+            ))
+        },
+    ));
+    entries
+}
 
-    fn rhs_groups(&self) -> Groups {
-        Groups::new(self.rhs.rows, &self.rhs_keys)
-    }
+fn both(frames: Vec<Query>) -> [Query; 2] {
+    frames.try_into().expect("the signature asks for two frames")
+}
 
-    /// Those of `rows` of the left frame that have partners, each with their group.
-    fn matches(&self, groups: &Groups, rows: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
-        rows.into_iter().filter_map(|row| Some((row, groups.find(&self.lhs_keys, row)?))).collect()
-    }
+fn column(frame: &Query, label: &str) -> Built<Output> {
+    let found = frame.outputs.iter().find(|output| &*output.label == label);
+    found.cloned().ok_or_else(|| Frame::lack(label, &Vec::from_iter(frame.labels())))
+}
 
-    fn inner(&self) -> Outcome<Frame> {
-        let groups = self.rhs_groups();
-        let (members, matches) = (groups.members(), self.matches(&groups, 0..self.lhs.rows));
-        let count = matches.iter().map(|&(_, group)| members.of(group).len()).fold(0, usize::saturating_add);
-        let pairs = matches.iter().flat_map(|&(left, group)| members.of(group).iter().map(move |&right| (left, right)));
-        paired(self.lhs, self.rhs, count, pairs)
-    }
+fn same_key(left: &Output, right: &Output) -> Built<Vec<Expr>> {
+    let (own, other) = (left.value.ty(), right.value.ty());
+    let same = Expr::same(&left.value, &right.value);
+    Ok(same
+        .map_err(|_| format!("cannot join `{}`, which is {own}, with `{}`, which is {other}", left.label, right.label))?
+        .conjuncts())
+}
 
-    fn semi(&self) -> Outcome<Vec<Value>> {
-        let rows: Vec<_> = self.matches(&self.rhs_groups(), 0..self.lhs.rows).into_iter().map(|(row, _)| row).collect();
-        Ok(vec![self.key_column(&rows)?.into(), cells::from_positions(ValueType::Size, &rows)?.into()])
-    }
+/// With the conditions that their keys are equal.
+fn keyed(frames: Vec<Query>, on: &[&str]) -> Built<([Query; 2], Vec<Expr>)> {
+    let same = same_key(&column(&frames[0], on[0])?, &column(&frames[1], on[1])?)?;
+    Ok((both(frames), same))
+}
 
-    fn anti(&self) -> Outcome<Frame> {
-        let groups = self.rhs_groups();
-        let rows: Vec<_> = (0..self.lhs.rows).filter(|&row| groups.find(&self.lhs_keys, row).is_none()).collect();
-        table::take_rows(self.lhs, &rows)
-    }
-
-    fn grouped(&self, summed: &str) -> Outcome<Vec<Value>> {
-        let groups = self.rhs_groups();
-        let sums = Frame { rows: groups.count(), columns: vec![Aggregate::Sum.of(self.rhs.column(summed)?, &groups)?] };
-        let first_rows = Groups::new(self.lhs.rows, &self.lhs_keys).first_rows;
-        let (rows, partners): (Vec<_>, Vec<_>) = self.matches(&groups, first_rows).into_iter().unzip();
-        let frame = table::side_by_side(&self.key_column(&rows)?, &table::take_rows(&sums, &partners)?)?;
-        Ok(vec![frame.into(), cells::from_positions(ValueType::Size, &rows)?.into()])
-    }
-
-    fn key_column(&self, rows: &[usize]) -> Outcome<Frame> {
-        table::take_rows(&Frame { rows: self.lhs.rows, columns: vec![self.lhs.columns[self.lhs_on].clone()] }, rows)
+fn inner([lhs, rhs]: [Query; 2], conditions: Vec<Expr>) -> Query {
+    Query {
+        relation: Relation::product([lhs.relation, rhs.relation], conditions),
+        outputs: [lhs.outputs, rhs.outputs].concat(),
     }
 }
 
-fn cartesian(lhs: &Frame, rhs: &Frame) -> Outcome<Frame> {
-    let pairs = (0..lhs.rows).flat_map(|left| (0..rhs.rows).map(move |right| (left, right)));
-    paired(lhs, rhs, lhs.rows.saturating_mul(rhs.rows), pairs)
+fn outer(frames: Vec<Query>, on: &[&str], kind: JoinKind) -> Built {
+    let (mut frames, conditions) = keyed(frames, on)?;
+    let (first_padded, mut join) =
+        (usize::from(matches!(kind, JoinKind::Left)), Join { kind, conditions, padded: Default::default() });
+    for (side, frame) in frames.iter_mut().enumerate().skip(first_padded) {
+        frame.outputs.iter_mut().for_each(|output| join.pad(side, &mut output.value));
+    }
+    let [lhs, rhs] = frames;
+    Ok(Query {
+        relation: Operator::Join(join).over([lhs.relation, rhs.relation]),
+        outputs: [lhs.outputs, rhs.outputs].concat(),
+    })
 }
 
-/// A row of each frame, side by side, for each of `count` pairs.
-fn paired(lhs: &Frame, rhs: &Frame, count: usize, pairs: impl Iterator<Item = (usize, usize)>) -> Outcome<Frame> {
-    cells::reserve(count, lhs.row_bytes() + rhs.row_bytes() + size_of::<(usize, usize)>())
-        .map_err(|why| format!("the result would have {count} rows; {why}"))?;
-    let mut rows = (Vec::with_capacity(count), Vec::with_capacity(count));
-    rows.extend(pairs);
-    table::side_by_side(&table::take_rows(lhs, &rows.0)?, &table::take_rows(rhs, &rows.1)?)
+fn positions(rows: &Expr) -> Output {
+    Output::new("positions", rows.cast(ValueType::Size))
 }
 
-fn row_keys(frame: &Frame) -> Vec<Keys> {
-    frame.columns.iter().map(|column| keys::identifying(&column.cells, 0)).collect()
+fn semi(frames: Vec<Query>, on: &[&str]) -> Built {
+    let ([lhs, rhs], same) = keyed(frames, on)?;
+    let (key, (numbered, row)) = (column(&lhs, on[0])?, lhs.relation.numbered());
+    Ok(Query { relation: numbered.matched(rhs.relation, same, true), outputs: vec![key, positions(&row)] })
 }
 
-fn distinct_rows(lhs: &Frame, rhs: &Frame, in_rhs: bool) -> Outcome<Frame> {
-    table::check_same_types(lhs, rhs)?;
-    let (keys, others) = (row_keys(lhs), Groups::new(rhs.rows, &row_keys(rhs)));
-    let mut rows = Groups::new(lhs.rows, &keys).first_rows;
-    rows.retain(|&row| others.find(&keys, row).is_some() == in_rhs);
-    table::take_rows(lhs, &rows)
+fn anti(frames: Vec<Query>, on: &[&str]) -> Built {
+    let ([lhs, rhs], same) = keyed(frames, on)?;
+    Ok(Query { relation: lhs.relation.matched(rhs.relation, same, false), ..lhs })
 }
 
-fn union(lhs: &Frame, rhs: &Frame) -> Outcome<Frame> {
-    let all = table::stacked(lhs, rhs)?;
-    table::take_rows(&all, &Groups::new(all.rows, &row_keys(&all)).first_rows)
+fn group_join(frames: Vec<Query>, on: &[&str]) -> Built {
+    let [lhs, rhs] = keyed(frames, on)?.0;
+    let (keys, first) = Query { outputs: vec![column(&lhs, on[0])?], ..lhs }.first_occurrences();
+    let sums = group(rhs, &on[1..], Function::Sum)?;
+    let same = same_key(&keys.outputs[0], &sums.outputs[0])?;
+    let joined = inner([keys, sums], same);
+    let outputs = vec![joined.outputs[0].clone(), joined.outputs[2].clone(), positions(&first)];
+    Ok(Query { relation: joined.relation.sorted(vec![SortKey::ascending(first)]), outputs })
+}
+
+/// The aggregate has a label such as `SUM(price)`, and the type that the same built-in gives for a matrix.
+fn group(frame: Query, labels: &[&str], function: Function) -> Built {
+    let mut outputs = labels.iter().map(|label| column(&frame, label)).collect::<Built<Vec<_>>>()?;
+    let Output { label, value } = outputs.pop().expect("the signature asks for labels");
+    let aggregate = Aggregate::new(function, &value)
+        .map_err(|_| format!("the column `{label}` holds strings, which cannot be added up"))?;
+    let ty = match function {
+        Function::Count => ValueType::UI64,
+        Function::Sum => value.ty().arithmetic(),
+        Function::Avg => value.ty().floating(),
+        Function::Min | Function::Max => value.ty(),
+    };
+    let total = Column::new(format!("{}({label})", format!("{function:?}").to_uppercase()), aggregate.ty());
+    let keys = outputs.iter_mut().map(Output::redefine).collect();
+    outputs.push(Output::new(&total.name, total.expr().cast(ty)));
+    let aggregates = vec![(total, Aggregate { propagates_nan: true, ..aggregate })];
+    Ok(Query { relation: Operator::Group { keys, aggregates, is_sorted: true }.over([frame.relation]), outputs })
+}
+
+fn distinct_rows([lhs, mut rhs]: [Query; 2], operation: SetOperation) -> Built {
+    let described =
+        |frame: &Query| Vec::from_iter(frame.outputs.iter().map(|output| (output.label.clone(), output.value.ty())));
+    check_same_types(&described(&lhs), &described(&rhs))?;
+    rhs.outputs.iter_mut().zip(&lhs.outputs).for_each(|(other, own)| other.value = other.value.cast(own.value.ty()));
+    let (rows, first) = lhs.combined(operation, rhs)?.first_occurrences();
+    // Without columns, all rows are one group, which is there even if they are not.
+    Ok(Query { relation: rows.relation.filtered(vec![first.is_null().negated()]), ..rows })
 }

@@ -1,7 +1,12 @@
 //! The pieces that operations on frames are built from. Each looks at a column's type once, not once for each cell.
 
 pub mod cells;
+pub mod groups;
 pub mod keys;
+
+use std::sync::Arc;
+
+use ir::ValueType;
 
 use super::Outcome;
 use crate::value::{Column, Frame};
@@ -30,22 +35,22 @@ pub fn common_rows(left: usize, right: usize) -> Outcome<usize> {
 
 /// The rows of both, under the labels of the first.
 pub fn stacked(upper: &Frame, lower: &Frame) -> Outcome<Frame> {
-    check_same_types(upper, lower)?;
+    check_same_types(&upper.schema(), &lower.schema())?;
     let column = |(upper, lower): (&Column, &Column)| Ok(upper.with_cells(cells::stacked(&upper.cells, &lower.cells)?));
     let columns = upper.columns.iter().zip(&lower.columns).map(column).collect::<Outcome<_>>()?;
     Ok(Frame { rows: upper.rows + lower.rows, columns })
 }
 
-pub fn check_same_types(first: &Frame, second: &Frame) -> Outcome<()> {
-    if first.columns.len() != second.columns.len() {
-        let (first, second) = (first.columns.len(), second.columns.len());
-        return Err(format!("the frames must have as many columns as each other, but have {first} and {second}").into());
+/// Of two frames, each given by the labels and types of its columns.
+pub fn check_same_types(first: &[(Arc<str>, ValueType)], second: &[(Arc<str>, ValueType)]) -> Result<(), String> {
+    if first.len() != second.len() {
+        let (first, second) = (first.len(), second.len());
+        return Err(format!("the frames must have as many columns as each other, but have {first} and {second}"));
     }
-    first.columns.iter().zip(&second.columns).try_for_each(|(first, second)| {
-        let (own, other) = (first.cells.ty.element, second.cells.ty.element);
-        match cells::are_alike(own, other) {
-            true => Ok(()),
-            false => Err(format!("the column `{}` is {own} in one frame and {other} in the other", first.label).into()),
+    match first.iter().zip(second).find(|((_, own), (_, other))| !cells::are_alike(*own, *other)) {
+        Some(((label, own), (_, other))) => {
+            Err(format!("the column `{label}` is {own} in one frame and {other} in the other"))
         }
-    })
+        None => Ok(()),
+    }
 }

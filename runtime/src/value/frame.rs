@@ -24,7 +24,7 @@ impl Frame {
         let mut labels = HashSet::new();
         for Column { label, cells } in &columns {
             if !labels.insert(label) {
-                return Err(format!("a frame's column labels must be unique, but `{label}` occurs more than once"));
+                return Err(Self::repeated(label));
             }
             if cells.ty.shape != [rows, 1] {
                 let [height, width] = cells.ty.shape;
@@ -34,15 +34,27 @@ impl Frame {
         Ok(Self { rows, columns })
     }
 
-    pub fn position(&self, label: &str) -> Result<usize, String> {
+    pub(crate) fn repeated(label: &str) -> String {
+        format!("a frame's column labels must be unique, but `{label}` occurs more than once")
+    }
+
+    /// Says that `label` is not among `labels`.
+    pub(crate) fn lack(label: &str, labels: &[&str]) -> String {
         const SHOWN: usize = 20;
-        self.columns.iter().position(|column| &*column.label == label).ok_or_else(|| {
-            let labels: Vec<_> = self.columns.iter().take(SHOWN).map(|column| &*column.label).collect();
-            let more = if self.columns.len() > SHOWN { ", …" } else { "" };
-            let closest = ir::closest(label, self.columns.iter().map(|column| &*column.label));
-            let hint = closest.map_or_else(|| "its".into(), |meant| format!("did you mean `{meant}`? Its"));
-            format!("the frame has no column `{label}`; {hint} labels are [{}{more}]", labels.join(", "))
-        })
+        let (shown, more) =
+            (labels[..labels.len().min(SHOWN)].join(", "), if labels.len() > SHOWN { ", …" } else { "" });
+        let closest = ir::closest(label, labels.iter().copied());
+        let hint = closest.map_or_else(|| "its".into(), |meant| format!("did you mean `{meant}`? Its"));
+        format!("the frame has no column `{label}`; {hint} labels are [{shown}{more}]")
+    }
+
+    pub fn position(&self, label: &str) -> Result<usize, String> {
+        let labels = self.columns.iter().map(|column| &*column.label);
+        labels.clone().position(|own| own == label).ok_or_else(|| Self::lack(label, &Vec::from_iter(labels)))
+    }
+
+    pub fn schema(&self) -> Vec<(Arc<str>, ir::ValueType)> {
+        self.columns.iter().map(|column| (column.label.clone(), column.cells.ty.element)).collect()
     }
 
     pub fn column(&self, label: &str) -> Result<&Column, String> {

@@ -27,3 +27,8 @@ pub fn code(text: &str) -> u32 {
 pub fn text(code: u32) -> Arc<str> {
     TABLE.read().unwrap_or_else(PoisonError::into_inner).texts[code as usize].clone()
 }
+
+/// All codes are below it.
+pub fn count() -> usize {
+    TABLE.read().unwrap_or_else(PoisonError::into_inner).texts.len()
+}

@@ -40,7 +40,7 @@ const MISTAKES: [(&str, &str); 31] = [
     ("sample(1e-44f, 99, false, 1)", "cannot draw 99 distinct values"),
     ("ctable([0, -1], [0, 0])", "row 1 of `ys` is -1"),
     ("ctable([1e12], [1e12])", "cannot allocate"),
-    (r#"stop("too late"); sql("SELECT 1")"#, "SQL is not built"),
+    (r#"stop("too late"); readCsv("f.csv")"#, "files have no handles"),
 ];
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ir::{Block, Fault, Observed, Plan};
-use runtime::{Array, LaunchError, Place, Planner, Resources, World};
+use runtime::{Array, LaunchError, Place, Planner, Queries, Resources, World};
 
 /// Notes where X lies when a kernel reads it, and computes nothing.
 #[derive(Default)]
@@ -18,6 +18,25 @@ impl Resources for Addresses {
 
     fn open(&mut self, place: Place) -> Result<(), String> {
         Err(format!("nothing runs on {place:?}"))
+    }
+}
+
+impl Queries for Addresses {
+    fn optimizes_queries(&self) -> bool {
+        true
+    }
+
+    fn explain_query(&mut self, _: ir::Span, _: &dyn Fn() -> String) {}
+
+    fn launch_for_query(
+        &mut self,
+        kernel: mdh::Kernel,
+        _: &[i64],
+        _: ir::Span,
+        _: &[Arc<Array>],
+        _: &mut [Array],
+    ) -> Result<(), LaunchError> {
+        Err(LaunchError::Other(format!("{} moves no matrix", kernel.name)))
     }
 }
 

@@ -5,8 +5,8 @@ use super::header::{self, Table};
 use super::records::{Filling, Separator};
 use super::sample::Sample;
 use crate::formats::meta::Meta;
-use crate::formats::parallel;
 use crate::formats::text::{Fault, excerpt};
+use crate::parallel;
 
 pub struct Body<'a, 's> {
     pub separator: Separator,
@@ -72,8 +72,12 @@ impl<'a, 's> Body<'a, 's> {
     }
 
     fn below(sample: &'s Sample<'a>, headings: usize, columns: usize) -> Self {
-        let (separator, last) = (sample.separator, sample.rows[..headings].last());
-        let pieces = parallel::map(separator.pieces(last.map_or(sample.text, |row| row.below)), |text| {
+        let (header, text) = sample.split(headings, columns);
+        Self { header, ..Self::of_pieces(sample.separator, sample.separator.pieces(text), columns) }
+    }
+
+    pub fn of_pieces(separator: Separator, pieces: Vec<&'a [u8]>, columns: usize) -> Self {
+        let pieces = parallel::map(pieces, |text| {
             let (mut counts, plain) = ([0; 3], separator.plain_records(text));
             match plain {
                 Some(records) => counts[Filling::Filled as usize] = records,
@@ -81,10 +85,9 @@ impl<'a, 's> Body<'a, 's> {
             }
             Piece { text, counts, is_plain: plain.is_some() }
         });
-        let header = last.filter(|row| row.filled() > 1 || row.filled() == columns).map(|row| &row.fields[..]);
         Self {
             separator,
-            header,
+            header: None,
             columns,
             pieces,
             least: Filling::Filled,

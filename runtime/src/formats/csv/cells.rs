@@ -7,8 +7,9 @@ use super::body::{Body, Piece};
 use super::fields::{Field, Marks};
 use crate::Array;
 use crate::formats::contents::store;
+use crate::formats::numbers;
 use crate::formats::text::{Fault, excerpt};
-use crate::formats::{numbers, parallel};
+use crate::parallel;
 use crate::value::strings;
 
 pub struct Rules<'t> {
@@ -20,10 +21,30 @@ pub struct Rules<'t> {
     pub trims_text: bool,
 }
 
+impl<'t> Rules<'t> {
+    /// For a file whose `.meta` file gives these types.
+    pub fn stated(types: &'t [ValueType]) -> Self {
+        Self { types, allows_missing: true, trims_text: false }
+    }
+}
+
 /// Fills an array for each column, or a single one row by row.
 pub fn parse<'a>(body: &Body<'a, '_>, rules: &Rules, arrays: &mut [Array]) -> Result<(), Fault<'a>> {
-    let cells_per_row = if arrays.len() == 1 { body.columns } else { 1 };
-    let mut unshared: Vec<_> = arrays.iter_mut().map(|array| (array.ty().bytes(), array.bytes_mut())).collect();
+    parse_next(body, rules, &mut unfilled(arrays))?.check(body.separator, body.columns)
+}
+
+/// Of each array: the width of a cell, and the bytes that are still to be filled.
+pub fn unfilled(arrays: &mut [Array]) -> Vec<(usize, &mut [u8])> {
+    arrays.iter_mut().map(|array| (array.ty().bytes(), array.bytes_mut())).collect()
+}
+
+/// Fills the start of what is unfilled. The marks are still to be checked.
+pub fn parse_next<'a>(
+    body: &Body<'a, '_>,
+    rules: &Rules,
+    unshared: &mut [(usize, &mut [u8])],
+) -> Result<Marks<'a>, Fault<'a>> {
+    let cells_per_row = if unshared.len() == 1 { body.columns } else { 1 };
     let shares = body.pieces.iter().map(|piece| {
         let cells = body.rows_in(piece) * cells_per_row;
         let targets = unshared.iter_mut().map(|(width, bytes)| bytes.split_off_mut(..cells * *width));
@@ -33,8 +54,7 @@ pub fn parse<'a>(body: &Body<'a, '_>, rules: &Rules, arrays: &mut [Array]) -> Re
         let mut parser = Parser { body, rules, marks: Marks::default(), codes: hashbrown::HashMap::new() };
         parser.fill(piece, &mut targets).map(|()| parser.marks)
     })?;
-    // Where semicolons part the fields, commas are expected to be decimal and points are not.
-    marks.into_iter().fold(Marks::default(), Marks::followed_by).check(body.separator.0 == b';' && body.columns > 1)
+    Ok(marks.into_iter().fold(Marks::default(), Marks::followed_by))
 }
 
 struct Parser<'a, 'p> {

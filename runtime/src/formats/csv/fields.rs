@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use mdh::{Scalar, ScalarType};
 
+use super::records::Separator;
 use crate::formats::numbers;
 use crate::formats::text::{Fault, excerpt};
 
@@ -96,8 +97,16 @@ impl<'a> Marks<'a> {
         Self { point: join(self.point, later.point), comma: join(self.comma, later.comma) }
     }
 
+    /// Without the text, so that a refusal has no place.
+    pub fn unplaced(self) -> Marks<'static> {
+        let unplaced = |mark: Option<Use>| mark.map(|Use { is_decimal, .. }| Use { first: &[], is_decimal });
+        Marks { point: unplaced(self.point), comma: unplaced(self.comma) }
+    }
+
     /// Refuses a file that leaves open whether the mark that is not expected in it groups digits.
-    pub fn check(self, expects_commas: bool) -> Result<(), Fault<'a>> {
+    pub fn check(self, separator: Separator, columns: usize) -> Result<(), Fault<'a>> {
+        // Where semicolons part the fields, commas are expected to be decimal and points are not.
+        let expects_commas = separator.0 == b';' && columns > 1;
         let (number, reason) = match (self.point, self.comma, if expects_commas { self.point } else { self.comma }) {
             (Some(point), Some(comma), _) => (
                 std::cmp::max_by_key(point.first, comma.first, |number| number.as_ptr()),

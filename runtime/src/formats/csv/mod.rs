@@ -10,6 +10,7 @@ mod header;
 mod records;
 mod sample;
 mod types;
+mod windows;
 mod writer;
 
 use std::fs::File;
@@ -29,11 +30,27 @@ use sample::Sample;
 pub use writer::write;
 
 pub fn read_matrix(file: File, meta: Option<&Meta>) -> Result<Matrix, Problem> {
+    if let Some(meta) = meta
+        && let (Ok(element), shape) = (meta.matrix_type(), [meta.rows, meta.columns])
+        && let Some((mut arrays, _)) = windows::read(&file, meta, &Rules::stated(&[element]), shape)
+    {
+        return Ok(Matrix::dense(element, shape, arrays.remove(0)));
+    }
     let text = Text::read(file)?;
     matrix(text.bytes(), meta).map_err(|fault| text.locate(fault))
 }
 
 pub fn read_frame(file: File, meta: Option<&Meta>) -> Result<Frame, Problem> {
+    if let Some(meta) = meta
+        && let Ok(types) = check_frame_width(meta.columns).and_then(|()| meta.frame_types())
+        && let Some((arrays, header)) = windows::read(&file, meta, &Rules::stated(&types), [meta.rows, 1])
+    {
+        let column = |(index, (array, ty)): (usize, (Array, ValueType))| {
+            let label = meta.label(index).map(Arc::from).or_else(|| header.get(index).cloned()).unwrap_or_default();
+            (label, Matrix::dense(ty, [meta.rows, 1], array))
+        };
+        return frame_of(meta.rows, arrays.into_iter().zip(types).enumerate().map(column).collect());
+    }
     let text = Text::read(file)?;
     frame(text.bytes(), meta).map_err(|fault| text.locate(fault))
 }

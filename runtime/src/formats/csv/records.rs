@@ -3,8 +3,8 @@
 use memchr::{memchr, memchr2, memchr3};
 
 use super::fields::Field;
-use crate::formats::parallel;
 use crate::formats::text::{self, Fault, PIECE_BYTES, excerpt};
+use crate::parallel;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Separator(pub u8);

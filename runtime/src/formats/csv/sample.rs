@@ -69,6 +69,13 @@ impl<'a> Sample<'a> {
         Self { separator, text, rows }
     }
 
+    /// The header among so many rows of headings, if one is, and the text below them.
+    pub fn split(&self, headings: usize, columns: usize) -> (Option<&[Field<'a>]>, &'a [u8]) {
+        let last = self.rows[..headings].last();
+        let header = last.filter(|row| row.filled() > 1 || row.filled() == columns);
+        (header.map(|row| &row.fields[..]), last.map_or(self.text, |row| row.below))
+    }
+
     /// The most common number of fields. Titles come first, so a later row decides a tie.
     pub fn usual_length(&self) -> usize {
         let lengths = || self.rows.iter().map(|row| row.fields.len());

@@ -5,8 +5,9 @@ use mdh::ScalarType;
 
 use super::body::Body;
 use super::fields::Field;
+use crate::formats::numbers;
 use crate::formats::text::{Fault, excerpt};
-use crate::formats::{numbers, parallel};
+use crate::parallel;
 
 /// Looks at every row, so that no late value is a surprise.
 pub fn infer<'a>(body: &Body<'a, '_>) -> Result<Vec<ValueType>, Fault<'a>> {

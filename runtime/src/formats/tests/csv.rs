@@ -147,3 +147,24 @@ fn doubtful_text_is_refused_with_its_line() {
     );
     check([(read(AS_FRAME, "m.csv", b"1,M\xfcller\n", ""), "m.csv:1: `M\u{fffd}ller` is not UTF-8…")]);
 }
+
+#[test]
+fn a_long_file_is_read_in_windows_and_a_faulty_one_whole() {
+    let rows = 400 * crate::parallel::threads();
+    let record = |row: usize| format!("{row},\"two\r\nlines {}\",{row}.5\r\n", row % 3);
+    let (text, meta) = (
+        format!("\u{feff}id,note,x\r\n{}", String::from_iter((0..rows).map(record))),
+        schema(rows as u64, "id=si64 note=str x=f64"),
+    );
+    let shown = Vec::from_iter((0..rows).map(|row| format!("{row} <two\r\nlines {}> {row}.5", row % 3))).join("; ");
+    assert_eq!(read(AS_FRAME, "f.csv", &text, &meta), format!("id=si64 note=str x=f64: {shown}"));
+    check([
+        (
+            read(AS_FRAME, "f.csv", text.replace("\n300,", "\n3o0,"), &meta),
+            "f.csv:602: `3o0` in field 1 is not a number",
+        ),
+        (read(AS_FRAME, "f.csv", text.replace(",300.5", ",\"300,5\""), &meta), "f.csv:603: `300,5` is ambiguous…"),
+        (read(AS_FRAME, "f.csv", text.clone() + &record(1), &meta), "f.csv: it has …"),
+        (read(AS_FRAME, "f.csv", text.replace(&record(77), ""), &meta), "f.csv: it has …"),
+    ]);
+}

@@ -1,20 +1,19 @@
-//! Comparing, sorting and hashing rows. Cells of every type first become unsigned keys, so one loop serves all types.
+//! Comparing and sorting rows. Cells of every type first become unsigned keys, so one loop serves all types.
 //!
 //! -0 equals 0, and NaN equals NaN and is greater than any number.
 
 use hashbrown::{HashMap, HashSet};
 use ir::ValueType;
-use mdh::ScalarType;
 
 use super::cells;
 use crate::value::{Matrix, strings};
-use crate::word;
+use crate::{parallel, word};
 
 /// One for each row of a column.
 pub type Keys = Vec<u64>;
 
 /// The key of NaN in a column of floats.
-pub const NAN: u64 = u64::MAX;
+const NAN: u64 = u64::MAX;
 const SIGN: u64 = 1 << 63;
 
 /// Equal for equal cells, also across columns of one type. They order numbers, but not strings.
@@ -26,16 +25,6 @@ pub fn identifying(matrix: &Matrix, column: usize) -> Keys {
         keys.iter_mut().for_each(|key| *key ^= SIGN);
     }
     keys
-}
-
-/// Equal for equal integers, across columns of both `types`.
-pub fn of_mixed_integers(column: &Matrix, types: [ScalarType; 2]) -> Vec<Keys> {
-    let words = cells::words(column, 0);
-    // Only a large `ui64` has the word of a negative number.
-    let is_negative = |&word| u64::from(word::integer(column.storage.ty(), word) < 0);
-    let is_ambiguous = types.contains(&ScalarType::Ui64) && types.iter().any(|ty| !ty.is_unsigned());
-    let signs = is_ambiguous.then(|| words.iter().map(is_negative).collect());
-    signs.into_iter().chain([words]).collect()
 }
 
 fn of_float(value: f64) -> u64 {
@@ -65,80 +54,35 @@ pub fn descending(keys: Keys) -> Keys {
 
 /// The rows in ascending order of the first column, then of the second, and so on. Equal rows keep their order.
 pub fn sort_permutation(rows: usize, columns: &[Keys]) -> Vec<usize> {
-    let mut pairs: Vec<_> = (0..rows).map(|row| (0, row)).collect();
-    for keys in columns.iter().rev() {
-        pairs.iter_mut().for_each(|(key, row)| *key = keys[*row]);
-        pairs.sort_by_key(|&(key, _)| key);
+    first_in_order(rows, columns, rows)
+}
+
+/// The start of the [`sort_permutation`].
+pub fn first_in_order(rows: usize, columns: &[Keys], count: usize) -> Vec<usize> {
+    let (mut pairs, later) = packed(rows, columns);
+    let order = |a: &(u64, usize), b: &(u64, usize)| {
+        let differing = || later.iter().map(|keys| keys[a.1].cmp(&keys[b.1])).find(|order| order.is_ne());
+        a.0.cmp(&b.0).then_with(|| differing().unwrap_or(a.1.cmp(&b.1)))
+    };
+    if count < rows {
+        pairs.select_nth_unstable_by(count, order);
+        pairs.truncate(count);
     }
+    parallel::sort(&mut pairs, order);
     pairs.into_iter().map(|(_, row)| row).collect()
 }
 
-/// Rows with equal keys, numbered in the order in which they first occur.
-pub struct Groups {
-    pub of_row: Vec<usize>,
-    pub first_rows: Vec<usize>,
-    /// For each column: from a row's group by the earlier columns, and its key, to its group by this one too.
-    refinements: Vec<HashMap<(usize, u64), usize>>,
-}
-
-impl Groups {
-    pub fn new(rows: usize, columns: &[Keys]) -> Self {
-        let mut of_row = vec![0; rows];
-        let refine = |keys: &Keys| {
-            let mut numbers = HashMap::new();
-            for (group, &key) in of_row.iter_mut().zip(keys) {
-                let next = numbers.len();
-                *group = *numbers.entry((*group, key)).or_insert(next);
-            }
-            numbers
-        };
-        let (refinements, mut first_rows) = (columns.iter().map(refine).collect(), Vec::new());
-        for (row, &group) in of_row.iter().enumerate() {
-            if group == first_rows.len() {
-                first_rows.push(row);
-            }
+/// Each row with as many of its first keys as fit in one word, and the other columns.
+fn packed(rows: usize, mut columns: &[Keys]) -> (Vec<(u64, usize)>, &[Keys]) {
+    let (mut pairs, mut free) = (Vec::from_iter((0..rows).map(|row| (0u64, row))), u64::BITS);
+    while let Some((keys, later)) = columns.split_first() {
+        let (least, greatest) = keys.iter().fold((u64::MAX, 0), |(low, high), &key| (low.min(key), high.max(key)));
+        let bits = u64::BITS - greatest.saturating_sub(least).leading_zeros();
+        if bits > free {
+            break;
         }
-        Self { of_row, first_rows, refinements }
+        pairs.iter_mut().zip(keys).for_each(|((word, _), key)| *word = word.unbounded_shl(bits) | (key - least));
+        (columns, free) = (later, free - bits);
     }
-
-    pub fn count(&self) -> usize {
-        self.first_rows.len()
-    }
-
-    /// The group that has the keys of a row of other columns.
-    pub fn find(&self, columns: &[Keys], row: usize) -> Option<usize> {
-        let refine = |group, (numbers, keys): (&HashMap<_, _>, &Keys)| numbers.get(&(group, keys[row])).copied();
-        self.refinements.iter().zip(columns).try_fold(0, refine).filter(|&group| group < self.count())
-    }
-
-    pub fn sizes(&self) -> Vec<usize> {
-        let mut sizes = vec![0; self.count()];
-        self.of_row.iter().for_each(|&group| sizes[group] += 1);
-        sizes
-    }
-
-    pub fn members(&self) -> Members {
-        let mut starts = self.sizes();
-        starts.push(0);
-        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
-        // Each entry begins as its group's end, and moves to its start as the group is filled from behind.
-        let mut rows = vec![0; self.of_row.len()];
-        for (row, &group) in self.of_row.iter().enumerate().rev() {
-            starts[group] -= 1;
-            rows[starts[group]] = row;
-        }
-        Members { starts, rows }
-    }
-}
-
-/// The rows of each group, ascending.
-pub struct Members {
-    starts: Vec<usize>,
-    rows: Vec<usize>,
-}
-
-impl Members {
-    pub fn of(&self, group: usize) -> &[usize] {
-        &self.rows[self.starts[group]..self.starts[group + 1]]
-    }
+    (pairs, columns)
 }

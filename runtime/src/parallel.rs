@@ -1,4 +1,4 @@
-//! The threads that read and format files.
+//! The threads of the library: for files, hashing and sorting.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,7 +9,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// 0 stands for all available cores.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
 
-/// Has no effect once a file has been read or written in parallel.
+/// Has no effect once they have started.
 pub fn limit_threads(count: usize) {
     LIMIT.store(count, Relaxed);
 }
@@ -23,10 +23,8 @@ pub fn threads() -> usize {
 
 /// Results come in the order of `items`. A single item starts no thread.
 pub fn map<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
-    let start = || Some(threads()).filter(|&count| count > 1).and_then(pool_of);
     let items: Vec<T> = items.into_iter().collect();
-    match if items.len() > 1 { POOL.get_or_init(start).as_ref() } else { None } {
+    match if items.len() > 1 { pool() } else { None } {
         Some(pool) => pool.install(|| items.into_par_iter().with_max_len(1).map(&work).collect()),
         None => items.into_iter().map(work).collect(),
     }
@@ -46,6 +44,17 @@ pub fn runs(count: usize, length: usize) -> impl Iterator<Item = std::ops::Range
     (0..count).step_by(length).map(move |start| start..count.min(start.saturating_add(length)))
 }
 
-fn pool_of(count: usize) -> Option<ThreadPool> {
-    ThreadPoolBuilder::new().num_threads(count).build().ok()
+/// `order` must be total, since equal items may end up in any order.
+pub fn sort<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering + Sync) {
+    const FEW: usize = 1 << 14;
+    match if items.len() > FEW { pool() } else { None } {
+        Some(pool) => pool.install(|| items.par_sort_unstable_by(&order)),
+        None => items.sort_unstable_by(order),
+    }
+}
+
+fn pool() -> Option<&'static ThreadPool> {
+    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    let start = || (threads() > 1).then(|| ThreadPoolBuilder::new().num_threads(threads()).build().ok()).flatten();
+    POOL.get_or_init(start).as_ref()
 }

@@ -1,0 +1,140 @@
+//! Moves each condition as near to the scans as it can go, and gathers inner joins into one product.
+
+use std::collections::HashSet;
+
+use crate::{Column, ColumnId, Expr, Join, JoinKind, Op, Operator, Relation};
+
+/// A condition stays where it is, rather than grow beyond this by writing out definitions.
+const MOST_OPERATIONS: usize = 1000;
+
+/// `relation`, filtered by `conditions`.
+pub fn push(Relation { operator, mut inputs }: Relation, mut conditions: Vec<Expr>) -> Relation {
+    let mut below = vec![Vec::new(); inputs.len()];
+    let operator = match operator {
+        Operator::Filter(own) => {
+            return push(inputs.remove(0), own.iter().flat_map(factored).chain(conditions).collect());
+        }
+        Operator::Product { .. } => return product(operator.over(inputs), conditions),
+        Operator::Join(join) if is_inner(&join, &conditions) => {
+            let [_, padded] = join.padded;
+            return push(Operator::Extend(padded).over([Relation::product(inputs, join.conditions)]), conditions);
+        }
+        Operator::Join(mut join) => {
+            join.conditions = join.conditions.iter().flat_map(factored).collect();
+            if !matches!(join.kind, JoinKind::Full) {
+                below = vec![take_within(&mut conditions, &inputs[0]), take_within(&mut join.conditions, &inputs[1])];
+            }
+            if let JoinKind::Mark { column, member } = &mut join.kind
+                && conditions.contains(&column.expr())
+                && let Some([value, candidate]) = member.take()
+            {
+                // Where only true counts, it is a plain semi join.
+                let equal =
+                    Expr::compare(mdh::Comparison::Eq, &value, &candidate).expect("the two were compared before");
+                join.conditions.extend(equal.conjuncts());
+            }
+            Operator::Join(join)
+        }
+        Operator::Extend(ref definitions) => {
+            below[0] = take_expanded(&mut conditions, definitions, &inputs[0].columns());
+            operator
+        }
+        Operator::Group { ref keys, .. } if !keys.is_empty() => {
+            below[0] = take_expanded(&mut conditions, keys, &inputs[0].columns());
+            operator
+        }
+        Operator::Stack(ref columns) => {
+            let in_input =
+                |input: usize| columns.iter().map(|(column, values)| (column.clone(), values[input].clone())).collect();
+            let definitions: Vec<Vec<_>> = (0..inputs.len()).map(in_input).collect();
+            conditions.retain(|condition| {
+                let expanded: Vec<_> = definitions.iter().map(|own| condition.expanded(own)).collect();
+                let stays = expanded.iter().any(|condition| condition.size() > MOST_OPERATIONS);
+                below.iter_mut().zip(expanded).filter(|_| !stays).for_each(|(list, condition)| list.push(condition));
+                stays
+            });
+            operator
+        }
+        Operator::Sort { .. } => {
+            below[0] = std::mem::take(&mut conditions);
+            operator
+        }
+        other => other,
+    };
+    let inputs: Vec<_> = inputs.into_iter().zip(below).map(|(input, conditions)| push(input, conditions)).collect();
+    operator.over(inputs).filtered(conditions)
+}
+
+fn product(whole: Relation, mut conditions: Vec<Expr>) -> Relation {
+    let (mut open, mut factors) = (vec![whole], Vec::new());
+    while let Some(relation) = open.pop() {
+        match &relation.operator {
+            Operator::Filter(own) | Operator::Product { conditions: own, .. } => {
+                conditions.extend(own.iter().flat_map(factored));
+                open.extend(relation.inputs.into_iter().rev());
+            }
+            _ => factors.push(relation),
+        }
+    }
+    let pushed = |factor: Relation| {
+        let own = take_within(&mut conditions, &factor);
+        push(factor, own)
+    };
+    let factors: Vec<_> = factors.into_iter().map(pushed).collect();
+    Relation::product(factors, conditions)
+}
+
+fn take_within(conditions: &mut Vec<Expr>, relation: &Relation) -> Vec<Expr> {
+    take_expanded(conditions, &[], &relation.columns())
+}
+
+/// Those that read only `columns` once the definitions are written out.
+fn take_expanded(conditions: &mut Vec<Expr>, definitions: &[(Column, Expr)], columns: &HashSet<ColumnId>) -> Vec<Expr> {
+    let mut taken = Vec::new();
+    conditions.retain(|condition| {
+        let expanded = condition.expanded(definitions);
+        let goes = expanded.size() <= MOST_OPERATIONS.max(condition.size()) && expanded.reads_only(columns);
+        taken.extend(goes.then_some(expanded));
+        !goes
+    });
+    taken
+}
+
+/// Its conjuncts, with what all alternatives of an `OR` share as conjuncts too. That may be the key of a join.
+fn factored(condition: &Expr) -> Vec<Expr> {
+    let factor = |condition: Expr| {
+        let (Op::Or, [first, ..]) = (condition.op(), condition.operands()) else { return vec![condition] };
+        let alternatives: Vec<_> = condition.operands().iter().map(Expr::conjuncts).collect();
+        let mut shared = first.conjuncts();
+        shared.retain(|part| alternatives.iter().all(|parts| parts.contains(part)));
+        let rest = |parts: Vec<Expr>| Expr::all(parts.into_iter().filter(|part| !shared.contains(part)).collect());
+        let remainder = Expr::any(alternatives.into_iter().map(rest).collect());
+        [shared, remainder.conjuncts()].concat()
+    };
+    condition.conjuncts().into_iter().flat_map(factor).collect()
+}
+
+/// Whether the conditions after a left join refuse all the rows that it pads.
+fn is_inner(join: &Join, after: &[Expr]) -> bool {
+    let padded: HashSet<_> = join.padded[1].iter().map(|(column, _)| column.id).collect();
+    matches!(join.kind, JoinKind::Left) && after.iter().any(|condition| is_never_true(condition, &padded))
+}
+
+fn is_never_true(condition: &Expr, missing: &HashSet<ColumnId>) -> bool {
+    match (condition.op(), condition.operands()) {
+        (Op::And, parts) => parts.iter().any(|part| is_never_true(part, missing)),
+        (Op::Or, parts) => parts.iter().all(|part| is_never_true(part, missing)),
+        (Op::Not, [test]) if *test.op() == Op::IsNull => is_missing(&test.operands()[0], missing),
+        _ => is_missing(condition, missing),
+    }
+}
+
+fn is_missing(value: &Expr, missing: &HashSet<ColumnId>) -> bool {
+    match value.op() {
+        Op::Column(column) => missing.contains(&column.id),
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Not | Op::Cast | Op::Text(_) => {
+            value.operands().iter().any(|operand| is_missing(operand, missing))
+        }
+        Op::Literal(_) | Op::Same | Op::And | Op::Or | Op::IsNull | Op::If => false,
+    }
+}

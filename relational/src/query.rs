@@ -1,0 +1,111 @@
+//! A relation with the labelled columns of the frame that it becomes.
+
+use std::sync::Arc;
+
+use ir::ValueType;
+
+use crate::expression::fresh_number;
+use crate::{Aggregate, Column, Expr, Function, Operator, Relation, SortKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableId(u64);
+
+/// What is known of a frame. Whoever runs the query knows its cells by the `id`.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub id: TableId,
+    pub name: Arc<str>,
+    pub columns: Vec<(Arc<str>, ValueType)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub relation: Relation,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub label: Arc<str>,
+    pub value: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetOperation {
+    Union,
+    Intersect,
+    Except,
+}
+
+impl Table {
+    pub fn new(name: &str, columns: impl IntoIterator<Item = (Arc<str>, ValueType)>) -> Self {
+        Self { id: TableId(fresh_number()), name: name.into(), columns: columns.into_iter().collect() }
+    }
+
+    /// All its rows and columns.
+    pub fn scan(&self, alias: &str) -> Query {
+        let column = |(label, ty): &(Arc<str>, ValueType)| Column::new(format!("{alias}.{label}"), *ty);
+        let columns: Vec<_> = self.columns.iter().map(column).zip(0..).collect();
+        let output = |(column, position): &(Column, usize)| Output::new(&self.columns[*position].0, column.expr());
+        let outputs = columns.iter().map(output).collect();
+        Query { relation: Operator::Scan { table: self.id, name: alias.into(), columns }.over([]), outputs }
+    }
+}
+
+impl Output {
+    pub fn new(label: &str, value: Expr) -> Self {
+        Self { label: label.into(), value }
+    }
+
+    /// A new column that stands for it from here on, with its former value.
+    pub fn redefine(&mut self) -> (Column, Expr) {
+        let column = Column::new(self.label.clone(), self.value.ty());
+        let value = std::mem::replace(&mut self.value, column.expr());
+        (column, value)
+    }
+}
+
+impl Query {
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(|output| &*output.label)
+    }
+
+    /// Each row once, in ascending order.
+    #[must_use]
+    pub fn distinct(mut self) -> Self {
+        let keys = self.outputs.iter_mut().map(Output::redefine).collect();
+        Self {
+            relation: Operator::Group { keys, aggregates: Vec::new(), is_sorted: true }.over([self.relation]),
+            ..self
+        }
+    }
+
+    /// Each row once, where it first occurs. With the number of that row.
+    pub fn first_occurrences(mut self) -> (Self, Expr) {
+        let ((numbered, row), first) = (self.relation.numbered(), Column::new("first row", ValueType::SI64));
+        let least = Aggregate { function: Function::Min, argument: row, is_distinct: false, propagates_nan: false };
+        let keys = self.outputs.iter_mut().map(Output::redefine).collect();
+        let groups =
+            Operator::Group { keys, aggregates: vec![(first.clone(), least)], is_sorted: false }.over([numbered]);
+        (Self { relation: groups.sorted(vec![SortKey::ascending(first.expr())]), ..self }, first.expr())
+    }
+
+    /// With repeated rows, under its own labels. Both have equally many columns.
+    pub fn combined(mut self, operation: SetOperation, other: Self) -> Result<Self, String> {
+        let mut pairs = Vec::new();
+        for (own, other) in self.outputs.iter_mut().zip(&other.outputs) {
+            let pair = Expr::unified(&[own.value.clone(), other.value.clone()]);
+            let pair = pair.map_err(|why| format!("in the column `{}`, {why}", own.label))?;
+            own.value = pair[0].clone();
+            pairs.push(pair);
+        }
+        let relation = if operation == SetOperation::Union {
+            let columns = self.outputs.iter_mut().map(|output| output.redefine().0).zip(pairs).collect();
+            Operator::Stack(columns).over([self.relation, other.relation])
+        } else {
+            let same = pairs.iter().map(|pair| Expr::same(&pair[0], &pair[1])).collect::<Result<_, _>>()?;
+            self.relation.matched(other.relation, Expr::all(same).conjuncts(), operation == SetOperation::Intersect)
+        };
+        Ok(Self { relation, outputs: self.outputs })
+    }
+}

@@ -1,0 +1,297 @@
+//! Names, literals and operators.
+
+use ir::ValueType;
+use mdh::{BinaryOp, Comparison, Scalar, ScalarType, UnaryOp};
+use sqlparser::ast::{self, BinaryOperator, DataType, Ident, InTarget, UnaryOperator, Value};
+use sqlparser::tokenizer::Span;
+
+use super::Bound;
+use super::queries::Binder;
+use super::scope::{Scope, named};
+use super::subqueries::Attachment;
+use crate::{Aggregate, Column, Datum, Expr, TextOp};
+
+/// With the subqueries and aliases in it written out.
+const MAX_OPERATIONS: usize = 200_000;
+const MAX_DEPTH: usize = 300;
+
+/// Where an expression stands, and what was met in it.
+pub struct Context<'a, 's> {
+    pub scope: &'s Scope,
+    pub outer: Option<&'s Scope>,
+    /// Those of the select list. A column of the same name comes first.
+    pub aliases: &'s [(&'a Ident, &'a ast::Expr)],
+    pub clause: &'static str,
+    /// `None` where there may be none.
+    pub aggregates: Option<Vec<(Column, Aggregate)>>,
+    pub attachments: Option<Vec<Attachment>>,
+    pub is_in_aggregate: bool,
+    /// The names outside of aggregates, each with its value and place.
+    pub mentions: Vec<(Expr, Span, String)>,
+}
+
+impl<'s> Context<'_, 's> {
+    pub fn new(scope: &'s Scope, clause: &'static str) -> Self {
+        Self {
+            scope,
+            outer: None,
+            aliases: &[],
+            clause,
+            aggregates: None,
+            attachments: None,
+            is_in_aggregate: false,
+            mentions: Vec::new(),
+        }
+    }
+}
+
+impl<'a> Binder<'a> {
+    pub fn expression(&mut self, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
+        match self.unchecked(written, context)?.map_err(|why| self.text.about(written, why))? {
+            value if value.size() > MAX_OPERATIONS || value.depth() > MAX_DEPTH => {
+                let message =
+                    format!("written out, an expression may have {MAX_OPERATIONS} operations, {MAX_DEPTH} deep");
+                Err(self.text.about(written, message))
+            }
+            value => Ok(value),
+        }
+    }
+
+    pub fn condition(&mut self, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
+        self.expression(written, context)?.condition().map_err(|why| self.text.about(written, why))
+    }
+
+    /// The inner error is about `written` as a whole.
+    fn unchecked(&mut self, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Result<Expr, String>> {
+        use ast::Expr as Sql;
+        let unless = |negated: bool, test: Expr| if negated { test.negated() } else { test };
+        Ok(match written {
+            Sql::Identifier(name) => Ok(self.name(None, name, context)?),
+            Sql::CompoundIdentifier(parts) => match &parts[..] {
+                [table, name] => Ok(self.name(Some(table), name, context)?),
+                _ => Err("a name has at most two parts; put a label with dots in backticks".into()),
+            },
+            Sql::Value(value) => literal(&value.value),
+            Sql::Nested(inner) => Ok(self.expression(inner, context)?),
+            Sql::UnaryOp { op: UnaryOperator::Not, expr } => Ok(self.condition(expr, context)?.negated()),
+            Sql::UnaryOp { op: UnaryOperator::Minus, expr } => {
+                Expr::unary(UnaryOp::Neg, &self.expression(expr, context)?, "`-`")
+            }
+            Sql::UnaryOp { op: UnaryOperator::Plus, expr } => self.expression(expr, context)?.numeric("`+`"),
+            Sql::BinaryOp { left, op, right } => self.binary(left, op, right, context)?,
+            Sql::IsNull(value) | Sql::IsUnknown(value) => Ok(self.expression(value, context)?.is_null()),
+            Sql::IsNotNull(value) | Sql::IsNotUnknown(value) => {
+                Ok(self.expression(value, context)?.is_null().negated())
+            }
+            Sql::IsTrue(test) | Sql::IsNotTrue(test) | Sql::IsFalse(test) | Sql::IsNotFalse(test) => {
+                let test =
+                    unless(matches!(written, Sql::IsFalse(_) | Sql::IsNotFalse(_)), self.condition(test, context)?);
+                Ok(unless(matches!(written, Sql::IsNotTrue(_) | Sql::IsNotFalse(_)), test.is_true()))
+            }
+            Sql::IsDistinctFrom(left, right) | Sql::IsNotDistinctFrom(left, right) => {
+                let same = Expr::same(&self.expression(left, context)?, &self.against(left, right, context)?);
+                same.map(|same| unless(matches!(written, Sql::IsDistinctFrom(..)), same))
+            }
+            Sql::In { expr, target, negated, .. } => {
+                let value = self.expression(expr, context)?;
+                match target {
+                    InTarget::Subquery(query) => Ok(self.has_row(Some(value), query, context)?),
+                    InTarget::List(list) => {
+                        let list =
+                            list.iter().map(|item| self.against(expr, item, context)).collect::<Bound<Vec<_>>>()?;
+                        list.iter()
+                            .map(|item| Expr::compare(Comparison::Eq, &value, item))
+                            .collect::<Result<_, _>>()
+                            .map(Expr::any)
+                    }
+                    _ => Err("IN takes a list or a subquery".into()),
+                }
+                .map(|test| unless(*negated, test))
+            }
+            Sql::Between { expr, negated, low, high } => {
+                let value = self.expression(expr, context)?;
+                let bounds = [self.against(expr, low, context)?, self.against(expr, high, context)?];
+                between(&value, &bounds).map(|test| unless(*negated, test))
+            }
+            Sql::Like { negated, any: false, expr, pattern, escape_char }
+            | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
+                let escape = escape_char.as_ref().map(|escape| self.against(expr, escape, context)).transpose()?;
+                let operands = [self.expression(expr, context)?, self.against(expr, pattern, context)?];
+                like(operands, escape, matches!(written, Sql::ILike { .. })).map(|test| unless(*negated, test))
+            }
+            Sql::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref(), context)?
+            }
+            Sql::Cast { expr, data_type, format: None, .. } => {
+                let value = self.expression(expr, context)?;
+                cast_type(data_type).map(|ty| value.converted(ty))
+            }
+            Sql::Exists { subquery, negated } => Ok(unless(*negated, self.has_row(None, subquery, context)?)),
+            Sql::Subquery(query) => Ok(self.single_value(query, context)?),
+            other => self.call(other, context)?,
+        })
+    }
+
+    fn name(&mut self, table: Option<&Ident>, name: &Ident, context: &mut Context<'a, '_>) -> Bound<Expr> {
+        let (span, text) = (table.map_or(name.span, |table| table.span.union(&name.span)), self.text);
+        let (table, is_string) = (table.map(|table| &*table.value), table.is_none() && name.quote_style == Some('"'));
+        let find = |scope: &Scope| {
+            let found = scope.find(table, &name.value).map_err(|why| text.at(span, why))?;
+            Ok(found.map(|position| scope.0[position].value.clone()))
+        };
+        if let Some(value) = find(context.scope)? {
+            let spelt = table.map_or_else(|| name.value.clone(), |table| format!("{table}.{}", name.value));
+            context.mentions.extend((!context.is_in_aggregate).then(|| (value.clone(), span, spelt)));
+            return Ok(value);
+        }
+        let aliases = context.aliases;
+        if let (None, [(_, definition), ..]) =
+            (table, &named(aliases.iter(), &name.value, |(alias, _)| &alias.value)[..])
+        {
+            context.aliases = &[];
+            let value = self.expression(definition, context);
+            context.aliases = aliases;
+            return value;
+        }
+        // A table of the subquery hides one of the same name around it.
+        let looks_around = table.is_none() || context.scope.columns_of(table).is_empty();
+        if let Some(value) = context.outer.filter(|_| looks_around).map(find).transpose()?.flatten() {
+            return Ok(value);
+        }
+        if looks_around && self.enclosing.iter().any(|scope| find(scope) != Ok(None)) {
+            let message = "this correlated subquery is not supported: only the WHERE of a plain EXISTS or IN may read the query around it";
+            return Err(text.at(span, message));
+        }
+        if is_string {
+            Ok(Expr::string(&name.value))
+        } else {
+            Err(text.at(span, context.scope.lack(table, &name.value)))
+        }
+    }
+
+    /// What `subject` is compared with. Double quotes there make a string, as upstream's do, unless the subject has them too.
+    fn against(&mut self, subject: &ast::Expr, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
+        let is_quoted = |name: &Ident| name.quote_style == Some('"');
+        match (subject, written) {
+            (ast::Expr::Identifier(name), _) if is_quoted(name) => self.expression(written, context),
+            (_, ast::Expr::Identifier(text)) if is_quoted(text) => Ok(Expr::string(&text.value)),
+            _ => self.expression(written, context),
+        }
+    }
+
+    fn binary(
+        &mut self,
+        left: &'a ast::Expr,
+        op: &BinaryOperator,
+        right: &'a ast::Expr,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Result<Expr, String>> {
+        use BinaryOperator as Sql;
+        let comparison = match op {
+            Sql::And => {
+                return Ok(Ok(Expr::all(vec![self.condition(left, context)?, self.condition(right, context)?])));
+            }
+            Sql::Or => return Ok(Ok(Expr::any(vec![self.condition(left, context)?, self.condition(right, context)?]))),
+            Sql::Eq => Comparison::Eq,
+            Sql::NotEq => Comparison::Ne,
+            Sql::Lt => Comparison::Lt,
+            Sql::LtEq => Comparison::Le,
+            Sql::Gt => Comparison::Gt,
+            Sql::GtEq => Comparison::Ge,
+            _ => {
+                let (a, b) = (self.expression(left, context)?, self.expression(right, context)?);
+                let arithmetic = |own| Expr::arithmetic(own, &a, &b, &format!("`{op}`"));
+                return Ok(match op {
+                    Sql::Plus => arithmetic(BinaryOp::Add),
+                    Sql::Minus => arithmetic(BinaryOp::Sub),
+                    Sql::Multiply => arithmetic(BinaryOp::Mul),
+                    Sql::Divide => arithmetic(BinaryOp::Div),
+                    Sql::Modulo => arithmetic(BinaryOp::Rem),
+                    Sql::StringConcat => Ok(Expr::on_text(
+                        TextOp::Concat,
+                        [a, b].map(|part| part.converted(ValueType::Text)).into(),
+                        ValueType::Text,
+                    )),
+                    _ => Err(format!("the operator `{op}` is not supported")),
+                });
+            }
+        };
+        Ok(Expr::compare(comparison, &self.expression(left, context)?, &self.against(left, right, context)?))
+    }
+
+    fn case(
+        &mut self,
+        subject: Option<&'a ast::Expr>,
+        arms: &'a [ast::CaseWhen],
+        otherwise: Option<&'a ast::Expr>,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Result<Expr, String>> {
+        let (mut tests, mut results) = (Vec::new(), Vec::new());
+        let subject = subject.map(|subject| Ok((subject, self.expression(subject, context)?))).transpose()?;
+        for ast::CaseWhen { condition, result } in arms {
+            tests.push(match &subject {
+                Some((written, value)) => {
+                    Expr::compare(Comparison::Eq, value, &self.against(written, condition, context)?)
+                        .map_err(|why| self.text.about(condition, why))?
+                }
+                None => self.condition(condition, context)?,
+            });
+            results.push(self.expression(result, context)?);
+        }
+        results.push(otherwise.map_or(Ok(Expr::null(results[0].ty())), |last| self.expression(last, context))?);
+        Ok(Expr::unified(&results).map(|results| {
+            let last = results[tests.len()].clone();
+            tests.iter().zip(&results).rfold(last, |rest, (test, result)| Expr::choice(test, result, &rest))
+        }))
+    }
+}
+
+fn literal(value: &Value) -> Result<Expr, String> {
+    match value {
+        Value::Number(digits, _) => {
+            let whole = digits.parse().map(Scalar::Si64).or_else(|_| digits.parse().map(Scalar::Ui64));
+            whole
+                .or_else(|_| digits.parse().map(Scalar::F64))
+                .map(Expr::number)
+                .map_err(|_| format!("`{digits}` is not a number"))
+        }
+        Value::SingleQuotedString(text) => Ok(Expr::string(text)),
+        Value::Boolean(holds) => Ok(Expr::truth(*holds)),
+        Value::Null => Ok(Expr::null(ValueType::SI64)),
+        Value::Placeholder(_) => Err("a placeholder is not supported; build the query's text with `+`".into()),
+        other => Err(format!("the literal `{:.40}` is not supported", other.to_string())),
+    }
+}
+
+/// The bounds may come in either order, as upstream's do.
+fn between(value: &Expr, [first, second]: &[Expr; 2]) -> Result<Expr, String> {
+    let within = |low, high| -> Result<_, String> {
+        Ok(Expr::all(vec![Expr::compare(Comparison::Ge, value, low)?, Expr::compare(Comparison::Le, value, high)?]))
+    };
+    Ok(Expr::choice(&Expr::compare(Comparison::Gt, first, second)?, &within(second, first)?, &within(first, second)?))
+}
+
+fn like(operands: [Expr; 2], escape: Option<Expr>, ignores_case: bool) -> Result<Expr, String> {
+    let escape = escape.map(|escape| match escape.as_literal() {
+        Some(Datum::Text(text)) => text.parse().ok(),
+        _ => None,
+    });
+    let escape = escape.map(|symbol| symbol.ok_or("ESCAPE takes one character in quotes")).transpose()?;
+    let folded =
+        |text: Expr| if ignores_case { Expr::on_text(TextOp::Lower, vec![text], ValueType::Text) } else { text };
+    let operands = operands.iter().map(|operand| operand.textual("LIKE").map(folded)).collect::<Result<_, _>>()?;
+    Ok(Expr::on_text(TextOp::Like { escape }, operands, ValueType::Bool))
+}
+
+fn cast_type(written: &DataType) -> Result<ValueType, String> {
+    let spelt = written.to_string().to_uppercase();
+    Ok(match spelt.as_str() {
+        "INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT" => ValueType::SI64,
+        "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => ValueType::F64,
+        "TEXT" | "VARCHAR" | "STRING" => ValueType::Text,
+        "BOOL" | "BOOLEAN" => ValueType::Bool,
+        other => ValueType::Number(
+            ScalarType::from_name(&other.to_lowercase()).ok_or_else(|| format!("the type {spelt} is not supported"))?,
+        ),
+    })
+}

@@ -1,0 +1,36 @@
+//! Finds the frames that need never be made, because a chain of relational built-ins can run as one query.
+
+use std::collections::{BTreeSet, HashSet};
+
+use ir::{Operation, ValueId};
+
+use crate::library::builds_query;
+
+/// The results that one later relational built-in reads, and nothing else, with no effect in between. `live` are those
+/// that are needed after the operations.
+pub fn awaited(operations: &[Operation], live: &BTreeSet<ValueId>) -> HashSet<ValueId> {
+    let (mut used, mut wanted, mut awaited) = (HashSet::new(), HashSet::new(), HashSet::new());
+    if !operations.iter().filter_map(Operation::builtin).any(builds_query) {
+        return awaited;
+    }
+    for operation in operations.iter().rev() {
+        let builds = operation.builtin().is_some_and(builds_query);
+        if let [result] = operation.results[..]
+            && builds
+            && wanted.contains(&result)
+        {
+            awaited.insert(result);
+        }
+        if !operation.is_planned() && !operation.builtin().is_some_and(|builtin| builtin.is_pure) {
+            wanted = HashSet::new();
+        }
+        for value in operation.operands.iter().copied().chain(operation.captured()) {
+            if used.insert(value) && builds && !live.contains(&value) {
+                wanted.insert(value);
+            } else {
+                wanted.remove(&value);
+            }
+        }
+    }
+    awaited
+}

@@ -1,0 +1,94 @@
+//! Runs the relational algebra. Operators add to a [`flow::Flow`], which holds no rows, until one needs them: then all that
+//! was added runs as one kernel. Hashing and sorting are no homomorphisms, and are done here.
+
+mod aggregates;
+mod coding;
+mod evaluation;
+mod flow;
+mod index;
+mod joins;
+mod kernels;
+mod lists;
+mod operators;
+mod pairs;
+mod product;
+mod scalars;
+mod strings;
+mod vector;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ir::Span;
+use mdh::Kernel;
+use relational::{Query, Table, TableId};
+
+use crate::value::{Column, Frame};
+use crate::{Array, LaunchError};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// The side of a [`crate::Planner`] that runs queries.
+pub trait Queries {
+    /// Otherwise they run as they are written, with a table after each built-in.
+    fn optimizes_queries(&self) -> bool;
+
+    /// `text` is only called if someone wants to read it.
+    fn explain_query(&mut self, span: Span, text: &dyn Fn() -> String);
+
+    /// As [`crate::Planner::launch`], on the processor, for a kernel that depends on the data and so is in no plan.
+    fn launch_for_query(
+        &mut self,
+        kernel: Kernel,
+        sizes: &[i64],
+        span: Span,
+        inputs: &[Arc<Array>],
+        outputs: &mut [Array],
+    ) -> Result<(), LaunchError>;
+}
+
+/// A query with the frames that it reads.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub query: Query,
+    pub frames: Frames,
+}
+
+pub type Frames = HashMap<TableId, Arc<Frame>>;
+
+struct Runner<'a> {
+    planner: &'a mut dyn Queries,
+    frames: &'a Frames,
+    span: Span,
+}
+
+/// Adds `frame` to `frames`, and describes it.
+pub fn table_of(name: &str, frame: &Arc<Frame>, frames: &mut Frames) -> Table {
+    let table = Table::new(name, frame.schema());
+    frames.insert(table.id, frame.clone());
+    table
+}
+
+impl Pending {
+    /// Its labels may repeat.
+    pub(crate) fn run(self, planner: &mut dyn Queries, span: Span) -> Outcome<Frame> {
+        let query = if planner.optimizes_queries() { self.query.optimized() } else { self.query };
+        planner.explain_query(span, &|| query.to_string());
+        let mut runner = Runner { planner, frames: &self.frames, span };
+        let flow = runner.flow(&query.relation)?;
+        let flow = runner.compacted(flow)?;
+        let vectors =
+            runner.evaluate(&flow, &Vec::from_iter(query.outputs.iter().map(|output| output.value.clone())))?;
+        let column = |(output, vector): (&relational::Output, vector::Vector)| {
+            let cells = vector.into_cells().map_err(|why| format!("the column `{}` {why}", output.label))?;
+            Ok(Column { label: output.label.clone(), cells })
+        };
+        Ok(Frame { rows: flow.rows, columns: query.outputs.iter().zip(vectors).map(column).collect::<Outcome<_>>()? })
+    }
+}
+
+impl Runner<'_> {
+    fn explain(&mut self, text: impl Fn() -> String) {
+        self.planner.explain_query(self.span, &text);
+    }
+}

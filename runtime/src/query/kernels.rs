@@ -1,0 +1,287 @@
+//! Expressions over a flow as md_homs. Lengths and literals are arguments, so a tuned kernel serves other constants too.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ir::ValueType;
+use mdh::{
+    Access, Affine, BinaryOp, Buffer, BufferId, Combine, Grouping, Kernel, NodeId, Operand, Operator, Outside,
+    Position, Role, Scalar, ScalarType, Size, Stage,
+};
+use relational::{Column, ColumnId, Datum, Expr, Op};
+
+use super::flow::{Binding, Flow};
+use super::scalars::{Nullable, Scalars, node_type};
+use super::vector::Vector;
+use super::{Outcome, Runner};
+use crate::value::{single_cell, strings};
+use crate::{Array, LaunchError};
+
+/// What the rows add up to. Its term is never missing, unless it is a NaN that counts.
+#[derive(Clone, PartialEq)]
+pub struct Total {
+    pub op: BinaryOp,
+    pub term: Expr,
+}
+
+struct Pipeline<'a> {
+    flow: &'a Flow,
+    kernel: Kernel,
+    /// The first is the number of rows.
+    sizes: Vec<i64>,
+    inputs: Vec<Input>,
+    /// By the address of an array, and whether it is read at other positions than the row.
+    buffers: HashMap<(*const Array, bool), BufferId>,
+    /// Of the computed columns that serve as positions.
+    positions: HashMap<ColumnId, BufferId>,
+    outputs: Vec<Array>,
+}
+
+enum Input {
+    Array(Arc<Array>),
+    Scalar(Scalar),
+}
+
+/// A stage being built. Its last dimension runs over the rows.
+#[derive(Default)]
+struct Body {
+    dimensions: usize,
+    scalars: Scalars,
+    operands: Vec<Operand>,
+    columns: HashMap<ColumnId, Nullable>,
+    /// Literals by their identity: equal ones must not share an argument, or the kernel would depend on their values.
+    literals: HashMap<*const Op, NodeId>,
+}
+
+impl Total {
+    pub fn identity(&self) -> Scalar {
+        let ty = self.term.ty().storage();
+        Operator::componentwise(self.op, &[ty]).component_identity(0).expect("a sum, a minimum and a maximum have one")
+    }
+}
+
+impl Runner<'_> {
+    /// Each value in every row, of which there must be one.
+    pub(super) fn map(&mut self, label: &str, flow: &Flow, values: &[Expr]) -> Outcome<Vec<Vector>> {
+        let (mut pipeline, mut body) = (Pipeline::new(label, flow), Body::over(1));
+        let stored: Vec<_> = values.iter().map(|value| pipeline.stored(value, &mut body)).collect();
+        let results: Vec<_> = stored.iter().flat_map(|&(cell, is_null)| [Some(cell), is_null]).flatten().collect();
+        let output = |&result| pipeline.output(body.scalars.0.ty(result), Some((0, flow.rows)), 1);
+        let outputs = results.iter().map(output).collect();
+        pipeline.push(body, &results, vec![Combine::Concat], outputs, None);
+        let mut arrays = self.launch(pipeline)?.into_iter().map(Arc::new);
+        let vector = |(value, (_, is_null)): (&Expr, (NodeId, Option<NodeId>))| Vector {
+            ty: value.ty(),
+            cells: arrays.next().expect("each has an output"),
+            nulls: is_null.and_then(|_| arrays.next()),
+        };
+        Ok(values.iter().zip(stored).map(vector).collect())
+    }
+
+    /// Each total over the rows that count. With `groups`, a `ui32` key and its bound, there is a cell for each key.
+    pub(super) fn reduce(
+        &mut self,
+        label: &str,
+        flow: &Flow,
+        groups: Option<(&Expr, usize)>,
+        totals: &[Total],
+    ) -> Outcome<Vec<Vector>> {
+        if flow.rows == 0 || totals.is_empty() {
+            let empty = |total: &Total| {
+                let cells = std::iter::repeat(total.identity()).take(groups.map_or(1, |(_, count)| count));
+                Ok(Vector::of(&crate::value::Matrix::collect(total.term.ty(), [cells.len(), 1], cells)?))
+            };
+            return totals.iter().map(empty).collect();
+        }
+        let (mut pipeline, counts) = (Pipeline::new(label, flow), Expr::all(flow.conditions.clone()));
+        match groups {
+            Some((key, count)) => pipeline.scatter(&counts, key, count, totals),
+            None => pipeline.fold(&counts, totals),
+        }
+        let vector = |(total, array): (&Total, Array)| Vector { ty: total.term.ty(), cells: array.into(), nulls: None };
+        Ok(totals.iter().zip(self.launch(pipeline)?).map(vector).collect())
+    }
+
+    fn launch(&mut self, Pipeline { mut kernel, sizes, inputs, mut outputs, .. }: Pipeline) -> Outcome<Vec<Array>> {
+        let array = |input| match input {
+            Input::Array(array) => Ok(array),
+            Input::Scalar(value) => single_cell(value),
+        };
+        kernel.size_arguments = sizes.len();
+        let inputs = inputs.into_iter().map(array).collect::<Result<Vec<_>, _>>()?;
+        match self.planner.launch_for_query(kernel, &sizes, self.span, &inputs, &mut outputs) {
+            Ok(()) => Ok(outputs),
+            Err(LaunchError::Other(why)) => Err(why.into()),
+            Err(LaunchError::Failed(_)) => unreachable!("a query's kernels have no checks"),
+        }
+    }
+}
+
+impl Body {
+    fn over(dimensions: usize) -> Self {
+        Self { dimensions, ..Self::default() }
+    }
+
+    fn row(&self) -> Affine {
+        Affine::index(self.dimensions, self.dimensions - 1)
+    }
+
+    fn read(&mut self, operand: Operand, ty: ScalarType) -> NodeId {
+        self.operands.push(operand);
+        self.scalars.0.argument(ty)
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(label: &str, flow: &'a Flow) -> Self {
+        let (buffers, positions) = Default::default();
+        let sizes = vec![flow.rows as i64];
+        Self { flow, kernel: Kernel::new(label), sizes, inputs: Vec::new(), buffers, positions, outputs: Vec::new() }
+    }
+
+    fn fold(&mut self, counts: &Expr, totals: &[Total]) {
+        let (mut body, mut operator) = (Body::over(1), mdh::FunctionBuilder::default());
+        let counts = self.node(counts, &mut body).value;
+        let mut term = |total: &Total| {
+            let (term, identity) = (self.stored(&total.term, &mut body).0, body.scalars.0.constant(total.identity()));
+            body.scalars.0.select(counts, term, identity)
+        };
+        let results: Vec<_> = totals.iter().map(&mut term).collect();
+        let arguments: Vec<_> =
+            totals.iter().chain(totals).map(|total| operator.argument(total.term.ty().storage())).collect();
+        let combine =
+            |(at, total): (usize, &Total)| operator.binary(total.op, arguments[at], arguments[totals.len() + at]);
+        let combined: Vec<_> = totals.iter().enumerate().map(combine).collect();
+        let outputs = totals.iter().map(|total| self.output(total.term.ty().storage(), None, 1)).collect();
+        self.push(body, &results, vec![Combine::Reduce(Operator(operator.finish(&combined)))], outputs, None);
+    }
+
+    /// A row that does not count gets the key of no group, so its terms are never computed.
+    fn scatter(&mut self, counts: &Expr, key: &Expr, count: usize, totals: &[Total]) {
+        let keys = self.temporary(&Expr::choice(counts, key, &Expr::number(Scalar::Ui32(u32::MAX))));
+        let groups = self.size(count);
+        for total in totals {
+            let (mut body, ty) = (Body::over(2), total.term.ty().storage());
+            body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
+            let (term, output) = (self.stored(&total.term, &mut body).0, self.output(ty, Some((groups, count)), 2));
+            let combine = vec![Combine::Concat, Combine::Reduce(Operator::componentwise(total.op, &[ty]))];
+            self.push(body, &[term], combine, vec![output], Some(groups));
+        }
+    }
+
+    fn push(
+        &mut self,
+        body: Body,
+        results: &[NodeId],
+        combine: Vec<Combine>,
+        outputs: Vec<Access>,
+        groups: Option<usize>,
+    ) {
+        self.kernel.stages.push(Stage {
+            extents: groups.into_iter().chain([0]).map(Size::argument).collect(),
+            operands: body.operands,
+            function: body.scalars.0.finish(results),
+            combine,
+            outputs: outputs.into_iter().map(Some).collect(),
+            grouping: groups.map(|_| Grouping::Keys(0)),
+        });
+    }
+
+    /// The number of a new size argument.
+    fn size(&mut self, value: usize) -> usize {
+        self.sizes.push(value as i64);
+        self.sizes.len() - 1
+    }
+
+    fn buffer(&mut self, ty: ScalarType, length: Option<usize>, role: Role) -> BufferId {
+        let name = format!("v{}", self.kernel.buffers.len());
+        self.kernel.buffers.push(Buffer::dense(name, ty, length.map(Size::argument).into_iter().collect(), role))
+    }
+
+    /// Along the first dimension, if it has a length: the number of a size argument, and its value.
+    fn output(&mut self, ty: ScalarType, length: Option<(usize, usize)>, dimensions: usize) -> Access {
+        self.outputs.push(Array::blank(ty, vec![length.map_or(1, |(_, cells)| cells), 1]));
+        let buffer = self.buffer(ty, length.map(|(size, _)| size), Role::Output);
+        Access::of_dims(buffer, dimensions, length.map(|_| 0).as_slice())
+    }
+
+    /// Adds a stage that computes `value`, which is never missing, for later ones.
+    fn temporary(&mut self, value: &Expr) -> BufferId {
+        let mut body = Body::over(1);
+        let (result, buffer) =
+            (self.stored(value, &mut body).0, self.buffer(value.ty().storage(), Some(0), Role::Temporary));
+        self.push(body, &[result], vec![Combine::Concat], vec![Access::of_dims(buffer, 1, &[0])], None);
+        buffer
+    }
+
+    fn access(&mut self, array: &Arc<Array>, via: Option<&Column>, body: &Body) -> Access {
+        let key = (Arc::as_ptr(array), via.is_some());
+        let buffer = self.buffers.get(&key).copied().unwrap_or_else(|| {
+            let length = if via.is_some() { self.size(array.shape().iter().product()) } else { 0 };
+            self.inputs.push(Input::Array(array.clone()));
+            self.buffer(array.ty(), Some(length), Role::Input)
+        });
+        self.buffers.insert(key, buffer);
+        let Some(via) = via else { return Access::affine(buffer, [body.row()]) };
+        let position = match &self.flow.bindings[&via.id] {
+            Binding::Stored { vector, via } => self.access(&vector.cells, via.as_ref(), body),
+            Binding::Computed(_) | Binding::Row => {
+                let positions = self.positions.get(&via.id).copied().unwrap_or_else(|| self.temporary(&via.expr()));
+                self.positions.insert(via.id, positions);
+                Access::affine(positions, [body.row()])
+            }
+        };
+        Access { buffer, positions: vec![Position::Indirect(position.into())], outside: Outside::Nearest }
+    }
+
+    fn stored(&mut self, value: &Expr, body: &mut Body) -> (NodeId, Option<NodeId>) {
+        let node = self.node(value, body);
+        body.scalars.stored(node, value.ty())
+    }
+
+    fn node(&mut self, value: &Expr, body: &mut Body) -> Nullable {
+        let ty = value.ty();
+        let literal = match value.op() {
+            Op::Column(column) => return self.column(column, body),
+            Op::Literal(Datum::Null) => return body.scalars.null(ty),
+            Op::Literal(Datum::Number(number)) if ty == ValueType::Bool => {
+                return Nullable { value: body.scalars.0.constant(number.cast(node_type(ty))), is_null: None };
+            }
+            Op::Literal(Datum::Number(number)) => *number,
+            Op::Literal(Datum::Text(text)) => Scalar::Ui32(strings::code(text)),
+            op => {
+                let operands: Vec<_> = value.operands().iter().map(|operand| self.node(operand, body)).collect();
+                return body.scalars.apply(op, &operands, ty);
+            }
+        };
+        let identity = std::ptr::from_ref(value.op());
+        let value = body.literals.get(&identity).copied().unwrap_or_else(|| {
+            self.inputs.push(Input::Scalar(literal));
+            body.read(Operand::Read(Access::affine(self.buffer(literal.ty(), None, Role::Input), [])), literal.ty())
+        });
+        body.literals.insert(identity, value);
+        Nullable { value, is_null: None }
+    }
+
+    fn column(&mut self, column: &Column, body: &mut Body) -> Nullable {
+        if let Some(&known) = body.columns.get(&column.id) {
+            return known;
+        }
+        let node = match &self.flow.bindings[&column.id] {
+            Binding::Computed(definition) => self.node(definition, body),
+            Binding::Row => Nullable { value: body.read(Operand::Index(body.row()), ScalarType::Si64), is_null: None },
+            Binding::Stored { vector, via } => {
+                let mut load = |array: &Arc<Array>, ty: ValueType| {
+                    let cell = body.read(Operand::Read(self.access(array, via.as_ref(), body)), array.ty());
+                    body.scalars.0.cast(cell, node_type(ty))
+                };
+                Nullable {
+                    value: load(&vector.cells, column.ty),
+                    is_null: vector.nulls.as_ref().map(|nulls| load(nulls, ValueType::Bool)),
+                }
+            }
+        };
+        body.columns.insert(column.id, node);
+        node
+    }
+}
