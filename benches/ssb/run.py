@@ -82,7 +82,9 @@ def main() -> None:
         own, peer = statistics.median(run[at] for run in ours), statistics.median(run[at][0] for run in theirs)
         ratios[name] = peer / own
         print(f"{name:12} {theirs[0][at][1]:5} {own * 1e3:11.1f} {peer * 1e3:11.1f} {ratios[name]:9.2f}")
-    print(f"All answers agree. Geometric mean of the 13: {statistics.geometric_mean(map(ratios.__getitem__, STANDARD)):.2f}")
+    print(
+        f"All answers agree. Geometric mean of the 13: {statistics.geometric_mean(map(ratios.__getitem__, STANDARD)):.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,9 @@
 """Tables with the Star Schema Benchmark's full schema, sizes and distributions."""
 
+import functools
+import operator
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 
@@ -11,13 +15,13 @@ REGIONS = {
     "MIDDLE EAST": ["EGYPT", "IRAN", "IRAQ", "JORDAN", "SAUDI ARABIA"],
 }
 COLOURS = ["amber", "azure", "coral", "ivory", "khaki", "olive", "plum", "teal"]
-Rng = np.random.Generator
+Rng: TypeAlias = np.random.Generator
 
 
 def joined(*parts: object) -> pd.Series:
     """Strings and arrays side by side, as one string in each row."""
     texts = [part if isinstance(part, str) else pd.Series(part).astype(str) for part in parts]
-    return sum(texts[1:], start=texts[0])
+    return functools.reduce(operator.add, texts)
 
 
 def dates() -> pd.DataFrame:
@@ -47,7 +51,9 @@ def dates() -> pd.DataFrame:
 
 def companies(rng: Rng, count: int, key: str, title: str) -> pd.DataFrame:
     """Each of the 250 cities has equally many."""
-    places = [(f"{nation:9.9}{n}", nation, region) for region, own in REGIONS.items() for nation in own for n in range(10)]
+    places = [
+        (f"{nation:9.9}{n}", nation, region) for region, own in REGIONS.items() for nation in own for n in range(10)
+    ]
     city, nation, region = np.array(places)[rng.permutation(count) % len(places)].T
     keys = np.arange(1, count + 1)
     columns = {
@@ -71,7 +77,9 @@ def parts(rng: Rng, count: int) -> pd.DataFrame:
         "category": joined("MFGR#", maker, category),
         "brand1": joined("MFGR#", maker, category, brand),
         "color": rng.choice(COLOURS, count),
-        "type": joined(rng.choice(["SMALL", "LARGE", "PROMO"], count), " ", rng.choice(["TIN", "BRASS", "STEEL"], count)),
+        "type": joined(
+            rng.choice(["SMALL", "LARGE", "PROMO"], count), " ", rng.choice(["TIN", "BRASS", "STEEL"], count)
+        ),
         "size": rng.integers(1, 51, count),
         "container": joined(rng.choice(["SM", "MED", "LG"], count), " ", rng.choice(["BOX", "CAN", "JAR"], count)),
     }
@@ -113,7 +121,9 @@ def generate(scale: float, seed: int) -> dict[str, pd.DataFrame]:
     full = {"customer": 30_000, "supplier": 2_000, "part": 200_000}
     sizes = {name: max(250, round(rows * scale)) for name, rows in full.items()}
     customer = companies(rng, sizes["customer"], "custkey", "Customer")
-    customer["mktsegment"] = rng.choice(["AUTOMOBILE", "BUILDING", "FURNITURE", "HOUSEHOLD", "MACHINERY"], len(customer))
+    customer["mktsegment"] = rng.choice(
+        ["AUTOMOBILE", "BUILDING", "FURNITURE", "HOUSEHOLD", "MACHINERY"], len(customer)
+    )
     return {
         "date": date,
         "customer": customer.add_prefix("c_"),

@@ -60,7 +60,7 @@ pub struct Stage {
 /// Makes the first dimension of a stage run over groups, and the last over their members, as the lines and the entries of
 /// a sparse matrix do. A result combines only the members of its group, and is the identity if there are none.
 ///
-/// The last dimension alone is combined, by one plain operation. No operand depends on the group.
+/// The last dimension alone is combined, by one plain operation, or with keys by one for each result. No operand depends on the group.
 /// Whether the checks of a member of no group count is left open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Grouping {

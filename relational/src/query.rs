@@ -73,7 +73,10 @@ impl Query {
     /// Each row once, in ascending order.
     #[must_use]
     pub fn distinct(mut self) -> Self {
-        let keys = self.outputs.iter_mut().map(Output::redefine).collect();
+        // A column of `NULL` stays without a type. But a group needs a key, or it would be there without a row.
+        let typed = self.outputs.iter_mut().filter(|output| !output.value.is_null_literal());
+        let mut keys: Vec<_> = typed.map(Output::redefine).collect();
+        keys.extend(keys.is_empty().then(|| (Column::new("all", ValueType::SI64), Expr::integer(0))));
         Self {
             relation: Operator::Group { keys, aggregates: Vec::new(), is_sorted: true }.over([self.relation]),
             ..self
@@ -92,19 +95,20 @@ impl Query {
 
     /// With repeated rows, under its own labels. Both have equally many columns.
     pub fn combined(mut self, operation: SetOperation, other: Self) -> Result<Self, String> {
-        let mut pairs = Vec::new();
+        let (mut columns, mut conditions) = (Vec::new(), Vec::new());
         for (own, other) in self.outputs.iter_mut().zip(&other.outputs) {
             let pair = Expr::unified(&[own.value.clone(), other.value.clone()]);
             let pair = pair.map_err(|why| format!("in the column `{}`, {why}", own.label))?;
-            own.value = pair[0].clone();
-            pairs.push(pair);
+            if operation != SetOperation::Union {
+                conditions.extend(Expr::same(&own.value, &other.value)?.conjuncts());
+            } else if !pair.iter().all(Expr::is_null_literal) {
+                own.value = pair[0].clone();
+                columns.push((own.redefine().0, pair));
+            }
         }
-        let relation = if operation == SetOperation::Union {
-            let columns = self.outputs.iter_mut().map(|output| output.redefine().0).zip(pairs).collect();
-            Operator::Stack(columns).over([self.relation, other.relation])
-        } else {
-            let same = pairs.iter().map(|pair| Expr::same(&pair[0], &pair[1])).collect::<Result<_, _>>()?;
-            self.relation.matched(other.relation, Expr::all(same).conjuncts(), operation == SetOperation::Intersect)
+        let relation = match operation {
+            SetOperation::Union => Operator::Stack(columns).over([self.relation, other.relation]),
+            _ => self.relation.matched(other.relation, conditions, operation == SetOperation::Intersect),
         };
         Ok(Self { relation, outputs: self.outputs })
     }

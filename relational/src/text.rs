@@ -48,7 +48,9 @@ impl TextOp {
             (Self::Format, [Datum::Number(Scalar::F64(number))]) => string(&format!("{number:?}")),
             (Self::Format, [Datum::Number(number)]) => string(&number.to_i128().to_string()),
             (Self::Parse, [Datum::Text(text)]) => {
-                let whole = text.trim().parse().ok().map(Scalar::Si64);
+                let whole = text.trim().parse().map(Scalar::Si64).or_else(|_| text.trim().parse().map(Scalar::Ui64));
+                let whole =
+                    whole.ok().filter(|whole| ty.is_float() || whole.cast(ty.storage()).to_i128() == whole.to_i128());
                 let number = whole.or_else(|| text.trim().parse().ok().filter(|x: &f64| !x.is_nan()).map(Scalar::F64));
                 number.map_or(Datum::Null, |number| Datum::Number(number.cast(ty.storage())))
             }

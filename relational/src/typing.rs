@@ -84,6 +84,9 @@ impl Expr {
         let operand = operand.numeric(role)?;
         let operand = match op {
             UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round if !operand.ty().is_float() => return Ok(operand),
+            UnaryOp::Neg if operand.as_number().is_some_and(|number| number.to_i128() > 1 << 63) => {
+                operand.cast(ValueType::F64)
+            }
             UnaryOp::Neg if !operand.ty().is_float() => operand.cast(ValueType::SI64),
             _ if op.needs_float() => operand.cast(ValueType::F64),
             _ => operand,
@@ -227,10 +230,16 @@ impl Expr {
             _ if a == b => Ok(a),
             _ if a == Text || b == Text => Err("strings and numbers cannot share a column; use CAST".to_owned()),
             (a, b) if a == b || a.is_float() || b.is_float() => Ok(a.promote(b)),
-            _ => Ok(ValueType::SI64),
+            _ => Ok(if all.iter().all(is_never_negative) { ValueType::UI64 } else { ValueType::SI64 }),
         })?;
         Ok(all.iter().map(|expr| expr.cast(common)).collect())
     }
+}
+
+fn is_never_negative(value: &Expr) -> bool {
+    value.ty().storage().is_unsigned()
+        || value.is_null_literal()
+        || value.as_number().is_some_and(|number| number.to_i128() >= 0)
 }
 
 fn widened(ty: ValueType) -> ValueType {
@@ -241,8 +250,10 @@ fn widened(ty: ValueType) -> ValueType {
     }
 }
 
-/// Both in one type. If that is `ui64` and one was signed: its position, and whether it is negative.
-fn comparable(left: &Expr, right: &Expr) -> Result<([Expr; 2], Option<(usize, Expr)>), String> {
+/// Two values in one type. If that is `ui64` and one was signed: its position, and whether it is negative.
+type Comparable = ([Expr; 2], Option<(usize, Expr)>);
+
+fn comparable(left: &Expr, right: &Expr) -> Result<Comparable, String> {
     let both = [left, right];
     if left.ty() == right.ty() {
         return Ok((both.map(Expr::clone), None));

@@ -92,8 +92,10 @@ impl Evaluator {
             }
             let (terms, groups, copy) = Groups::split(kernel.to_mut(), number, sizes);
             push(&kernel, &terms, &mut passes);
-            let used = vec![groups.terms, groups.given];
-            passes.push((Pass::Groups(groups), used));
+            for groups in groups {
+                let used = vec![groups.terms, groups.given];
+                passes.push((Pass::Groups(groups), used));
+            }
             push(&kernel, &copy, &mut passes);
         }
         let uncached = kernel

@@ -61,7 +61,7 @@ pub(super) struct Common {
     /// Schedule kernels, and order a script's rewrites, as this file says
     #[arg(long, value_name = "FILE", conflicts_with = "reproducible")]
     pub strategy: Option<PathBuf>,
-    /// List the rules that the strategy applies, on standard error
+    /// List the rules that the strategy applies in `run` or `emit`, on standard error
     #[arg(long, requires = "strategy")]
     pub trace: bool,
     #[arg(skip)]

@@ -70,6 +70,7 @@ struct Tuned {
 impl Tune {
     pub fn execute(self) -> Result<ExitCode> {
         let started = Instant::now();
+        ensure!(!self.common.trace, "--trace is for `run` and `emit`, which apply a strategy once");
         let budget = self.budget.or(self.trials.is_none().then_some(DEFAULT_BUDGET));
         let deadline = Deadline::after(budget.map(|budget| budget.saturating_sub(WIND_DOWN)));
         let on_signal = deadline.clone();

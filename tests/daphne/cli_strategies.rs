@@ -153,3 +153,33 @@ fn a_script_follows_a_strategy_for_its_kernels_and_its_rewrites() {
     sandbox.write("s.elevate", "topDown(isScan)");
     sandbox.refuse("run s.daph --strategy s.elevate", "`isScan` does not hold");
 }
+
+#[test]
+fn separation_takes_flipped_narrow_and_imported_weights_and_does_not_overflow() {
+    let sandbox = Sandbox::new();
+    let filter = |output: &str, window: &str, weights: &str| {
+        format!(
+            "Filter<T | H, W> := out_view({output}: (y,x,p,q) -> (y,x)) o md_hom<H, W, 3, 3>(*, (++, ++, +, +)) o
+            inp_view(I: (y,x,p,q) -> ({window}), F = {weights}: (y,x,p,q) -> (p,q))"
+        )
+    };
+    for (kernel, image) in [
+        (filter("O", "y+2-p, x+2-q", "[[1,2,1],[0,0,0],[-1,-2,-1]]"), "as.f64(rand(300, 300, 0, 9, 1, 1))"),
+        (filter("O<si32>", "y+p, x+q", "[[1,2,1],[2,4,2],[1,2,1]]"), "as.ui8(rand(300, 300, 0, 255, 1, 1))"),
+        (
+            filter("O", "y+p, x+q", "[[0.0625,0.125,0.0625],[0.125,0.25,0.125],[0.0625,0.125,0.0625]]"),
+            "as.f32(rand(300, 300, 2.9e38, 3e38, 1, 1))",
+        ),
+    ] {
+        sandbox.write("filter.mdh", &kernel);
+        sandbox.write(
+            "s.daph",
+            &format!("import \"filter.mdh\"; X = {image}; now(); O = Filter(X); now(); print(O[0:2, 0:3]);"),
+        );
+        let direct = sandbox.succeed("run s.daph").stdout;
+        sandbox.write("s.elevate", "isKernel(\"Filter\") ; separate ; auto <+ auto");
+        let finished = sandbox.succeed("run s.daph --strategy s.elevate --trace");
+        assert!(finished.stderr.contains("separate at") && !direct.contains("inf"), "{kernel}\n{}", finished.stderr);
+        assert_eq!(finished.stdout, direct);
+    }
+}

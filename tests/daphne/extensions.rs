@@ -68,6 +68,18 @@ fn a_priority_chooses_one_wherever_the_types_fit() {
 }
 
 #[test]
+fn one_for_matrices_leaves_the_cells_of_map_alone() {
+    let sandbox = sandbox();
+    let kernel = "fn less(a, b) = a - b;
+        Less<T | I, J> := out_view(C: (i,j) -> (i,j)) o md_hom<I, J>(less, (++, ++)) o inp_view(A: (i,j) -> (i,j), B: (i,j) -> (i,j))";
+    sandbox.write("less.mdh", kernel);
+    sandbox
+        .write("e.json", &json!([entry("+", "less", json!(["matrix", "matrix"]), "matrix", "less.mdh")]).to_string());
+    let statements = "def twice(a) { return a + a; } print(map(X, twice)); print(X + X);";
+    assert_eq!(output(&sandbox, "--kernel-ext e.json:1", statements), "2 4 6 8 0 0 0 0");
+}
+
+#[test]
 fn a_failing_or_unfit_call_is_a_located_error() {
     let sandbox = sandbox();
     for (call, cause) in [

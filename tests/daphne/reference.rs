@@ -12,7 +12,10 @@ the positional ones. Operators and indexing are in [the language manual](languag
 ";
 const SECTIONS: [(bool, &str); 2] = [
     (true, "Kernels\n\nEach is defined as md_homs, so it is fused, tuned and run on the target."),
-    (false, "Library operations\n\nThese run on the processor, as they are written."),
+    (
+        false,
+        "Library operations\n\nThese run on the processor. `sql`, joins, groups and set operations make [kernels of their own](sql.md#how-a-query-runs).",
+    ),
 ];
 
 fn is_function(builtin: &Builtin) -> bool {

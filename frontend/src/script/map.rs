@@ -85,6 +85,8 @@ impl Translator<'_> {
                 let matrices = vec![Kind::Matrix; operands.len()];
                 let is_cellwise = matches!(builtin.definition, Definition::Homs(_))
                     && builtin.external.is_none()
+                    // An extension for matrices must not stand in for an operation on cells.
+                    && !self.builtins.iter().any(|other| other.name.starts_with(&ir::hinted_name(&builtin.name, "")))
                     && builtin.accepts(&matrices)
                     && builtin.result_kinds(&matrices) == [Kind::Matrix];
                 (is_cellwise && (!is_conditional || TOTAL.contains(&builtin.name.as_str())))

@@ -2,9 +2,10 @@
 //!
 //! `Σp Σq u[p] v[q] x[y + p, q]` is `Σp u[p] t[y + p]`, where `t[r] = Σq v[q] x[r, q]`.
 
+use cranelift_entity::EntityRef;
 use mdh::{
-    Access, Affine, BinaryOp, Buffer, Combine, Kernel, Node, NodeId, Operand, Outside, Position, Role, Scalar, Size,
-    Stage,
+    Access, Affine, BinaryOp, Buffer, BufferId, Combine, Kernel, Node, NodeId, Operand, Outside, Position, Role,
+    Scalar, Size, Stage,
 };
 
 use super::{Part, operands_behind, temporary};
@@ -12,6 +13,7 @@ use super::{Part, operands_behind, temporary};
 /// How far the product of two weights may be from the given one, in units of the last place.
 const ULPS: f64 = 4.0;
 const MAX_FACTORS: usize = 64;
+const MAX_WEIGHTS: i64 = 4096;
 
 /// One factor of a term.
 #[derive(Clone)]
@@ -39,7 +41,9 @@ pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<[Stage; 2], &'
     flatten(stage, term, &mut factors);
     let mut reason = "no window slides over its operands";
     for (&down, &row) in summed.iter().flat_map(|down| kept.iter().map(move |row| (down, row))) {
-        let Some(stride) = stride(stage, down, row) else { continue };
+        let flipped = reversed(stage, down);
+        let slides = |stage| Some((stage, stride(stage, down, row)?));
+        let Some((stage, stride)) = slides(stage).or_else(|| slides(&flipped)) else { continue };
         let mut trial = kernel.clone();
         match (Window { stage, summed: &summed, down, row, stride }).split(&mut trial, &factors) {
             Ok(stages) => {
@@ -50,6 +54,14 @@ pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<[Stage; 2], &'
         }
     }
     Err(reason)
+}
+
+/// The same sum, taken from the other end of `dim`.
+fn reversed(stage: &Stage, dim: usize) -> Stage {
+    let n = stage.dimensions();
+    let mut indices: Vec<_> = (0..n).map(|dim| Affine::index(n, dim)).collect();
+    indices[dim] = Affine::constant(n, stage.extents[dim].clone() - 1).plus(&(-1).into(), &indices[dim]);
+    Stage { operands: stage.operands.iter().map(|operand| operand.substitute(n, &indices)).collect(), ..stage.clone() }
 }
 
 fn flatten(stage: &Stage, node: NodeId, factors: &mut Vec<Factor>) {
@@ -104,7 +116,8 @@ impl Window<'_> {
             } else if operands().all(|operand| self.slides(operand)) {
                 inner.push(factor.clone());
             } else {
-                let Node::Argument(position) = stage.function.node(node) else {
+                let uncast = if let Node::Cast(weight) = stage.function.node(node) { weight } else { node };
+                let Node::Argument(position) = stage.function.node(uncast) else {
                     return Err("its term is no product of weights and the rest");
                 };
                 let [column, line] = self.factorise(kernel, &stage.operands[position])?;
@@ -176,8 +189,7 @@ impl Window<'_> {
         let moving = (0..n).filter(|&dim| {
             dim != self.down && operand.depends_on(dim) && self.stage.extents[dim].constant() != Some(1)
         });
-        let (&[other], Role::Constant(values)) = (&Vec::from_iter(moving)[..], &kernel.buffers[access.buffer].role)
-        else {
+        let (&[other], Some(values)) = (&Vec::from_iter(moving)[..], known_cells(kernel, access.buffer)) else {
             return Err(UNKNOWN);
         };
         let address = kernel.address(access, n).filter(|_| self.summed.contains(&other)).ok_or(UNKNOWN)?;
@@ -191,7 +203,9 @@ impl Window<'_> {
         let [Some(rows), Some(columns), Some(first), Some(far), Some(near)] = known.map(Size::constant) else {
             return Err(UNKNOWN);
         };
-        let line = |row| (0..columns).map(|column| values[(first + row * far + column * near) as usize]).collect();
+        let ty = self.stage.function.result_types()[0];
+        let line =
+            |row| (0..columns).map(|column| values[(first + row * far + column * near) as usize].cast(ty)).collect();
         let vectors = rank_one(&Vec::from_iter((0..rows).map(line))).ok_or("its weights do not have rank one")?;
         let mut vectors = vectors.into_iter();
         Ok([self.down, other].map(|dim| {
@@ -201,6 +215,46 @@ impl Window<'_> {
             Operand::Read(Access::of_dims(kernel.buffers.push(buffer), n, &[dim]))
         }))
     }
+}
+
+/// Of a constant, or of a small table that a stage computes from its indices alone, as a script holds a constant.
+fn known_cells(kernel: &Kernel, buffer: BufferId) -> Option<Vec<Scalar>> {
+    if let Role::Constant(cells) = &kernel.buffers[buffer].role {
+        return Some(cells.clone());
+    }
+    let stage = kernel.stages.iter().find(|stage| stage.writes().any(|write| write.buffer == buffer))?;
+    let ([Some(write)], None) = (&stage.outputs[..], stage.reads().next()) else { return None };
+    let extents = stage.extents.iter().map(Size::constant).collect::<Option<Vec<_>>>()?;
+    let (address, count) = (kernel.address(write, extents.len())?, kernel.buffers[buffer].span().constant()?);
+    if count > MAX_WEIGHTS || stage.combine.iter().any(|combine| *combine != Combine::Concat) {
+        return None;
+    }
+    let mut cells = vec![kernel.buffers[buffer].ty.of(0); count as usize];
+    for number in 0..extents.iter().product() {
+        let at = |affine: &Affine| {
+            let digit = |(rest, sum): (i64, i64), (step, extent): (&Size, &i64)| {
+                Some((rest / extent, sum + step.constant()? * (rest % extent)))
+            };
+            Some(affine.steps.iter().zip(&extents).try_fold((number, affine.offset.constant()?), digit)?.1)
+        };
+        let mut values: Vec<Scalar> = Vec::new();
+        for (_, node, ty) in stage.function.nodes() {
+            let of = |id: NodeId| values[id.index()];
+            values.push(match node {
+                Node::Argument(operand) => match &stage.operands[operand] {
+                    Operand::Index(index) => Scalar::Si64(at(index)?),
+                    Operand::Read(_) => return None,
+                },
+                Node::Constant(value) => value,
+                Node::Compare(op, a, b) => ty.of(op.apply(of(a), of(b)).into()),
+                Node::Select(condition, a, b) => of(if of(condition).is_true() { a } else { b }),
+                Node::Cast(a) => of(a).cast(ty),
+                Node::Unary(..) | Node::Binary(..) => return None,
+            });
+        }
+        cells[at(&address)? as usize] = values[stage.function.results()[0].index()];
+    }
+    Some(cells)
 }
 
 /// A column and a row whose product is `matrix`: exactly for whole numbers, and else within rounding.
@@ -213,6 +267,9 @@ fn rank_one(matrix: &[Vec<Scalar>]) -> Option<[Vec<Scalar>; 2]> {
     let is_whole = line.iter().all(|value| value.to_f64().fract() == 0.0 && size(value) < f64::from(i32::MAX));
     let common = line.iter().fold(0, |common, value| greatest_divisor(common, size(value) as i64));
     let scale = if is_whole { ty.of(common.max(1)) } else { line[pivot] };
+    // The row sums to at most 1, so that the first pass cannot overflow. A power of two changes no rounding.
+    let excess = (line.iter().map(size).sum::<f64>() / size(&scale)).log2().ceil().max(0.0).exp2();
+    let scale = if ty.is_float() { Scalar::F64(scale.to_f64() * excess).cast(ty) } else { scale };
     let row: Vec<_> = line.iter().map(|&value| BinaryOp::Div.apply(value, scale)).collect();
     let column: Vec<_> = matrix
         .iter()

@@ -44,7 +44,7 @@ pub(super) struct Profile<'a> {
     /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
     pub swept: Option<usize>,
     /// Whether its first dimension runs over groups, which share the members.
-    is_grouped: bool,
+    pub is_grouped: bool,
 }
 
 impl<'a> Profile<'a> {

@@ -18,6 +18,7 @@ const AMORTISING_ROWS: f64 = 256.0;
 const BYTES_AN_INSTRUCTION: f64 = 4.0;
 /// Memory is slow to deliver shorter stretches, in bytes.
 const SHORTEST_RUN: f64 = 512.0;
+const UNCACHED_BYTES: f64 = (4 << 20) as f64;
 
 pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut Asker) -> Option<Sweep> {
     let of = |member: &Member| profiles[member.stage].as_ref().expect("a member is not inlined");
@@ -54,7 +55,13 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
         }
     }
     let is_worthwhile = saved > cache / 4.0 && is_contiguous && rows >= preferred * threads;
-    if !ask.flag("sweep", is_worthwhile) {
+    // A row of single cells leaves a stage nothing to tile. Timing would not see that the first call pays for the temporaries' pages.
+    let is_thin = |member: &Member| {
+        let (profile, own) = (of(member), usize::from(of(member).is_grouped));
+        profile.extents.iter().enumerate().skip(own).all(|(dim, &extent)| dim == member.dim || extent == 1)
+    };
+    let is_needed = is_worthwhile && saved > UNCACHED_BYTES && members.iter().all(is_thin);
+    if !is_needed && !ask.flag("sweep", is_worthwhile) {
         return None;
     }
     let is_near = |&tile: &i64| tile < rows && (preferred / 8..=preferred * 8).contains(&tile);

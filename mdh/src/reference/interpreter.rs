@@ -251,7 +251,7 @@ impl<'a> Interpreter<'a> {
                 let all = self.by_key(buffer, plan.extents[last])?;
                 // A member whose key is in doubt may be in any group.
                 if all.first().is_some_and(|(key, _)| key.is_none()) {
-                    self.stack.push(Value::anything(plan.stage.function.result_types()[0]));
+                    self.stack.extend(plan.stage.function.result_types().into_iter().map(Value::anything));
                     return Ok(());
                 }
                 let own = all[all.partition_point(|&(key, _)| key < Some(group))..].iter();
@@ -262,11 +262,11 @@ impl<'a> Interpreter<'a> {
         for (done, &member) in (1_usize..).zip(&members) {
             point[last] = member;
             self.apply(plan, point)?;
-            (0..done.trailing_zeros()).for_each(|_| self.combine_top(operator, 1));
+            (0..done.trailing_zeros()).for_each(|_| self.combine_top(operator, operator.components()));
         }
-        (1..members.len().count_ones()).for_each(|_| self.combine_top(operator, 1));
-        self.stack.extend(operator.component_identity(0).filter(|_| members.is_empty()).map(Value::from));
-        self.stack.last_mut().into_iter().for_each(Value::settle);
+        (1..members.len().count_ones()).for_each(|_| self.combine_top(operator, operator.components()));
+        self.stack.extend(operator.identity().filter(|_| members.is_empty()).into_iter().flatten().map(Value::from));
+        self.stack.iter_mut().rev().take(operator.components()).for_each(Value::settle);
         Ok(())
     }
 

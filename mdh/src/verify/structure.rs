@@ -73,8 +73,10 @@ impl<'a> Verifier<'a> {
             return Err("it needs a dimension of groups, and a reduced one of members".into());
         };
         require!(others.iter().all(|combine| *combine == Combine::Concat), "only members may be combined");
-        let is_plain = matches!(operator.simple_operation(0), Some(BinaryOp::Add | BinaryOp::Min | BinaryOp::Max));
-        require!(operator.components() == 1 && is_plain, "a group has a sum, a minimum or a maximum");
+        let is_plain =
+            |at| matches!(operator.simple_operation(at), Some(BinaryOp::Add | BinaryOp::Min | BinaryOp::Max));
+        require!((0..operator.components()).all(is_plain), "a group has sums, minima and maxima");
+        require!(operator.components() == 1 || matches!(grouping, Grouping::Keys(_)), "a run has one result");
         require!(stage.outputs.iter().all(Option::is_some), "the results of its groups are dropped");
         require!(!stage.operands.iter().any(|operand| operand.depends_on(0)), "an operand depends on the group");
         let (ty, length) = match grouping {

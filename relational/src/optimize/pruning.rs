@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Column, ColumnId, Join, JoinKind, Operator, Relation};
+use crate::{Column, ColumnId, Join, JoinKind, Operator, Relation, SortKey};
 
 /// `needed` has the columns that are read above `relation`, and gains those that it reads.
 pub fn prune(relation: &mut Relation, needed: &mut HashSet<ColumnId>, order_matters: bool) {
@@ -33,7 +33,20 @@ pub fn prune(relation: &mut Relation, needed: &mut HashSet<ColumnId>, order_matt
             orders[0] = true;
         }
         Operator::Number(_) => orders[0] = true,
-        Operator::Sort { .. } | Operator::Unit | Operator::Filter(_) | Operator::AtMostOne => {}
+        Operator::Sort { keys, .. } => {
+            // The order of groups only settles ties, which one sort can do as well.
+            let mut below = &relation.inputs[0];
+            while let Operator::Filter(_) = below.operator {
+                below = &below.inputs[0];
+            }
+            if let Operator::Group { keys: groups, is_sorted: true, .. } = &below.operator {
+                let ties =
+                    groups.iter().map(|(key, _)| key.expr()).filter(|tie| keys.iter().all(|key| key.value != *tie));
+                keys.extend(Vec::from_iter(ties.map(SortKey::ascending)));
+                orders[0] = false;
+            }
+        }
+        Operator::Unit | Operator::Filter(_) | Operator::AtMostOne => {}
     }
     needed.extend(relation.operator.expressions().into_iter().flat_map(|expr| expr.columns()).map(|column| column.id));
     for (input, order_matters) in relation.inputs.iter_mut().zip(orders) {

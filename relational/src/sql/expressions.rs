@@ -19,8 +19,10 @@ const MAX_DEPTH: usize = 300;
 pub struct Context<'a, 's> {
     pub scope: &'s Scope,
     pub outer: Option<&'s Scope>,
-    /// Those of the select list. A column of the same name comes first.
+    /// Those of the select list. A column of the same name comes first, unless grouping hides it.
     pub aliases: &'s [(&'a Ident, &'a ast::Expr)],
+    /// After grouping.
+    pub keys: Option<&'s [(Column, Expr)]>,
     pub clause: &'static str,
     /// `None` where there may be none.
     pub aggregates: Option<Vec<(Column, Aggregate)>>,
@@ -36,6 +38,7 @@ impl<'s> Context<'_, 's> {
             scope,
             outer: None,
             aliases: &[],
+            keys: None,
             clause,
             aggregates: None,
             attachments: None,
@@ -135,23 +138,32 @@ impl<'a> Binder<'a> {
     fn name(&mut self, table: Option<&Ident>, name: &Ident, context: &mut Context<'a, '_>) -> Bound<Expr> {
         let (span, text) = (table.map_or(name.span, |table| table.span.union(&name.span)), self.text);
         let (table, is_string) = (table.map(|table| &*table.value), table.is_none() && name.quote_style == Some('"'));
-        let find = |scope: &Scope| {
-            let found = scope.find(table, &name.value).map_err(|why| text.at(span, why))?;
+        let spelt = table.map_or_else(|| name.value.clone(), |table| format!("{table}.{}", name.value));
+        let find_as = |scope: &Scope, table: Option<&str>, name: &str| {
+            let found = scope.find(table, name).map_err(|why| text.at(span, why))?;
             Ok(found.map(|position| scope.0[position].value.clone()))
         };
-        if let Some(value) = find(context.scope)? {
-            let spelt = table.map_or_else(|| name.value.clone(), |table| format!("{table}.{}", name.value));
-            context.mentions.extend((!context.is_in_aggregate).then(|| (value.clone(), span, spelt)));
-            return Ok(value);
-        }
+        let find = |scope: &Scope| find_as(scope, table, &name.value);
+        // `f.a` may be a whole label, but only where no table is called `f`.
+        let lacks_table = |scope: &Scope| scope.columns_of(table).is_empty();
+        let is_label = table.is_some() && lacks_table(context.scope) && self.enclosing.iter().all(lacks_table);
+        let column = if is_label { find_as(context.scope, None, &spelt)? } else { find(context.scope)? };
+        let is_ungrouped = |value: &Expr| {
+            !context.is_in_aggregate && context.keys.is_some_and(|keys| keys.iter().all(|(_, key)| key != value))
+        };
         let aliases = context.aliases;
         if let (None, [(_, definition), ..]) =
             (table, &named(aliases.iter(), &name.value, |(alias, _)| &alias.value)[..])
+            && column.as_ref().is_none_or(is_ungrouped)
         {
             context.aliases = &[];
             let value = self.expression(definition, context);
             context.aliases = aliases;
             return value;
+        }
+        if let Some(value) = column {
+            context.mentions.extend((!context.is_in_aggregate).then(|| (value.clone(), span, spelt)));
+            return Ok(value);
         }
         // A table of the subquery hides one of the same name around it.
         let looks_around = table.is_none() || context.scope.columns_of(table).is_empty();
@@ -159,7 +171,7 @@ impl<'a> Binder<'a> {
             return Ok(value);
         }
         if looks_around && self.enclosing.iter().any(|scope| find(scope) != Ok(None)) {
-            let message = "this correlated subquery is not supported: only the WHERE of a plain EXISTS or IN may read the query around it";
+            let message = "this correlated subquery is not supported: only the WHERE of a single SELECT in EXISTS or IN may read the query just around it";
             return Err(text.at(span, message));
         }
         if is_string {
@@ -249,6 +261,7 @@ impl<'a> Binder<'a> {
 fn literal(value: &Value) -> Result<Expr, String> {
     match value {
         Value::Number(digits, _) => {
+            let digits = digits.replace('_', "");
             let whole = digits.parse().map(Scalar::Si64).or_else(|_| digits.parse().map(Scalar::Ui64));
             whole
                 .or_else(|_| digits.parse().map(Scalar::F64))

@@ -13,6 +13,8 @@ use super::scope::suggestion;
 use crate::{Aggregate, Column, Expr, Function, TextOp};
 
 type Typed = Result<Expr, String>;
+/// Takes the arguments, and the name for messages.
+type Build = fn(&[Expr], &str) -> Typed;
 
 const AGGREGATES: [(&str, Function); 5] = [
     ("count", Function::Count),
@@ -23,7 +25,7 @@ const AGGREGATES: [(&str, Function); 5] = [
 ];
 
 /// Each with the fewest and the most arguments that it takes.
-const SCALARS: [(&str, usize, usize, fn(&[Expr], &str) -> Typed); 19] = [
+const SCALARS: [(&str, usize, usize, Build); 19] = [
     ("abs", 1, 1, |x, name| Expr::unary(UnaryOp::Abs, &x[0], name)),
     ("ceil", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
     ("floor", 1, 1, |x, name| Expr::unary(UnaryOp::Floor, &x[0], name)),
@@ -152,9 +154,15 @@ fn round(operands: &[Expr], name: &str) -> Typed {
     if digits >= 0 && !value.ty().is_float() {
         return Ok(value);
     }
+    if !value.ty().is_float() {
+        // Twice the remainder holds the scale once, with its sign, where the value is to round away from 0.
+        let (scale, rest) = (scale.cast(value.ty()), value.binary(BinaryOp::Rem, &scale.cast(value.ty())));
+        let carry = rest.binary(BinaryOp::Add, &rest).binary(BinaryOp::Div, &scale);
+        return Ok(value.binary(BinaryOp::Div, &scale).binary(BinaryOp::Add, &carry).binary(BinaryOp::Mul, &scale));
+    }
     let [there, back] = if digits < 0 { [BinaryOp::Div, BinaryOp::Mul] } else { [BinaryOp::Mul, BinaryOp::Div] };
-    let scaled = Expr::arithmetic(there, &value.cast(ValueType::F64), &scale, name)?;
-    let rounded = Expr::arithmetic(back, &Expr::unary(UnaryOp::Round, &scaled, name)?, &scale, name)?.cast(value.ty());
+    let scaled = Expr::arithmetic(there, &value, &scale, name)?;
+    let rounded = Expr::arithmetic(back, &Expr::unary(UnaryOp::Round, &scaled, name)?, &scale, name)?;
     // A number this large has no such digits, and scaling it may overflow.
     let is_exact = Expr::compare(Comparison::Gt, &Expr::unary(UnaryOp::Abs, &scaled, name)?, &Expr::integer(1 << 53))?;
     Ok(Expr::choice(&is_exact, &value, &rounded))

@@ -1,6 +1,9 @@
 //! Whole queries: `WITH`, set operations, `VALUES` and `LIMIT`.
 
+use std::collections::HashSet;
+
 use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, Spanned};
+use sqlparser::tokenizer::Span;
 
 use super::Bound;
 use super::expressions::Context;
@@ -18,6 +21,8 @@ pub struct Binder<'a> {
     pub named_queries: Vec<&'a ast::Cte>,
     /// Of the queries around, so that a name in them can be refused for the right reason.
     pub enclosing: Vec<Scope>,
+    /// The places of the names of those that have been translated.
+    pub checked: HashSet<Span>,
     tables: usize,
 }
 
@@ -29,7 +34,7 @@ pub struct Subquery {
 
 impl<'a> Binder<'a> {
     pub fn new(text: &'a Parsed<'a>, views: &'a [Table]) -> Self {
-        Self { text, views, named_queries: Vec::new(), enclosing: Vec::new(), tables: 0 }
+        Self { text, views, named_queries: Vec::new(), enclosing: Vec::new(), checked: HashSet::new(), tables: 0 }
     }
 
     pub fn count_table(&mut self, part: &impl Spanned) -> Bound<()> {
@@ -42,8 +47,12 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Its `WHERE` may read `outer`.
-    pub fn query(&mut self, query: &'a ast::Query, outer: Option<&Scope>) -> Bound<Subquery> {
+    pub fn query(&mut self, query: &'a ast::Query) -> Bound<Query> {
+        Ok(self.correlated(query, None, false)?.query)
+    }
+
+    /// Its `WHERE` may read `outer`. With `needs_one_row`, all that counts is whether it has any.
+    pub fn correlated(&mut self, query: &'a ast::Query, outer: Option<&Scope>, needs_one_row: bool) -> Bound<Subquery> {
         let clauses = [
             ("RECURSIVE", query.with.as_ref().is_some_and(|with| with.recursive)),
             ("FOR", !query.locks.is_empty() || query.for_clause.is_some()),
@@ -55,6 +64,8 @@ impl<'a> Binder<'a> {
         ];
         self.text.refuse_any(&clauses, query)?;
         let (known, limit) = (self.named_queries.len(), self.limit(query)?);
+        let limit =
+            limit.filter(|limit| !(needs_one_row && matches!(limit, Operator::Limit { skipped: 0, count: 1.. })));
         for named in query.with.iter().flat_map(|with| &with.cte_tables) {
             let name = &named.alias.name;
             if self.named_queries[known..].iter().any(|other| other.alias.name.value == name.value) {
@@ -74,6 +85,11 @@ impl<'a> Binder<'a> {
                 Subquery { query: Query { relation: relation.sorted(keys), outputs }, correlation: Vec::new() }
             }
         };
+        for position in (known..self.named_queries.len()).rev() {
+            if !self.checked.contains(&self.named_queries[position].alias.name.span) {
+                self.named_query(position)?;
+            }
+        }
         self.named_queries.truncate(known);
         if let Some(limit) = limit {
             result.query.relation = limit.over([result.query.relation]);
@@ -84,7 +100,7 @@ impl<'a> Binder<'a> {
     fn rows(&mut self, body: &'a SetExpr) -> Bound<Query> {
         match body {
             SetExpr::Select(select) => Ok(self.select(select, None, None)?.query),
-            SetExpr::Query(query) => Ok(self.query(query, None)?.query),
+            SetExpr::Query(query) => self.query(query),
             SetExpr::Values(values) => self.values(values),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
                 let operation = match op {

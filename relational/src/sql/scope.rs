@@ -13,6 +13,8 @@ pub struct Entry {
     /// Its label without a table's prefix, unless that is needed to tell it from another.
     pub name: Arc<str>,
     label: Arc<str>,
+    /// Then `*` shows the prefixes of all its table's labels.
+    has_namesakes: bool,
     pub value: Expr,
     /// `USING` has put another in its place, so it is reached only with its table's name.
     pub is_merged: bool,
@@ -30,17 +32,21 @@ pub fn unprefixed(label: &str) -> &str {
         text.starts_with(|symbol: char| !symbol.is_numeric())
             && text.chars().all(|symbol| symbol.is_alphanumeric() || symbol == '_')
     };
-    label.split_once('.').filter(|(prefix, rest)| is_word(prefix) && is_word(rest)).map_or(label, |(_, rest)| rest)
+    label
+        .split_once('.')
+        .filter(|(prefix, rest)| is_word(prefix) && !rest.contains('.'))
+        .map_or(label, |(_, rest)| rest)
 }
 
 impl Entry {
     pub fn unqualified(name: &Arc<str>, value: Expr) -> Self {
-        Self { table: None, name: name.clone(), label: name.clone(), value, is_merged: false }
+        Self { table: None, name: name.clone(), label: name.clone(), has_namesakes: false, value, is_merged: false }
     }
 
     /// As `*` labels it.
     pub fn qualified(&self) -> String {
-        self.table.as_ref().map_or_else(|| self.name.to_string(), |table| format!("{table}.{}", self.name))
+        let name = if self.has_namesakes { &self.label } else { &self.name };
+        self.table.as_ref().map_or_else(|| name.to_string(), |table| format!("{table}.{name}"))
     }
 }
 
@@ -51,6 +57,7 @@ impl Scope {
         let entry = |Output { label, value }: &Output| Entry {
             table: table.map(Arc::from),
             name: if uses[unprefixed(label)] == 1 { unprefixed(label).into() } else { label.clone() },
+            has_namesakes: uses.len() < outputs.len(),
             ..Entry::unqualified(label, value.clone())
         };
         Self(outputs.iter().map(entry).collect())
@@ -68,15 +75,9 @@ impl Scope {
 
     /// The position of the column, if there is one. Several are an error.
     pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<usize>, String> {
-        let search = |table: Option<&str>, name: &str| {
-            let candidates = self.columns_of(table).into_iter().map(|position| (position, &self.0[position]));
-            let found = named(candidates.clone(), name, |(_, entry)| &entry.name);
-            if found.is_empty() { named(candidates, name, |(_, entry)| &entry.label) } else { found }
-        };
-        let mut found = search(table, name);
-        if let Some(table) = table.filter(|_| found.is_empty()) {
-            found = search(None, &format!("{table}.{name}"));
-        }
+        let candidates = self.columns_of(table).into_iter().map(|position| (position, &self.0[position]));
+        let found = named(candidates.clone(), name, |(_, entry)| &entry.name);
+        let found = if found.is_empty() { named(candidates, name, |(_, entry)| &entry.label) } else { found };
         match found[..] {
             [] => Ok(None),
             [(position, _)] => Ok(Some(position)),

@@ -41,17 +41,19 @@ impl<'a> Binder<'a> {
         let mut context =
             Context { aggregates: Some(Vec::new()), attachments: Some(Vec::new()), ..Context::new(&scope, "SELECT") };
         let mut items = self.items(select, &mut context)?;
-        context.aliases = &aliases;
+        let outputs: Vec<_> = items.iter().map(|item| item.output.clone()).collect();
+        let keys = self.keys(select, &outputs, Context { aliases: &aliases, ..Context::new(&scope, "GROUP BY") })?;
+        let is_grouped =
+            !keys.is_empty() || select.having.is_some() || context.aggregates.iter().any(|all| !all.is_empty());
+        (context.aliases, context.keys) = (&aliases, is_grouped.then_some(&keys[..]));
         let mut having =
             select.having.as_ref().map_or(Ok(Expr::truth(true)), |having| self.condition(having, &mut context))?;
-        let outputs: Vec<_> = items.iter().map(|item| item.output.clone()).collect();
         let mut sort_keys = self.sort_keys(order, &outputs, &mut context)?;
         let Context { aggregates, attachments, mentions, .. } = context;
         let (aggregates, mut attachments) = (aggregates.unwrap_or_default(), attachments.unwrap_or_default());
-        let keys = self.keys(select, &outputs, Context { aliases: &aliases, ..Context::new(&scope, "GROUP BY") })?;
 
         let mut relation = relation;
-        if !keys.is_empty() || !aggregates.is_empty() || select.having.is_some() {
+        if is_grouped || !aggregates.is_empty() {
             self.text
                 .refuse_any(&[("a correlated subquery that groups or aggregates", !correlation.is_empty())], select)?;
             let inside = attachments.extract_if(.., |attachment| attachment.is_in_aggregate);
@@ -123,7 +125,7 @@ impl<'a> Binder<'a> {
         let own = relation.columns();
         let is_closed =
             relation.walk().iter().flat_map(|part| part.operator.expressions()).all(|value| value.reads_only(&own));
-        self.text.refuse_any(&[("a subquery that reads a query two levels up", !is_closed)], selection)?;
+        self.text.refuse_any(&[("a column of the query around this one before a nested IN", !is_closed)], selection)?;
         let (local, correlation) = conditions.into_iter().partition(|condition| condition.reads_only(&own));
         Ok((relation.filtered(local), correlation))
     }

@@ -77,7 +77,7 @@ impl<'a> Binder<'a> {
         }
         self.count_table(written)?;
         self.enclosing.push(context.scope.clone());
-        let subquery = self.query(written, may_correlate.then_some(context.scope))?;
+        let subquery = self.correlated(written, may_correlate.then_some(context.scope), !is_column)?;
         self.enclosing.pop();
         match subquery.query.outputs.len() {
             count if is_column && count != 1 => {

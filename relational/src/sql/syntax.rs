@@ -44,6 +44,10 @@ impl Dialect for Daphne {
         true
     }
 
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
+    }
+
     fn supports_limit_comma(&self) -> bool {
         true
     }
@@ -90,6 +94,16 @@ impl<'a> Parsed<'a> {
                     parsed.tokens.push(TokenWithSpan::new(Token::make_word(&text, Some('"')), span))
                 }
                 token => parsed.tokens.push(TokenWithSpan::new(token, span)),
+            }
+        }
+        // These are common labels, and are keywords only before a literal.
+        for at in 0..parsed.tokens.len() {
+            let next = parsed.tokens.get(at + 1).map(|next| &next.token);
+            if !matches!(next, Some(Token::Number(..) | Token::SingleQuotedString(_) | Token::LParen))
+                && let Token::Word(word) = &mut parsed.tokens[at].token
+                && matches!(word.keyword, Keyword::TOP | Keyword::INTERVAL)
+            {
+                word.keyword = Keyword::NoKeyword;
             }
         }
         let tree = parsed.parse()?;

@@ -69,7 +69,7 @@ impl<'a> Binder<'a> {
             }
             TableFactor::Derived { lateral, subquery, alias, sample } => {
                 self.text.refuse_any(&[("LATERAL", *lateral), ("TABLESAMPLE", sample.is_some())], factor)?;
-                let query = self.query(subquery, None)?.query;
+                let query = self.query(subquery)?;
                 self.aliased(query, alias.as_ref().map(|alias| &*alias.name.value), alias.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, alias: None } => self.joined(table_with_joins),
@@ -82,13 +82,8 @@ impl<'a> Binder<'a> {
 
     fn named_table(&mut self, name: &str, alias: &str, place: &ast::ObjectName) -> Bound<Query> {
         let defined = named(self.named_queries.iter().enumerate(), name, |(_, query)| &query.alias.name.value);
-        if let Some(&(position, &definition)) = defined.last() {
-            // It sees only those before it.
-            let later = self.named_queries.split_off(position);
-            let mut query = self.query(&definition.query, None)?.query;
-            self.named_queries.extend(later);
-            self.rename(&mut query.outputs, &definition.alias)?;
-            return Ok(query);
+        if let Some(&(position, _)) = defined.last() {
+            return self.named_query(position);
         }
         match named(self.views.iter(), name, |view| &view.name)[..] {
             [view] => Ok(view.scan(alias)),
@@ -103,12 +98,25 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// It sees only those before it.
+    pub fn named_query(&mut self, position: usize) -> Bound<Query> {
+        let later = self.named_queries.split_off(position);
+        let mut query = self.query(&later[0].query)?;
+        self.rename(&mut query.outputs, &later[0].alias)?;
+        self.checked.insert(later[0].alias.name.span);
+        self.named_queries.extend(later);
+        Ok(query)
+    }
+
     fn aliased(&self, mut query: Query, table: Option<&str>, alias: Option<&TableAlias>) -> Bound<Source> {
         alias.map_or(Ok(()), |alias| self.rename(&mut query.outputs, alias))?;
         Ok(Source { scope: Scope::of(table, &query.outputs), relation: query.relation })
     }
 
     fn rename(&self, outputs: &mut [Output], alias: &TableAlias) -> Bound<()> {
+        if let Some(typed) = alias.columns.iter().find(|column| column.data_type.is_some()) {
+            return Err(self.text.at(typed.name.span, "a type after a column's name is not supported; use CAST"));
+        }
         if let Some(excess) = alias.columns.get(outputs.len()) {
             return Err(self.text.at(excess.name.span, format!("`{}` has no column for this name", alias.name.value)));
         }

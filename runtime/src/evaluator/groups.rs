@@ -7,7 +7,7 @@ use super::Buffers;
 use super::loops::Plain;
 use crate::word;
 
-/// The second of the passes.
+/// The second of the passes, for one of the results.
 pub struct Groups {
     grouping: Grouping,
     operator: Plain,
@@ -20,24 +20,24 @@ pub struct Groups {
 }
 
 impl Groups {
-    /// Adds the two temporaries to `kernel`.
-    pub fn split(kernel: &mut Kernel, stage: usize, sizes: &[i64]) -> (Stage, Self, Stage) {
+    /// Adds two temporaries for each result to `kernel`.
+    pub fn split(kernel: &mut Kernel, stage: usize, sizes: &[i64]) -> (Stage, Vec<Self>, Stage) {
         let stage = kernel.stages[stage].clone();
-        let (n, ty, extents) = (stage.dimensions(), stage.function.result_types()[0], stage.extents_at(sizes));
-        let mut along = |dim: usize| {
+        let (n, types, extents) = (stage.dimensions(), stage.function.result_types(), stage.extents_at(sizes));
+        let mut along = |dim: usize, ty| {
             let dims: Vec<_> = [dim].into_iter().chain(1..n - 1).collect();
             let shape = dims.iter().map(|&dim| stage.extents[dim].clone()).collect();
             Access::of_dims(kernel.buffers.push(Buffer::dense("groups", ty, shape, Role::Temporary)), n, &dims)
         };
-        let (terms, totals) = (along(n - 1), along(0));
+        let (terms, totals): (Vec<_>, Vec<_>) = types.iter().map(|&ty| (along(n - 1, ty), along(0, ty))).unzip();
         let operator = stage.combine[n - 1].operator().expect("members are reduced");
-        let groups = Self {
+        let of_result = |result: usize| Self {
             grouping: stage.grouping.expect("only such a stage is split"),
-            operator: Plain::components(operator).expect("its operator is plain")[0],
-            identity: operator.component_identity(0).expect("a plain operator has one"),
+            operator: Plain::components(operator).expect("its operator is plain")[result],
+            identity: operator.component_identity(result).expect("a plain operator has one"),
             given: stage.group_buffer().expect("the kernel is verified"),
-            terms: terms.buffer,
-            totals: totals.buffer,
+            terms: terms[result].buffer,
+            totals: totals[result].buffer,
             extents: [extents[0], extents[n - 1], extents[1..n - 1].iter().product()].map(|extent| extent as usize),
         };
         let without = |dim: usize| {
@@ -45,9 +45,10 @@ impl Groups {
             flat.extents[dim] = 1.into();
             flat
         };
-        let copy =
-            Stage { operands: vec![Operand::Read(totals)], function: Function::identity(&[ty]), ..without(n - 1) };
-        (Stage { outputs: vec![Some(terms)], ..without(0) }, groups, copy)
+        let groups = (0..types.len()).map(of_result).collect();
+        let operands = totals.into_iter().map(Operand::Read).collect();
+        let copy = Stage { operands, function: Function::identity(&types), ..without(n - 1) };
+        (Stage { outputs: terms.into_iter().map(Some).collect(), ..without(0) }, groups, copy)
     }
 
     pub fn run(&self, Buffers { read, mut written }: Buffers) {

@@ -54,7 +54,7 @@ fn recode(column: &Matrix, sorted: bool) -> Outcome<Vec<Value>> {
     let mut codes: Vec<_> = (0..rows).zip(keys::identifying(column, 0)).map(code).collect();
     let mut dictionary = cells::take_rows(column, &first_rows)?;
     if sorted {
-        let order = keys::sort_permutation(first_rows.len(), &[keys::ordering(&dictionary, 0)]);
+        let order = keys::sort_permutation(first_rows.len(), vec![keys::ordering(&dictionary, 0)]);
         let mut ranks = vec![0; order.len()];
         order.iter().enumerate().for_each(|(rank, &code)| ranks[code] = rank);
         codes.iter_mut().for_each(|code| *code = ranks[*code]);

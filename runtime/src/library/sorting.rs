@@ -44,7 +44,7 @@ fn order(operands: &[Value]) -> Outcome<Value> {
         keys_of(arg, column).map(|keys| if ascends.is_true() { keys } else { keys::descending(keys) })
     };
     let keys = columns.iter().zip(directions).map(criterion).collect::<Outcome<Vec<_>>>()?;
-    let rows = keys::sort_permutation(keys[0].len(), &keys);
+    let rows = keys::sort_permutation(keys[0].len(), keys);
     Ok(match arg {
         _ if positions_only.is_true() => cells::from_positions(ValueType::Size, &rows)?.into(),
         Value::Frame(frame) => table::take_rows(frame, &rows)?.into(),

@@ -9,6 +9,7 @@ use super::kernels::Total;
 use super::vector::Vector;
 use super::{Outcome, Runner};
 use crate::library::table::groups::Groups;
+use crate::library::table::keys;
 
 const CODE: ValueType = ValueType::Number(ScalarType::Ui32);
 /// There may be this many numbers, used or not, however few the rows are.
@@ -55,13 +56,16 @@ impl Coding {
     pub fn decode(self, groups: &mut Flow) {
         let (number, mut weight) = (groups.row_number(), 1);
         for Digit { base, meaning, .. } in self.0.into_iter().rev() {
-            let (divisor, base) = (Expr::integer(weight), base.max(1) as i64);
+            let (mut value, base) = (number.clone(), base.max(1) as i64);
+            if weight > 1 {
+                value = value.binary(BinaryOp::Div, &Expr::integer(weight));
+            }
             weight *= base;
+            if weight < groups.rows as i64 {
+                value = value.binary(BinaryOp::Rem, &Expr::integer(base));
+            }
             let digit = Column::new("digit", ValueType::SI64);
-            let value = groups.bind(
-                &digit,
-                Binding::Computed(number.binary(BinaryOp::Div, &divisor).binary(BinaryOp::Rem, &Expr::integer(base))),
-            );
+            let value = groups.bind(&digit, Binding::Computed(value));
             match meaning {
                 Meaning::Listed(keys) => keys.into_iter().for_each(|(key, vector)| {
                     _ = groups.bind(&key, Binding::Stored { vector, via: Some(digit.clone()) })
@@ -119,7 +123,10 @@ impl Runner<'_> {
     pub(super) fn hashed(&mut self, flow: &Flow, values: &[Expr]) -> Outcome<(Groups, Vec<Vector>)> {
         let vectors = self.evaluate(flow, values)?;
         Ok((
-            Groups::new(flow.rows, vectors.iter().flat_map(|vector| vector.keys(vector.nulls.is_some())).collect()),
+            Groups::new(
+                flow.rows,
+                keys::packed(vectors.iter().flat_map(|vector| vector.keys(vector.nulls.is_some())).collect()),
+            ),
             vectors,
         ))
     }

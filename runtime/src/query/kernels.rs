@@ -60,6 +60,15 @@ impl Total {
     }
 }
 
+fn reduction(totals: &[Total]) -> Combine {
+    let mut operator = mdh::FunctionBuilder::default();
+    let arguments: Vec<_> =
+        totals.iter().chain(totals).map(|total| operator.argument(total.term.ty().storage())).collect();
+    let (left, right) = arguments.split_at(totals.len());
+    let results: Vec<_> = (0..totals.len()).map(|at| operator.binary(totals[at].op, left[at], right[at])).collect();
+    Combine::Reduce(Operator(operator.finish(&results)))
+}
+
 impl Runner<'_> {
     /// Each value in every row, of which there must be one.
     pub(super) fn map(&mut self, label: &str, flow: &Flow, values: &[Expr]) -> Outcome<Vec<Vector>> {
@@ -88,7 +97,7 @@ impl Runner<'_> {
     ) -> Outcome<Vec<Vector>> {
         if flow.rows == 0 || totals.is_empty() {
             let empty = |total: &Total| {
-                let cells = std::iter::repeat(total.identity()).take(groups.map_or(1, |(_, count)| count));
+                let cells = std::iter::repeat_n(total.identity(), groups.map_or(1, |(_, count)| count));
                 Ok(Vector::of(&crate::value::Matrix::collect(total.term.ty(), [cells.len(), 1], cells)?))
             };
             return totals.iter().map(empty).collect();
@@ -140,33 +149,26 @@ impl<'a> Pipeline<'a> {
     }
 
     fn fold(&mut self, counts: &Expr, totals: &[Total]) {
-        let (mut body, mut operator) = (Body::over(1), mdh::FunctionBuilder::default());
+        let mut body = Body::over(1);
         let counts = self.node(counts, &mut body).value;
-        let mut term = |total: &Total| {
+        let term = |total: &Total| {
             let (term, identity) = (self.stored(&total.term, &mut body).0, body.scalars.0.constant(total.identity()));
             body.scalars.0.select(counts, term, identity)
         };
-        let results: Vec<_> = totals.iter().map(&mut term).collect();
-        let arguments: Vec<_> =
-            totals.iter().chain(totals).map(|total| operator.argument(total.term.ty().storage())).collect();
-        let combine =
-            |(at, total): (usize, &Total)| operator.binary(total.op, arguments[at], arguments[totals.len() + at]);
-        let combined: Vec<_> = totals.iter().enumerate().map(combine).collect();
+        let results: Vec<_> = totals.iter().map(term).collect();
         let outputs = totals.iter().map(|total| self.output(total.term.ty().storage(), None, 1)).collect();
-        self.push(body, &results, vec![Combine::Reduce(Operator(operator.finish(&combined)))], outputs, None);
+        self.push(body, &results, vec![reduction(totals)], outputs, None);
     }
 
     /// A row that does not count gets the key of no group, so its terms are never computed.
     fn scatter(&mut self, counts: &Expr, key: &Expr, count: usize, totals: &[Total]) {
         let keys = self.temporary(&Expr::choice(counts, key, &Expr::number(Scalar::Ui32(u32::MAX))));
-        let groups = self.size(count);
-        for total in totals {
-            let (mut body, ty) = (Body::over(2), total.term.ty().storage());
-            body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
-            let (term, output) = (self.stored(&total.term, &mut body).0, self.output(ty, Some((groups, count)), 2));
-            let combine = vec![Combine::Concat, Combine::Reduce(Operator::componentwise(total.op, &[ty]))];
-            self.push(body, &[term], combine, vec![output], Some(groups));
-        }
+        let (groups, mut body) = (self.size(count), Body::over(2));
+        body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
+        let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
+        let outputs =
+            totals.iter().map(|total| self.output(total.term.ty().storage(), Some((groups, count)), 2)).collect();
+        self.push(body, &results, vec![Combine::Concat, reduction(totals)], outputs, Some(groups));
     }
 
     fn push(

@@ -94,7 +94,7 @@ impl Runner<'_> {
             let ascending = keys::ordering(&vector.matrix(), 0);
             columns.push(if *descends { keys::descending(ascending) } else { ascending });
         }
-        let order = keys::first_in_order(flow.rows, &columns, needed.unwrap_or(flow.rows));
+        let order = keys::first_in_order(flow.rows, columns, needed.unwrap_or(flow.rows));
         let fill =
             |slots: &mut [Position]| slots.iter_mut().zip(&order).for_each(|(slot, &row)| *slot = row as Position);
         Ok(flow.taken(Vector::build(POSITION, order.len(), fill)?))

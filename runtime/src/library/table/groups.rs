@@ -54,13 +54,14 @@ impl Groups {
         let count = (rows / RUN).next_power_of_two().min(MOST_PARTITIONS);
         let dealt = parallel::map(parallel::runs(rows, RUN), |run| {
             let mut hands: Vec<_> = (0..count).map(|_| Vec::with_capacity(run.len() / count * 9 / 8)).collect();
-            run.for_each(|row| hands[partition_of(hash(&columns, row), count)].push(row as u32));
+            for (hash, row) in run.map(|row| (hash(&columns, row), row as u32)) {
+                hands[partition_of(hash, count)].push((hash, row));
+            }
             hands
         });
         let found = parallel::map(0..count, |partition| {
             let (mut table, mut first_rows) = (HashTable::new(), Vec::<u32>::new());
-            let mut group_of = |&row: &u32| {
-                let own = hash(&columns, row as usize);
+            let mut group_of = |&(own, row): &(u64, u32)| {
                 let is_own = |&(hash, group): &(u64, u32)| {
                     hash == own && are_equal(&columns, row as usize, &columns, || first_rows[group as usize])
                 };
@@ -85,7 +86,7 @@ impl Groups {
             for ((hand, numbers), partition) in hands.iter().zip(&numbers).zip(&partitions) {
                 hand.iter()
                     .zip(&numbers[run])
-                    .for_each(|(&row, number)| slots[row as usize % RUN] = partition.first_group + number);
+                    .for_each(|(&(_, row), number)| slots[row as usize % RUN] = partition.first_group + number);
             }
         });
         Self { of_row, first_rows, columns, partitions }

@@ -5,7 +5,6 @@
 use hashbrown::{HashMap, HashSet};
 use ir::ValueType;
 
-use super::cells;
 use crate::value::{Matrix, strings};
 use crate::{parallel, word};
 
@@ -15,16 +14,23 @@ pub type Keys = Vec<u64>;
 /// The key of NaN in a column of floats.
 const NAN: u64 = u64::MAX;
 const SIGN: u64 = 1 << 63;
+/// What one thread takes at a time.
+const RUN: usize = 1 << 16;
 
 /// Equal for equal cells, also across columns of one type. They order numbers, but not strings.
 pub fn identifying(matrix: &Matrix, column: usize) -> Keys {
-    let (mut keys, ty) = (cells::words(matrix, column), matrix.storage.ty());
-    if ty.is_float() {
-        keys.iter_mut().for_each(|key| *key = of_float(word::float(*key)));
-    } else if !ty.is_unsigned() {
-        keys.iter_mut().for_each(|key| *key ^= SIGN);
-    }
-    keys
+    let (mut all, ty, cells) = (vec![0; matrix.ty.shape[0]], matrix.storage.ty(), matrix.storage.cells().bytes);
+    let shape = matrix.ty;
+    parallel::map(all.chunks_mut(RUN).enumerate(), |(run, keys)| {
+        keys.iter_mut().zip(run * RUN..).for_each(|(key, row)| *key = shape.offset(row, column) as u64);
+        word::gather(ty, cells, keys);
+        if ty.is_float() {
+            keys.iter_mut().for_each(|key| *key = of_float(word::float(*key)));
+        } else if !ty.is_unsigned() {
+            keys.iter_mut().for_each(|key| *key ^= SIGN);
+        }
+    });
+    all
 }
 
 fn of_float(value: f64) -> u64 {
@@ -53,36 +59,53 @@ pub fn descending(keys: Keys) -> Keys {
 }
 
 /// The rows in ascending order of the first column, then of the second, and so on. Equal rows keep their order.
-pub fn sort_permutation(rows: usize, columns: &[Keys]) -> Vec<usize> {
+pub fn sort_permutation(rows: usize, columns: Vec<Keys>) -> Vec<usize> {
     first_in_order(rows, columns, rows)
 }
 
 /// The start of the [`sort_permutation`].
-pub fn first_in_order(rows: usize, columns: &[Keys], count: usize) -> Vec<usize> {
-    let (mut pairs, later) = packed(rows, columns);
+pub fn first_in_order(rows: usize, columns: Vec<Keys>, count: usize) -> Vec<usize> {
+    let columns = packed(columns);
+    let Some((first, later)) = columns.split_first() else { return (0..rows.min(count)).collect() };
     let order = |a: &(u64, usize), b: &(u64, usize)| {
         let differing = || later.iter().map(|keys| keys[a.1].cmp(&keys[b.1])).find(|order| order.is_ne());
         a.0.cmp(&b.0).then_with(|| differing().unwrap_or(a.1.cmp(&b.1)))
     };
-    if count < rows {
-        pairs.select_nth_unstable_by(count, order);
-        pairs.truncate(count);
-    }
+    let mut runs = parallel::map(parallel::runs(rows, RUN.max(count.saturating_mul(8))), |run| {
+        let mut pairs = Vec::from_iter(first[run.clone()].iter().copied().zip(run));
+        if count < pairs.len() {
+            pairs.select_nth_unstable_by(count, order);
+            pairs = pairs[..count].to_vec();
+        }
+        pairs
+    });
+    let mut pairs = if let [_] = runs[..] { runs.remove(0) } else { runs.concat() };
     parallel::sort(&mut pairs, order);
-    pairs.into_iter().map(|(_, row)| row).collect()
+    pairs.into_iter().take(count).map(|(_, row)| row).collect()
 }
 
-/// Each row with as many of its first keys as fit in one word, and the other columns.
-fn packed(rows: usize, mut columns: &[Keys]) -> (Vec<(u64, usize)>, &[Keys]) {
-    let (mut pairs, mut free) = (Vec::from_iter((0..rows).map(|row| (0u64, row))), u64::BITS);
-    while let Some((keys, later)) = columns.split_first() {
-        let (least, greatest) = keys.iter().fold((u64::MAX, 0), |(low, high), &key| (low.min(key), high.max(key)));
-        let bits = u64::BITS - greatest.saturating_sub(least).leading_zeros();
-        if bits > free {
-            break;
-        }
-        pairs.iter_mut().zip(keys).for_each(|((word, _), key)| *word = word.unbounded_shl(bits) | (key - least));
-        (columns, free) = (later, free - bits);
+/// With neighbours joined where their ranges fit in one word. Rows compare with each other as before.
+pub fn packed(columns: Vec<Keys>) -> Vec<Keys> {
+    if columns.len() < 2 {
+        return columns;
     }
-    (pairs, columns)
+    let (mut all, mut free): (Vec<Keys>, _) = (Vec::new(), 0);
+    for mut keys in columns {
+        let widen = |(low, high): (u64, u64), (least, greatest)| (low.min(least), high.max(greatest));
+        let ranges =
+            parallel::map(keys.chunks(RUN), |run| run.iter().map(|&key| (key, key)).fold((u64::MAX, 0), widen));
+        let (least, greatest) = ranges.into_iter().fold((u64::MAX, 0), widen);
+        let bits = u64::BITS - greatest.saturating_sub(least).leading_zeros();
+        if let Some(words) = all.last_mut().filter(|_| bits <= free) {
+            parallel::map(words.chunks_mut(RUN).zip(keys.chunks(RUN)), |(words, keys)| {
+                words.iter_mut().zip(keys).for_each(|(word, key)| *word = word.unbounded_shl(bits) | (key - least));
+            });
+            free -= bits;
+        } else {
+            parallel::map(keys.chunks_mut(RUN), |run| run.iter_mut().for_each(|key| *key -= least));
+            all.push(keys);
+            free = u64::BITS - bits;
+        }
+    }
+    all
 }
