@@ -165,6 +165,6 @@ fn a_long_file_is_read_in_windows_and_a_faulty_one_whole() {
         ),
         (read(AS_FRAME, "f.csv", text.replace(",300.5", ",\"300,5\""), &meta), "f.csv:603: `300,5` is ambiguous…"),
         (read(AS_FRAME, "f.csv", text.clone() + &record(1), &meta), "f.csv: it has …"),
-        (read(AS_FRAME, "f.csv", text.replace(&record(77), ""), &meta), "f.csv: it has …"),
+        (read(AS_FRAME, "f.csv", text.replace(&(record(77) + &record(78)), ""), &meta), "f.csv: it has …"),
     ]);
 }
