@@ -5,9 +5,10 @@ import json
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import Any
+
+import tomllib
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads" / "workloads.toml"
 REGRESSION = 4

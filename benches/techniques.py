@@ -5,11 +5,12 @@ import json
 import subprocess
 import sys
 import tempfile
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, mean
 from typing import Any
+
+import tomllib
 
 WORKLOADS = Path(__file__).parent / "workloads" / "workloads.toml"
 # Parts of the budget at which the best so far is read.

@@ -1,5 +1,5 @@
 //! Hashes the sources that decide what code is generated, so that stored code can never be stale unnoticed.
-//! Also compiles the one C++ file.
+//! Also compiles the two C++ files.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -13,12 +13,12 @@ fn main() -> io::Result<()> {
         hash_folder(Path::new(folder), &mut hasher)?;
     }
     println!("cargo::rustc-env=GENERATOR_HASH={:016x}", hasher.finish());
-    compile_subtarget()
+    compile("subtarget", "src/llvm/subtarget.cpp")?;
+    compile("parts", "src/mlir/parts.cpp")
 }
 
 /// LLVM's headers take seconds, and this script runs after every change to the lowering, so the result is kept.
-fn compile_subtarget() -> io::Result<()> {
-    const SOURCE: &str = "src/llvm/subtarget.cpp";
+fn compile(name: &str, source: &str) -> io::Result<()> {
     let llvm_config = env::var_os("LLVM_CONFIG_PATH").unwrap_or("../tools/llvm/bin/llvm-config".into());
     let answer = Command::new(llvm_config).arg("--cxxflags").output()?;
     if !answer.status.success() {
@@ -26,14 +26,14 @@ fn compile_subtarget() -> io::Result<()> {
     }
     let flags = String::from_utf8_lossy(&answer.stdout);
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
-    let (stamp, inputs) = (folder.join("subtarget.stamp"), fs::read_to_string(SOURCE)? + &flags);
+    let (stamp, inputs) = (folder.join(format!("{name}.stamp")), fs::read_to_string(source)? + &flags);
     if fs::read_to_string(&stamp).ok().as_ref() != Some(&inputs) {
         let mut build = cc::Build::new();
-        build.cpp(true).warnings(false).cargo_metadata(false).file(SOURCE).flags(flags.split_whitespace());
-        build.compile("subtarget");
+        build.cpp(true).warnings(false).cargo_metadata(false).file(source).flags(flags.split_whitespace());
+        build.compile(name);
         fs::write(stamp, inputs)?;
     }
-    println!("cargo::rustc-link-search=native={}\ncargo::rustc-link-lib=static=subtarget", folder.display());
+    println!("cargo::rustc-link-search=native={}\ncargo::rustc-link-lib=static={name}", folder.display());
     Ok(())
 }
 

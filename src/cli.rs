@@ -15,16 +15,15 @@ mod upstream;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use frontend::Diagnostics;
 
 use crate::script;
 use crate::tune::{ScriptFailure, WORKER_COMMAND};
 
-/// Still this very program if its file is replaced while it runs.
-const THIS_PROGRAM: &str = "/proc/self/exe";
+pub use crate::process::{THIS_PROGRAM, set_launcher};
+pub use options::duration;
 
 /// An auto-tuning array compiler. `daphne FILE ...` is short for `daphne run FILE ...`.
 #[derive(Parser)]
@@ -51,12 +50,14 @@ enum Command {
     Db(db::Db),
     /// List the targets of this machine
     Devices(devices::Devices),
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
-pub fn main() -> ExitCode {
-    let done = |result: anyhow::Result<()>| result.map(|()| ExitCode::SUCCESS);
+/// `arguments` start with the program's name. Gives the exit code.
+pub fn run(arguments: Vec<OsString>) -> u8 {
+    let done = |result: anyhow::Result<()>| result.map(|()| 0);
     runtime::survive_file_size_limit();
-    let arguments: Vec<_> = std::env::args_os().collect();
     // Kept from clap, which suggests even hidden commands.
     if matches!(&arguments[..], [_, only] if only == WORKER_COMMAND) {
         return done(crate::tune::serve()).unwrap_or_else(|error| fail(&error));
@@ -72,7 +73,14 @@ pub fn main() -> ExitCode {
         Command::Report(command) => done(command.execute()),
         Command::Db(command) => done(command.execute()),
         Command::Devices(command) => done(command.execute()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "daphne", &mut script);
+            done(io::stdout().write_all(&script).map_err(Into::into))
+        }
     };
+    // Another language's exit knows nothing of this buffer.
+    _ = io::stdout().flush();
     result.unwrap_or_else(|error| fail(&error))
 }
 
@@ -89,9 +97,9 @@ fn with_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-fn fail(error: &anyhow::Error) -> ExitCode {
+fn fail(error: &anyhow::Error) -> u8 {
     if is_closed_pipe(error) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     let (has_own_prefix, code) = if let Some(error) = error.downcast_ref::<script::Error>() {
         (error.diagnostics().is_some(), error.exit_code())
@@ -101,7 +109,7 @@ fn fail(error: &anyhow::Error) -> ExitCode {
         (error.is::<Diagnostics>(), 1)
     };
     say(if has_own_prefix { error.to_string() } else { format!("error: {error:#}") });
-    code.into()
+    code
 }
 
 /// Whoever read our output has seen all they wanted.

@@ -85,6 +85,8 @@ pub struct Engine {
     database: Option<Option<Database>>,
     /// Compiled in this run, and cached when it ends: key, configuration and object.
     fresh: Vec<(Key, String, Vec<u8>)>,
+    /// How many of those have been cached before then.
+    stored: usize,
     /// It takes the place of the database.
     pinned: Arc<[Pinned]>,
     /// All that was loaded, if that is wanted.
@@ -108,6 +110,7 @@ impl Engine {
             path: database,
             database: None,
             fresh: Vec::new(),
+            stored: 0,
             pinned: Arc::default(),
             used: None,
             observer: Box::new(observer),
@@ -388,17 +391,26 @@ impl Engine {
     }
 }
 
-impl Drop for Engine {
+impl Engine {
     /// Caches what was compiled, if that can be done without waiting. Failing costs a later run some time.
-    fn drop(&mut self) {
-        if let Some(path) = &self.path
-            && !self.fresh.is_empty()
-        {
+    pub fn store_code(&mut self) {
+        if let (Some(path), Some(unstored @ [_, ..])) = (&self.path, self.fresh.get(self.stored..)) {
             let description = self.device.description();
-            let objects =
-                self.fresh.iter().map(|(key, config, object)| (description.code_key(key, config), &object[..]));
+            let objects = unstored.iter().map(|(key, config, object)| (description.code_key(key, config), &object[..]));
             _ = Database::cache_code(path, objects);
         }
+        self.stored = self.fresh.len();
+    }
+
+    /// For when it may have been created since it was last looked for.
+    pub fn reopen_database(&mut self) {
+        self.database = None;
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.store_code();
     }
 }
 

@@ -3,20 +3,18 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use frontend::kernel::{Input, Instance, KernelFile};
-use frontend::{Diagnostics, Source};
+use frontend::Source;
 use lowering::{Config, Machine};
-use mdh::{Cells, CheckId, Kernel};
-use runtime::Array;
+use mdh::{Cells, Kernel};
+use runtime::{Array, CallError};
 
-use crate::engine;
+use crate::{Specialised, engine};
 
 /// Parameters with their values, or buffers with their paths.
 type Pairs = [(String, String)];
 
 pub(crate) struct KernelCall {
-    source: Source,
-    instance: Instance,
+    specialised: Specialised,
     /// In the order of the kernel's inputs, or empty.
     arrays: Vec<Array>,
 }
@@ -35,13 +33,13 @@ impl KernelCall {
         for path in names.iter().map(path).collect::<Result<Vec<_>>>()? {
             arrays.push(runtime::formats::read_npy(path.as_ref())?);
         }
-        Ok(Self { instance: instantiate(&file, pairs, &arrays)?, source, arrays })
+        let forms = Vec::from_iter(arrays.iter().map(|array| (array.ty(), array.shape())));
+        Ok(Self { specialised: Specialised::new(&source, pairs, &forms)?, arrays })
     }
 
     /// From its parameters alone.
     pub fn without_inputs(source: Source, pairs: &Pairs) -> Result<Self> {
-        let instance = instantiate(&frontend::kernel::parse(&source)?, pairs, &[])?;
-        Ok(Self { source, instance, arrays: Vec::new() })
+        Ok(Self { specialised: Specialised::new(&source, pairs, &[])?, arrays: Vec::new() })
     }
 
     /// With all its inputs if any is given.
@@ -50,7 +48,7 @@ impl KernelCall {
     }
 
     pub fn kernel(&self) -> &Kernel {
-        &self.instance.kernel
+        self.specialised.kernel()
     }
 
     pub fn arrays(&self) -> Vec<&Array> {
@@ -62,21 +60,13 @@ impl KernelCall {
         (!self.arrays.is_empty()).then(|| self.arrays.iter().map(Array::cells).collect())
     }
 
-    pub fn failure(&self, check: CheckId) -> Diagnostics {
-        self.instance.checks[check].clone().in_source(&self.source)
+    pub fn explain(&self, error: CallError) -> anyhow::Error {
+        self.specialised.explain(error)
     }
 }
 
 pub(crate) fn is_kernel(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mdh"))
-}
-
-fn instantiate(file: &KernelFile, pairs: &Pairs, arrays: &[Array]) -> Result<Instance, Diagnostics> {
-    let mut arguments = file.arguments(pairs.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
-    let inputs =
-        file.input_names().zip(arrays).map(|(name, array)| Input { name, ty: array.ty(), shape: array.shape() });
-    file.infer(&mut arguments, &Vec::from_iter(inputs))?;
-    file.instantiate(&arguments)
 }
 
 /// Refuses a buffer that is not among `known`, or is given twice.

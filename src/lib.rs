@@ -1,35 +1,64 @@
-//! An auto-tuning array compiler: the library behind the `daphne` command.
+//! An auto-tuning array compiler: the library behind the `daphne` command and the Python package.
 //!
-//! [`engine`] turns a kernel into loaded code for a [`target`], [`script`] runs DaphneDSL on top of it, [`tune`]
-//! finds and stores faster configurations, and [`emit`] exports them. [`bench`] looks for regressions, [`exchange`]
-//! moves records between databases, and [`report`] shows them.
+//! A [`Session`] runs and tunes kernels and scripts on your own data, with the records of the command line.
 //!
 //! ```
-//! use daphne::engine::Engine;
+//! use daphne::{Cells, Exchange, ScalarType::F32, Script, Session, Setup, Source, Specialised};
 //!
-//! let text = "Total<T | N> := out_view(s: (i) -> ()) o md_hom<N>(id, (+)) o inp_view((i) -> index(i))";
-//! let file = frontend::kernel::parse(&frontend::Source::new("total.mdh", text))?;
-//! let kernel = file.instantiate(&file.arguments([("T", "si64"), ("N", "101")])?)?.kernel;
+//! let mut session = Session::new(Setup { database: None, ..Setup::default() }, |warning| eprintln!("{warning}"))?;
 //!
-//! let mut engine = Engine::new(1, None, |_| {});
-//! let mut outputs = [runtime::Array::blank(mdh::ScalarType::Si64, Vec::new())];
-//! engine.load(&kernel, &[])?.call(&[], &[], &mut outputs)?;
-//! assert_eq!(outputs[0].fetch()?.get(0).to_i128(), 5050);
+//! let text = "Dot<T | N> := out_view(s: (i) -> ()) o md_hom<N>(*, (+)) o inp_view(x: (i) -> (i), y: (i) -> (i))";
+//! let dot = Specialised::new(&Source::new("dot.mdh", text), &[], &[(F32, &[3]), (F32, &[3])])?;
+//! let (x, mut sum) = (Cells { ty: F32, bytes: bytemuck::cast_slice(&[1.0f32, 2.0, 3.0]) }, 0.0f32);
+//! session.compile(&dot)?.call(&[x, x], &mut [bytemuck::bytes_of_mut(&mut sum)])?;
+//! assert_eq!(sum, 14.0);
+//!
+//! let source = Source::new("total.daph", r#"send("total", sum(seq(1, $n)));"#);
+//! let (script, mut exchange) = (Script::new(source, &[("n".into(), "100".into())])?, Exchange::default());
+//! session.run(&script, &mut exchange, [&mut std::io::stdout(), &mut std::io::stderr()], &mut || true)?;
+//! assert_eq!(exchange.sent["total"].scalar().to_i128(), 5050);
 //! # Ok::<(), anyhow::Error>(())
 //! ```
+//!
+//! What is exported here at the root is the interface. The modules serve the command line and its tests, and may change.
 
+#[doc(hidden)]
 pub mod bench;
+#[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
 pub mod emit;
+#[doc(hidden)]
 pub mod engine;
+#[doc(hidden)]
 pub mod exchange;
 mod kernel_call;
 mod process;
+#[doc(hidden)]
 pub mod report;
+#[doc(hidden)]
 pub mod roofline;
+#[doc(hidden)]
 pub mod script;
+mod session;
+#[doc(hidden)]
 pub mod strategy;
+#[doc(hidden)]
 pub mod target;
 mod text;
 mod timing;
+#[doc(hidden)]
 pub mod tune;
+
+pub use frontend::Source;
+pub use ir::ValueType;
+pub use mdh::{Cells, Scalar, ScalarType};
+pub use runtime::value::{Column, Frame, Matrix, Value};
+pub use runtime::{Array, Exchange};
+#[doc(inline)]
+pub use script::Script;
+pub use session::{Compiled, Search, Session, Setup, Specialised};
+#[doc(inline)]
+pub use target::Target;
+#[doc(inline)]
+pub use tune::{Deadline, Report};

@@ -1,5 +1,5 @@
-//! The `daphne` command.
+use std::process::ExitCode;
 
-fn main() -> std::process::ExitCode {
-    daphne::cli::main()
+fn main() -> ExitCode {
+    daphne::cli::run(std::env::args_os().collect()).into()
 }

@@ -1,10 +1,12 @@
 //! Worker processes, which are asked and answer in one line of JSON each.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,6 +25,27 @@ const POLL: Duration = Duration::from_millis(10);
 const DYING: Duration = Duration::from_secs(1);
 /// No mistake in generated code raises one of these.
 const SENT_FROM_OUTSIDE: [Signal; 4] = [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP];
+
+/// Still this very program if its file is replaced while it runs.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
+static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// For when the command line is a library in another program: the words that then stand for [`THIS_PROGRAM`].
+pub fn set_launcher(words: Vec<OsString>) {
+    _ = LAUNCHER.set(words);
+}
+
+/// Of a `daphne` program.
+pub(crate) fn command(program: &Path) -> Command {
+    let launcher = LAUNCHER.get().filter(|_| program == Path::new(THIS_PROGRAM)).and_then(|words| words.split_first());
+    let mut command = Command::new(launcher.map_or(program.as_os_str(), |(first, _)| first));
+    match launcher {
+        Some((_, arguments)) => command.args(arguments),
+        None => command.arg0("daphne"),
+    };
+    command
+}
 
 /// Why work on a candidate gave no result.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,8 +94,7 @@ impl<A: Answer> Worker<A> {
 
     fn try_spawn(program: &Path) -> io::Result<Self> {
         let errors = memory_file()?;
-        let mut child = Command::new(program)
-            .arg0("daphne")
+        let mut child = command(program)
             .arg(A::COMMAND)
             // A group of its own keeps the terminal's Ctrl-C from it.
             .process_group(0)

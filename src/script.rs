@@ -25,6 +25,7 @@ pub use extensions::{Extension, external_builtin};
 pub use log::{KernelUse, Log};
 pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;
+pub use runtime::Exchange;
 use start::Start;
 
 /// A kernel with at least this many points is worth tuning, so its first call looks for a stored record.
@@ -193,9 +194,45 @@ impl Script {
 
     /// Runs it without printing or writing files, for as long as `keep_going` says so, and lists its kernels.
     pub fn survey(&self, engine: &mut Engine, keep_going: &mut dyn FnMut() -> bool) -> Result<Survey, Error> {
+        self.survey_with(engine, &mut Exchange::default(), keep_going)
+    }
+
+    /// The same on the caller's values.
+    pub fn survey_with(
+        &self,
+        engine: &mut Engine,
+        exchange: &mut Exchange,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<Survey, Error> {
         let log = Log::default();
-        let complete = self.survey_into(&log, engine, keep_going)?;
+        let planner = TieredPlanner::new(self, engine, Options::default(), Some(&log));
+        let complete = self.exchanging(planner, exchange, World::dry(), keep_going)?;
         Ok(Survey { kernels: log.kernels(), complete })
+    }
+
+    /// Runs it on the caller's values, for as long as `keep_going` says so. Returns whether it ended.
+    pub fn run_with(
+        &self,
+        engine: &mut Engine,
+        exchange: &mut Exchange,
+        [out, err]: [&mut dyn Write; 2],
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        let planner = TieredPlanner::new(self, engine, Options::default(), None);
+        self.exchanging(planner, exchange, World::Real { out, err }, keep_going)
+    }
+
+    fn exchanging(
+        &self,
+        mut planner: TieredPlanner,
+        exchange: &mut Exchange,
+        world: World,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        std::mem::swap(exchange, &mut planner.exchange);
+        let ending = self.execute(&mut planner, world, keep_going);
+        std::mem::swap(exchange, &mut planner.exchange);
+        Ok(ending? == Ending::Finished)
     }
 
     /// Runs it without printing or writing files, and keeps nothing.

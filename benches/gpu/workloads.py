@@ -1,9 +1,10 @@
 """What is checked and what is timed."""
 
-import tomllib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
+
+import tomllib
 
 FOLDER = Path(__file__).resolve().parent.parent / "workloads"
 # Parameters up to this are filters, strides and the like, which are never scaled.

@@ -2,6 +2,7 @@
 
 mod categories;
 mod effects;
+mod exchange;
 mod files;
 mod foresight;
 mod frame_indexing;
@@ -28,6 +29,7 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
 
+pub use exchange::Exchange;
 pub use files::DryFiles;
 pub use foresight::foresee;
 pub(crate) use relations::{QueryError, Views};
@@ -58,6 +60,7 @@ static REGISTERED: RwLock<Vec<&'static Entry>> = RwLock::new(Vec::new());
 static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let families = [
         categories::all,
+        exchange::all,
         files::all,
         frame_indexing::all,
         frames::all,

@@ -54,7 +54,9 @@ pub fn sort<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Orderi
 }
 
 fn pool() -> Option<&'static ThreadPool> {
-    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    static POOL: OnceLock<(u32, Option<ThreadPool>)> = OnceLock::new();
     let start = || (threads() > 1).then(|| ThreadPoolBuilder::new().num_threads(threads()).build().ok()).flatten();
-    POOL.get_or_init(start).as_ref()
+    // The child of a fork has the pool, but not its threads.
+    let (owner, pool) = POOL.get_or_init(|| (std::process::id(), start()));
+    pool.as_ref().filter(|_| *owner == std::process::id())
 }

@@ -27,6 +27,8 @@ pub trait Resources {
 
     /// Makes it ready for kernels, or says why it cannot be used.
     fn open(&mut self, place: Place) -> Result<(), String>;
+
+    fn exchange(&mut self) -> &mut crate::Exchange;
 }
 
 impl FromStr for Place {

@@ -28,7 +28,10 @@ impl Runner {
                 check => failure = check,
             }
         }
-        Err(anyhow!("it fails on its inputs:\n{}", call.failure(failure.expect("some inputs were tried"))))
+        Err(anyhow!(
+            "it fails on its inputs:\n{}",
+            call.explain(runtime::CallError::Failed(failure.expect("some inputs were tried")))
+        ))
     }
 
     pub fn run(&mut self, times: u32) -> Result<Duration> {

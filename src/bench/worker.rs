@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -183,7 +183,8 @@ impl Job {
 
     fn process(&self, found: &mut Preparation) -> Result<Work> {
         self.survey(found)?;
-        let (benchmark, mut command) = (&self.snapshot.benchmark, Command::new(std::env::current_exe()?));
+        let (benchmark, mut command) =
+            (&self.snapshot.benchmark, crate::process::command(crate::process::THIS_PROGRAM.as_ref()));
         command
             .arg("run")
             .arg(format!("--target={}", self.target))

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{self, Path, PathBuf};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -70,7 +69,7 @@ pub(super) struct Bench {
 }
 
 impl Bench {
-    pub fn execute(self) -> Result<ExitCode> {
+    pub fn execute(self) -> Result<u8> {
         let (started, suite, target) = (Instant::now(), self.suite()?, self.common.target());
         let mut description = target.describe()?;
         description.steering = self.common.steering()?;
@@ -137,7 +136,7 @@ impl Bench {
             }
             None => {}
         }
-        Ok(code.into())
+        Ok(code)
     }
 
     /// The chosen part of it. Whatever is wrong with the outputs is found before anything is timed.

@@ -110,8 +110,7 @@ impl Program {
 impl Location {
     /// `None` for a user with no home folder.
     pub fn find(&self) -> Option<PathBuf> {
-        let from_environment = || std::env::var_os("DAPHNE_DB").filter(|path| !path.is_empty()).map(PathBuf::from);
-        self.db.clone().or_else(from_environment).or_else(|| Some(dirs::cache_dir()?.join("daphne/tuning.db")))
+        self.db.clone().or_else(|| crate::Setup::default().database)
     }
 
     /// For reading. `None` if it is missing or empty.
@@ -202,7 +201,7 @@ fn optimization() -> impl TypedValueParser<Value = Option<Optimization>> {
 }
 
 /// Also takes fractions, and a bare number as seconds.
-pub(super) fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     match text.strip_suffix('s').unwrap_or(text).parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),

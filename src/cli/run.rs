@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use runtime::Array;
 use runtime::gpu::Traffic;
-use runtime::{Array, CallError};
 
 use super::destinations::Destinations;
 use super::devices::{self, Choice};
@@ -100,10 +100,7 @@ impl Run {
             Some(config) => engine.device().load(kernel, &engine.device().compile(kernel, config)?)?,
             None => engine.load(kernel, &[])?,
         };
-        match code.call(&[], &inputs, &mut outputs) {
-            Err(CallError::Failed(check)) => return Err(call.failure(check).into()),
-            other => other?,
-        };
+        code.call(&[], &inputs, &mut outputs).map_err(|error| call.explain(error))?;
         if self.time {
             let seconds =
                 timing::measure(|times| code.repeat(&[], &inputs, &mut outputs, times).map(|run| run.0.span))?;

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -68,7 +67,7 @@ struct Tuned {
 }
 
 impl Tune {
-    pub fn execute(self) -> Result<ExitCode> {
+    pub fn execute(self) -> Result<u8> {
         let started = Instant::now();
         ensure!(!self.common.trace, "--trace is for `run` and `emit`, which apply a strategy once");
         let budget = self.budget.or(self.trials.is_none().then_some(DEFAULT_BUDGET));
@@ -121,7 +120,7 @@ impl Tune {
             ensure!(*stop != Stop::Failures, "gave up on {name}: {rejections}");
             say(format_args!("warning: for {name}, {rejections}"));
         }
-        Ok(if deadline.is_interrupted() { INTERRUPTED.into() } else { ExitCode::SUCCESS })
+        Ok(if deadline.is_interrupted() { INTERRUPTED } else { 0 })
     }
 
     fn tune(&self, options: &Options, deadline: &Deadline, progress: &Progress) -> Result<Tuned> {

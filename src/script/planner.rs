@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use ir::{Block, BlockId, Fault, Observed, Plan, Span};
 use mdh::Kernel;
 use optimizer::ShapeHistory;
-use runtime::{Array, CallError, EvaluationError, Evaluator, LaunchError, Place, Planner, Queries, Resources};
+use runtime::{
+    Array, CallError, EvaluationError, Evaluator, Exchange, LaunchError, Place, Planner, Queries, Resources,
+};
 
 use super::engines::Engines;
 use super::forecast::forecast;
@@ -49,6 +51,7 @@ pub struct TieredPlanner<'a> {
     allowance: Allowance,
     /// The kernels that are sure enough to repay compiling.
     ahead: Ahead,
+    pub exchange: Exchange,
 }
 
 /// Keeps compiling to a small share of a script that has many modest kernels, each just hot enough on its own.
@@ -101,6 +104,7 @@ impl<'a> TieredPlanner<'a> {
             entries: Vec::new(),
             by_kernel: HashMap::new(),
             allowance: Allowance::default(),
+            exchange: Exchange::default(),
         }
     }
 
@@ -179,6 +183,10 @@ impl Resources for TieredPlanner<'_> {
         for (_, twin) in twins.into_iter().filter(|(target, _)| *target == retired) {
             (self.entries[twin].code, self.entries[twin].is_hit, self.entries[twin].largest_points) = (None, false, 0);
         }
+    }
+
+    fn exchange(&mut self) -> &mut Exchange {
+        &mut self.exchange
     }
 
     fn open(&mut self, place: Place) -> Result<(), String> {

@@ -1,8 +1,9 @@
 """The workload list."""
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomllib
 
 from . import kernel
 

@@ -10,15 +10,12 @@ use std::rc::Rc;
 
 use lowering::kir::Program;
 use melior::Context;
-use melior::dialect::DialectRegistry;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module};
-use melior::pass::{PassManager, conversion};
+use melior::pass::PassManager;
 
 pub use self::foreign::reprint_mlir;
 use crate::{Error, internal};
-
-const DIALECTS: [&str; 7] = ["arith", "func", "llvm", "math", "memref", "scf", "vector"];
 
 /// The function of a launch takes a `memref` for each memory and one for the status, then the size
 /// arguments, then the number of the task.
@@ -31,12 +28,8 @@ pub fn with_module<T>(
     then: impl FnOnce(&Context, &mut Module) -> Result<T, Error>,
 ) -> Result<T, Error> {
     // A context for each module, because a context never frees the constants that it has seen.
-    let registry = DialectRegistry::new();
-    melior::utility::register_all_dialects(&registry);
-    let context = Context::new_with_registry(&registry, false);
-    for dialect in DIALECTS {
-        context.get_or_load_dialect(dialect);
-    }
+    let context = Context::new_with_threading(false);
+    translate::load_dialects(&context);
     let diagnostics = Rc::new(RefCell::new(String::new()));
     let sink = Rc::clone(&diagnostics);
     context.attach_diagnostic_handler(move |diagnostic| {
@@ -66,13 +59,9 @@ pub fn to_llvm<'a>(
     llvm: &'a inkwell::context::Context,
 ) -> Result<inkwell::module::Module<'a>, Error> {
     with_module(program, |context, module| {
-        melior::utility::register_all_llvm_translations(context);
         let passes = PassManager::new(context);
         passes.enable_verifier(false);
-        passes.add_pass(conversion::create_scf_to_control_flow());
-        passes.add_pass(conversion::create_vector_to_llvm());
-        passes.add_pass(conversion::create_to_llvm());
-        passes.add_pass(conversion::create_reconcile_unrealized_casts());
+        translate::add_lowerings(&passes);
         passes.run(module).map_err(internal("MLIR's passes"))?;
         translate::translate(module, llvm).ok_or_else(|| internal("MLIR")("the module has no form in LLVM IR"))
     })

@@ -6,7 +6,7 @@ pub fn reason(function: &str) -> Option<&'static str> {
         "openFile" | "openDevice" | "openFileOnTarget" | "readCsv" | "close" => {
             "files have no handles; use `readMatrix`, `readFrame` and `write`"
         }
-        "receiveFromNumpy" | "saveDaphneLibResult" => "it serves DAPHNE's Python library, which is not built",
+        "receiveFromNumpy" | "saveDaphneLibResult" => "use `receiveMatrix`, `receiveFrame` and `send`",
         _ => return None,
     })
 }

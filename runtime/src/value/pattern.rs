@@ -40,6 +40,22 @@ impl Pattern {
         Self { starts, places, line_length, order: None, lines, lasts, flipped }
     }
 
+    /// The same, if both arrays are as they must be.
+    pub fn checked(line_length: usize, starts: Arc<Array>, places: Arc<Array>) -> Option<Self> {
+        let are_typed = (starts.ty(), places.ty()) == (ScalarType::Si64, ScalarType::Ui32);
+        let pattern = are_typed.then(|| Self::of_arrays(line_length, starts, places))?;
+        let (starts, places) = (pattern.starts(), pattern.places());
+        let is_line = |ends: &[i64]| {
+            let line = places.get(ends[0] as usize..ends[1] as usize);
+            line.is_some_and(|line| {
+                line.is_sorted_by(|a, b| a < b) && line.last().is_none_or(|&last| (last as usize) < line_length)
+            })
+        };
+        let spans_all = (starts.first(), starts.last()) == (Some(&0), Some(&(places.len() as i64)));
+        (spans_all && line_length.max(starts.len() - 1) <= Self::MAX_EXTENT && starts.windows(2).all(is_line))
+            .then_some(pattern)
+    }
+
     /// `positions` come line by line, and ascend within each.
     pub fn of_sorted(shape: [usize; 2], positions: impl Iterator<Item = [usize; 2]>) -> Result<Self, OutOfMemory> {
         let (mut starts, mut places) = (Array::zeroed(ScalarType::Si64, vec![shape[0] + 1])?, Vec::new());

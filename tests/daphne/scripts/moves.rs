@@ -7,11 +7,15 @@ use runtime::{Array, LaunchError, Place, Planner, Queries, Resources, World};
 
 /// Notes where X lies when a kernel reads it, and computes nothing.
 #[derive(Default)]
-struct Addresses(Vec<*const u8>);
+struct Addresses(Vec<*const u8>, runtime::Exchange);
 
 impl Resources for Addresses {
     fn threads(&self) -> usize {
         1
+    }
+
+    fn exchange(&mut self) -> &mut runtime::Exchange {
+        &mut self.1
     }
 
     fn set_threads(&mut self, _: usize) {}

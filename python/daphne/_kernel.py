@@ -1,0 +1,60 @@
+"""Kernels in the `.mdh` syntax as functions on arrays."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._tuning import Budget, Report, search
+
+
+def _spelt(value: Any) -> str:
+    """A NumPy type stands for daphne's name of it."""
+    if isinstance(value, np.dtype | type):
+        dtype = np.dtype(value)
+        return {"f": "f", "i": "si", "u": "ui"}.get(dtype.kind, dtype.kind) + str(8 * dtype.itemsize)
+    return str(value)
+
+
+class Kernel(_native.Kernel):
+    """A kernel from its text. Parameters that are not given, such as `T="f32"` or `S=2`, follow from each call's arrays.
+
+    Call it with its inputs, in order or by name. It gives a new array, or a tuple if it has several outputs, or fills
+    `out`. It is compiled once for each set of types and shapes. Inputs are never changed, and C-contiguous ones not copied.
+    """
+
+    def __new__(cls, text: str, file: str = "<kernel>", /, **parameters: Any) -> Kernel:  # noqa: PYI034
+        return super().__new__(cls, file, text, [(name, _spelt(value)) for name, value in parameters.items()])
+
+    def __repr__(self) -> str:
+        return f"<daphne.Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+    def tune(
+        self,
+        *arrays: ArrayLike,
+        budget: Budget = None,
+        trials: int | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+        **named: ArrayLike,
+    ) -> Report:
+        """Searches for the fastest code for these arrays, and stores it for all later calls and processes.
+
+        Without arrays it tunes for the latest call's shapes, or else for its parameters. `budget` is such as "60s", which
+        is the default unless `trials` is given. Ctrl-C keeps what has been found.
+        """
+        return search(lambda request: self._tune(arrays, named, request), budget, trials, seed, progress)[0]
+
+    def is_tuned(self, *arrays: ArrayLike, **named: ArrayLike) -> bool:
+        """Whether the database has a winner for these arrays, which are chosen as for `tune`."""
+        return self._is_tuned(arrays, named)
+
+
+def load(path: str | os.PathLike[str], /, **parameters: Any) -> Kernel:
+    """The `Kernel` in an `.mdh` file."""
+    return Kernel(Path(path).read_text(encoding="utf-8"), os.fspath(path), **parameters)

@@ -1,0 +1,104 @@
+"""The graph behind DaphneLib's lazy values, and the script that computes one of them.
+
+Operations never change, and are numbered as they are made, which is an order in which they can run. Each belongs to
+the block that was being traced then, so none leaves its branch or its loop.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ._values import Cells, Table
+
+_numbers = itertools.count()
+
+
+class Block:
+    """The body of a branch or a loop, or the test of one."""
+
+
+# The innermost is last. `None` stands for the script itself.
+_open: contextvars.ContextVar[tuple[Block | None, ...]] = contextvars.ContextVar("open blocks", default=(None,))
+# Takes the operation's name, its operands' texts, and a way to get the lines of a block.
+Writer: TypeAlias = Callable[[str, Sequence[str], Callable[[Block], list[str]]], list[str]]
+
+
+def _caller() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("daphne."):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}".encode("unicode_escape").decode()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation:
+    """Its operands are values, or literals as DaphneDSL spells them."""
+
+    write: Writer
+    operands: Sequence[Value | str] = ()
+    data: Cells | Table | None = None
+    number: int = field(default_factory=lambda: next(_numbers))
+    block: Block | None = field(default_factory=lambda: _open.get()[-1])
+    place: str = field(default_factory=_caller)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """The variable that has an operation's name and this ending."""
+
+    operation: Operation
+    ending: str = ""
+
+
+def check_visible(values: Sequence[Value | str]) -> None:
+    if any(isinstance(value, Value) and value.operation.block not in _open.get() for value in values):
+        raise ValueError("a value from inside a branch or a loop is used outside it; return it from the callback")
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[Block]:
+    block = Block()
+    token = _open.set((*_open.get(), block))
+    try:
+        yield block
+    finally:
+        _open.reset(token)
+
+
+def statement(template: str, operands: Sequence[Value | str], data: Cells | Table | None = None) -> Operation:
+    """In `template`, `{}` stands for the next operand, and `{name}` for the result."""
+    check_visible(operands)
+    return Operation(lambda name, texts, _: [template.format(*texts, name=name)], operands, data)
+
+
+def script(last: Operation) -> tuple[str, dict[str, Cells | Table]]:
+    """With the data that it receives. Each line names the line of Python that it comes from."""
+    if last.block is not None:
+        raise ValueError("nothing can be computed inside the callback of a branch or a loop")
+    needed, unseen = {last}, [last]
+    while unseen:
+        found = {value.operation for value in unseen.pop().operands if isinstance(value, Value)} - needed
+        needed |= found
+        unseen += found
+    names = {own: f"v{count}" for count, own in enumerate(sorted(needed, key=lambda own: own.number))}
+    blocks: dict[Block | None, list[Operation]] = {}
+    for operation in names:
+        blocks.setdefault(operation.block, []).append(operation)
+
+    def lines(block: Block | None) -> list[str]:
+        written = []
+        for own in blocks.get(block, []):
+            texts = [
+                value if isinstance(value, str) else names[value.operation] + value.ending for value in own.operands
+            ]
+            written += [f"{line}  # {own.place}" for line in own.write(names[own], texts, lines)]
+        return written
+
+    return "\n".join(lines(None)) + "\n", {name: own.data for own, name in names.items() if own.data is not None}

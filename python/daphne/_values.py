@@ -1,0 +1,194 @@
+"""Between other libraries' arrays and tables, and the plain records that the native module takes and gives."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._arrays import Array, as_numpy, dense, supported
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A matrix. `cells` is row-major; with a `pattern`, it has the stored cells as a column."""
+
+    cells: Array
+    is_transposed: bool = False
+    is_bool: bool = False
+    # The cells are then positions among these.
+    strings: list[str] | None = None
+    # The length of a line, where each line starts, and the place of each entry in its line.
+    pattern: tuple[int, Array, Array] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: int
+    labels: list[str]
+    columns: list[Cells]
+
+
+def _string(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        return str(value) if isinstance(value, str) else value.decode()
+    if value is None or isinstance(value, float) and np.isnan(value):
+        return ""
+    raise TypeError(f"an array of objects must hold strings, not {type(value).__name__}; convert it with astype")
+
+
+def from_array(given: Any) -> Cells:
+    """A vector becomes a column, and further axes are joined with the second."""
+    array = as_numpy(given)
+    if array.ndim != 2:
+        array = array.reshape(array.shape[0] if array.ndim else 1, int(np.prod(array.shape[1:], dtype=np.int64)))
+    if array.dtype.kind in "USOT":
+        known: dict[str, int] = {}
+        positions = [known.setdefault(_string(value), len(known)) for value in array.flat]
+        return Cells(np.array(positions, np.uint32).reshape(array.shape), strings=list(known))
+    is_bool, is_transposed = array.dtype.kind == "b", array.flags.f_contiguous and not array.flags.c_contiguous
+    array = array.view(np.uint8) if is_bool else array.astype(supported(array.dtype), copy=False)
+    return Cells(dense(array.T if is_transposed else array), is_transposed, is_bool)
+
+
+def from_sparse(matrix: Any) -> Cells:
+    if matrix.ndim != 2 or max(matrix.shape) >= 2**32:
+        raise ValueError(f"a sparse matrix needs two axes, each shorter than 2^32, but has the shape {matrix.shape}")
+    is_transposed = matrix.format == "csc"
+    lines = matrix.T if is_transposed else matrix.tocsr()
+    if not lines.has_canonical_format:
+        lines = lines.copy()
+        lines.sum_duplicates()
+    places = dense(lines.indices[: lines.nnz])
+    if places.size and not 0 <= places.min() <= places.max() < lines.shape[1]:
+        raise ValueError("this sparse matrix has indices outside its shape")
+    places = places.view(np.uint32) if places.itemsize == 4 else places.astype(np.uint32)
+    stored, pattern = (
+        from_array(lines.data[: lines.nnz]),
+        (lines.shape[1], dense(lines.indptr.astype(np.int64)), places),
+    )
+    return Cells(stored.cells, is_transposed, stored.is_bool, pattern=pattern)
+
+
+def _with_gaps(label: Any, column: Array, is_missing: Array) -> Cells:
+    """Numbers of which some are missing become floats, with NaN for those."""
+    if not is_missing.any():
+        return from_array(column)
+    floats = column.astype(column.dtype if column.dtype.kind == "f" else np.float64)
+    if column.dtype.kind in "iu" and (np.abs(floats) >= 2**53).any():
+        raise ValueError(
+            f"the column {label!r} has missing values, so it becomes float64, which would round its integers"
+        )
+    floats[is_missing] = np.nan
+    return from_array(floats)
+
+
+def _from_series(label: Any, series: Any) -> Cells:
+    pd = sys.modules["pandas"]
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return from_array(series.cat.codes.to_numpy())
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if series.dtype.kind in "mM":
+        series = series.astype(str).where(series.notna(), "")
+    if series.dtype.kind not in "biufc":
+        positions, distinct = pd.factorize(series)
+        return Cells((positions + 1).astype(np.uint32).reshape(-1, 1), strings=["", *map(_string, distinct)])
+    if isinstance(series.dtype, np.dtype):
+        return from_array(series.to_numpy())
+    is_missing = series.isna().to_numpy()
+    filled = series.fillna(False if series.dtype.kind == "b" else 0) if is_missing.any() else series
+    return _with_gaps(label, filled.to_numpy(series.dtype.numpy_dtype), is_missing)
+
+
+def from_pandas(frame: Any) -> Table:
+    if frame.ndim == 1:
+        frame = frame.to_frame()
+    return Table(len(frame), list(map(str, frame.columns)), [_from_series(*column) for column in frame.items()])
+
+
+def _from_arrow_column(label: str, column: Any) -> Cells:
+    import pyarrow as pa
+
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if pa.types.is_decimal(array.type) or pa.types.is_null(array.type):
+        array = array.cast(pa.float64())
+    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
+        filled = array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array
+        return _with_gaps(label, filled.to_numpy(zero_copy_only=False), array.is_null().to_numpy(zero_copy_only=False))
+    coded = array.cast(pa.large_string()).fill_null("").dictionary_encode()
+    return Cells(coded.indices.to_numpy().view(np.uint32).reshape(-1, 1), strings=coded.dictionary.to_pylist())
+
+
+def from_arrow(given: Any) -> Table:
+    import pyarrow as pa
+
+    table = pa.table(given)
+    return Table(table.num_rows, table.column_names, list(map(_from_arrow_column, table.column_names, table.columns)))
+
+
+def from_anything(given: Any) -> Cells | Table:
+    if hasattr(given, "tocsr"):
+        return from_sparse(given)
+    if "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame):
+        return from_pandas(given)
+    return from_arrow(given) if hasattr(given, "column_names") else from_array(given)
+
+
+def to_array(matrix: Cells, keeps_sparse: bool = False) -> Any:
+    """NumPy's array or scalar, or SciPy's sparse array."""
+    cells: Any = matrix.cells.view(np.bool_) if matrix.is_bool else matrix.cells
+    if matrix.strings is not None:
+        cells = np.array(matrix.strings, object)[cells]
+    elif matrix.pattern is not None:
+        length, starts, places = matrix.pattern
+        stored, shape = cells[:, 0], (len(starts) - 1, length)
+        if keeps_sparse:
+            from scipy.sparse import csr_array
+
+            cells = csr_array((stored, places.view(np.int32) if length < 2**31 else places, starts), shape)
+        else:
+            cells = np.zeros(shape, stored.dtype)
+            cells[np.repeat(np.arange(shape[0]), np.diff(starts)), places] = stored
+    return cells.T if matrix.is_transposed else cells if cells.ndim else cells[()]
+
+
+def to_python(value: Cells | Table | str | list[Cells], keeps_sparse: bool, as_arrow: bool = False) -> Any:
+    if isinstance(value, Cells):
+        return to_array(value, keeps_sparse)
+    if not isinstance(value, Table):
+        return value if isinstance(value, str) else [to_array(matrix, keeps_sparse) for matrix in value]
+    columns = {label: to_array(column)[:, 0] for label, column in zip(value.labels, value.columns, strict=True)}
+    if as_arrow:
+        import pyarrow as pa
+
+        return pa.table(
+            {label: pa.array(own, pa.string() if own.dtype == object else None) for label, own in columns.items()}
+        )
+    import pandas as pd
+
+    return pd.DataFrame(columns, index=pd.RangeIndex(value.rows), copy=False)
+
+
+def has_sparse(given: dict[str, Cells | Table]) -> bool:
+    """Only then may a result be sparse, so that its type does not depend on the optimiser."""
+    return any(isinstance(value, Cells) and value.pattern is not None for value in given.values())
+
+
+def literal(value: Any) -> str:
+    """A number or a string as DaphneDSL spells it."""
+    if isinstance(value, str):
+        return '"' + value.translate({ord("\\"): "\\\\", ord('"'): '\\"', ord("\n"): "\\n", ord("\r"): "\\r"}) + '"'
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        if not -(2**63) <= int(value) < 2**64:
+            raise OverflowError(f"{value} does not fit in 64 bits")
+        return f"{value}u" if int(value) >= 2**63 else str(value)
+    if isinstance(value, float | np.floating):
+        return repr(float(value)) + ("f" if isinstance(value, np.float32) else "")
+    raise TypeError(f"expected a number or a string, not {type(value).__name__}")

@@ -1,0 +1,1 @@
+"""The entry to DaphneLib."""

@@ -1,0 +1,1 @@
+"""DaphneLib's lazy values."""

@@ -1,0 +1,186 @@
+//! A kernel file as a Python function. A call with dense arrays never leaves this module.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use daphne::Specialised;
+use frontend::Source;
+use mdh::ScalarType;
+use numpy::PyUntypedArrayMethods;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::arrays::Lent;
+use crate::state::with_state;
+use crate::{raised, tuning};
+
+/// Beyond these, the shapes that were met longest ago lose their code.
+const MOST_VARIANTS: usize = 64;
+
+type Form = (ScalarType, Vec<usize>);
+
+#[pyclass(frozen, subclass, module = "daphne._native")]
+pub struct Kernel {
+    source: Source,
+    parameters: Vec<(String, String)>,
+    #[pyo3(get)]
+    name: String,
+    #[pyo3(get)]
+    inputs: Vec<String>,
+    #[pyo3(get)]
+    outputs: Vec<String>,
+    /// The latest is last.
+    variants: Mutex<Vec<Arc<Variant>>>,
+}
+
+/// The kernel for inputs of certain types and shapes.
+struct Variant {
+    inputs: Vec<Form>,
+    outputs: Vec<Form>,
+    writes_all_cells: bool,
+    kernel: Arc<Specialised>,
+}
+
+fn has_form(py: Python<'_>, array: &Lent, (ty, shape): &Form) -> bool {
+    array.ty == *ty && array.array.bind(py).shape() == shape
+}
+
+/// Anything else is left to Python to convert.
+fn dense(name: &str, given: &Bound<'_, PyAny>) -> PyResult<Lent> {
+    Lent::of(given).map(Ok).unwrap_or_else(|| {
+        let converted = given.py().import("daphne._arrays")?.call_method1("dense", (given,))?;
+        let dtype = converted.getattr("dtype")?;
+        let types = "float32, float64, or signed or unsigned integers of 8, 32 or 64 bits";
+        Lent::of(&converted)
+            .ok_or_else(|| PyTypeError::new_err(format!("`{name}` holds {dtype}, but a kernel takes {types}")))
+    })
+}
+
+#[pymethods]
+impl Kernel {
+    #[new]
+    fn new(file: &str, text: &str, parameters: Vec<(String, String)>) -> PyResult<Self> {
+        let source = Source::new(file, text);
+        let parsed = frontend::kernel::parse(&source).map_err(raised)?;
+        parsed.arguments(parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()))).map_err(raised)?;
+        let (inputs, outputs) =
+            (parsed.input_names().map(String::from).collect(), parsed.output_names().map(String::from).collect());
+        Ok(Self { name: parsed.name().into(), source, parameters, inputs, outputs, variants: Mutex::default() })
+    }
+
+    #[pyo3(signature = (*arrays, out = None, **named))]
+    fn __call__<'py>(
+        &self,
+        arrays: &Bound<'py, PyTuple>,
+        out: Option<&Bound<'py, PyAny>>,
+        named: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, inputs) = (arrays.py(), self.arranged(arrays, named)?);
+        let variant = self.variant(py, &inputs)?;
+        let mut outputs = match out {
+            Some(out) => destinations(out, &variant.outputs)?,
+            None => variant
+                .outputs
+                .iter()
+                .map(|(ty, shape)| Lent::new(py, *ty, shape, !variant.writes_all_cells))
+                .collect::<PyResult<_>>()?,
+        };
+        let (mut written, cells) =
+            (Lent::written(&mut outputs, &inputs)?, Vec::from_iter(inputs.iter().map(Lent::cells)));
+        py.detach(|| with_state(|state| state.compiled(&variant.kernel)?.call(&cells, &mut written)))
+            .map_err(raised)?;
+        let mut results = outputs.into_iter().map(|lent| lent.array.into_bound(py).into_any());
+        if results.len() == 1 {
+            Ok(results.next().expect("there is one"))
+        } else {
+            Ok(PyTuple::new(py, results)?.into_any())
+        }
+    }
+
+    fn _is_tuned(&self, arrays: &Bound<'_, PyTuple>, named: &Bound<'_, PyDict>) -> PyResult<bool> {
+        let kernel = self.chosen(arrays, named)?.0;
+        arrays.py().detach(|| with_state(|state| Ok(state.session.is_tuned(&kernel)))).map_err(raised)
+    }
+
+    fn _tune(
+        &self,
+        arrays: &Bound<'_, PyTuple>,
+        named: &Bound<'_, PyDict>,
+        request: tuning::Request,
+    ) -> PyResult<String> {
+        let (kernel, inputs) = self.chosen(arrays, named)?;
+        let cells = Vec::from_iter(inputs.iter().map(Lent::cells));
+        let inputs = Some(&cells[..]).filter(|cells| !cells.is_empty());
+        request.serve(arrays.py(), |session, search| Ok(vec![session.tune_kernel(&kernel, inputs, search)?]))
+    }
+}
+
+impl Kernel {
+    fn variants(&self) -> MutexGuard<'_, Vec<Arc<Variant>>> {
+        self.variants.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For these arrays. Without any, for the latest call, or else for the parameters alone.
+    fn chosen(
+        &self,
+        arrays: &Bound<'_, PyTuple>,
+        named: &Bound<'_, PyDict>,
+    ) -> PyResult<(Arc<Specialised>, Vec<Lent>)> {
+        if arrays.is_empty() && named.is_empty() {
+            let latest = self.variants().last().map(|variant| Ok(variant.kernel.clone()));
+            let kernel = latest.unwrap_or_else(|| Specialised::new(&self.source, &self.parameters, &[]).map(Arc::new));
+            return Ok((kernel.map_err(raised)?, Vec::new()));
+        }
+        let inputs = self.arranged(arrays, Some(named))?;
+        Ok((self.variant(arrays.py(), &inputs)?.kernel.clone(), inputs))
+    }
+
+    /// In the order of the kernel's inputs.
+    fn arranged(&self, arrays: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<Lent>> {
+        let misfit =
+            || PyTypeError::new_err(format!("{} takes the arrays ({}), each once", self.name, self.inputs.join(", ")));
+        if arrays.len() + named.map_or(0, PyDictMethods::len) != self.inputs.len() {
+            return Err(misfit());
+        }
+        let given = |(position, name): (usize, &String)| match named.filter(|_| position >= arrays.len()) {
+            Some(named) => dense(name, &named.get_item(name)?.ok_or_else(misfit)?),
+            None => dense(name, &arrays.get_item(position)?),
+        };
+        self.inputs.iter().enumerate().map(given).collect()
+    }
+
+    fn variant(&self, py: Python<'_>, inputs: &[Lent]) -> PyResult<Arc<Variant>> {
+        let mut variants = self.variants();
+        let fits =
+            |variant: &Arc<Variant>| inputs.iter().zip(&variant.inputs).all(|(array, form)| has_form(py, array, form));
+        match variants.iter().rposition(fits) {
+            Some(known) => variants[known..].rotate_left(1),
+            None => {
+                let forms = Vec::from_iter(inputs.iter().map(|lent| (lent.ty, lent.array.bind(py).shape())));
+                let kernel = Specialised::new(&self.source, &self.parameters, &forms).map_err(raised)?;
+                let inputs = forms.into_iter().map(|(ty, shape)| (ty, shape.to_vec())).collect();
+                if variants.len() == MOST_VARIANTS {
+                    variants.remove(0);
+                }
+                let (outputs, writes_all_cells) = (kernel.outputs(), kernel.writes_all_cells());
+                variants.push(Variant { inputs, outputs, writes_all_cells, kernel: kernel.into() }.into());
+            }
+        }
+        Ok(variants.last().expect("it was found or added").clone())
+    }
+}
+
+/// The arrays of `out`, which is one or a tuple of them.
+fn destinations(out: &Bound<'_, PyAny>, forms: &[Form]) -> PyResult<Vec<Lent>> {
+    let given: Option<Vec<_>> = match out.cast::<PyTuple>() {
+        Ok(several) => several.iter().map(|array| Lent::of(&array)).collect(),
+        Err(_) => Lent::of(out).map(|array| vec![array]),
+    };
+    let fits = |given: &Vec<Lent>| {
+        given.len() == forms.len() && given.iter().zip(forms).all(|(array, form)| has_form(out.py(), array, form))
+    };
+    given.filter(fits).ok_or_else(|| {
+        let wanted = Vec::from_iter(forms.iter().map(|(ty, shape)| format!("{ty}{shape:?}"))).join(", ");
+        PyValueError::new_err(format!("`out` must be C-contiguous NumPy arrays of {wanted}"))
+    })
+}

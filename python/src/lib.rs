@@ -1,0 +1,48 @@
+//! `daphne._native`: what the Python package needs of the library. `daphne/_native.pyi` has its types.
+
+mod arrays;
+mod kernel;
+mod script;
+mod state;
+mod tuning;
+mod values;
+
+use std::ffi::OsString;
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(daphne, Error, PyRuntimeError, "A kernel or a script is wrong, or has failed.");
+
+fn raised(error: impl Into<anyhow::Error>) -> PyErr {
+    Error::new_err(format!("{:#}", error.into()).trim_start_matches("error: ").to_owned())
+}
+
+/// Runs the command line, and gives its exit code.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| daphne::cli::run(arguments))
+}
+
+/// Says how another process with the command line is started.
+#[pyfunction]
+fn set_launcher(command: Vec<OsString>) {
+    daphne::cli::set_launcher(command);
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::kernel::Kernel;
+    #[pymodule_export]
+    use super::script::{run_script, tune_script};
+    #[pymodule_export]
+    use super::state::{configure, forget_threads};
+    #[pymodule_export]
+    use super::tuning::seconds;
+    #[pymodule_export]
+    use super::{Error, main, set_launcher};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

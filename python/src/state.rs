@@ -1,0 +1,89 @@
+//! Each Python thread has a session of its own, so that threads never wait for each other.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+
+use anyhow::{Result, anyhow};
+use daphne::{Compiled, Session, Setup, Specialised, Target};
+use pyo3::exceptions::{PyRuntimeWarning, PyValueError};
+use pyo3::prelude::*;
+use runtime::Place;
+
+static SETUP: LazyLock<Mutex<Setup>> = LazyLock::new(Mutex::default);
+/// Counts the changes of the setup and of the records, after which all sessions start anew.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static STATE: RefCell<Option<State>> = const { RefCell::new(None) };
+}
+
+pub struct State {
+    generation: u64,
+    pub session: Session,
+    /// By the address of the kernel, which the weak reference keeps from being used again.
+    compiled: HashMap<*const Specialised, (Weak<Specialised>, Compiled)>,
+}
+
+pub fn setup() -> Setup {
+    SETUP.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+pub fn invalidate() {
+    GENERATION.fetch_add(1, Relaxed);
+}
+
+/// To be called while detached.
+pub fn with_state<T>(work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+    STATE.with(|state| {
+        let mut state = state.try_borrow_mut().map_err(|_| anyhow!("daphne is already at work on this thread"))?;
+        let generation = GENERATION.load(Relaxed);
+        if state.as_ref().is_none_or(|state| state.generation != generation) {
+            *state = Some(State { generation, session: Session::new(setup(), warn)?, compiled: HashMap::new() });
+        }
+        work(state.as_mut().expect("it was just made"))
+    })
+}
+
+fn warn(message: String) {
+    let message = CString::new(message).unwrap_or_default();
+    Python::attach(|py| _ = PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &message, 1));
+}
+
+impl State {
+    pub fn compiled(&mut self, kernel: &Arc<Specialised>) -> Result<&mut Compiled> {
+        let address = Arc::as_ptr(kernel);
+        if !self.compiled.contains_key(&address) {
+            self.compiled.retain(|_, (kernel, _)| kernel.strong_count() > 0);
+            self.compiled.insert(address, (Arc::downgrade(kernel), self.session.compile(kernel)?));
+        }
+        Ok(&mut self.compiled.get_mut(&address).expect("it was just compiled").1)
+    }
+}
+
+/// `None` stands for the default.
+#[pyfunction]
+pub fn configure(target: &str, threads: Option<usize>, database: Option<PathBuf>) -> PyResult<()> {
+    let (default, limit) = (Setup::default(), runtime::cpu::MOST_THREADS);
+    let target = match (target.parse().map_err(PyValueError::new_err)?, threads) {
+        (Place::Cpu, None) => default.target,
+        (Place::Cpu, Some(threads)) if (1..=limit).contains(&threads) => Target::Cpu { threads },
+        (Place::Cpu, Some(_)) => return Err(PyValueError::new_err(format!("`threads` must be from 1 to {limit}"))),
+        (Place::Gpu(address), _) => Target::Gpu(address),
+    };
+    target.describe().map_err(crate::raised)?;
+    runtime::formats::limit_threads(threads.unwrap_or(0));
+    let database = database.map(std::path::absolute).transpose()?.or(default.database);
+    *SETUP.lock().unwrap_or_else(PoisonError::into_inner) = Setup { target, database };
+    invalidate();
+    Ok(())
+}
+
+/// For the child of a fork, which has the parent's sessions but not their threads.
+#[pyfunction]
+pub fn forget_threads() {
+    STATE.with(|state| state.try_borrow_mut().into_iter().for_each(|mut state| std::mem::forget(state.take())));
+}

@@ -1,0 +1,143 @@
+//! A script's values to and from the plain records of `daphne._values`, which knows pandas, SciPy and Arrow.
+
+use std::sync::Arc;
+
+use ir::{Layout, ValueType};
+use mdh::ScalarType;
+use numpy::PyUntypedArrayMethods;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use runtime::Array;
+use runtime::value::{Column, Frame, Matrix, Pattern, Value, strings};
+
+use crate::arrays::{Lent, handed_over};
+use crate::raised;
+
+#[derive(FromPyObject)]
+pub enum Given<'py> {
+    Frame { rows: usize, labels: Vec<String>, columns: Vec<Cells<'py>> },
+    Matrix(Cells<'py>),
+}
+
+/// `daphne._values.Cells`.
+#[derive(FromPyObject)]
+pub struct Cells<'py> {
+    /// Of two axes. With `pattern`, the stored cells as a column.
+    cells: Bound<'py, PyAny>,
+    /// Then the rows of `cells` or `pattern` are the matrix's columns.
+    is_transposed: bool,
+    is_bool: bool,
+    /// The cells are then positions among these, as `uint32`.
+    strings: Option<Vec<String>>,
+    /// The length of a line, where each starts as `int64`, and each entry's place in its line as `uint32`.
+    pattern: Option<(usize, Bound<'py, PyAny>, Bound<'py, PyAny>)>,
+}
+
+fn malformed() -> PyErr {
+    PyValueError::new_err("this array or sparse matrix is malformed")
+}
+
+fn shared(object: &Bound<'_, PyAny>, wanted: Option<ScalarType>) -> PyResult<Arc<Array>> {
+    let lent = Lent::of(object).filter(|lent| wanted.is_none_or(|ty| ty == lent.ty)).ok_or_else(malformed)?;
+    let shape = lent.array.bind(object.py()).shape().to_vec();
+    Ok(Array::sharing(lent.ty, shape, lent).ok_or_else(malformed)?.into())
+}
+
+impl Given<'_> {
+    pub fn into_value(self) -> PyResult<Value> {
+        Ok(match self {
+            Self::Matrix(cells) => cells.into_matrix()?.into(),
+            Self::Frame { rows, labels, columns } => {
+                let column =
+                    |(label, cells): (String, Cells)| Ok(Column { label: label.into(), cells: cells.into_matrix()? });
+                let columns = labels.into_iter().zip(columns).map(column).collect::<PyResult<_>>()?;
+                Frame::new(rows, columns).map_err(PyValueError::new_err)?.into()
+            }
+        })
+    }
+}
+
+impl Cells<'_> {
+    fn into_matrix(self) -> PyResult<Matrix> {
+        let storage = shared(&self.cells, self.is_bool.then_some(ScalarType::Ui8))?;
+        let shape: [usize; 2] = storage.shape().try_into().map_err(|_| malformed())?;
+        let element = if self.is_bool { ValueType::Bool } else { ValueType::Number(storage.ty()) };
+        let matrix = match (self.strings, self.pattern) {
+            (Some(texts), _) => {
+                let (codes, cells) = (Vec::from_iter(texts.iter().map(|text| strings::code(text))), storage.cells());
+                let code = |at| codes.get(cells.get(at).bits() as usize).copied().map(mdh::Scalar::Ui32);
+                let coded = (0..cells.len()).map(code).collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
+                Matrix::collect(ValueType::Text, shape, coded.into_iter()).map_err(raised)?
+            }
+            (None, Some((length, starts, places))) => {
+                let (starts, places) =
+                    (shared(&starts, Some(ScalarType::Si64))?, shared(&places, Some(ScalarType::Ui32))?);
+                let pattern =
+                    Pattern::checked(length, starts, places).filter(|pattern| [pattern.entries(), 1] == shape);
+                Matrix::sparse(element, pattern.ok_or_else(malformed)?.into(), storage)
+            }
+            (None, None) => Matrix::dense(element, shape, storage),
+        };
+        Ok(if self.is_transposed { Matrix { ty: matrix.ty.transposed(), ..matrix } } else { matrix })
+    }
+}
+
+/// Without a copy, unless something else still holds the cells.
+fn array<'py>(py: Python<'py>, cells: Arc<Array>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
+    handed_over(py, Arc::try_unwrap(cells).or_else(|shared| shared.copy()).map_err(raised)?, shape)
+}
+
+/// As a record of `daphne._values`, or a string, or a list of records. A number is a `Cells` without axes.
+pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
+    let records = py.import("daphne._values")?;
+    let cells = |Matrix { ty, storage, pattern }: Matrix, is_scalar: bool| {
+        let is_transposed = ty.layout == Layout::ColumnMajor;
+        let lines = if is_transposed { ty.transposed().shape } else { ty.shape };
+        let (storage, texts) = if ty.element == ValueType::Text { numbered(&storage)? } else { (storage, None) };
+        let shape = pattern.as_ref().map_or(lines, |pattern| [pattern.entries(), 1]);
+        let part = |pattern: &Pattern, part, length| array(py, pattern.part(part).map_err(raised)?, &[length]);
+        let pattern = pattern.map(|pattern| {
+            PyResult::Ok((
+                lines[1],
+                part(&pattern, ir::WalkPart::Starts, lines[0] + 1)?,
+                part(&pattern, ir::WalkPart::Places, shape[0])?,
+            ))
+        });
+        let cells = array(py, storage, if is_scalar { &[] } else { &shape })?;
+        records
+            .call_method1("Cells", (cells, is_transposed, ty.element == ValueType::Bool, texts, pattern.transpose()?))
+    };
+    match value {
+        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Scalar(ty, _) => cells(Matrix::dense(ty, [1, 1], value.storage().map_err(raised)?), true),
+        Value::Matrix(matrix) => cells(matrix, false),
+        Value::List(list) => list
+            .matrices
+            .iter()
+            .map(|matrix| cells(matrix.clone(), false))
+            .collect::<PyResult<Vec<_>>>()?
+            .into_bound_py_any(py),
+        Value::Frame(frame) => {
+            let Frame { rows, columns } = Arc::unwrap_or_clone(frame);
+            let labels = Vec::from_iter(columns.iter().map(|column| column.label.to_string()));
+            let columns = columns.into_iter().map(|column| cells(column.cells, false)).collect::<PyResult<Vec<_>>>()?;
+            records.call_method1("Table", (rows, labels, columns))
+        }
+        Value::Unset | Value::Query(_) => unreachable!("`send` is given a finished value"),
+    }
+}
+
+/// The position of each cell's string among the distinct ones, and those.
+fn numbered(codes: &Array) -> PyResult<(Arc<Array>, Option<Vec<String>>)> {
+    let (cells, mut known, mut texts) = (codes.fetch().map_err(raised)?, std::collections::HashMap::new(), Vec::new());
+    let position = |at| {
+        *known.entry(cells.get(at).bits() as u32).or_insert_with_key(|&code| {
+            texts.push(strings::text(code).to_string());
+            mdh::Scalar::Ui32(texts.len() as u32 - 1)
+        })
+    };
+    let positions =
+        Matrix::collect(ValueType::Number(ScalarType::Ui32), [cells.len(), 1], (0..cells.len()).map(position));
+    Ok((positions.map_err(raised)?.storage, Some(texts)))
+}

@@ -1,0 +1,43 @@
+//! Values that a script gets from the program that runs it, and hands back.
+
+use std::collections::HashMap;
+
+use ir::{Accepts, Returns};
+
+use super::{Entry, Outcome};
+use crate::Resources;
+use crate::value::Value;
+
+#[derive(Debug, Default)]
+pub struct Exchange {
+    /// For `receiveMatrix` and `receiveFrame`. They are never changed.
+    pub given: HashMap<String, Value>,
+    /// By `send`.
+    pub sent: HashMap<String, Value>,
+}
+
+pub(super) fn all() -> Vec<Entry> {
+    let name = ("name", Accepts::Text);
+    vec![
+        Entry::steering("receiveMatrix", &[name], &[Returns::Matrix], |x, host| {
+            received(&x[0], host, "matrix", |value| matches!(value, Value::Matrix(_)))
+        })
+        .gives("The matrix that [Python](python.md#scripts) or a Rust program has given this name"),
+        Entry::steering("receiveFrame", &[name], &[Returns::Frame], |x, host| {
+            received(&x[0], host, "frame", |value| matches!(value, Value::Frame(_)))
+        })
+        .gives("The same for a frame"),
+        Entry::steering("send", &[name, ("arg", Accepts::Anything)], &[], |mut x, host| {
+            let value = x.remove(1);
+            host.exchange().sent.insert(x[0].text().into(), value);
+            Ok(Vec::new())
+        })
+        .taking_sparse()
+        .gives("Hands a value to that program under this name. The command line drops it"),
+    ]
+}
+
+fn received(name: &Value, host: &mut dyn Resources, kind: &str, fits: fn(&Value) -> bool) -> Outcome<Vec<Value>> {
+    let value = host.exchange().given.get(name.text()).filter(|value| fits(value));
+    Ok(vec![value.ok_or_else(|| format!("the script was given no {kind} called {:?}", name.text()))?.clone()])
+}
