@@ -3,7 +3,7 @@
 //! A [`Session`] runs and tunes kernels and scripts on your own data, with the records of the command line.
 //!
 //! ```
-//! use daphne::{Cells, Exchange, ScalarType::F32, Script, Session, Setup, Source, Specialised};
+//! use daphne::{Cells, Exchange, ScalarType::F32, Script, Session, Setup, Source, Specialised, Tuned};
 //!
 //! let mut session = Session::new(Setup { database: None, ..Setup::default() }, |warning| eprintln!("{warning}"))?;
 //!
@@ -57,7 +57,7 @@ pub use runtime::value::{Column, Frame, Matrix, Value};
 pub use runtime::{Array, Exchange};
 #[doc(inline)]
 pub use script::Script;
-pub use session::{Compiled, Search, Session, Setup, Specialised};
+pub use session::{Compiled, Search, Session, Setup, Specialised, Tuned};
 #[doc(inline)]
 pub use target::Target;
 #[doc(inline)]

@@ -11,7 +11,7 @@ use mdh::{Cells, Kernel, ScalarType};
 use runtime::{Array, CallError};
 
 use crate::engine::{Engine, Event};
-use crate::script::{Exchange, Script};
+use crate::script::{Exchange, Script, Survey};
 use crate::target::{Loaded, Steering, Target};
 use crate::tune::{self, Compilers, Deadline, Report, Tuner};
 
@@ -56,6 +56,14 @@ pub struct Search<'a> {
     pub worker: PathBuf,
     /// Is told how the kernel stands after each trial.
     pub observer: &'a mut dyn FnMut(&Report),
+}
+
+/// What came of tuning.
+#[derive(serde::Serialize)]
+pub struct Tuned {
+    pub reports: Vec<Report>,
+    /// Otherwise a script's dry run was ended at half the budget, and its later kernels are missing.
+    pub complete: bool,
 }
 
 /// As the command line has it: all cores, and `$DAPHNE_DB` or else the user's cache folder.
@@ -189,11 +197,12 @@ impl Session {
     }
 
     /// Runs it once without printing or writing, and tunes its kernels on their real inputs, each for its share of the time.
-    pub fn tune_script(&mut self, script: &Script, exchange: &mut Exchange, search: Search) -> Result<Vec<Report>> {
+    pub fn tune_script(&mut self, script: &Script, exchange: &mut Exchange, search: Search) -> Result<Tuned> {
         let deadline = search.deadline.clone();
         self.tuning(search, |tuner, engine| {
             let survey = deadline.part(SURVEY_SHARE);
-            let mut kernels = script.survey_with(engine, exchange, &mut || survey.check().is_ok())?.kernels;
+            let Survey { mut kernels, complete } =
+                script.survey_with(engine, exchange, &mut || survey.check().is_ok())?;
             kernels.retain(tune::is_worth_compiling);
             kernels.sort_by_key(|used| used.time);
             let mut reports = Vec::new();
@@ -203,7 +212,7 @@ impl Session {
                 let inputs: Vec<_> = used.inputs.iter().map(|input| input.cells()).collect();
                 reports.push(tuner.tune_kernel(&used.kernel, &used.sizes, Some(&inputs))?);
             }
-            Ok(reports)
+            Ok(Tuned { reports, complete })
         })
     }
 

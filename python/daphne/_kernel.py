@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,17 @@ class Kernel(_native.Kernel):
     `out`. It is compiled once for each set of types and shapes. Inputs are never changed, and C-contiguous ones not copied.
     """
 
+    _definition: tuple[tuple[str, str], dict[str, Any]]
+
     def __new__(cls, text: str, file: str = "<kernel>", /, **parameters: Any) -> Kernel:  # noqa: PYI034
-        return super().__new__(cls, file, text, [(name, _spelt(value)) for name, value in parameters.items()])
+        kernel = super().__new__(cls, file, text, [(name, _spelt(value)) for name, value in parameters.items()])
+        kernel._definition = ((text, file), parameters)
+        return kernel
+
+    def __reduce__(self) -> tuple[Callable[[], Kernel], tuple[()]]:
+        """Only its text is pickled. The other process finds its code in the database."""
+        source, parameters = self._definition
+        return functools.partial(type(self), *source, **parameters), ()
 
     def __repr__(self) -> str:
         return f"<daphne.Kernel {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"

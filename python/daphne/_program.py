@@ -23,9 +23,14 @@ _numbers = itertools.count()
 class Block:
     """The body of a branch or a loop, or the test of one."""
 
+    def __init__(self) -> None:
+        self.views: dict[str, Value] = {}
+
 
 # The innermost is last. `None` stands for the script itself.
 _open: contextvars.ContextVar[tuple[Block | None, ...]] = contextvars.ContextVar("open blocks", default=(None,))
+# Of the script itself, and of all contexts.
+_views: dict[str, Value] = {}
 # Takes the operation's name, its operands' texts, and a way to get the lines of a block.
 Writer: TypeAlias = Callable[[str, Sequence[str], Callable[[Block], list[str]]], list[str]]
 
@@ -55,11 +60,24 @@ class Value:
 
     operation: Operation
     ending: str = ""
+    # It comes from a comparison or from booleans, so as an index it chooses rows instead of naming them.
+    is_mask: bool = False
 
 
 def check_visible(values: Sequence[Value | str]) -> None:
     if any(isinstance(value, Value) and value.operation.block not in _open.get() for value in values):
         raise ValueError("a value from inside a branch or a loop is used outside it; return it from the callback")
+
+
+def register_view(name: str, frame: Value) -> None:
+    """Until the end of the block that is being traced."""
+    check_visible([frame])
+    block = _open.get()[-1]
+    (block.views if block else _views)[name] = frame
+
+
+def views() -> dict[str, Value]:
+    return {name: frame for block in _open.get() for name, frame in (block.views if block else _views).items()}
 
 
 @contextlib.contextmanager

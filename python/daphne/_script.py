@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Script:
 
     def tune(
         self,
+        given: Mapping[str, Any] | None = None,
         /,
         *,
         budget: Budget = None,
@@ -48,10 +50,13 @@ class Script:
         progress: bool | None = None,
         **inputs: Any,
     ) -> list[Report]:
-        """Runs it once without printing or writing, and tunes its large kernels on their real inputs, as `Kernel.tune` does."""
-        arguments, given = _split(inputs)
+        """Runs it once without printing or writing, and tunes its large kernels on their real inputs, as `Kernel.tune` does.
+
+        That run ends at half the budget, with a warning. Inputs may also come in `given`, as one named `seed` must.
+        """
+        arguments, data = _split({**(given or {}), **inputs})
         return search(
-            lambda request: _native.tune_script(self.file, self.text, arguments, given, request),
+            lambda request: _native.tune_script(self.file, self.text, arguments, data, request),
             budget,
             trials,
             seed,

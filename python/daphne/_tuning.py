@@ -72,11 +72,12 @@ def search(
         draw(f"[{'=' * round(min(part, 1.0) * BAR_WIDTH):{BAR_WIDTH}}] {report or 'checking the default'}")
 
     try:
-        reports = [
-            _report(fields) for fields in json.loads(start(Request(seconds(budget, trials), trials, seed, show)))
-        ]
+        tuned = json.loads(start(Request(seconds(budget, trials), trials, seed, show)))
     finally:
         draw("")
+    reports = list(map(_report, tuned["reports"]))
+    if not tuned["complete"]:
+        warnings.warn("the script took over half the budget, so its later kernels were not tuned", RuntimeWarning, 3)
     for report in reports:
         if report.rejected:
             cause = "Unless a combine operator is not associative, this is a bug in daphne."

@@ -10,6 +10,12 @@ import numpy as np
 
 from ._arrays import Array, as_numpy, dense, supported
 
+# By what pandas finds in a column of objects.
+NUMBERS_AS_OBJECTS = {"boolean": "boolean", "integer": "Int64"} | dict.fromkeys(
+    ["decimal", "floating", "mixed-integer-float"], "float64"
+)
+TIMES_AS_OBJECTS = {"date", "time", "datetime", "timedelta", "period"}
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -50,6 +56,9 @@ def from_array(given: Any) -> Cells:
         return Cells(np.array(positions, np.uint32).reshape(array.shape), strings=list(known))
     is_bool, is_transposed = array.dtype.kind == "b", array.flags.f_contiguous and not array.flags.c_contiguous
     array = array.view(np.uint8) if is_bool else array.astype(supported(array.dtype), copy=False)
+    if is_bool and array.max(initial=0) > 1:
+        # NumPy takes any byte but 0 for true.
+        array = np.minimum(array, 1)
     return Cells(dense(array.T if is_transposed else array), is_transposed, is_bool)
 
 
@@ -91,11 +100,18 @@ def _from_series(label: Any, series: Any) -> Cells:
         return from_array(series.cat.codes.to_numpy())
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
-    if series.dtype.kind in "mM":
+    holds = pd.api.types.infer_dtype(series, skipna=True) if series.dtype.kind == "O" else None
+    if holds in NUMBERS_AS_OBJECTS:
+        series = series.astype(NUMBERS_AS_OBJECTS[holds])
+    elif series.dtype.kind in "mM" or holds in TIMES_AS_OBJECTS:
         series = series.astype(str).where(series.notna(), "")
     if series.dtype.kind not in "biufc":
         positions, distinct = pd.factorize(series)
-        return Cells((positions + 1).astype(np.uint32).reshape(-1, 1), strings=["", *map(_string, distinct)])
+        try:
+            strings = ["", *map(_string, distinct)]
+        except TypeError as error:
+            raise TypeError(f"the column {label!r}: {error}") from None
+        return Cells((positions + 1).astype(np.uint32).reshape(-1, 1), strings=strings)
     if isinstance(series.dtype, np.dtype):
         return from_array(series.to_numpy())
     is_missing = series.isna().to_numpy()

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use daphne::Specialised;
+use daphne::{Specialised, Tuned};
 use frontend::Source;
 use mdh::ScalarType;
 use numpy::PyUntypedArrayMethods;
@@ -111,7 +111,9 @@ impl Kernel {
         let (kernel, inputs) = self.chosen(arrays, named)?;
         let cells = Vec::from_iter(inputs.iter().map(Lent::cells));
         let inputs = Some(&cells[..]).filter(|cells| !cells.is_empty());
-        request.serve(arrays.py(), |session, search| Ok(vec![session.tune_kernel(&kernel, inputs, search)?]))
+        request.serve(arrays.py(), |session, search| {
+            Ok(Tuned { reports: vec![session.tune_kernel(&kernel, inputs, search)?], complete: true })
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
-use daphne::{Deadline, Report, Search, Session};
+use daphne::{Deadline, Report, Search, Session, Tuned};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -37,7 +37,7 @@ impl Request {
     pub fn serve(
         self,
         py: Python<'_>,
-        work: impl FnOnce(&mut Session, Search) -> Result<Vec<Report>> + Send,
+        work: impl FnOnce(&mut Session, Search) -> Result<Tuned> + Send,
     ) -> PyResult<String> {
         let budget = self.budget.map(Duration::try_from_secs_f64).transpose().map_err(raised)?;
         let (deadline, latest, (running, ended)) = (Deadline::after(budget), Mutex::new(None), mpsc::channel::<()>());
@@ -58,7 +58,7 @@ impl Request {
             self.show.call1(py, (spent, latest.lock().unwrap_or_else(PoisonError::into_inner).clone())).map(drop)
         };
         let interrupter = deadline.clone();
-        let reports = py.detach(move || {
+        let tuned = py.detach(move || {
             std::thread::scope(|scope| {
                 let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, search)?;
                 while ended.recv_timeout(POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -68,6 +68,6 @@ impl Request {
             })
         });
         state::invalidate();
-        serde_json::to_string(&reports?).map_err(raised)
+        serde_json::to_string(&tuned?).map_err(raised)
     }
 }

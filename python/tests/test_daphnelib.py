@@ -1,3 +1,6 @@
+import datetime
+import decimal
+
 import daphne
 import numpy as np
 import pandas as pd
@@ -143,3 +146,52 @@ def test_scripts_receive_and_send():
     )
     sent = script(X=A, v=0.5, s='"n"=', F=pd.DataFrame({"a": [1]}))
     assert (sent["X"][0, 0], A[0, 0], sent["s"]) == (0.5, 0, '"n"=1')
+
+
+def test_a_negative_position_counts_from_the_end_once(dc):
+    x = dc.from_numpy(A)
+    assert_array_equal(x[-3:, :-1].compute(), A[:, :-1])
+    for beyond in (x[-4, :], x[:, -5], x[-4:, :], x[:-4, :]):
+        with pytest.raises(daphne.Error):
+            beyond.compute()
+    x[-1, -2:] = 0
+    assert x.compute()[2].tolist() == [8, 9, 0, 0]
+
+
+def test_a_mask_chooses_rows_and_columns(dc):
+    x, mask = dc.from_numpy(A), [False, True, True]
+    for rows in (x[:, 0] > 1, (x[:, 0] > 1) & (x[:, 0] < 99), dc.from_numpy(np.array(mask)), pd.Series(mask), mask):
+        assert_array_equal(x[rows, 1:].compute(), A[1:, 1:])
+    assert_array_equal(x[mask, x[0, :] != 1].compute(), A[1:, [0, 2, 3]])
+    assert_array_equal(x[(x[:, 0] > 1) + 1, :].compute(), A[[1, 2, 2]])
+    with pytest.raises(TypeError, match="mask"):
+        x[mask, :] = 0
+
+
+def test_a_query_reads_only_the_views_that_it_names_and_can_see(dc):
+    dc.readFrame("missing.csv").registerView("e")
+    dc.from_pandas(pd.DataFrame({"a": [1, 2]})).registerView("Sales")
+
+    def body(total, _):
+        dc.createFrame([dc.fill(5, 1, 1)], ["a"]).registerView("Sales")
+        return total + dc.sql("select a from Sales").toMatrix().sum()
+
+    assert dc.for_loop([0.0], body, 1, 2)[0].compute() == 10
+    assert dc.sql("select a from Sales").toMatrix().sum().compute() == 3
+
+
+def test_columns_of_objects_are_converted_or_named(dc):
+    table = pd.DataFrame(
+        {
+            "day": [datetime.date(2020, 1, 2), None],
+            "month": [pd.Period("2020-01"), None],
+            "price": [decimal.Decimal("1.5"), None],
+            "flag": [True, None],
+        }
+    )
+    expected = {"day": ["2020-01-02", ""], "month": ["2020-01", ""], "price": [1.5, np.nan], "flag": [1.0, np.nan]}
+    pd.testing.assert_frame_equal(dc.from_pandas(table).compute(), pd.DataFrame(expected), check_dtype=False)
+    with pytest.raises(TypeError, match="'odd'"):
+        dc.from_pandas(pd.DataFrame({"odd": ["a", 1]}))
+    assert dc.from_numpy(np.array([2, 0, 255], np.uint8).view(bool)).sum().compute() == 2
+    assert (pd.Series([1.0, 2.0]) + dc.from_numpy(np.ones(2))).sum().compute() == 5

@@ -1,6 +1,7 @@
 """Tuning, the command, Ctrl-C and forks."""
 
 import json
+import pickle
 import re
 import signal
 import subprocess
@@ -82,3 +83,15 @@ def test_the_examples_of_the_manual_run(examples, monkeypatch):
         assert blocks
         for block in blocks:
             exec(re.sub(r'budget="\w+"', "trials=1", block), names)  # noqa: S102
+
+
+def test_a_kernel_can_be_pickled(examples):
+    kernel = pickle.loads(pickle.dumps(daphne.load(examples / "matmul.mdh", T=np.float32)))
+    assert kernel(*[np.ones((2, 2), np.float32)] * 2).sum() == 8
+    with pytest.raises(daphne.Error):
+        kernel(*[np.ones((2, 2))] * 2)
+
+
+def test_a_script_that_outlasts_its_dry_run_says_so():
+    with pytest.warns(RuntimeWarning, match="later kernels"):
+        assert daphne.Script("i = $seed; while (i > 0) { i = i + 1; }").tune({"seed": 1}, budget=0.2) == []

@@ -46,7 +46,10 @@ impl From<rusqlite::Error> for Error {
             Some(ErrorCode::NotADatabase) => Self::Foreign,
             Some(ErrorCode::DiskFull) => Self::Full,
             Some(ErrorCode::ReadOnly) => Self::ReadOnly,
-            _ => Self::Sqlite(error.to_string()),
+            _ => match error {
+                rusqlite::Error::SqlInputError { msg, .. } => Self::Sqlite(msg),
+                other => Self::Sqlite(other.to_string()),
+            },
         }
     }
 }

@@ -134,7 +134,7 @@ impl<'a> Translator<'a> {
             Some((text, Err(cause))) => Diagnostic::new(span, format!("invalid script argument `{name}`: {cause}"))
                 .with_help(format!("to pass it as a string, write {name}='\"{}\"'", text.trim_matches('"'))),
             None => Diagnostic::new(span, format!("the script argument `{name}` is not given"))
-                .with_help(format!("add {name}=VALUE to the command line")),
+                .with_help(format!("pass it as {name}=VALUE")),
         };
         self.report(mistake)
     }

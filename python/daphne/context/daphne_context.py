@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 from .. import _control, _values
 from .._arrays import as_numpy
 from .._control import Callback
-from .._program import Value, statement
-from ..operator.nodes.frame import VIEWS, Frame
+from .._program import Value, statement, views
+from ..operator.nodes.frame import Frame
 from ..operator.nodes.matrix import Matrix
 from ..operator.nodes.scalar import Scalar
 from ..operator.operation_node import lazy
@@ -24,8 +25,8 @@ __all__ = ["DaphneContext", "Frame", "Matrix", "Scalar"]
 class DaphneContext:
     """Makes lazy values. Nothing runs until one's `compute`, which optimises and fuses all that it depends on.
 
-    Data is read at that time, and never changed. It is shared where its layout allows; with `shared_memory=False` it is
-    copied at once. `verbose` is accepted, and has nothing to say.
+    Given data is never changed. Where its layout allows it is shared, so `compute` sees later writes to it. Otherwise,
+    and with `shared_memory=False`, it is copied at once. `verbose` is accepted, and has nothing to say.
     """
 
     def from_numpy(
@@ -109,9 +110,11 @@ class DaphneContext:
 
     def sql(self, query: str) -> Frame:
         """The result of a query on the frames that `Frame.registerView` has named so far."""
-        views = {name: frame for name, frame in VIEWS.items() if name.lower() in query.lower()}
-        template = "registerView({}, {}); " * len(views) + "{name} = sql({});"
-        operands = [part for name, frame in views.items() for part in (_values.literal(name), frame)]
+        named = [
+            view for view in views().items() if re.search(rf"(?<!\w){re.escape(view[0])}(?!\w)", query, re.IGNORECASE)
+        ]
+        template = "registerView({}, {}); " * len(named) + "{name} = sql({});"
+        operands = [part for name, frame in named for part in (_values.literal(name), frame)]
         return Frame(Value(statement(template, [*operands, _values.literal(query)])))
 
     def logical_and(self, left_operand: Any, right_operand: Any) -> Scalar:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .operation_node import Lazy, is_literal
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Kind = TypeVar("Kind", bound="Cellwise")
 
@@ -30,6 +33,14 @@ def _binary(template: str) -> Callable[[Kind, Any], Any]:
     return method
 
 
+def _test(template: str) -> Callable[[Kind, Any], Any]:
+    def method(self: Kind, other: Any) -> Any:
+        return broadest(self, other)._of(template, self, other)._as_mask()
+
+    method.__doc__ = f"`{template.format('self', 'other')}` in DaphneDSL: 0 or 1 for each cell."
+    return method
+
+
 def broadest(*operands: Any) -> type[Lazy]:
     """A matrix if any of them is one."""
     from .nodes.matrix import Matrix
@@ -50,13 +61,13 @@ class Cellwise(Lazy):
     __truediv__, __rtruediv__ = _binary("{0} / {1}"), _binary("{1} / {0}")
     __pow__, __rpow__ = _binary("{0} ^ {1}"), _binary("{1} ^ {0}")
     __mod__, __rmod__ = _binary("{0} % {1}"), _binary("{1} % {0}")
-    __and__, __or__ = _binary("{} && {}"), _binary("{} || {}")
-    __lt__ = _binary("{} < {}")
-    __le__ = _binary("{} <= {}")
-    __gt__ = _binary("{} > {}")
-    __ge__ = _binary("{} >= {}")
-    __eq__ = _binary("{} == {}")
-    __ne__ = _binary("{} != {}")
+    __and__, __or__ = _test("{} && {}"), _test("{} || {}")
+    __lt__ = _test("{} < {}")
+    __le__ = _test("{} <= {}")
+    __gt__ = _test("{} > {}")
+    __ge__ = _test("{} >= {}")
+    __eq__ = _test("{} == {}")
+    __ne__ = _test("{} != {}")
 
     abs = _function("abs")
     sign = _function("sign")
@@ -75,9 +86,12 @@ class Cellwise(Lazy):
     sinh = _function("sinh")
     cosh = _function("cosh")
     tanh = _function("tanh")
-    isNan = _function("isNan")
     pow = _binary("pow({}, {})")
     log = _binary("log({}, {})")
     mod = _binary("mod({}, {})")
     min = _binary("min({}, {})")
     max = _binary("max({}, {})")
+
+    def isNan(self) -> Self:
+        """1 for each cell that is NaN, and 0 for the others."""
+        return self._call("isNan", self)._as_mask()

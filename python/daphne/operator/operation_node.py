@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -81,6 +82,8 @@ class Lazy(OperationNode):
 
     # NumPy then leaves `array + lazy` to this class.
     __array_ufunc__ = None
+    # And so does pandas, whose own classes go up to 4000.
+    __pandas_priority__ = 5000
 
     def __bool__(self) -> bool:
         raise TypeError("a lazy value is neither true nor false; use compute(), or DaphneContext.cond")
@@ -102,7 +105,11 @@ class Lazy(OperationNode):
 
     @classmethod
     def _holding(cls, data: _values.Cells | _values.Table) -> Self:
-        return cls(Value(_program.statement(f'{{name}} = receive{cls.__name__}("{{name}}");', [], data)))
+        received = _program.statement(f'{{name}} = receive{cls.__name__}("{{name}}");', [], data)
+        return cls(Value(received, is_mask=isinstance(data, _values.Cells) and data.is_bool))
+
+    def _as_mask(self) -> Self:
+        return type(self)(dataclasses.replace(self._value, is_mask=True))
 
     def print(self) -> OperationNode:
         """Prints it when the result is computed."""

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._program import Value, statement
+from ..._program import Value, register_view, statement
 from ..operation_node import OperationNode
 from ..shapes import Shaped, cast
 from .matrix import Matrix
-
-# Of all contexts, as in a script.
-VIEWS: dict[str, Value] = {}
 
 
 class Frame(Shaped):
@@ -38,6 +35,6 @@ class Frame(Shaped):
         return Matrix._call(cast("matrix", value_type), self)
 
     def registerView(self, table_name: str) -> OperationNode:
-        """Names it for all later calls of `DaphneContext.sql`, at once. Computing the result does nothing more."""
-        VIEWS[table_name] = self._value
+        """Names it at once for later calls of `DaphneContext.sql`; inside a callback, for those of that callback."""
+        register_view(table_name, self._value)
         return OperationNode(Value(statement("", [])))

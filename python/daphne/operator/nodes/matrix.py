@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..._program import Value, statement
 from ..cellwise import Cellwise
-from ..operation_node import Lazy, operand
+from ..operation_node import Lazy, is_literal, lazy, operand
 from ..shapes import Shaped, cast
 from .scalar import Scalar
 
@@ -38,6 +36,25 @@ def _with_other(name: str) -> Callable[..., Matrix]:
     return method
 
 
+def _indices(key: Any) -> list[Any]:
+    if not isinstance(key, tuple) or len(key) != 2:
+        raise TypeError("a matrix takes two indices, as in X[0, :]")
+    if any(isinstance(index, slice) and index.step is not None for index in key):
+        raise TypeError("a slice of a matrix has no step; index with a column of positions")
+    return [index if isinstance(index, slice) or is_literal(index) else lazy(index) for index in key]
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Matrix) and index._value.is_mask
+
+
+def _selection(*indices: Any) -> tuple[str, list[Any]]:
+    """With its operands."""
+    bounds = [[index.start, index.stop] if isinstance(index, slice) else [index] for index in indices]
+    templates = [":".join("" if bound is None else "{}" for bound in own) for own in bounds]
+    return f"[{', '.join(templates)}]", [bound for own in bounds for bound in own if bound is not None]
+
+
 class Matrix(Cellwise, Shaped):
     """A matrix that is not computed yet. An operand may also be a number or an array."""
 
@@ -50,30 +67,25 @@ class Matrix(Cellwise, Shaped):
     def __rmatmul__(self, other: Any) -> Matrix:
         return Matrix._of("{} @ {}", other, self)
 
-    def _selection(self, key: Any) -> tuple[str, list[Any]]:
-        """With its operands. A negative number counts from the end."""
-        if not isinstance(key, tuple) or len(key) != 2:
-            raise TypeError("a matrix takes two indices, as in X[0, :]")
-        templates, operands = [], []
-        for index, length in zip(key, (self.nrow, self.ncol), strict=True):
-            if isinstance(index, slice) and index.step is not None:
-                raise TypeError("a slice of a matrix has no step; index with a column of positions")
-            if isinstance(index, np.ndarray | list) and np.asarray(index).dtype.kind == "b":
-                raise TypeError("a matrix is indexed with positions, not with truth values; use numpy.flatnonzero")
-            bounds = [index.start, index.stop] if isinstance(index, slice) else [index]
-            templates.append(":".join("" if bound is None else "{}" for bound in bounds))
-            for bound in (bound for bound in bounds if bound is not None):
-                operands.append(length() + bound if isinstance(bound, int | np.integer) and bound < 0 else bound)
-        return f"[{', '.join(templates)}]", operands
-
     def __getitem__(self, key: Any) -> Matrix:
-        """Each of the two indices is a position, a slice or a column of positions. The result is always a matrix."""
-        selection, operands = self._selection(key)
-        return Matrix._of("{}" + selection, self, *operands)
+        """Each of the two indices is a position, a slice, a column of positions, or a mask. The result is always a matrix.
+
+        A negative position counts from the end. A mask is a column of booleans, or the result of a comparison.
+        """
+        (rows, columns), chosen = _indices(key), self
+        if _is_mask(rows):
+            chosen, rows = Matrix._of("{}[[{}, ]]", chosen, rows), slice(None)
+        if _is_mask(columns):
+            chosen, columns = Matrix._of("{}[[, {}]]", chosen, columns.reshape(columns.ncell(), 1)), slice(None)
+        selection, operands = _selection(rows, columns)
+        return Matrix._of("{}" + selection, chosen, *operands)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """What was made from it before keeps the former cells, and so does an array that it came from."""
-        selection, operands = self._selection(key)
+        indices = _indices(key)
+        if any(map(_is_mask, indices)):
+            raise TypeError("cells cannot be assigned through a mask; use mask.ifElse(new, old)")
+        selection, operands = _selection(*indices)
         template = f"{{name}} = {{}}; {{name}}{selection} = {{}};"
         self._value = Value(statement(template, list(map(operand, [self, *operands, value]))))
 
