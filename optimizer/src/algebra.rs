@@ -62,7 +62,9 @@ fn can_replace(old: Expr, new: Expr) -> bool {
 }
 
 /// The factors of a product that nothing else needs. If it was speculated, so must be what is made of them.
+/// One with a diagonal factor is better left whole, to become a scaling.
 fn factors(product: Expr) -> Option<[Expr; 2]> {
     let product = product.unshared()?;
-    product.speculation().map_or_else(|| product.operands_of(&["@", &PACKED_PRODUCT.name]), factors)
+    let found = product.speculation().map_or_else(|| product.operands_of(&["@", &PACKED_PRODUCT.name]), factors)?;
+    found.iter().all(|factor| factor.operands_of::<1>(&["diagMatrix"]).is_none()).then_some(found)
 }

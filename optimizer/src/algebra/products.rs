@@ -9,6 +9,7 @@ pub const RULES: &[Rule] = &[
     ("slice of a product", slice),
     ("sums of a product", sums_along_axis),
     ("sum of a product", sum),
+    ("product with a diagonal matrix", scaling),
 ];
 
 /// The trace is then a sum of sums.
@@ -44,6 +45,20 @@ fn sum(it: Expr) -> Option<Expr> {
     let [a, b] = summable(product).filter(|_| product.shape() != [1, 1])?;
     let sums = [it.apply("sum", &[a, it.integer(1)])?, it.apply("sum", &[b, it.integer(0)])?];
     it.apply("as.scalar", &[it.apply("@", &sums)?.speculated()?])
+}
+
+/// It scales rows or columns. The zeros that this leaves out matter only beside a cell that is not finite.
+fn scaling(it: Expr) -> Option<Expr> {
+    let [a, b] = it.operands_of(&["@"])?;
+    let [matrix, scales] = match [a, b].map(|factor| factor.operands_of(&["diagMatrix"])) {
+        [Some([column]), _] => [b, column],
+        [_, Some([column])] => [a, it.apply("t", &[column])?],
+        _ => return None,
+    };
+    let is_plain = |operand: Expr| operand.element() == it.element() && !operand.is_from_sparse();
+    let scaled = it.apply("*", &[matrix, scales]).filter(|_| is_plain(matrix) && is_plain(scales))?;
+    // No cell of a product is -0.
+    it.apply("+", &[scaled, it.constant(it.element(), it.element().storage().of(0))])?.speculated()
 }
 
 /// The sums of a sparse factor would be dense, and their zeros would no longer annihilate.

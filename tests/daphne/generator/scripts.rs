@@ -104,6 +104,7 @@ impl Writer {
             9..13 => self.aggregate(&a),
             13..17 => self.product(&a),
             17 if a.shape[0] > 1000 && a.shape[1] > 0 => self.by_label(&a),
+            18 if a.shape.iter().all(|&extent| extent < 100) => self.scaled(&a),
             _ => self.rearranged(&a),
         }
     }
@@ -162,6 +163,13 @@ impl Writer {
         let expression = format!("{} @ {}", if transposes { format!("t({})", a.name) } else { a.name.clone() }, b.name);
         let is_infinite = a.may_be_infinite || b.may_be_infinite;
         self.define(expression, [rows, b.shape[1]], a.bound * b.bound * inner as f64, is_infinite)
+    }
+
+    fn scaled(&mut self, a: &Variable) -> Variable {
+        let (axis, form) = self.one_of(&[(0, "diagMatrix(#) @ $"), (1, "$ @ diagMatrix(#)")]);
+        let scales = self.shaped(|shape| shape == [a.shape[axis], 1], [a.shape[axis], 1]);
+        let expression = form.replace('#', &scales.name).replace('$', &a.name);
+        self.define(expression, a.shape, a.bound * scales.bound, a.may_be_infinite || scales.may_be_infinite)
     }
 
     /// Some rows have no label, and some labels are not consecutive.

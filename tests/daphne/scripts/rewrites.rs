@@ -54,7 +54,7 @@ fn calls(statements: &str, label: &str) -> u64 {
 
 #[test]
 fn each_rule_applies_where_it_should() {
-    let cases: [(&str, &[&str]); 18] = [
+    let cases: [(&str, &[&str]); 20] = [
         ("1.0 * (A / 1) ^ 1 - 0", &["divide by one", "first power", "multiply by one", "subtract zero"]),
         ("-(-t(t(A)))", &["transpose twice", "negate twice"]),
         ("as.si64(A) + 0", &["add integer zero"]),
@@ -68,6 +68,8 @@ fn each_rule_applies_where_it_should() {
         ("(A @ B)[2:5, 7]", &["slice of a product", "slice of a product"]),
         ("sum(A @ B)", &["sum of a product"]),
         ("sum(A @ B, 1)", &["sums of a product"]),
+        ("diagMatrix(-v) @ A", &["product with a diagonal matrix"]),
+        ("B @ diagMatrix(v)", &["product with a diagonal matrix"]),
         ("A @ B @ v", &["order of a chain"]),
         ("t(S) @ S @ v", &["order of a chain"]),
         // Each would change a sign, a type or a NaN.
@@ -198,6 +200,15 @@ fn products_are_computed_only_at_the_entries_of_a_huge_mask() {
 }
 
 #[test]
+fn a_huge_diagonal_factor_is_never_made() {
+    let sandbox = Sandbox::new();
+    let script = "X = fill(2.0, 1000000, 2); w = seq(1.0, 1000000.0) % 2.0; now();
+        print(aggMax(t(X) @ diagMatrix(w) @ X) + aggMax(t(X) @ (diagMatrix(w) @ X)) + sum(diagMatrix(w) @ X));";
+    sandbox.write("s.daph", script);
+    assert_eq!(sandbox.succeed("run s.daph").stdout, "6e+06\n");
+}
+
+#[test]
 fn timing_names_the_lines_of_each_pipeline_and_options_are_checked() {
     let sandbox = Sandbox::new();
     sandbox.write("s.daph", "X = rand(3000, 20, 0.0, 1.0, 1, 1);\nq = X @ t(X[0, ]);\nprint(t(X) @ q);");
@@ -229,6 +240,9 @@ fn regrouping_hides_no_nan_and_makes_none() {
         ("print(as.scalar(sum(P @ Q, 0)[0, 0]));", "nan"),
         ("print(as.scalar((P @ Q @ u)[0, 0]));", "nan"),
         ("for (i in 1:3) { R = i == 2 ? P : Q; print(sum(R @ Q @ u) > 0 ? 1 : 0, false); }", "101"),
+        ("print(as.scalar((diagMatrix(u) @ P)[1, 0]));", "nan"),
+        ("print(as.scalar((P @ diagMatrix(u))[0, 1]));", "nan"),
+        ("print(1.0 / as.scalar((diagMatrix(-u) @ Q)[0, 0]));", "inf"),
         ("print(sum([1e308, 1e308, -inf] * 0.25));", "-inf"),
         ("print(1.0 / sum(-2.0 * fill(0.0, 2, 3)));", "inf"),
         ("print(sum(as.f32(fill(1e35, 100, 100)) * as.f32(1e-10)) < 1e30 ? 1 : 0);", "1"),
