@@ -38,8 +38,11 @@ impl Generator<'_> {
     pub(super) fn read_across(&self, access: &Access, run: &Run, cursor: &Cursor, point: &Point) -> Value {
         let (b, ty) = (self.b, self.schedule.buffers[access.buffer].ty);
         let (memory, cells, _) = self.locate(access, cursor, &point.at(run.dim, run.start));
-        let last = point.lanes.and_then(|lanes| self.lanes_in_use(lanes)).unwrap_or(1) - 1;
-        let piece = |lane: usize| b.load(self.lane_address(memory, &cells, lane.min(last)), ty, run.length, None);
+        let used = point.lanes.and_then(|lanes| self.lanes_in_use(lanes)).unwrap_or(1);
+        // Unused lanes hold zeros. A repeated row becomes a broadcast, from which LLVM 22 may take the wrong cell.
+        let zeros = b.broadcast(b.number(ty.of(0)), run.length);
+        let load = |lane: usize| b.load(self.lane_address(memory, &cells, lane), ty, run.length, None);
+        let piece = |lane: usize| if lane < used { load(lane) } else { zeros };
         let joined = |first: usize| {
             let mut parts: Vec<_> = (first..point.width()).step_by(run.length).map(piece).collect();
             while parts.len() > 1 {

@@ -41,6 +41,29 @@ fn rows_are_transposed_in_vectors_when_read_copied_and_written() {
     }
 }
 
+/// LLVM 22 reads the wrong cell under AVX-512 if the unused lanes repeat the last row.
+#[test]
+fn a_transposed_operand_is_compared_rightly_in_every_tail() {
+    let text = "fn f(a, b, c, u) = a + b != c + c * u ? 1.0 : 0.0;
+        K<T | I, J> := out_view( s<f64>: (i,j) -> () ) o md_hom<I, J>( f, (+, +) ) o
+          inp_view( A<T>: (i,j) -> (i,j), B<T>: (i,j) -> (j,i), C<T>: (i,j) -> (i,j), u<T>: (i,j) -> (i) )";
+    let file = frontend::kernel::parse(&frontend::Source::new("compare.mdh", text)).unwrap();
+    let machine = Machine { vector_bytes: 64, vector_registers: 32, ..Machine::host(1) };
+    for ty in ["f64", "si64", "f32"] {
+        for columns in 17..24 {
+            let columns = columns.to_string();
+            let arguments = file.arguments([("T", ty), ("I", "23"), ("J", &columns)]).unwrap();
+            let kernel = file.instantiate(&arguments).unwrap().kernel;
+            let config = lowering::default_config(&kernel, &[], &machine);
+            let mut compiled = Compiled::new(&kernel, &config, &machine, Target::Cpu);
+            // One wrong cell seldom changes the count.
+            for call in (0..16).map(|seed| random_call(&kernel, seed)) {
+                compiled.assert_agrees(&call, &reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs)));
+            }
+        }
+    }
+}
+
 #[test]
 fn results_are_streamed_after_a_peel_unless_they_are_added_to() {
     let is_streamed = |statement: &Statement| matches!(statement, Statement::Stream { .. });
