@@ -5,7 +5,7 @@ use ir::ValueType;
 use mdh::Scalar;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runtime::formats::{Contents, read_matrix, write};
+use runtime::formats::{Contents, ReadOptions, read_matrix, write};
 use runtime::value::Matrix;
 
 const SHAPE: [usize; 2] = [100_000, 20];
@@ -17,11 +17,11 @@ fn files(criterion: &mut Criterion) {
     let folder = tempfile::tempdir().unwrap();
     for format in ["csv", "mtx", "parquet", "arrow", "npy", "dbdf"] {
         let path = folder.path().join("matrix").with_extension(format);
-        write(&path, &matrix).unwrap();
+        write(&path, &matrix, false).unwrap();
         let mut group = criterion.benchmark_group(format);
         group.sample_size(10).throughput(Throughput::Bytes(path.metadata().unwrap().len()));
-        group.bench_function("read", |bencher| bencher.iter(|| read_matrix(&path).unwrap()));
-        group.bench_function("write", |bencher| bencher.iter(|| write(&path, &matrix).unwrap()));
+        group.bench_function("read", |bencher| bencher.iter(|| read_matrix(&path, &ReadOptions::default()).unwrap()));
+        group.bench_function("write", |bencher| bencher.iter(|| write(&path, &matrix, false).unwrap()));
     }
 }
 

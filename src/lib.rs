@@ -51,9 +51,9 @@ mod timing;
 pub mod tune;
 
 pub use frontend::Source;
-pub use ir::ValueType;
+pub use ir::{ColumnType, TimeUnit, ValueType};
 pub use mdh::{Cells, Scalar, ScalarType};
-pub use runtime::value::{Column, Frame, Matrix, Value};
+pub use runtime::value::{Column, Frame, Matrix, Value, Vector};
 pub use runtime::{Array, Exchange};
 #[doc(inline)]
 pub use script::Script;

@@ -18,6 +18,7 @@
 mod builtin;
 pub mod builtins;
 mod cell;
+mod column_type;
 mod embedding;
 mod external;
 mod graph;
@@ -34,6 +35,7 @@ mod view;
 mod walk;
 
 pub use builtin::{Accepts, Builtin, Definition, Parameter, Returns};
+pub use column_type::{ColumnType, TimeUnit, Zone};
 pub use external::{External, ExternalCode, Implementation, KernelText, hinted_name};
 pub use graph::{Graph, Hom, HomOperand, Indexing, Node, NodeId, Term, TextOp};
 pub use plan::{

@@ -6,7 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
 from ._tuning import Request
-from ._values import Cells, Table
+from ._tables import Table
+from ._values import Cells
 
 VERSION: str
 

@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ._values import Cells, Table
+from ._tables import Table
+from ._values import Cells
 
 _numbers = itertools.count()
 

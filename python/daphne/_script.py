@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from . import _native, _values
+from ._tables import Table
 from ._tuning import Budget, Report, search
 
 
-def _split(inputs: dict[str, Any]) -> tuple[list[tuple[str, str]], dict[str, _values.Cells | _values.Table]]:
+def _split(inputs: dict[str, Any]) -> tuple[list[tuple[str, str]], dict[str, _values.Cells | Table]]:
     scalars = {name: value for name, value in inputs.items() if isinstance(value, str | int | float | np.generic)}
     given = {name: _values.from_anything(value) for name, value in inputs.items() if name not in scalars}
     return [(name, _values.literal(value)) for name, value in scalars.items()], given

@@ -1,4 +1,4 @@
-"""Between other libraries' arrays and tables, and the plain records that the native module takes and gives."""
+"""Between other libraries' arrays, and the plain records that the native module takes and gives."""
 
 from __future__ import annotations
 
@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, as_numpy, dense, supported
-
-# By what pandas finds in a column of objects.
-NUMBERS_AS_OBJECTS = {"boolean": "boolean", "integer": "Int64"} | dict.fromkeys(
-    ["decimal", "floating", "mixed-integer-float"], "float64"
-)
-TIMES_AS_OBJECTS = {"date", "time", "datetime", "timedelta", "period"}
+from ._tables import Table, from_arrow, from_pandas, to_arrow, to_pandas
 
 
 @dataclass(frozen=True)
@@ -30,18 +25,11 @@ class Cells:
     pattern: tuple[int, Array, Array] | None = None
 
 
-@dataclass(frozen=True)
-class Table:
-    rows: int
-    labels: list[str]
-    columns: list[Cells]
-
-
 def _string(value: Any) -> str:
     if isinstance(value, str | bytes):
         return str(value) if isinstance(value, str) else value.decode()
     if value is None or isinstance(value, float) and np.isnan(value):
-        return ""
+        raise TypeError("a matrix cannot hold a missing string, but a frame can; use from_pandas")
     raise TypeError(f"an array of objects must hold strings, not {type(value).__name__}; convert it with astype")
 
 
@@ -81,72 +69,6 @@ def from_sparse(matrix: Any) -> Cells:
     return Cells(stored.cells, is_transposed, stored.is_bool, pattern=pattern)
 
 
-def _with_gaps(label: Any, column: Array, is_missing: Array) -> Cells:
-    """Numbers of which some are missing become floats, with NaN for those."""
-    if not is_missing.any():
-        return from_array(column)
-    floats = column.astype(column.dtype if column.dtype.kind == "f" else np.float64)
-    if column.dtype.kind in "iu" and (np.abs(floats) >= 2**53).any():
-        raise ValueError(
-            f"the column {label!r} has missing values, so it becomes float64, which would round its integers"
-        )
-    floats[is_missing] = np.nan
-    return from_array(floats)
-
-
-def _from_series(label: Any, series: Any) -> Cells:
-    pd = sys.modules["pandas"]
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return from_array(series.cat.codes.to_numpy())
-    if isinstance(series.dtype, pd.SparseDtype):
-        series = series.sparse.to_dense()
-    holds = pd.api.types.infer_dtype(series, skipna=True) if series.dtype.kind == "O" else None
-    if holds in NUMBERS_AS_OBJECTS:
-        series = series.astype(NUMBERS_AS_OBJECTS[holds])
-    elif series.dtype.kind in "mM" or holds in TIMES_AS_OBJECTS:
-        series = series.astype(str).where(series.notna(), "")
-    if series.dtype.kind not in "biufc":
-        positions, distinct = pd.factorize(series)
-        try:
-            strings = ["", *map(_string, distinct)]
-        except TypeError as error:
-            raise TypeError(f"the column {label!r}: {error}") from None
-        return Cells((positions + 1).astype(np.uint32).reshape(-1, 1), strings=strings)
-    if isinstance(series.dtype, np.dtype):
-        return from_array(series.to_numpy())
-    is_missing = series.isna().to_numpy()
-    filled = series.fillna(False if series.dtype.kind == "b" else 0) if is_missing.any() else series
-    return _with_gaps(label, filled.to_numpy(series.dtype.numpy_dtype), is_missing)
-
-
-def from_pandas(frame: Any) -> Table:
-    if frame.ndim == 1:
-        frame = frame.to_frame()
-    return Table(len(frame), list(map(str, frame.columns)), [_from_series(*column) for column in frame.items()])
-
-
-def _from_arrow_column(label: str, column: Any) -> Cells:
-    import pyarrow as pa
-
-    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_decimal(array.type) or pa.types.is_null(array.type):
-        array = array.cast(pa.float64())
-    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type) or pa.types.is_boolean(array.type):
-        filled = array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array
-        return _with_gaps(label, filled.to_numpy(zero_copy_only=False), array.is_null().to_numpy(zero_copy_only=False))
-    coded = array.cast(pa.large_string()).fill_null("").dictionary_encode()
-    return Cells(coded.indices.to_numpy().view(np.uint32).reshape(-1, 1), strings=coded.dictionary.to_pylist())
-
-
-def from_arrow(given: Any) -> Table:
-    import pyarrow as pa
-
-    table = pa.table(given)
-    return Table(table.num_rows, table.column_names, list(map(_from_arrow_column, table.column_names, table.columns)))
-
-
 def from_anything(given: Any) -> Cells | Table:
     if hasattr(given, "tocsr"):
         return from_sparse(given)
@@ -178,16 +100,7 @@ def to_python(value: Cells | Table | str | list[Cells], keeps_sparse: bool, as_a
         return to_array(value, keeps_sparse)
     if not isinstance(value, Table):
         return value if isinstance(value, str) else [to_array(matrix, keeps_sparse) for matrix in value]
-    columns = {label: to_array(column)[:, 0] for label, column in zip(value.labels, value.columns, strict=True)}
-    if as_arrow:
-        import pyarrow as pa
-
-        return pa.table(
-            {label: pa.array(own, pa.string() if own.dtype == object else None) for label, own in columns.items()}
-        )
-    import pandas as pd
-
-    return pd.DataFrame(columns, index=pd.RangeIndex(value.rows), copy=False)
+    return to_arrow(value) if as_arrow else to_pandas(value)
 
 
 def has_sparse(given: dict[str, Cells | Table]) -> bool:

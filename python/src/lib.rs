@@ -4,6 +4,7 @@ mod arrays;
 mod kernel;
 mod script;
 mod state;
+mod tables;
 mod tuning;
 mod values;
 

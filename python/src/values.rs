@@ -1,4 +1,4 @@
-//! A script's values to and from the plain records of `daphne._values`, which knows pandas, SciPy and Arrow.
+//! A script's values to and from the plain records of `daphne._values` and `daphne._tables`, which know other libraries.
 
 use std::sync::Arc;
 
@@ -9,14 +9,15 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use runtime::Array;
-use runtime::value::{Column, Frame, Matrix, Pattern, Value, strings};
+use runtime::value::{Matrix, Pattern, Value};
 
 use crate::arrays::{Lent, handed_over};
 use crate::raised;
+use crate::tables::{self, Batch};
 
 #[derive(FromPyObject)]
 pub enum Given<'py> {
-    Frame { rows: usize, labels: Vec<String>, columns: Vec<Cells<'py>> },
+    Frame { stream: Bound<'py, PyAny> },
     Matrix(Cells<'py>),
 }
 
@@ -48,12 +49,7 @@ impl Given<'_> {
     pub fn into_value(self) -> PyResult<Value> {
         Ok(match self {
             Self::Matrix(cells) => cells.into_matrix()?.into(),
-            Self::Frame { rows, labels, columns } => {
-                let column =
-                    |(label, cells): (String, Cells)| Ok(Column { label: label.into(), cells: cells.into_matrix()? });
-                let columns = labels.into_iter().zip(columns).map(column).collect::<PyResult<_>>()?;
-                Frame::new(rows, columns).map_err(PyValueError::new_err)?.into()
-            }
+            Self::Frame { stream } => tables::frame(&stream)?.into(),
         })
     }
 }
@@ -65,10 +61,12 @@ impl Cells<'_> {
         let element = if self.is_bool { ValueType::Bool } else { ValueType::Number(storage.ty()) };
         let matrix = match (self.strings, self.pattern) {
             (Some(texts), _) => {
-                let (codes, cells) = (Vec::from_iter(texts.iter().map(|text| strings::code(text))), storage.cells());
-                let code = |at| codes.get(cells.get(at).bits() as usize).copied().map(mdh::Scalar::Ui32);
-                let coded = (0..cells.len()).map(code).collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
-                Matrix::collect(ValueType::Text, shape, coded.into_iter()).map_err(raised)?
+                let positions = bytemuck::try_cast_slice::<u8, u32>(storage.cells().bytes).map_err(|_| malformed())?;
+                if positions.iter().any(|&position| position as usize >= texts.len()) {
+                    return Err(malformed());
+                }
+                Matrix::of_strings(shape, positions.iter().map(|&position| &texts[position as usize]))
+                    .map_err(raised)?
             }
             (None, Some((length, starts, places))) => {
                 let (starts, places) =
@@ -94,7 +92,8 @@ pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
     let cells = |Matrix { ty, storage, pattern }: Matrix, is_scalar: bool| {
         let is_transposed = ty.layout == Layout::ColumnMajor;
         let lines = if is_transposed { ty.transposed().shape } else { ty.shape };
-        let (storage, texts) = if ty.element == ValueType::Text { numbered(&storage)? } else { (storage, None) };
+        let texts =
+            (ty.element == ValueType::Text).then(|| Vec::from_iter(storage.strings().iter().map(str::to_owned)));
         let shape = pattern.as_ref().map_or(lines, |pattern| [pattern.entries(), 1]);
         let part = |pattern: &Pattern, part, length| array(py, pattern.part(part).map_err(raised)?, &[length]);
         let pattern = pattern.map(|pattern| {
@@ -119,25 +118,8 @@ pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
             .collect::<PyResult<Vec<_>>>()?
             .into_bound_py_any(py),
         Value::Frame(frame) => {
-            let Frame { rows, columns } = Arc::unwrap_or_clone(frame);
-            let labels = Vec::from_iter(columns.iter().map(|column| column.label.to_string()));
-            let columns = columns.into_iter().map(|column| cells(column.cells, false)).collect::<PyResult<Vec<_>>>()?;
-            records.call_method1("Table", (rows, labels, columns))
+            py.import("daphne._tables")?.call_method1("Table", (Batch::of(Arc::unwrap_or_clone(frame))?,))
         }
         Value::Unset | Value::Query(_) => unreachable!("`send` is given a finished value"),
     }
-}
-
-/// The position of each cell's string among the distinct ones, and those.
-fn numbered(codes: &Array) -> PyResult<(Arc<Array>, Option<Vec<String>>)> {
-    let (cells, mut known, mut texts) = (codes.fetch().map_err(raised)?, std::collections::HashMap::new(), Vec::new());
-    let position = |at| {
-        *known.entry(cells.get(at).bits() as u32).or_insert_with_key(|&code| {
-            texts.push(strings::text(code).to_string());
-            mdh::Scalar::Ui32(texts.len() as u32 - 1)
-        })
-    };
-    let positions =
-        Matrix::collect(ValueType::Number(ScalarType::Ui32), [cells.len(), 1], (0..cells.len()).map(position));
-    Ok((positions.map_err(raised)?.storage, Some(texts)))
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use mdh::{BinaryOp, Comparison};
 
-use crate::{Column, Datum, Expr, JoinKind, Op, Operator, Query, Relation, TextOp};
+use crate::{Column, Datum, Expr, HostOp, JoinKind, Op, Operator, Query, Relation};
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
@@ -21,15 +21,15 @@ impl Display for Expr {
         f.write_str(&match self.op() {
             Op::Column(column) => column.name.to_string(),
             Op::Literal(Datum::Null) => "NULL".into(),
-            Op::Literal(Datum::Number(number)) => number.to_string(),
-            Op::Literal(Datum::Text(text)) => format!("'{}'", text.escape_debug()),
+            Op::Literal(datum) if self.ty().is_numeric() => datum.spelt(self.ty()),
+            Op::Literal(datum) => format!("'{}'", datum.spelt(self.ty()).escape_debug()),
             Op::Unary(op) => call(&lower(op)),
-            Op::Binary(BinaryOp::Add) => infix("+"),
-            Op::Binary(BinaryOp::Sub) => infix("-"),
-            Op::Binary(BinaryOp::Mul) => infix("*"),
-            Op::Binary(BinaryOp::Div) => infix("/"),
+            Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem))
+            | Op::Checked(op)
+            | Op::Host(HostOp::Arithmetic(op)) => infix(crate::host::symbol(*op)),
+            Op::Scaled(scale) => format!("({} / 1e{scale})", self.operands()[0]),
             Op::Binary(op) => call(&lower(op)),
-            Op::Compare(op) | Op::Text(TextOp::Compare(op)) => infix(match op {
+            Op::Compare(op) | Op::Host(HostOp::Compare(op)) => infix(match op {
                 Comparison::Eq => "=",
                 Comparison::Ne => "<>",
                 Comparison::Lt => "<",
@@ -40,10 +40,12 @@ impl Display for Expr {
             Op::Same => infix("IS"),
             Op::And => infix("AND"),
             Op::Or => infix("OR"),
-            Op::Not | Op::IsNull | Op::If => call(&lower(self.op())),
-            Op::Cast => call(&self.ty().to_string()),
-            Op::Text(TextOp::Like { .. }) => infix("LIKE"),
-            Op::Text(op) => call(&lower(op)),
+            Op::Not | Op::IsNull | Op::IsMarked | Op::If | Op::Try | Op::Fails | Op::HighLimb => {
+                call(&lower(self.op()))
+            }
+            Op::Cast | Op::Convert(_) | Op::Host(HostOp::Convert) => call(&self.ty().to_string()),
+            Op::Host(HostOp::Like { .. }) => infix("LIKE"),
+            Op::Host(op) | Op::Tabulated(op) => call(&lower(op)),
         })
     }
 }

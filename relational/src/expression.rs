@@ -1,14 +1,17 @@
-//! Typed expressions over the columns of one row. Any value may be missing, and among floats that is NaN.
+//! Typed expressions over the columns of one row. Any value may be missing, and a NaN counts as missing.
+//!
+//! A value may also fail, as an overflow does. That is an error only if a row that counts needs the value.
 
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 
-use crate::TextOp;
+use crate::{Decimal, HostOp};
 
 /// No two columns have the same, so plans can be put together without renaming.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +20,7 @@ pub struct ColumnId(u64);
 #[derive(Clone, Debug)]
 pub struct Column {
     pub id: ColumnId,
-    pub ty: ValueType,
+    pub ty: ColumnType,
     /// Only for showing a plan.
     pub name: Arc<str>,
 }
@@ -25,8 +28,12 @@ pub struct Column {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Datum {
     Null,
+    /// A cell as it is stored.
     Number(Scalar),
+    /// A string, or a wide decimal.
     Text(Arc<str>),
+    /// A literal such as `0.07`. Its type is `f64`, but it stays exact until it meets a float.
+    Decimal(Decimal),
 }
 
 /// Unless it says otherwise, the result is missing if an operand is.
@@ -35,9 +42,13 @@ pub enum Op {
     Column(Column),
     Literal(Datum),
     Unary(UnaryOp),
-    /// A quotient or remainder is missing where the divisor is 0.
+    /// Integers wrap. A quotient or remainder is missing where the divisor is 0.
     Binary(BinaryOp),
-    /// Of strings, only `Eq` and `Ne`.
+    /// As `Binary` on cells of `si64`, but it fails where the result is outside the range of its type.
+    Checked(BinaryOp),
+    /// Its operand, an `f64` that holds a whole number, divided by this power of ten. Sums and products of such round only once.
+    Scaled(u8),
+    /// Of coded values, only `Eq` and `Ne`.
     Compare(Comparison),
     /// Whether both are equal or both are missing.
     Same,
@@ -46,11 +57,23 @@ pub enum Op {
     Or,
     Not,
     IsNull,
+    /// Whether a float is marked as missing, and is not just NaN.
+    IsMarked,
     /// The second operand if the first is true, and else the third.
     If,
-    /// Between numbers and truth values.
+    /// Converts the cell, whatever it stands for. It wraps.
     Cast,
-    Text(TextOp),
+    /// As [`HostOp::Convert`], where that multiplies the cell by this factor. It fails outside the range of its type.
+    Convert(i64),
+    /// Missing where its operand fails.
+    Try,
+    /// Whether its operand fails.
+    Fails,
+    Host(HostOp),
+    /// For the executor: a host operation's result, whether it fails, and then the operands that it had.
+    Tabulated(HostOp),
+    /// For the executor: an integer without its lowest limb.
+    HighLimb,
 }
 
 /// Cheap to clone. The constructors in `typing` give the operands of an operation one type.
@@ -61,9 +84,11 @@ pub struct Expr(Arc<Node>);
 struct Node {
     op: Op,
     operands: Vec<Expr>,
-    ty: ValueType,
+    ty: ColumnType,
     size: usize,
     depth: usize,
+    range: RangeInclusive<i128>,
+    may_fail: bool,
 }
 
 pub(crate) fn fresh_number() -> u64 {
@@ -71,8 +96,42 @@ pub(crate) fn fresh_number() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
+pub(crate) fn covers(outer: &RangeInclusive<i128>, inner: &RangeInclusive<i128>) -> bool {
+    outer.contains(inner.start()) && outer.contains(inner.end())
+}
+
+/// If nothing wrapped or failed.
+pub(crate) fn range_of(op: &Op, operands: &[Expr]) -> Option<RangeInclusive<i128>> {
+    let ends = |at: usize| [*operands[at].range().start(), *operands[at].range().end()];
+    let hull = |ends: &[i128]| Some(*ends.iter().min()?..=*ends.iter().max()?);
+    if *op != Op::If && operands.iter().any(|operand| operand.ty().is_float() || operand.ty().is_coded()) {
+        return None;
+    }
+    match *op {
+        Op::Literal(Datum::Null) => Some(0..=0),
+        Op::Literal(Datum::Number(number)) if !number.ty().is_float() => hull(&[number.to_i128()]),
+        Op::Cast | Op::Try => hull(&ends(0)),
+        Op::Convert(factor) => hull(&ends(0).map(|end| end.saturating_mul(factor.into()))),
+        Op::If => hull([ends(1), ends(2)].as_flattened()),
+        Op::Binary(op) | Op::Checked(op) => {
+            let ([a, b], [c, d]) = (ends(0), ends(1));
+            match op {
+                BinaryOp::Add => Some(a + c..=b + d),
+                BinaryOp::Sub => Some(a - d..=b - c),
+                BinaryOp::Mul => hull(&[(a, c), (a, d), (b, c), (b, d)].map(|(x, y)| x.saturating_mul(y))),
+                BinaryOp::Div if c < 0 && d >= -1 => hull(&[a, b, -a, -b]),
+                BinaryOp::Div if c < 0 => hull(&[a / 2, b / 2, -a / 2, -b / 2, 0]),
+                BinaryOp::Div => hull(&[a, b, 0]),
+                BinaryOp::Rem => Some(a.clamp(-c.abs().max(d.abs()), 0)..=b.clamp(0, c.abs().max(d.abs()))),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
 impl Column {
-    pub fn new(name: impl Into<Arc<str>>, ty: ValueType) -> Self {
+    pub fn new(name: impl Into<Arc<str>>, ty: ColumnType) -> Self {
         Self { id: ColumnId(fresh_number()), ty, name: name.into() }
     }
 
@@ -97,10 +156,27 @@ impl Hash for Column {
 
 impl Expr {
     /// Checks and converts nothing.
-    pub fn new(op: Op, operands: Vec<Self>, ty: ValueType) -> Self {
+    pub fn new(op: Op, operands: Vec<Self>, ty: ColumnType) -> Self {
         let size = operands.iter().map(Self::size).fold(1, usize::saturating_add);
         let depth = 1 + operands.iter().map(Self::depth).max().unwrap_or(0);
-        Self(Arc::new(Node { op, operands, ty, size, depth }))
+        let may_fail = match op {
+            Op::Try | Op::Fails => false,
+            Op::Checked(_) | Op::Convert(_) | Op::Tabulated(_) => true,
+            Op::Host(op) if op.may_fail(operands[0].ty(), ty) => true,
+            _ => operands.iter().any(Self::may_fail),
+        };
+        let range = range_of(&op, &operands).filter(|range| covers(&ty.range(), range)).unwrap_or_else(|| ty.range());
+        Self(Arc::new(Node { op, operands, ty, size, depth, range, may_fail }))
+    }
+
+    /// Bounds on its [whole number](ColumnType::range), which spare most checks for an overflow.
+    pub fn range(&self) -> &RangeInclusive<i128> {
+        &self.0.range
+    }
+
+    /// By itself: the columns that it reads may too.
+    pub fn may_fail(&self) -> bool {
+        self.0.may_fail
     }
 
     pub fn op(&self) -> &Op {
@@ -111,7 +187,7 @@ impl Expr {
         &self.0.operands
     }
 
-    pub fn ty(&self) -> ValueType {
+    pub fn ty(&self) -> ColumnType {
         self.0.ty
     }
 
@@ -133,7 +209,11 @@ impl Expr {
     }
 
     pub fn as_number(&self) -> Option<Scalar> {
-        if let Datum::Number(number) = self.as_literal()? { Some(*number) } else { None }
+        match self.as_literal()? {
+            Datum::Number(number) => Some(*number),
+            Datum::Decimal(number) => Some(Scalar::F64(number.to_f64())),
+            Datum::Null | Datum::Text(_) => None,
+        }
     }
 
     /// Each that it reads, from left to right, with repeats.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 
 use crate::expression::fresh_number;
 use crate::{Aggregate, Column, Expr, Function, Operator, Relation, SortKey};
@@ -15,7 +15,7 @@ pub struct TableId(u64);
 pub struct Table {
     pub id: TableId,
     pub name: Arc<str>,
-    pub columns: Vec<(Arc<str>, ValueType)>,
+    pub columns: Vec<(Arc<str>, ColumnType)>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,13 +38,13 @@ pub enum SetOperation {
 }
 
 impl Table {
-    pub fn new(name: &str, columns: impl IntoIterator<Item = (Arc<str>, ValueType)>) -> Self {
+    pub fn new(name: &str, columns: impl IntoIterator<Item = (Arc<str>, ColumnType)>) -> Self {
         Self { id: TableId(fresh_number()), name: name.into(), columns: columns.into_iter().collect() }
     }
 
     /// All its rows and columns.
     pub fn scan(&self, alias: &str) -> Query {
-        let column = |(label, ty): &(Arc<str>, ValueType)| Column::new(format!("{alias}.{label}"), *ty);
+        let column = |(label, ty): &(Arc<str>, ColumnType)| Column::new(format!("{alias}.{label}"), *ty);
         let columns: Vec<_> = self.columns.iter().map(column).zip(0..).collect();
         let output = |(column, position): &(Column, usize)| Output::new(&self.columns[*position].0, column.expr());
         let outputs = columns.iter().map(output).collect();
@@ -76,7 +76,7 @@ impl Query {
         // A column of `NULL` stays without a type. But a group needs a key, or it would be there without a row.
         let typed = self.outputs.iter_mut().filter(|output| !output.value.is_null_literal());
         let mut keys: Vec<_> = typed.map(Output::redefine).collect();
-        keys.extend(keys.is_empty().then(|| (Column::new("all", ValueType::SI64), Expr::integer(0))));
+        keys.extend(keys.is_empty().then(|| (Column::new("all", ColumnType::SI64), Expr::integer(0))));
         Self {
             relation: Operator::Group { keys, aggregates: Vec::new(), is_sorted: true }.over([self.relation]),
             ..self
@@ -85,7 +85,7 @@ impl Query {
 
     /// Each row once, where it first occurs. With the number of that row.
     pub fn first_occurrences(mut self) -> (Self, Expr) {
-        let ((numbered, row), first) = (self.relation.numbered(), Column::new("first row", ValueType::SI64));
+        let ((numbered, row), first) = (self.relation.numbered(), Column::new("first row", ColumnType::SI64));
         let least = Aggregate { function: Function::Min, argument: row, is_distinct: false, propagates_nan: false };
         let keys = self.outputs.iter_mut().map(Output::redefine).collect();
         let groups =

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 
 use crate::{Column, ColumnId, Expr, TableId};
 
@@ -90,7 +90,7 @@ pub struct Aggregate {
     pub function: Function,
     pub argument: Expr,
     pub is_distinct: bool,
-    /// As the built-ins do. Otherwise it skips missing values.
+    /// As the built-ins do, unless it is marked as missing. Otherwise it is skipped.
     pub propagates_nan: bool,
 }
 
@@ -103,16 +103,25 @@ pub struct SortKey {
 
 impl Aggregate {
     pub fn new(function: Function, argument: &Expr) -> Result<Self, String> {
-        let argument = match function {
-            Function::Sum => argument.numeric("a sum")?,
-            Function::Avg => argument.numeric("a mean")?.cast(ValueType::F64),
-            Function::Count | Function::Min | Function::Max => argument.clone(),
+        let argument = match (function, argument.ty()) {
+            (Function::Count, _) | (Function::Sum | Function::Avg, ColumnType::Duration(_)) => argument.clone(),
+            (Function::Sum, _) => argument.numeric("a sum")?,
+            (Function::Avg, ty) if ty.is_decimal() && !ty.is_wide_decimal() => argument.clone(),
+            (Function::Avg, _) => argument.float("a mean")?,
+            (Function::Min | Function::Max, _) => argument.comparable("a minimum or a maximum")?,
         };
         Ok(Self { function, argument, is_distinct: false, propagates_nan: false })
     }
 
-    pub fn ty(&self) -> ValueType {
-        if self.function == Function::Count { ValueType::SI64 } else { self.argument.ty() }
+    pub fn ty(&self) -> ColumnType {
+        match (self.function, self.argument.ty()) {
+            (Function::Count, _) => ColumnType::SI64,
+            (Function::Sum, ColumnType::Decimal { scale, .. }) => {
+                ColumnType::Decimal { precision: ColumnType::MAX_PRECISION, scale }
+            }
+            (Function::Avg, ColumnType::Decimal { .. }) => ColumnType::F64,
+            (_, ty) => ty,
+        }
     }
 }
 
@@ -191,14 +200,14 @@ impl Relation {
     /// The rows that have a partner in `other`, or those that have none.
     #[must_use]
     pub fn matched(self, other: Self, conditions: Vec<Expr>, has_partner: bool) -> Self {
-        let mark = Column::new("has partner", ValueType::Bool);
+        let mark = Column::new("has partner", ColumnType::Bool);
         let wanted = if has_partner { mark.expr() } else { mark.expr().negated() };
         Operator::Join(Join::mark(&mark, None, conditions)).over([self, other]).filtered(vec![wanted])
     }
 
     /// With the number of each row.
     pub fn numbered(self) -> (Self, Expr) {
-        let number = Column::new("row", ValueType::SI64);
+        let number = Column::new("row", ColumnType::SI64);
         (Operator::Number(number.clone()).over([self]), number.expr())
     }
 
@@ -215,6 +224,20 @@ impl Relation {
             open.extend(relation.inputs.iter().rev());
         }
         all
+    }
+
+    /// Refuses to group or sort by values that cannot be compared.
+    pub fn check_keys(&self) -> Result<(), String> {
+        let check = |part: &Self| match &part.operator {
+            Operator::Group { keys, aggregates, .. } => {
+                let distinct = aggregates.iter().filter(|(_, own)| own.is_distinct).map(|(_, own)| &own.argument);
+                let mut keys = keys.iter().map(|(_, key)| key).chain(distinct);
+                keys.try_for_each(|key| key.comparable("grouping").map(drop))
+            }
+            Operator::Sort { keys, .. } => keys.iter().try_for_each(|key| key.value.comparable("sorting").map(drop)),
+            _ => Ok(()),
+        };
+        self.walk().into_iter().try_for_each(check)
     }
 
     pub fn has_outer_join(&self) -> bool {

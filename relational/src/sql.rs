@@ -11,8 +11,6 @@ mod tables;
 
 use std::ops::Range;
 
-use ir::ValueType;
-
 use crate::{Query, Table};
 use queries::Binder;
 use syntax::Parsed;
@@ -32,12 +30,7 @@ type Bound<T> = Result<T, Mistake>;
 pub fn translate(text: &str, views: &[Table]) -> Result<Query, Mistake> {
     with_deep_stack(|| {
         let (parsed, tree) = Parsed::new(text)?;
-        let mut query = Binder::new(&parsed, views).query(&tree)?;
-        // Upstream has no truth values in frames.
-        for output in query.outputs.iter_mut().filter(|output| output.value.ty() == ValueType::Bool) {
-            output.value = output.value.cast(ValueType::SI64);
-        }
-        Ok(query)
+        Binder::new(&parsed, views).query(&tree)
     })
 }
 

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use mdh::{Cells, ScalarType};
 
+use crate::value::Dictionary;
 use crate::{CallError, Hints, Memory, OutOfMemory, gpu};
 
 /// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
@@ -16,6 +17,8 @@ pub struct Array {
     /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
     holds_ones: bool,
     pub hints: Hints,
+    /// If its cells are codes.
+    pub dictionary: Option<Dictionary>,
 }
 
 #[derive(Debug)]
@@ -50,14 +53,15 @@ impl Array {
 
     /// Zeros that take no memory until it is known where they are needed.
     pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
-        Self { ty, shape, host: OnceLock::new(), device: OnceLock::new(), holds_ones: false, hints: Hints::default() }
+        let (host, device, hints) = Default::default();
+        Self { ty, shape, host, device, holds_ones: false, hints, dictionary: None }
     }
 
     /// On the host.
     pub fn copy(&self) -> Result<Self, CallError> {
         let mut copy = Self::zeroed(self.ty, self.shape.clone())?;
         copy.bytes_mut().copy_from_slice(&self.fetch()?.bytes[..self.bytes()]);
-        Ok(Self { holds_ones: self.holds_ones, hints: self.hints, ..copy })
+        Ok(Self { holds_ones: self.holds_ones, hints: self.hints, dictionary: self.dictionary.clone(), ..copy })
     }
 
     pub fn ty(&self) -> ScalarType {
@@ -80,6 +84,11 @@ impl Array {
     pub fn look_for_ones(&mut self) {
         let (bytes, one) = (self.cells().bytes, Cells::encode([self.ty.of(1)]));
         self.holds_ones = bytes.starts_with(&one) && bytes[one.len()..] == bytes[..bytes.len() - one.len()];
+    }
+
+    /// Whether its cells are another library's.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.host.get(), Some(Host::Shared(_)))
     }
 
     pub fn is_on_device(&self) -> bool {

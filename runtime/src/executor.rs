@@ -14,12 +14,12 @@ use std::sync::Arc;
 use cranelift_entity::{EntityRef, PrimaryMap};
 use ir::{
     Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ResultPattern, ScalarCall, Step,
-    TextCall, ValueId,
+    TextCall, ValueId, ValueType,
 };
 use mdh::CheckId;
 
 use crate::evaluator::Registers;
-use crate::value::{Matrix, Value, single_cell};
+use crate::value::{Matrix, Value, remarked, share_strings, single_cell};
 use crate::{Array, CallError, Queries, Resources, World, library};
 use control::Control;
 use routine::{Instruction, Routine, Use};
@@ -129,11 +129,12 @@ impl<P: Planner> Executor<'_, '_, P> {
     }
 
     fn library(&mut self, operation: &Operation, operands: &[Use], is_awaited: bool) -> Result<(), Fault> {
-        let operands = operands.iter().map(|&operand| self.operand(operand)).collect();
+        let operands: Vec<_> = operands.iter().map(|&operand| self.operand(operand)).collect();
+        let remarks: Vec<_> = operands.iter().flat_map(Value::remarks).collect();
         let results = library::call(operation, operands, is_awaited, (&mut self.world, &mut self.views), self.planner)
             .map_err(|why| {
                 let quote = why.downcast_ref().map(|library::QueryError(_, quote)| quote.clone().into());
-                Fault { quote, ..Fault::new(operation.span, why) }
+                Fault { quote, ..Fault::new(operation.span, remarked(why.to_string(), remarks)) }
             })?;
         operation.results.iter().zip(results).for_each(|(&result, value)| self.slots[result] = value);
         Ok(())
@@ -147,7 +148,8 @@ impl<P: Planner> Executor<'_, '_, P> {
         };
         let operands =
             operands.iter().map(operand).collect::<Result<Vec<_>, _>>().map_err(|why| Fault::new(*span, why))?;
-        self.slots[*result] = library::apply_text(*op, &operands, *ty).map_err(|why| Fault::new(*span, why))?;
+        let fault = |why: String| Fault::new(*span, remarked(why, operands.iter().flat_map(Value::remarks)));
+        self.slots[*result] = library::apply_text(*op, &operands, *ty).map_err(|why| fault(why.to_string()))?;
         Ok(())
     }
 
@@ -176,11 +178,22 @@ impl<P: Planner> Executor<'_, '_, P> {
         &mut self,
         ScalarCall { function, arguments, result: (result, ty), checks }: &ScalarCall,
     ) -> Result<(), Stop> {
-        self.registers.run(function, 1, |argument, out| out[0] = self.slots[arguments[argument]].word());
+        // Strings are only chosen among here, so each stands for its position, from 1.
+        let is_text = |argument: usize| self.slots[arguments[argument]].ty().as_matrix().element == ValueType::Text;
+        let word = |argument: usize| {
+            if is_text(argument) { argument as u64 + 1 } else { self.slots[arguments[argument]].word() }
+        };
+        self.registers.run(function, 1, |argument, out| out[0] = word(argument));
         if let Some(check) = self.registers.failure.take() {
             return Err(Fault::from(checks[check.index()]).into());
         }
-        self.slots[*result] = Value::from_word(*ty, self.registers.row(function.results()[0])[0]);
+        self.slots[*result] = match (*ty, self.registers.row(function.results()[0])[0]) {
+            (ValueType::Text, position @ 1..) => match &self.slots[arguments[position as usize - 1]] {
+                Value::Matrix(matrix) => matrix.cell(0, 0),
+                text => text.clone(),
+            },
+            (ty, word) => Value::from_word(ty, word),
+        };
         Ok(())
     }
 
@@ -200,7 +213,8 @@ impl<P: Planner> Executor<'_, '_, P> {
             KernelInput::Stored(value) => Ok(stored(value).clone()),
             KernelInput::Walk(walk, part) => Ok(visits[walk].part(part)?),
         });
-        let inputs = inputs.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
+        let mut inputs = inputs.collect::<Result<Vec<_>, _>>().map_err(|error| fault(error.into()))?;
+        let strings = share_strings(&mut inputs).map_err(|error| fault(error.into()))?;
         let count = |count: &Count| match *count {
             Count::Points(walk) => visits[walk].points.entries(),
             Count::Lines(walk) => visits[walk].points.shape()[0],
@@ -218,7 +232,10 @@ impl<P: Planner> Executor<'_, '_, P> {
         };
         let mut outputs: Vec<_> = call.outputs.iter().map(|(_, ty)| blank(ty.as_matrix())).collect();
         self.planner.launch(&call.kernel, sizes, &inputs, &mut outputs).map_err(fault)?;
-        for (array, &(result, ty)) in outputs.into_iter().zip(&call.outputs) {
+        for (mut array, &(result, ty)) in outputs.into_iter().zip(&call.outputs) {
+            if ty.as_matrix().element == ValueType::Text {
+                array = array.coded_by(strings.clone().unwrap_or_default()).trimmed();
+            }
             // A single cell can stand for a scalar anywhere, so it is always on the host.
             if array.shape() == [1, 1] {
                 array.fetch().map_err(|error| Fault::new(call.spans[0], error))?;

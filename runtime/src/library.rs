@@ -16,6 +16,7 @@ mod literals;
 mod mapped_lines;
 mod one_hot;
 mod random;
+mod read_options;
 mod relations;
 mod sorting;
 mod strings;

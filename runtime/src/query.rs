@@ -2,18 +2,21 @@
 //! was added runs as one kernel. Hashing and sorting are no homomorphisms, and are done here.
 
 mod aggregates;
+mod codes;
 mod coding;
 mod evaluation;
+mod failures;
 mod flow;
+mod host;
 mod index;
 mod joins;
 mod kernels;
 mod lists;
 mod operators;
+mod overflow;
 mod pairs;
 mod product;
 mod scalars;
-mod strings;
 mod vector;
 
 use std::collections::HashMap;
@@ -23,7 +26,7 @@ use ir::Span;
 use mdh::Kernel;
 use relational::{Query, Table, TableId};
 
-use crate::value::{Column, Frame};
+use crate::value::{Column, Frame, Vector};
 use crate::{Array, LaunchError};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -72,6 +75,7 @@ pub fn table_of(name: &str, frame: &Arc<Frame>, frames: &mut Frames) -> Table {
 impl Pending {
     /// Its labels may repeat.
     pub(crate) fn run(self, planner: &mut dyn Queries, span: Span) -> Outcome<Frame> {
+        self.query.relation.check_keys()?;
         let query = if planner.optimizes_queries() { self.query.optimized() } else { self.query };
         planner.explain_query(span, &|| query.to_string());
         let mut runner = Runner { planner, frames: &self.frames, span };
@@ -79,11 +83,11 @@ impl Pending {
         let flow = runner.compacted(flow)?;
         let vectors =
             runner.evaluate(&flow, &Vec::from_iter(query.outputs.iter().map(|output| output.value.clone())))?;
-        let column = |(output, vector): (&relational::Output, vector::Vector)| {
-            let cells = vector.into_cells().map_err(|why| format!("the column `{}` {why}", output.label))?;
-            Ok(Column { label: output.label.clone(), cells })
+        let column = |(output, mut values): (&relational::Output, Vector)| {
+            values.nulls = values.first_missing().and(values.nulls);
+            Column { label: output.label.clone(), values }
         };
-        Ok(Frame { rows: flow.rows, columns: query.outputs.iter().zip(vectors).map(column).collect::<Outcome<_>>()? })
+        Ok(Frame { rows: flow.rows, columns: query.outputs.iter().zip(vectors).map(column).collect() })
     }
 }
 

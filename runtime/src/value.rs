@@ -1,21 +1,29 @@
 //! What a script's variables hold. Values share their cells, and one that is shared is never changed.
 
+mod conversion;
+mod dictionary;
 mod frame;
 mod list;
 mod matrix;
 mod pattern;
-pub mod strings;
+mod strings;
+mod vector;
 
 use std::sync::Arc;
 
 use ir::{Constant, Type, ValueType};
 use mdh::Scalar;
 
+pub(crate) use self::dictionary::share_strings;
+pub use self::dictionary::{Dictionary, Opaque};
 pub use self::frame::{Column, Frame};
 pub use self::list::List;
 pub use self::matrix::Matrix;
 pub use self::pattern::Pattern;
 pub(crate) use self::pattern::{reserve, vector};
+pub use self::strings::Strings;
+pub use self::vector::{RUN, Vector};
+pub(crate) use self::vector::{marks, missing_cell};
 use crate::word::{self, Word};
 use crate::{Array, CallError, OutOfMemory};
 
@@ -67,20 +75,20 @@ impl Value {
         Self::Scalar(ValueType::SI64, value as Word)
     }
 
-    /// A string if `value` is the code of one.
+    /// The only string that a number can stand for is the empty one, whose code is 0.
     pub fn number(ty: ValueType, value: Scalar) -> Self {
         Self::from_word(ty, word::from_scalar(value.cast(ty.storage())))
     }
 
     #[inline]
     pub(crate) fn from_word(ty: ValueType, word: Word) -> Self {
-        if ty == ValueType::Text { Self::Text(strings::text(word as u32)) } else { Self::Scalar(ty, word) }
+        if ty == ValueType::Text { Self::Text("".into()) } else { Self::Scalar(ty, word) }
     }
 
     /// The cells of `storage`, seen as `ty`, which is dense.
     pub fn view(storage: Arc<Array>, ty: Type) -> Self {
         match ty {
-            Type::Scalar(element) => Self::number(element, storage.cells().get(0)),
+            Type::Scalar(element) => Matrix::dense(element, [1, 1], storage).cell(0, 0),
             Type::Matrix(ty) => Self::Matrix(Matrix { ty, storage, pattern: None }),
         }
     }
@@ -89,6 +97,7 @@ impl Value {
     pub fn seen_as(&self, ty: Type) -> Result<Self, CallError> {
         Ok(match (self, ty) {
             (Self::Text(_), Type::Scalar(_)) => self.clone(),
+            (Self::Matrix(matrix), Type::Scalar(ValueType::Text)) => matrix.cell(0, 0),
             (_, Type::Scalar(element)) => Self::from_word(element, self.word()),
             (Self::Matrix(matrix), Type::Matrix(ty)) => matrix.seen_as(ty)?.into(),
             (scalar, Type::Matrix(_)) => Self::view(scalar.storage()?, ty),
@@ -99,7 +108,7 @@ impl Value {
     pub fn fetch(&self) -> Result<(), CallError> {
         match self {
             Self::Matrix(matrix) => matrix.storage.fetch().map(drop),
-            Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.cells.storage.fetch().map(drop)),
+            Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.values.cells.fetch().map(drop)),
             Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) | Self::Query(_) => Ok(()),
         }
     }
@@ -114,17 +123,16 @@ impl Value {
         }
     }
 
-    /// Of a scalar or a 1x1 matrix. A string gives its code.
+    /// Of a scalar or a 1x1 matrix. It holds no string.
     #[inline]
     pub(crate) fn word(&self) -> Word {
         match self {
             Self::Scalar(_, word) => *word,
-            Self::Text(text) => strings::code(text).into(),
             other => word::from_scalar(other.matrix().get(0, 0)),
         }
     }
 
-    /// Of a scalar or a 1x1 matrix. A string gives its code.
+    /// Of a scalar or a 1x1 matrix. It holds no string.
     pub fn scalar(&self) -> Scalar {
         word::to_scalar(self.ty().as_matrix().element.storage(), self.word())
     }
@@ -154,10 +162,21 @@ impl Value {
         list
     }
 
+    /// Why its strings are no numbers, for each column of a file that has both.
+    pub(crate) fn remarks(&self) -> Vec<Arc<str>> {
+        let arrays = match self {
+            Self::Matrix(matrix) => vec![&matrix.storage],
+            Self::Frame(frame) => frame.columns.iter().map(|column| &column.values.cells).collect(),
+            _ => Vec::new(),
+        };
+        arrays.into_iter().filter_map(|array| array.dictionary.as_ref()?.strings().remark.clone()).collect()
+    }
+
     /// The cells of a scalar or a matrix.
     pub fn storage(&self) -> Result<Arc<Array>, CallError> {
         match self {
             Self::Matrix(matrix) => matrix.all_cells(),
+            Self::Text(text) => Ok(Array::of_strings(Vec::new(), [text])?.into()),
             scalar => Ok(single_cell(scalar.scalar())?),
         }
     }
@@ -167,4 +186,14 @@ pub fn single_cell(value: Scalar) -> Result<Arc<Array>, OutOfMemory> {
     let mut array = Array::zeroed(value.ty(), Vec::new())?;
     word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
     Ok(array.into())
+}
+
+/// If `message` is about strings in the place of numbers, adds the first of `remarks`.
+pub(crate) fn remarked(message: String, remarks: impl IntoIterator<Item = Arc<str>>) -> String {
+    let is_about_strings =
+        ["strings", "a string", "not a number", "which is str"].iter().any(|words| message.contains(words));
+    match remarks.into_iter().next().filter(|remark| is_about_strings && !message.contains(&**remark)) {
+        Some(remark) => format!("{message}; {remark}"),
+        None => message,
+    }
 }

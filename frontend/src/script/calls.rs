@@ -171,6 +171,12 @@ impl<'a> Translator<'a> {
             element = Some(value_type_named(text).or_else(|| self.report(mistake()))?);
         }
         // Each column of a frame goes straight to the new type, and not through one that holds them all.
+        if let (Some(element), Kind::Frame, Some(DataType::Matrix | DataType::Scalar)) =
+            (element, self.kind(value), data_type)
+        {
+            value = self.apply(&format!("as.matrix<{element}>"), &[value], span)?;
+            self.elements.insert(value, element);
+        }
         if let Some(element) =
             element.take_if(|_| self.kind(value) == Kind::Frame || data_type == Some(DataType::Frame))
         {

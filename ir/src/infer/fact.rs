@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mdh::Scalar;
 
 use super::Properties;
-use crate::{Constant, Fault, MatrixType, Type, ValueType};
+use crate::{ColumnType, Constant, Fault, MatrixType, Type, ValueType};
 
 /// Larger matrices are not followed, so that no rule meets a count that overflows.
 const MAX_CELLS: usize = 1 << 40;
@@ -29,8 +29,10 @@ pub enum Fact {
 pub struct FrameFact {
     pub labels: Arc<[Arc<str>]>,
     /// One for each label.
-    pub types: Option<Arc<[ValueType]>>,
+    pub types: Option<Arc<[ColumnType]>>,
     pub rows: Option<usize>,
+    /// Whether it is known that no value is missing.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +146,7 @@ impl Fact {
                 labels: a.labels.clone(),
                 types: a.types.clone().filter(|_| a.types == b.types),
                 rows: a.rows.filter(|_| a.rows == b.rows),
+                is_complete: a.is_complete && b.is_complete,
             }),
             (Self::List(a), Self::List(b)) => {
                 Self::list(&a.each.merged(&b.each, merge), a.length.filter(|_| a.length == b.length))

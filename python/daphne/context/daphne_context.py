@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _control, _values
+from .. import _control, _tables, _values
 from .._arrays import as_numpy
 from .._control import Callback
 from .._program import Value, statement, views
@@ -20,6 +20,18 @@ from ..operator.nodes.scalar import Scalar
 from ..operator.operation_node import lazy
 
 __all__ = ["DaphneContext", "Frame", "Matrix", "Scalar"]
+
+READ_OPTIONS = ("header", "sep", "decimal", "missing", "columns", "types")
+
+
+def _reading(function: str, file: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, ...]:
+    """The template of the call, and its operands."""
+    if unknown := options.keys() - READ_OPTIONS:
+        raise TypeError(f"{function} has no option {min(unknown)!r}; its options are {', '.join(READ_OPTIONS)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given.get("types"), dict):
+        given["types"] = [f"{label}: {own}" for label, own in given["types"].items()]
+    return f"{function}({{}}{''.join(f', {name}={{}}' for name in given)})", os.fspath(file), *given.values()
 
 
 class DaphneContext:
@@ -65,22 +77,30 @@ class DaphneContext:
         """A sparse matrix. CSR and CSC share their values; other formats become CSR."""
         return Matrix._holding(_values.from_sparse(matrix))
 
-    def from_pandas(self, df: Any, shared_memory: bool = True, verbose: bool = False, keepIndex: bool = False) -> Frame:
-        """Of a data frame or a series. With `keepIndex`, the index becomes the first columns. A category gives its code."""
-        df = df.reset_index() if keepIndex else df
-        return Frame._holding(_values.from_pandas(df if shared_memory else df.copy()))
+    def from_pandas(
+        self, df: Any, shared_memory: bool = True, verbose: bool = False, keepIndex: bool | None = None
+    ) -> Frame:
+        """Of a data frame or a series. An index that holds data becomes the last columns.
+
+        With `keepIndex=True` any index becomes the first columns, and with `False` none is kept.
+        """
+        return Frame._holding(_tables.from_pandas(df if shared_memory else df.copy(), keepIndex))
 
     def from_arrow(self, table: Any) -> Frame:
         """Of a table or a record batch, or anything else that has Arrow's stream interface."""
-        return Frame._holding(_values.from_arrow(table))
+        return Frame._holding(_tables.from_arrow(table))
 
-    def readMatrix(self, file: str | os.PathLike[str]) -> Matrix:
-        """The matrix in a file, whose extension names its format."""
-        return Matrix._call("readMatrix", os.fspath(file))
+    def readMatrix(self, file: str | os.PathLike[str], **options: Any) -> Matrix:
+        """The matrix in a file, whose extension names its format. It takes the `options` of `readFrame`."""
+        return Matrix._of(*_reading("readMatrix", file, options))
 
-    def readFrame(self, file: str | os.PathLike[str]) -> Frame:
-        """The frame in a file, whose extension names its format."""
-        return Frame._call("readFrame", os.fspath(file))
+    def readFrame(self, file: str | os.PathLike[str], **options: Any) -> Frame:
+        """The frame in a file, whose extension names its format.
+
+        The `options` are DaphneDSL's `header`, `sep`, `decimal`, `missing`, `columns` and `types`, which may be a
+        dictionary by labels.
+        """
+        return Frame._of(*_reading("readFrame", file, options))
 
     def fill(self, arg: Any, rows: Any, cols: Any) -> Matrix:
         """With `arg` in every cell."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _native, _program, _values
 from .._program import Operation, Value
+from .._tables import Table
 from .._tuning import Budget, Report, search
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class OperationNode:
         sent = _native.run_script(FILE, text, [], given).get("result")
         keeps_sparse = _values.has_sparse(given) and not (asTensorFlow or asPyTorch)
         result = None if sent is None else _values.to_python(sent, keeps_sparse, asArrow)
-        if useIndexColumn and not asArrow and isinstance(sent, _values.Table) and "index" in sent.labels:
+        if useIndexColumn and not asArrow and isinstance(sent, Table) and "index" in result:  # type: ignore[operator]
             result = result.set_index("index")  # type: ignore[union-attr]
         if isinstance(result, np.ndarray) and (asTensorFlow or asPyTorch):
             cells = result if shape is None else result.reshape(tuple(shape))
@@ -104,7 +105,7 @@ class Lazy(OperationNode):
         return cls._of(call(function, len(operands)), *operands)
 
     @classmethod
-    def _holding(cls, data: _values.Cells | _values.Table) -> Self:
+    def _holding(cls, data: _values.Cells | Table) -> Self:
         received = _program.statement(f'{{name}} = receive{cls.__name__}("{{name}}");', [], data)
         return cls(Value(received, is_mask=isinstance(data, _values.Cells) and data.is_bool))
 
@@ -145,4 +146,4 @@ def lazy(given: Any) -> Lazy:
     if is_literal(given):
         return Scalar._of("{}", given)
     data = _values.from_anything(given)
-    return (Frame if isinstance(data, _values.Table) else Matrix)._holding(data)
+    return (Frame if isinstance(data, Table) else Matrix)._holding(data)

@@ -52,6 +52,6 @@ class Shaped(Lazy):
             raise ValueError("`order` takes one of `ascs` for each of `colIdxs`")
         return (Matrix if returnIndexes else type(self))._call("order", self, *colIdxs, *ascs, bool(returnIndexes))
 
-    def write(self, file: str | os.PathLike[str]) -> OperationNode:
-        """Writes it when the result is computed, in the format that the extension names."""
-        return effect("write", self, os.fspath(file))
+    def write(self, file: str | os.PathLike[str], header: bool = False) -> OperationNode:
+        """Writes it when the result is computed, in the format that the extension names. CSV may have a `header`."""
+        return effect("write", self, os.fspath(file), *([True] if header else []))

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::{Column, ColumnId, Expr, Join, JoinKind, Op, Operator, Relation};
+use ir::ColumnType;
+
+use crate::{Column, ColumnId, Expr, HostOp, Join, JoinKind, Op, Operator, Relation};
 
 /// A condition stays where it is, rather than grow beyond this by writing out definitions.
 const MOST_OPERATIONS: usize = 1000;
@@ -76,12 +78,22 @@ fn product(whole: Relation, mut conditions: Vec<Expr>) -> Relation {
             _ => factors.push(relation),
         }
     }
+    // The rows that a join drops may be just those whose strings cannot be cast.
+    let is_late = |condition: &mut Expr| {
+        parses_text(condition) && factors.iter().any(|factor| condition.reads_only(&factor.columns()))
+    };
+    let late = conditions.extract_if(.., is_late).collect();
     let pushed = |factor: Relation| {
         let own = take_within(&mut conditions, &factor);
         push(factor, own)
     };
     let factors: Vec<_> = factors.into_iter().map(pushed).collect();
-    Relation::product(factors, conditions)
+    Relation::product(factors, conditions).filtered(late)
+}
+
+fn parses_text(value: &Expr) -> bool {
+    let is_parse = || *value.op() == Op::Host(HostOp::Convert) && value.operands()[0].ty() == ColumnType::Text;
+    value.may_fail() && (is_parse() || value.operands().iter().any(parses_text))
 }
 
 fn take_within(conditions: &mut Vec<Expr>, relation: &Relation) -> Vec<Expr> {
@@ -132,9 +144,7 @@ fn is_never_true(condition: &Expr, missing: &HashSet<ColumnId>) -> bool {
 fn is_missing(value: &Expr, missing: &HashSet<ColumnId>) -> bool {
     match value.op() {
         Op::Column(column) => missing.contains(&column.id),
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Not | Op::Cast | Op::Text(_) => {
-            value.operands().iter().any(|operand| is_missing(operand, missing))
-        }
-        Op::Literal(_) | Op::Same | Op::And | Op::Or | Op::IsNull | Op::If => false,
+        Op::Same | Op::And | Op::Or | Op::IsNull | Op::IsMarked | Op::If | Op::Fails => false,
+        _ => value.operands().iter().any(|operand| is_missing(operand, missing)),
     }
 }

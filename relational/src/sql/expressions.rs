@@ -1,15 +1,15 @@
 //! Names, literals and operators.
 
-use ir::ValueType;
-use mdh::{BinaryOp, Comparison, Scalar, ScalarType, UnaryOp};
-use sqlparser::ast::{self, BinaryOperator, DataType, Ident, InTarget, UnaryOperator, Value};
+use ir::{ColumnType, TimeUnit};
+use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
+use sqlparser::ast::{self, BinaryOperator, CastKind, DataType, Ident, InTarget, UnaryOperator, Value};
 use sqlparser::tokenizer::Span;
 
 use super::Bound;
 use super::queries::Binder;
 use super::scope::{Scope, named};
 use super::subqueries::Attachment;
-use crate::{Aggregate, Column, Datum, Expr, TextOp};
+use crate::{Aggregate, Column, Datum, Decimal, Expr, HostOp};
 
 /// With the subqueries and aliases in it written out.
 const MAX_OPERATIONS: usize = 200_000;
@@ -92,7 +92,7 @@ impl<'a> Binder<'a> {
                 Ok(unless(matches!(written, Sql::IsNotTrue(_) | Sql::IsNotFalse(_)), test.is_true()))
             }
             Sql::IsDistinctFrom(left, right) | Sql::IsNotDistinctFrom(left, right) => {
-                let same = Expr::same(&self.expression(left, context)?, &self.against(left, right, context)?);
+                let same = Expr::same(&self.expression(left, context)?, &self.expression(right, context)?);
                 same.map(|same| unless(matches!(written, Sql::IsDistinctFrom(..)), same))
             }
             Sql::In { expr, target, negated, .. } => {
@@ -100,8 +100,7 @@ impl<'a> Binder<'a> {
                 match target {
                     InTarget::Subquery(query) => Ok(self.has_row(Some(value), query, context)?),
                     InTarget::List(list) => {
-                        let list =
-                            list.iter().map(|item| self.against(expr, item, context)).collect::<Bound<Vec<_>>>()?;
+                        let list = list.iter().map(|item| self.expression(item, context)).collect::<Bound<Vec<_>>>()?;
                         list.iter()
                             .map(|item| Expr::compare(Comparison::Eq, &value, item))
                             .collect::<Result<_, _>>()
@@ -113,21 +112,27 @@ impl<'a> Binder<'a> {
             }
             Sql::Between { expr, negated, low, high } => {
                 let value = self.expression(expr, context)?;
-                let bounds = [self.against(expr, low, context)?, self.against(expr, high, context)?];
+                let bounds = [self.expression(low, context)?, self.expression(high, context)?];
                 between(&value, &bounds).map(|test| unless(*negated, test))
             }
             Sql::Like { negated, any: false, expr, pattern, escape_char }
             | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
-                let escape = escape_char.as_ref().map(|escape| self.against(expr, escape, context)).transpose()?;
-                let operands = [self.expression(expr, context)?, self.against(expr, pattern, context)?];
+                let escape = escape_char.as_ref().map(|escape| self.expression(escape, context)).transpose()?;
+                let operands = [self.expression(expr, context)?, self.expression(pattern, context)?];
                 like(operands, escape, matches!(written, Sql::ILike { .. })).map(|test| unless(*negated, test))
             }
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), context)?
             }
-            Sql::Cast { expr, data_type, format: None, .. } => {
+            Sql::Cast { kind, expr, data_type, format: None, .. } => {
                 let value = self.expression(expr, context)?;
-                cast_type(data_type).map(|ty| value.converted(ty))
+                let cast = cast_type(data_type).and_then(|ty| value.converted(ty));
+                cast.map(
+                    |cast| if matches!(kind, CastKind::TryCast | CastKind::SafeCast) { cast.tried() } else { cast },
+                )
+            }
+            Sql::TypedString(typed) if let Value::SingleQuotedString(text) = &typed.value.value => {
+                cast_type(&typed.data_type).and_then(|ty| Ok(Expr::literal(Datum::parsed(text, ty)?, ty)))
             }
             Sql::Exists { subquery, negated } => Ok(unless(*negated, self.has_row(None, subquery, context)?)),
             Sql::Subquery(query) => Ok(self.single_value(query, context)?),
@@ -137,7 +142,7 @@ impl<'a> Binder<'a> {
 
     fn name(&mut self, table: Option<&Ident>, name: &Ident, context: &mut Context<'a, '_>) -> Bound<Expr> {
         let (span, text) = (table.map_or(name.span, |table| table.span.union(&name.span)), self.text);
-        let (table, is_string) = (table.map(|table| &*table.value), table.is_none() && name.quote_style == Some('"'));
+        let table = table.map(|table| &*table.value);
         let spelt = table.map_or_else(|| name.value.clone(), |table| format!("{table}.{}", name.value));
         let find_as = |scope: &Scope, table: Option<&str>, name: &str| {
             let found = scope.find(table, name).map_err(|why| text.at(span, why))?;
@@ -174,21 +179,9 @@ impl<'a> Binder<'a> {
             let message = "this correlated subquery is not supported: only the WHERE of a single SELECT in EXISTS or IN may read the query just around it";
             return Err(text.at(span, message));
         }
-        if is_string {
-            Ok(Expr::string(&name.value))
-        } else {
-            Err(text.at(span, context.scope.lack(table, &name.value)))
-        }
-    }
-
-    /// What `subject` is compared with. Double quotes there make a string, as upstream's do, unless the subject has them too.
-    fn against(&mut self, subject: &ast::Expr, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
-        let is_quoted = |name: &Ident| name.quote_style == Some('"');
-        match (subject, written) {
-            (ast::Expr::Identifier(name), _) if is_quoted(name) => self.expression(written, context),
-            (_, ast::Expr::Identifier(text)) if is_quoted(text) => Ok(Expr::string(&text.value)),
-            _ => self.expression(written, context),
-        }
+        let is_quoted = table.is_none() && name.quote_style == Some('"');
+        let advice = if is_quoted { " (a string is written in single quotes)" } else { "" };
+        Err(text.at(span, context.scope.lack(table, &name.value) + advice))
     }
 
     fn binary(
@@ -219,16 +212,16 @@ impl<'a> Binder<'a> {
                     Sql::Multiply => arithmetic(BinaryOp::Mul),
                     Sql::Divide => arithmetic(BinaryOp::Div),
                     Sql::Modulo => arithmetic(BinaryOp::Rem),
-                    Sql::StringConcat => Ok(Expr::on_text(
-                        TextOp::Concat,
-                        [a, b].map(|part| part.converted(ValueType::Text)).into(),
-                        ValueType::Text,
-                    )),
+                    Sql::StringConcat => [a, b]
+                        .iter()
+                        .map(|part| part.converted(ColumnType::Text))
+                        .collect::<Result<_, _>>()
+                        .map(|parts| Expr::on_host(HostOp::Concat, parts, ColumnType::Text)),
                     _ => Err(format!("the operator `{op}` is not supported")),
                 });
             }
         };
-        Ok(Expr::compare(comparison, &self.expression(left, context)?, &self.against(left, right, context)?))
+        Ok(Expr::compare(comparison, &self.expression(left, context)?, &self.expression(right, context)?))
     }
 
     fn case(
@@ -239,13 +232,11 @@ impl<'a> Binder<'a> {
         context: &mut Context<'a, '_>,
     ) -> Bound<Result<Expr, String>> {
         let (mut tests, mut results) = (Vec::new(), Vec::new());
-        let subject = subject.map(|subject| Ok((subject, self.expression(subject, context)?))).transpose()?;
+        let subject = subject.map(|subject| self.expression(subject, context)).transpose()?;
         for ast::CaseWhen { condition, result } in arms {
             tests.push(match &subject {
-                Some((written, value)) => {
-                    Expr::compare(Comparison::Eq, value, &self.against(written, condition, context)?)
-                        .map_err(|why| self.text.about(condition, why))?
-                }
+                Some(value) => Expr::compare(Comparison::Eq, value, &self.expression(condition, context)?)
+                    .map_err(|why| self.text.about(condition, why))?,
                 None => self.condition(condition, context)?,
             });
             results.push(self.expression(result, context)?);
@@ -263,6 +254,10 @@ fn literal(value: &Value) -> Result<Expr, String> {
         Value::Number(digits, _) => {
             let digits = digits.replace('_', "");
             let whole = digits.parse().map(Scalar::Si64).or_else(|_| digits.parse().map(Scalar::Ui64));
+            // With an exponent it is approximate, as the standard says.
+            if let Some(exact) = Decimal::parse(&digits).filter(|_| whole.is_err() && !digits.contains(['e', 'E'])) {
+                return Ok(Expr::literal(Datum::Decimal(exact), ColumnType::F64));
+            }
             whole
                 .or_else(|_| digits.parse().map(Scalar::F64))
                 .map(Expr::number)
@@ -270,18 +265,14 @@ fn literal(value: &Value) -> Result<Expr, String> {
         }
         Value::SingleQuotedString(text) => Ok(Expr::string(text)),
         Value::Boolean(holds) => Ok(Expr::truth(*holds)),
-        Value::Null => Ok(Expr::null(ValueType::SI64)),
+        Value::Null => Ok(Expr::null(ColumnType::SI64)),
         Value::Placeholder(_) => Err("a placeholder is not supported; build the query's text with `+`".into()),
         other => Err(format!("the literal `{:.40}` is not supported", other.to_string())),
     }
 }
 
-/// The bounds may come in either order, as upstream's do.
-fn between(value: &Expr, [first, second]: &[Expr; 2]) -> Result<Expr, String> {
-    let within = |low, high| -> Result<_, String> {
-        Ok(Expr::all(vec![Expr::compare(Comparison::Ge, value, low)?, Expr::compare(Comparison::Le, value, high)?]))
-    };
-    Ok(Expr::choice(&Expr::compare(Comparison::Gt, first, second)?, &within(second, first)?, &within(first, second)?))
+fn between(value: &Expr, [low, high]: &[Expr; 2]) -> Result<Expr, String> {
+    Ok(Expr::all(vec![Expr::compare(Comparison::Ge, value, low)?, Expr::compare(Comparison::Le, value, high)?]))
 }
 
 fn like(operands: [Expr; 2], escape: Option<Expr>, ignores_case: bool) -> Result<Expr, String> {
@@ -291,20 +282,25 @@ fn like(operands: [Expr; 2], escape: Option<Expr>, ignores_case: bool) -> Result
     });
     let escape = escape.map(|symbol| symbol.ok_or("ESCAPE takes one character in quotes")).transpose()?;
     let folded =
-        |text: Expr| if ignores_case { Expr::on_text(TextOp::Lower, vec![text], ValueType::Text) } else { text };
+        |text: Expr| if ignores_case { Expr::on_host(HostOp::Lower, vec![text], ColumnType::Text) } else { text };
     let operands = operands.iter().map(|operand| operand.textual("LIKE").map(folded)).collect::<Result<_, _>>()?;
-    Ok(Expr::on_text(TextOp::Like { escape }, operands, ValueType::Bool))
+    Ok(Expr::on_host(HostOp::Like { escape }, operands, ColumnType::Bool))
 }
 
-fn cast_type(written: &DataType) -> Result<ValueType, String> {
+fn cast_type(written: &DataType) -> Result<ColumnType, String> {
     let spelt = written.to_string().to_uppercase();
-    Ok(match spelt.as_str() {
-        "INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT" => ValueType::SI64,
-        "DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL" => ValueType::F64,
-        "TEXT" | "VARCHAR" | "STRING" => ValueType::Text,
-        "BOOL" | "BOOLEAN" => ValueType::Bool,
-        other => ValueType::Number(
-            ScalarType::from_name(&other.to_lowercase()).ok_or_else(|| format!("the type {spelt} is not supported"))?,
-        ),
+    let (name, arguments) = spelt.split_at(spelt.find('(').unwrap_or(spelt.len()));
+    let unit = TimeUnit::Microsecond;
+    Ok(match (name, arguments) {
+        ("INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT", "") => ColumnType::SI64,
+        ("DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL", "") => ColumnType::F64,
+        ("TEXT" | "VARCHAR" | "STRING", "") => ColumnType::Text,
+        ("BOOLEAN", "") => ColumnType::Bool,
+        ("DECIMAL" | "NUMERIC", "") => ColumnType::Decimal { precision: ColumnType::NARROW_PRECISION, scale: 3 },
+        ("DECIMAL" | "NUMERIC", _) => format!("decimal{arguments}").parse()?,
+        ("DATETIME" | "TIMESTAMP WITHOUT TIME ZONE", "") => ColumnType::Timestamp(unit, None),
+        ("TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE", "") => ColumnType::Timestamp(unit, Some(crate::utc())),
+        ("INTERVAL", "") => ColumnType::Duration(unit),
+        _ => spelt.to_lowercase().parse().map_err(|_| format!("the type {spelt} is not supported"))?,
     })
 }

@@ -1,6 +1,6 @@
 //! Aggregates and scalar functions, and the names of the expressions that are not supported.
 
-use ir::ValueType::{self, Text};
+use ir::ColumnType::{self, Text};
 use mdh::{BinaryOp, Comparison, UnaryOp};
 use sqlparser::ast::{
     self, CeilFloorKind, DateTimeField, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments,
@@ -10,7 +10,7 @@ use super::Bound;
 use super::expressions::Context;
 use super::queries::Binder;
 use super::scope::suggestion;
-use crate::{Aggregate, Column, Expr, Function, TextOp};
+use crate::{Aggregate, Column, Expr, Function, HostOp};
 
 type Typed = Result<Expr, String>;
 /// Takes the arguments, and the name for messages.
@@ -38,10 +38,10 @@ const SCALARS: [(&str, usize, usize, Build); 19] = [
     ("coalesce", 1, 100, |x, _| Expr::first_present(x)),
     ("ifnull", 2, 2, |x, _| Expr::first_present(x)),
     ("nullif", 2, 2, |x, _| Ok(x[0].only_if(&Expr::compare(Comparison::Eq, &x[0], &x[1])?.is_true().negated()))),
-    ("upper", 1, 1, |x, name| Ok(Expr::on_text(TextOp::Upper, vec![x[0].textual(name)?], Text))),
-    ("lower", 1, 1, |x, name| Ok(Expr::on_text(TextOp::Lower, vec![x[0].textual(name)?], Text))),
-    ("trim", 1, 1, |x, name| Ok(Expr::on_text(TextOp::Trim, vec![x[0].textual(name)?], Text))),
-    ("length", 1, 1, |x, name| Ok(Expr::on_text(TextOp::Length, vec![x[0].textual(name)?], ValueType::SI64))),
+    ("upper", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Upper, vec![x[0].textual(name)?], Text))),
+    ("lower", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Lower, vec![x[0].textual(name)?], Text))),
+    ("trim", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Trim, vec![x[0].textual(name)?], Text))),
+    ("length", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Length, vec![x[0].textual(name)?], ColumnType::SI64))),
     ("substr", 2, 3, substring),
     ("substring", 2, 3, substring),
     ("ceiling", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
@@ -126,14 +126,23 @@ impl<'a> Binder<'a> {
             argument = argument.only_if(&self.condition(filter, context)?);
         }
         context.is_in_aggregate = false;
+        // The digits of `quantity * 0.1` are added up exactly, and then scaled.
+        let scale = argument.as_scaled().filter(|_| function == Function::Sum).map_or(0, |(digits, scale)| {
+            argument = digits;
+            scale
+        });
         Ok(Aggregate::new(function, &argument).map(|aggregate| {
             let (aggregate, all) =
                 (Aggregate { is_distinct: is_distinct(call), ..aggregate }, context.aggregates.get_or_insert_default());
-            all.iter().find(|(_, own)| *own == aggregate).map(|(column, _)| column.expr()).unwrap_or_else(|| {
-                let column = Column::new(call.to_string(), aggregate.ty());
-                all.push((column.clone(), aggregate));
-                column.expr()
-            })
+            all.iter()
+                .find(|(_, own)| *own == aggregate)
+                .map(|(column, _)| column.expr())
+                .unwrap_or_else(|| {
+                    let column = Column::new(call.to_string(), aggregate.ty());
+                    all.push((column.clone(), aggregate));
+                    column.expr()
+                })
+                .scaled(scale)
         }))
     }
 }
@@ -148,17 +157,11 @@ fn power(operands: &[Expr], name: &str) -> Typed {
 
 fn round(operands: &[Expr], name: &str) -> Typed {
     let [value, digits] = operands else { return Expr::unary(UnaryOp::Round, &operands[0], name) };
-    let digits = digits.as_number().filter(|digits| !digits.ty().is_float() && digits.to_i128().abs() <= 15);
-    let digits = digits.ok_or("`round` takes a constant number of digits, from -15 to 15")?.to_i128() as i32;
-    let (value, scale) = (value.numeric(name)?, Expr::integer(10i64.pow(digits.unsigned_abs())));
-    if digits >= 0 && !value.ty().is_float() {
-        return Ok(value);
-    }
-    if !value.ty().is_float() {
-        // Twice the remainder holds the scale once, with its sign, where the value is to round away from 0.
-        let (scale, rest) = (scale.cast(value.ty()), value.binary(BinaryOp::Rem, &scale.cast(value.ty())));
-        let carry = rest.binary(BinaryOp::Add, &rest).binary(BinaryOp::Div, &scale);
-        return Ok(value.binary(BinaryOp::Div, &scale).binary(BinaryOp::Add, &carry).binary(BinaryOp::Mul, &scale));
+    let digits = digits.as_number().filter(|number| digits.ty().is_integer() && number.to_i128().abs() <= 15);
+    let digits = digits.ok_or("`round` takes a constant number of digits, from -15 to 15")?.to_i128() as i8;
+    let (value, scale) = (value.numeric(name)?, Expr::integer(10i64.pow(digits.unsigned_abs().into())));
+    if let Some(exact) = value.rounded(UnaryOp::Round, digits) {
+        return Ok(exact);
     }
     let [there, back] = if digits < 0 { [BinaryOp::Div, BinaryOp::Mul] } else { [BinaryOp::Mul, BinaryOp::Div] };
     let scaled = Expr::arithmetic(there, &value, &scale, name)?;
@@ -169,9 +172,9 @@ fn round(operands: &[Expr], name: &str) -> Typed {
 }
 
 fn substring(operands: &[Expr], name: &str) -> Typed {
-    let positions = operands[1..].iter().map(|position| Ok(position.numeric(name)?.cast(ValueType::SI64)));
-    Ok(Expr::on_text(
-        TextOp::Substring,
+    let positions = operands[1..].iter().map(|position| position.numeric(name)?.converted(ColumnType::SI64));
+    Ok(Expr::on_host(
+        HostOp::Substring,
         [operands[0].textual(name)].into_iter().chain(positions).collect::<Result<_, _>>()?,
         Text,
     ))
@@ -187,7 +190,6 @@ fn name_of(unsupported: &ast::Expr) -> String {
         Sql::Extract { .. } => "EXTRACT".into(),
         Sql::Interval(_) => "INTERVAL".into(),
         Sql::Collate { .. } => "COLLATE".into(),
-        Sql::TypedString(literal) => format!("{} as a type", literal.data_type),
         Sql::Tuple(_) => "a row of several values".into(),
         Sql::Wildcard(_) | Sql::QualifiedWildcard(..) => "`*` as a value".into(),
         other => format!("`{:.40}`", other.to_string()),

@@ -166,8 +166,9 @@ impl<'a> Binder<'a> {
     }
 
     fn row_count(&mut self, count: &'a ast::Expr) -> Bound<usize> {
-        let number = self.expression(count, &mut Context::new(&Scope::default(), "LIMIT"))?.as_number();
-        let whole = number.filter(|number| !number.ty().is_float()).and_then(|number| number.to_i128().try_into().ok());
+        let value = self.expression(count, &mut Context::new(&Scope::default(), "LIMIT"))?;
+        let whole =
+            value.as_number().filter(|_| value.ty().is_integer()).and_then(|number| number.to_i128().try_into().ok());
         whole.ok_or_else(|| self.text.about(count, "a number of rows must be a constant integer, and not negative"))
     }
 }

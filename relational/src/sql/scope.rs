@@ -23,7 +23,11 @@ pub struct Entry {
 /// Those whose name is `wanted`; or, if there is none, differs from it only in case.
 pub fn named<T>(items: impl Iterator<Item = T> + Clone, wanted: &str, name: impl Fn(&T) -> &str) -> Vec<T> {
     let exact: Vec<_> = items.clone().filter(|item| name(item) == wanted).collect();
-    if exact.is_empty() { items.filter(|item| name(item).eq_ignore_ascii_case(wanted)).collect() } else { exact }
+    if exact.is_empty() {
+        items.filter(|item| name(item).to_lowercase() == wanted.to_lowercase()).collect()
+    } else {
+        exact
+    }
 }
 
 /// `b` for `t.b`, but not `b)` for `sum(t.b)`.

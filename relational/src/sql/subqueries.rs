@@ -1,6 +1,6 @@
 //! Subqueries in expressions. Each becomes a join that adds one column to the rows around it.
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::Comparison;
 use sqlparser::ast;
 
@@ -42,7 +42,7 @@ impl<'a> Binder<'a> {
         if let Some([value, candidate]) = &member {
             Expr::compare(Comparison::Eq, value, candidate).map_err(|why| self.text.about(written, why))?;
         }
-        let mark = Column::new("is found", ValueType::Bool);
+        let mark = Column::new("is found", ColumnType::Bool);
         let join = Join::mark(&mark, member, correlation);
         context.attachments.get_or_insert_default().push(Attachment {
             join,

@@ -1,4 +1,4 @@
-//! Upstream's dialect for the parser, and the places and spellings of what it has parsed.
+//! The parser's dialect, and the places and spellings of what it has parsed.
 
 use std::ops::Range;
 
@@ -29,15 +29,7 @@ impl Dialect for Daphne {
     }
 
     fn is_delimited_identifier_start(&self, symbol: char) -> bool {
-        symbol == '`'
-    }
-
-    fn supports_string_literal_backslash_escape(&self) -> bool {
-        true
-    }
-
-    fn ignores_wildcard_escapes(&self) -> bool {
-        true
+        symbol == '`' || symbol == '"'
     }
 
     fn supports_filter_during_aggregation(&self) -> bool {
@@ -86,16 +78,7 @@ impl<'a> Parsed<'a> {
         let tokens = Tokenizer::new(&Daphne, text).tokenize_with_location();
         let tokens =
             tokens.map_err(|error| parsed.at(Span::new(error.location, error.location), lower(&error.message)))?;
-        for TokenWithSpan { token, span } in tokens {
-            match token {
-                Token::Whitespace(_) => {}
-                // Whether it is a string or a name depends on where it stands.
-                Token::DoubleQuotedString(text) => {
-                    parsed.tokens.push(TokenWithSpan::new(Token::make_word(&text, Some('"')), span))
-                }
-                token => parsed.tokens.push(TokenWithSpan::new(token, span)),
-            }
-        }
+        parsed.tokens.extend(tokens.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_))));
         // These are common labels, and are keywords only before a literal.
         for at in 0..parsed.tokens.len() {
             let next = parsed.tokens.get(at + 1).map(|next| &next.token);

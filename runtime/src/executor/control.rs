@@ -10,7 +10,7 @@ use super::hot_loop::Heat;
 use super::routine::{Instruction, Label, Routine, Use};
 use super::site::{Kept, Site};
 use super::{Executor, Planner, Stop, set_scalar};
-use crate::value::{Matrix, Value};
+use crate::value::{Matrix, Strings, Value};
 use crate::word::{self, Word};
 
 /// How deep the calls of functions may nest.
@@ -46,6 +46,7 @@ pub struct Counter {
 struct Mapping {
     matrix: Matrix,
     results: Vec<(ValueType, Word)>,
+    strings: Strings,
 }
 
 impl Control {
@@ -107,7 +108,11 @@ impl<P: Planner> Executor<'_, '_, P> {
                 Instruction::StartMap(matrix, span) => {
                     let value = self.operand(*matrix);
                     value.fetch().map_err(|error| Fault::new(*span, error))?;
-                    self.control.maps.push(Mapping { matrix: value.matrix().clone(), results: Vec::new() });
+                    self.control.maps.push(Mapping {
+                        matrix: value.matrix().clone(),
+                        results: Vec::new(),
+                        strings: Strings::default(),
+                    });
                 }
                 Instruction::NextCell { cell, to } => {
                     if let Some(value) = self.control.maps.last().and_then(Mapping::next_cell) {
@@ -117,7 +122,14 @@ impl<P: Planner> Executor<'_, '_, P> {
                 }
                 Instruction::KeepCell(cell) => {
                     let (value, mapping) = (&self.slots[*cell], self.control.maps.last_mut().expect("it was started"));
-                    mapping.results.push((value.ty().as_matrix().element, value.word()));
+                    let word = match value {
+                        Value::Text(text) => mapping.strings.intern(text).into(),
+                        Value::Matrix(cell) if let Value::Text(text) = cell.cell(0, 0) => {
+                            mapping.strings.intern(&text).into()
+                        }
+                        number => number.word(),
+                    };
+                    mapping.results.push((value.ty().as_matrix().element, word));
                 }
                 Instruction::FinishMap(operation) => {
                     let matrix = self.control.maps.pop().expect("it was started").finish();
@@ -270,6 +282,13 @@ impl Mapping {
             return Err("the function of this `map` gives strings for some cells and numbers for others".into());
         }
         let cell = |&(ty, word): &(ValueType, Word)| word::to_scalar(ty.storage(), word).cast(element.storage());
-        Matrix::collect(element, self.matrix.ty.shape, self.results.iter().map(cell)).map_err(|error| error.to_string())
+        let matrix = match element {
+            ValueType::Text => Matrix::of_strings(
+                self.matrix.ty.shape,
+                self.results.iter().map(|&(_, code)| self.strings.get(code as u32)),
+            ),
+            _ => Matrix::collect(element, self.matrix.ty.shape, self.results.iter().map(cell)),
+        };
+        matrix.map_err(|error| error.to_string())
     }
 }

@@ -4,7 +4,7 @@ use ir::{Block, BlockInput, Fault, Observed, Plan, Program, ValueId};
 
 use super::arithmetic::Arithmetic;
 use super::{Planner, Slots};
-use crate::value::Value;
+use crate::value::{Value, remarked};
 
 /// Beyond these, the plan that was used longest ago is dropped.
 const MAX_PLANS: usize = 16;
@@ -64,7 +64,9 @@ impl<'a, K> Site<'a, K> {
         let estimate = |input: &BlockInput| {
             let Value::Matrix(matrix) = &slots[input.value] else { return None };
             let (cells, is_dense) = (matrix.ty.shape[0] * matrix.ty.shape[1], matrix.pattern.is_none());
-            let is_free = !matrix.storage.hints.stays_dense && matrix.storage.hints.place.is_none();
+            let is_free = matrix.storage.dictionary.is_none()
+                && !matrix.storage.hints.stays_dense
+                && matrix.storage.hints.place.is_none();
             let suits =
                 input.is_invariant && is_free && is_dense && cells >= CELLS_TO_COMPRESS && matrix.storage.is_on_host();
             Some((input.value, suits.then(|| matrix.estimate_non_zeros()).filter(|&found| found < cells / 8)?))
@@ -111,7 +113,9 @@ impl<'a, K> Site<'a, K> {
             }
             None => {
                 self.forget();
-                let plan = planner.plan(&self.block, &self.block.inputs.iter().map(observe).collect::<Vec<_>>())?;
+                let plan = planner.plan(&self.block, &self.block.inputs.iter().map(observe).collect::<Vec<_>>());
+                let remarks = self.block.inputs.iter().flat_map(|input| slots[input.value].remarks());
+                let plan = plan.map_err(|fault| Fault { message: remarked(fault.message, remarks), ..fault })?;
                 self.plans.truncate(MAX_PLANS - 1);
                 let arithmetic = Arithmetic::of(&plan, &self.block, &self.variables, slots)
                     .filter(|_| plan.once.is_empty() && !plan.speculates);

@@ -11,8 +11,7 @@ use arrow_schema::SchemaRef;
 
 use super::columnar::{self, decoding};
 use super::contents::Contents;
-use super::meta::Meta;
-use super::{Problem, input};
+use super::{Problem, Request, input};
 use crate::parallel;
 use crate::value::Frame;
 
@@ -24,7 +23,7 @@ const MAX_EXPANSION: i64 = 1 << 15;
 
 type Checked<T> = Result<T, Box<dyn Error>>;
 
-pub fn read(mut file: File, meta: Option<&Meta>) -> Result<Frame, Problem> {
+pub fn read(mut file: File, request: &mut Request) -> Result<Frame, Problem> {
     let bytes = input::read_rest(&mut file)?;
     let (schema, batches) = match &bytes[..] {
         bytes if bytes.starts_with(b"ARROW1") => read_file(bytes)?,
@@ -32,17 +31,13 @@ pub fn read(mut file: File, meta: Option<&Meta>) -> Result<Frame, Problem> {
         _ => return Err(Problem::new("this is neither an Arrow IPC file, such as Feather 2, nor an Arrow stream")),
     };
     drop(bytes);
-    let arrays = |column| batches.iter().map(|batch| batch.column(column).clone()).collect();
-    let columns = (0..schema.fields().len()).map(arrays).collect();
-    drop(batches);
-    columnar::to_frame(&schema, columns, meta)
+    columnar::of_batches(&schema, &batches, request)
 }
 
 fn read_file(bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), Problem> {
     decoding(FORMAT, || check_blocks(bytes))?;
     let open = || FileReader::try_new(Cursor::new(bytes), None);
     let (schema, count) = decoding(FORMAT, open).map(|reader| (reader.schema(), reader.num_batches()))?;
-    columnar::check_schema(&schema)?;
     let shares = parallel::try_map(parallel::runs(count, count.div_ceil(parallel::threads())), |share| {
         decoding(FORMAT, || -> Checked<_> {
             let mut reader = open()?;
@@ -64,7 +59,6 @@ fn read_stream(bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), Problem> {
     })?;
     let reader = decoding(FORMAT, || StreamReader::try_new(bytes, None))?;
     let schema = reader.schema();
-    columnar::check_schema(&schema)?;
     Ok((schema, decoding(FORMAT, || reader.collect())?))
 }
 
@@ -74,6 +68,7 @@ fn check_blocks(bytes: &[u8]) -> Checked<()> {
     let length = read_footer_length(ending).map_err(|_| "it is cut short, or its footer is damaged")?;
     let start = rest.len().checked_sub(length).ok_or("its footer is longer than the file")?;
     let footer = arrow_ipc::root_as_footer(&rest[start..]).map_err(|_| "its footer is damaged")?;
+    footer.schema().map_or(Ok(()), check_byte_order)?;
     for block in footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten() {
         let length = block.bodyLength().saturating_add(block.metaDataLength().into());
         check_message(part(bytes, block.offset(), length)?, Some(block.metaDataLength().into()))?;
@@ -86,6 +81,7 @@ fn check_message(bytes: &[u8], body_start: Option<i64>) -> Checked<&[u8]> {
     let start = if bytes.starts_with(&CONTINUATION) { 8 } else { 4 };
     let length = i64::from(i32::from_le_bytes(part(bytes, start - 4, 4)?.try_into()?));
     let message = arrow_ipc::root_as_message(part(bytes, start, length)?).map_err(|_| "a message is damaged")?;
+    message.header_as_schema().map_or(Ok(()), check_byte_order)?;
     let body_start = body_start.unwrap_or(start + length);
     let body = part(bytes, body_start, message.bodyLength())?;
     let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
@@ -98,6 +94,13 @@ fn check_message(bytes: &[u8], body_start: Option<i64>) -> Checked<&[u8]> {
         }
     }
     Ok(&bytes[body_start as usize + body.len()..])
+}
+
+fn check_byte_order(schema: arrow_ipc::Schema) -> Checked<()> {
+    match schema.endianness().equals_to_target_endianness() {
+        true => Ok(()),
+        false => Err("it is big-endian; pyarrow converts such a file when it reads and writes it".into()),
+    }
 }
 
 fn part(bytes: &[u8], start: i64, length: i64) -> Checked<&[u8]> {

@@ -1,21 +1,21 @@
 //! What a file holds, and how that becomes the matrix or the frame that a script asks for.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
-use ir::{Layout, ValueType};
+use ir::{ColumnType, Layout, ValueType};
 use mdh::{Scalar, ScalarType};
+use relational::Datum;
 
 use super::meta::Meta;
-use super::{Problem, numbers, sparse};
-use crate::Array;
-use crate::parallel;
-use crate::value::{Column, Frame, Matrix};
+use super::{Columns, Problem, ReadOptions, sparse};
+use crate::value::{Column, Dictionary, Frame, Matrix, Vector};
+use crate::{Array, OutOfMemory, parallel};
 
 /// Each column is an allocation of its own, and a file of no rows could claim any number of them.
 const MAX_FRAME_COLUMNS: usize = 1 << 20;
-/// Rows of about this many cells are transposed at a time, within a core's cache.
-const BLOCK_CELLS: usize = 1 << 15;
 
 #[derive(Clone, Debug)]
 pub enum Contents {
@@ -31,10 +31,12 @@ impl Contents {
         }
     }
 
-    pub(super) fn type_of(&self, column: usize) -> ValueType {
+    /// Files know no sizes, and only frames have booleans in them.
+    pub(super) fn type_of(&self, column: usize) -> ColumnType {
         match self {
-            Self::Matrix(matrix) => matrix.ty.element,
-            Self::Frame(frame) => frame.columns[column].cells.ty.element,
+            Self::Matrix(matrix) => stored_type(matrix.ty.element).into(),
+            Self::Frame(frame) if frame.columns[column].values.ty == ColumnType::Size => ColumnType::UI64,
+            Self::Frame(frame) => frame.columns[column].values.ty,
         }
     }
 
@@ -45,73 +47,202 @@ impl Contents {
         }
     }
 
-    /// A string gives its code.
-    pub(super) fn get(&self, row: usize, column: usize) -> Scalar {
+    /// As it is stored.
+    pub(super) fn cell(&self, row: usize, column: usize) -> Scalar {
         match self {
             Self::Matrix(matrix) => matrix.get(row, column),
-            Self::Frame(frame) => frame.columns[column].cells.get(row, 0),
+            Self::Frame(frame) => frame.columns[column].values.cells.cells().get(row),
         }
     }
 
-    pub(super) fn has_text(&self) -> bool {
-        match self {
-            Self::Matrix(matrix) => matrix.ty.element == ValueType::Text,
-            Self::Frame(frame) => frame.columns.iter().any(|column| column.cells.ty.element == ValueType::Text),
+    pub(super) fn datum(&self, row: usize, column: usize) -> Datum {
+        match (self, self.cell(row, column)) {
+            (Self::Frame(frame), _) => frame.columns[column].values.datum(row),
+            (Self::Matrix(matrix), code) if matrix.ty.element == ValueType::Text => {
+                Datum::Text(matrix.storage.strings().get(code.bits() as u32).into())
+            }
+            (_, number) => Datum::Number(number),
         }
+    }
+
+    pub(super) fn dictionary(&self, column: usize) -> Dictionary {
+        match self {
+            Self::Matrix(matrix) => matrix.storage.dictionary.clone().unwrap_or_default(),
+            Self::Frame(frame) => frame.columns[column].values.dictionary(),
+        }
+    }
+
+    /// A copy of some rows of a matrix's column.
+    pub(super) fn part(&self, column: usize, rows: Range<usize>) -> Result<Vector, OutOfMemory> {
+        let ty = self.type_of(column);
+        let mut cells = Array::zeroed(ty.storage(), vec![rows.len(), 1])?;
+        let bytes = cells.bytes_mut();
+        rows.enumerate().for_each(|(at, row)| store(bytes, ty.storage(), at, self.cell(row, column).bits()));
+        cells.dictionary = ty.is_coded().then(|| self.dictionary(column));
+        Ok(Vector { ty, cells: cells.into(), nulls: None })
+    }
+
+    pub(super) fn has_missing_strings(&self) -> bool {
+        let has_one = |column: &Column| column.values.ty == ColumnType::Text && column.values.first_missing().is_some();
+        matches!(self, Self::Frame(frame) if frame.columns.iter().any(has_one))
     }
 
     /// With the types and the layout that reading gives.
     pub(super) fn as_stored(&self, stays_sparse: bool) -> Result<Self, Problem> {
-        let stored = |matrix: &Matrix| -> Result<Matrix, Problem> {
-            if stays_sparse && matrix.pattern.is_some() {
-                return sparse::by_rows(matrix);
-            }
-            Ok(Matrix::dense(stored_type(matrix.ty.element), matrix.ty.shape, matrix.to_array()?))
-        };
         Ok(match self {
-            Self::Matrix(matrix) => Self::Matrix(stored(matrix)?),
+            Self::Matrix(matrix) if stays_sparse && matrix.pattern.is_some() => Self::Matrix(sparse::by_rows(matrix)?),
+            Self::Matrix(matrix) => {
+                Self::Matrix(Matrix::dense(stored_type(matrix.ty.element), matrix.ty.shape, matrix.to_array()?))
+            }
             Self::Frame(frame) => {
-                let column = |own: &Column| Ok((own.label.clone(), stored(&own.cells)?));
-                Self::Frame(frame_of(frame.rows, frame.columns.iter().map(column).collect::<Result<_, Problem>>()?)?)
+                let column = |(at, own): (usize, &Column)| {
+                    (own.label.clone(), Vector { ty: self.type_of(at), ..own.values.clone() })
+                };
+                Self::Frame(frame_of(frame.rows, frame.columns.iter().enumerate().map(column).collect())?)
             }
         })
     }
 
-    /// `meta` has this shape.
-    pub(super) fn into_matrix(self, meta: Option<&Meta>) -> Result<Matrix, Problem> {
-        let stated = meta.map(Meta::matrix_type).transpose()?;
+    /// `meta` has this shape, and the `options` choose among these columns.
+    pub(super) fn into_matrix(self, meta: Option<&Meta>, options: &ReadOptions) -> Result<Matrix, Problem> {
+        let stated = match (&self, &options.types[..]) {
+            (Self::Matrix(matrix), []) => Some(meta.map_or(Ok(matrix.ty.element), Meta::matrix_type)?),
+            (Self::Matrix(_), &[(None, ty)]) => Some(common_type([ty].into_iter())?),
+            _ => None,
+        };
+        if let (Self::Matrix(matrix), Some(element), Columns::All) = (&self, stated, &options.columns) {
+            let values = Vector::of(matrix);
+            let cells = if options.types.is_empty() {
+                as_stated(&values, element.into())
+            } else {
+                values.exactly(element.into())
+            };
+            return Ok(Matrix {
+                ty: ir::MatrixType { element, ..matrix.ty },
+                storage: cells.map_err(Problem::new)?.cells,
+                ..matrix.clone()
+            });
+        }
+        let frame = self.into_frame(meta, options)?;
+        frame.columns.iter().try_for_each(|column| column.cell_type().map(drop)).map_err(Problem::new)?;
+        let mut element = common_type(frame.columns.iter().map(|column| column.values.ty))?;
+        if let (Some(meta), true) = (meta, frame.columns.is_empty()) {
+            element = meta.matrix_type()?;
+        } else if element != ValueType::Text
+            && meta.is_none()
+            && options.types.is_empty()
+            && frame.columns.iter().any(|column| column.values.first_missing().is_some())
+        {
+            element = element.floating();
+        }
+        let converted = |column: &Column| {
+            let values =
+                column.values.check_not_rounded(element.storage()).and_then(|()| column.values.exactly(element.into()));
+            values
+                .map(|values| column.with_values(values))
+                .map_err(|why| Problem::new(column.about(why + "; use readFrame, or `types`")))
+        };
+        Matrix::of_columns(element, frame.rows, &parallel::try_map(&frame.columns, converted)?)
+            .map_err(|why| Problem::new(why.to_string()))
+    }
+
+    /// `meta` has this shape, and the `options` choose among these columns.
+    pub(super) fn into_frame(self, meta: Option<&Meta>, options: &ReadOptions) -> Result<Frame, Problem> {
+        let frame = self.into_columns()?;
+        let label = |(position, column): (usize, &Column)| match meta.and_then(|meta| meta.label(position)) {
+            stated if column.label == default_label(position) => Ok(stated.unwrap_or_default().into()),
+            Some(stated) if stated != &*column.label => Err(Problem::new(format!(
+                "its column `{:.60}` is `{stated:.60}` in its .meta file; {STALE}",
+                column.label
+            ))),
+            _ => Ok(column.label.clone()),
+        };
+        let chosen = options.chosen(&frame.columns.iter().enumerate().map(label).collect::<Result<Vec<_>, _>>()?)?;
+        let types = options.types_of(&Vec::from_iter(chosen.iter().map(|(_, label)| label.clone())))?;
+        let columns = parallel::try_map(chosen.into_iter().zip(types), |((position, label), ty)| {
+            let own = &frame.columns[position];
+            let values = match (ty, meta) {
+                (Some(ty), _) => own.values.exactly(ty),
+                (None, Some(meta)) => as_stated(&own.values, meta.type_of(position)),
+                (None, None) => Ok(own.values.clone()),
+            };
+            values.map(|values| Column { label, values }).map_err(|why| Problem::new(own.about(why)))
+        })?;
+        Frame::new(frame.rows, columns).map_err(Problem::new)
+    }
+
+    fn into_columns(self) -> Result<Frame, Problem> {
+        let [rows, columns] = self.shape();
         match self {
-            Self::Matrix(matrix) => converted(&matrix, stated.unwrap_or(matrix.ty.element), "it"),
-            Self::Frame(frame) => {
-                let own = || common_type(frame.columns.iter().map(|column| column.cells.ty.element));
-                side_by_side(&frame, stated.map_or_else(own, Ok)?)
+            Self::Frame(frame) => Ok(frame),
+            Self::Matrix(Matrix { pattern: Some(_), .. }) => {
+                Err(Problem::new("it holds a sparse matrix, which has no columns to choose or label; use readMatrix"))
+            }
+            Self::Matrix(_) => {
+                check_frame_width(columns)?;
+                frame_of(
+                    rows,
+                    parallel::try_map(0..columns, |column| {
+                        self.part(column, 0..rows).map(|values| (default_label(column), values))
+                    })?,
+                )
             }
         }
     }
+}
 
-    /// `meta` has this shape.
-    pub(super) fn into_frame(self, meta: Option<&Meta>) -> Result<Frame, Problem> {
-        let frame = match self {
-            Self::Matrix(matrix) => columns_of(&matrix)?,
-            Self::Frame(frame) => frame,
-        };
-        let Some(meta) = meta else { return Ok(frame) };
-        meta.check_order(&frame.columns.iter().map(|column| &*column.label).collect::<Vec<_>>())?;
-        let columns = parallel::try_map(frame.columns.iter().enumerate(), |(index, column)| {
-            let label = meta.label(index).map_or_else(|| column.label.clone(), Arc::from);
-            converted_column(column, meta.type_of(index)).map(|cells| (label, cells))
-        })?;
-        frame_of(frame.rows, columns)
+/// A file that describes itself may have been written again since its `.meta` file was.
+pub const STALE: &str = "delete the .meta file if it is out of date";
+
+/// In the type that a `.meta` file states, unless that would change a value.
+fn as_stated(values: &Vector, ty: ColumnType) -> Result<Vector, String> {
+    let (own, refusal) = (values.ty, |why| format!("{why}, but the .meta file says {ty}; {STALE}"));
+    if own == ty {
+        return Ok(values.clone());
+    } else if own.is_numeric() != ty.is_numeric() {
+        return Err(refusal(format!("there are {}", own.plural())));
+    }
+    let converted = values.exactly(ty).map_err(refusal)?;
+    values.check_not_rounded(ty.storage()).map_err(refusal)?;
+    let differs = |row: &usize| {
+        values
+            .cells
+            .cells()
+            .get(*row)
+            .to_f64()
+            .partial_cmp(&converted.cells.cells().get(*row).to_f64())
+            .is_some_and(|order| order.is_ne())
+    };
+    match (0..values.rows()).filter(|_| own.is_float() && ty.is_float()).find(differs) {
+        Some(row) => Err(refusal(format!("{} would be rounded", values.datum(row).spelt(own)))),
+        None => Ok(converted),
     }
 }
 
-/// Files know neither booleans nor sizes.
-pub fn stored_type(ty: ValueType) -> ValueType {
+fn stored_type(ty: ValueType) -> ValueType {
     if ty == ValueType::Text { ty } else { ValueType::Number(ty.storage()) }
 }
 
 fn default_label(column: usize) -> Arc<str> {
     format!("col_{column}").into()
+}
+
+/// An empty label is replaced by the default one, and a repeated one gets the first suffix `_1`, `_2`, … that is free.
+pub fn unique_labels(labels: &[Arc<str>]) -> Vec<Arc<str>> {
+    let (given, mut taken): (HashSet<_>, _) =
+        (labels.iter().collect(), std::collections::HashMap::<Arc<str>, usize>::new());
+    let unique = |(position, own): (usize, &Arc<str>)| {
+        let stem = if own.is_empty() { default_label(position) } else { own.clone() };
+        let mut label = stem.clone();
+        while taken.contains_key(&label) || label != *own && given.contains(&label) {
+            let repeats = taken.entry(stem.clone()).or_default();
+            *repeats += 1;
+            label = format!("{stem}_{repeats}").into();
+        }
+        taken.insert(label.clone(), 0);
+        label
+    };
+    labels.iter().enumerate().map(unique).collect()
 }
 
 pub fn check_frame_width(columns: usize) -> Result<(), Problem> {
@@ -121,23 +252,22 @@ pub fn check_frame_width(columns: usize) -> Result<(), Problem> {
     Ok(())
 }
 
-/// An empty label is replaced by the default one.
-pub fn frame_of(rows: usize, columns: Vec<(Arc<str>, Matrix)>) -> Result<Frame, Problem> {
-    let column = |(index, (label, cells)): (usize, (Arc<str>, Matrix))| Column {
-        label: if label.is_empty() { default_label(index) } else { label },
-        cells,
-    };
-    Frame::new(rows, columns.into_iter().enumerate().map(column).collect()).map_err(Problem::new)
+pub fn frame_of(rows: usize, columns: Vec<(Arc<str>, Vector)>) -> Result<Frame, Problem> {
+    let (labels, vectors): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let columns = unique_labels(&labels).into_iter().zip(vectors).map(|(label, values)| Column { label, values });
+    Frame::new(rows, columns.collect()).map_err(Problem::new)
 }
 
 /// The type of a matrix that holds columns of all these types.
-pub fn common_type(mut types: impl Iterator<Item = ValueType>) -> Result<ValueType, Problem> {
+pub fn common_type(types: impl Iterator<Item = ColumnType>) -> Result<ValueType, Problem> {
+    let mut types =
+        types.map(|ty| ty.as_cell().unwrap_or(if ty.is_decimal() { ValueType::F64 } else { ValueType::Text }));
     let first = types.next().unwrap_or(ValueType::F64);
     types.try_fold(first, |common, ty| match (common, ty) {
         _ if common == ty => Ok(ty),
-        (ValueType::Text, _) | (_, ValueType::Text) => {
-            Err(Problem::new("it has columns of strings and of numbers, which no matrix holds; use readFrame"))
-        }
+        (ValueType::Text, _) | (_, ValueType::Text) => Err(Problem::new(
+            "it has columns of strings and of numbers, which no matrix holds; use readFrame, or `columns`",
+        )),
         _ => Ok(if common.is_float() || ty.is_float() { ValueType::F64 } else { ValueType::SI64 }),
     })
 }
@@ -160,63 +290,4 @@ pub fn write_cells(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
     }
     (0..rows * columns)
         .try_for_each(|cell| out.write_all(&matrix.get(cell / columns, cell % columns).bits().to_le_bytes()[..width]))
-}
-
-fn converted_column(column: &Column, ty: ValueType) -> Result<Matrix, Problem> {
-    converted(&column.cells, ty, &format!("the column `{:.60}`", column.label))
-}
-
-/// Refuses a value that `ty` cannot hold.
-fn converted(matrix: &Matrix, ty: ValueType, subject: &str) -> Result<Matrix, Problem> {
-    let own = matrix.ty.element;
-    if own == ty {
-        return Ok(matrix.clone());
-    } else if own == ValueType::Text || ty == ValueType::Text {
-        return Err(Problem::new(format!("{subject} holds {own}, but the .meta file says {ty}")));
-    }
-    let (cells, mut array) = (matrix.storage.cells(), Array::zeroed(ty.storage(), matrix.storage.shape().to_vec())?);
-    let target = array.bytes_mut();
-    for index in 0..cells.len() {
-        let value = cells.get(index);
-        let refusal = || Problem::new(format!("{subject} holds {value}, which cannot be read as {ty}"));
-        store(target, ty.storage(), index, numbers::converted(value, ty.storage()).ok_or_else(refusal)?.bits());
-    }
-    Ok(match &matrix.pattern {
-        Some(pattern) => Matrix::sparse(ty, pattern.clone(), array),
-        None => Matrix::dense(ty, matrix.ty.shape, array),
-    })
-}
-
-fn side_by_side(frame: &Frame, ty: ValueType) -> Result<Matrix, Problem> {
-    fn interleave<const N: usize>(block: &mut [u8], columns: &[Matrix], first_row: usize) {
-        for (index, column) in columns.iter().enumerate() {
-            let cells = &column.storage.cells().bytes.as_chunks::<N>().0[first_row..];
-            let slots = block.as_chunks_mut::<N>().0[index..].iter_mut().step_by(columns.len());
-            slots.zip(cells).for_each(|(slot, cell)| *slot = *cell);
-        }
-    }
-    let columns = parallel::try_map(&frame.columns, |column| converted_column(column, ty))?;
-    let (shape, width) = ([frame.rows, columns.len()], ty.storage().bytes());
-    let mut array = Array::zeroed(ty.storage(), shape.to_vec())?;
-    let block_rows = (BLOCK_CELLS / columns.len().max(1)).max(8);
-    let blocks = array.bytes_mut().chunks_mut((block_rows * columns.len() * width).max(1));
-    parallel::map(blocks.enumerate(), |(index, block)| match width {
-        8 => interleave::<8>(block, &columns, index * block_rows),
-        4 => interleave::<4>(block, &columns, index * block_rows),
-        _ => interleave::<1>(block, &columns, index * block_rows),
-    });
-    Ok(Matrix::dense(ty, shape, array))
-}
-
-fn columns_of(matrix: &Matrix) -> Result<Frame, Problem> {
-    let [rows, columns] = matrix.ty.shape;
-    check_frame_width(columns)?;
-    if matrix.pattern.is_some() {
-        return Err(Problem::new("it holds a sparse matrix, which no frame does; use readMatrix"));
-    }
-    let column = |column| {
-        let cells = Matrix::collect(matrix.ty.element, [rows, 1], (0..rows).map(|row| matrix.get(row, column)));
-        cells.map(|cells| (default_label(column), cells))
-    };
-    frame_of(rows, parallel::try_map(0..columns, column)?)
 }

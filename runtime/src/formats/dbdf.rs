@@ -13,7 +13,7 @@ use super::input::{check_length, read_cells, read_rest};
 use super::sparse::{self, Entry, Repeats};
 use crate::Array;
 use crate::parallel;
-use crate::value::{Frame, Matrix};
+use crate::value::{Frame, Matrix, Vector};
 
 /// By their codes in upstream's source. Its manual lists other codes, which no file has.
 const VALUE_TYPES: [ScalarType; 8] = {
@@ -82,8 +82,8 @@ fn value_type(code: u8) -> Result<ScalarType, Problem> {
     ty.ok_or_else(|| Problem::new(format!("{code} is not the code of a numeric value type")))
 }
 
-fn code_of(ty: ValueType) -> u8 {
-    VALUE_TYPES.iter().take_while(|&&own| own != ty.storage()).count() as u8
+fn code_of(ty: ScalarType) -> u8 {
+    VALUE_TYPES.iter().take_while(|&&own| own != ty).count() as u8
 }
 
 fn read_sparse(file: &mut File, ty: ScalarType, shape @ [rows, columns]: [usize; 2]) -> Result<Matrix, Problem> {
@@ -129,7 +129,7 @@ fn read_frame(mut body: &[u8], [rows, columns]: [usize; 2]) -> Result<Frame, Pro
         for (cell, row) in array.bytes_mut().chunks_exact_mut(ty.bytes()).zip(body.chunks_exact(row_bytes)) {
             cell.copy_from_slice(&row[offset..offset + ty.bytes()]);
         }
-        Ok::<_, Problem>(Matrix::dense(ValueType::Number(ty), [rows, 1], array))
+        Ok::<_, Problem>(Vector::of(&Matrix::dense(ValueType::Number(ty), [rows, 1], array)))
     })?;
     frame_of(rows, labels.into_iter().zip(cells).collect())
 }
@@ -149,7 +149,7 @@ pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
     let [Ok(rows), Ok(columns)] = matrix.ty.shape.map(u32::try_from) else {
         return Err(io::Error::other("a .dbdf file holds fewer than 2^32 rows and columns"));
     };
-    let code = code_of(matrix.ty.element);
+    let code = code_of(matrix.ty.element.storage());
     out.write_all(&[&[code][..], &ORIGIN, &rows.to_le_bytes(), &columns.to_le_bytes(), &[kind, code]].concat())?;
     if kind == DENSE { write_cells(out, matrix) } else { write_sparse(out, matrix) }
 }
@@ -167,14 +167,14 @@ fn write_sparse(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
 }
 
 fn write_frame(out: &mut dyn Write, frame: &Frame) -> io::Result<()> {
-    frame.columns.iter().try_for_each(|column| out.write_all(&[code_of(column.cells.ty.element)]))?;
+    frame.columns.iter().try_for_each(|column| out.write_all(&[code_of(column.values.ty.storage())]))?;
     for column in &frame.columns {
         let length = u16::try_from(column.label.len());
         let length = length.map_err(|_| io::Error::other("a label in a .dbdf file has at most 65535 bytes"))?;
         out.write_all(&[&length.to_le_bytes(), column.label.as_bytes()].concat())?;
     }
     out.write_all(&ORIGIN)?;
-    let columns: Vec<Cells> = frame.columns.iter().map(|column| column.cells.storage.cells()).collect();
+    let columns: Vec<Cells> = frame.columns.iter().map(|column| column.values.cells.cells()).collect();
     for row in 0..if columns.is_empty() { 0 } else { frame.rows } {
         for Cells { ty, bytes } in &columns {
             out.write_all(&bytes[row * ty.bytes()..][..ty.bytes()])?;

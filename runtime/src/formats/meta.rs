@@ -4,13 +4,12 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use ir::ValueType;
-use mdh::ScalarType;
+use ir::{ColumnType, ValueType};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::contents::{Contents, check_frame_width, common_type, stored_type};
-use super::{FileError, Problem};
+use super::contents::{Contents, check_frame_width, common_type};
+use super::{FileError, Problem, text};
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -19,11 +18,13 @@ pub struct Meta {
     pub rows: usize,
     pub columns: usize,
     /// One for each column, or one for all.
-    types: Vec<ValueType>,
+    types: Vec<ColumnType>,
     /// One for each column, or none. A label may be empty.
     pub labels: Vec<String>,
     /// Only a hint, which no reader checks.
     pub non_zeros: Option<u64>,
+    /// Whether an empty field without quotes is a missing string, and not the empty one.
+    pub has_missing_strings: bool,
 }
 
 #[derive(Deserialize)]
@@ -35,6 +36,8 @@ struct Json {
     num_non_zeros: serde_json::Value,
     value_type: Option<String>,
     schema: Option<Vec<Column>>,
+    #[serde(default)]
+    missing_strings: bool,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +55,7 @@ impl Meta {
 
     pub fn read_beside(data: &Path) -> Result<Option<Self>, FileError> {
         let (path, mut text) = (Self::path_beside(data), String::new());
-        match File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text)) {
+        match File::open(&path).and_then(|file| text::decoded(file.take(MAX_BYTES)).read_to_string(&mut text)) {
             Ok(_) => Self::parse(&text).map(Some).map_err(|problem| problem.in_file(&path)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Problem::from(error).in_file(&path)),
@@ -60,46 +63,44 @@ impl Meta {
     }
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        let json: Json = serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| Problem::at(error.line() as u64, error.to_string()))?;
+        let json: Json =
+            serde_json::from_str(text).map_err(|error| Problem::at(error.line() as u64, error.to_string()))?;
         let named = |own: Option<&str>| {
             let name = own.filter(|name| !name.is_empty()).or(json.value_type.as_deref());
-            match name.ok_or_else(|| Problem::new("missing field `valueType`"))? {
-                "str" => Ok(ValueType::Text),
-                name => ScalarType::from_name(name).map(ValueType::Number).ok_or_else(|| {
-                    let types = ScalarType::ALL.map(ScalarType::name).join(", ");
-                    Problem::new(format!("the valueType `{name:.60}` is not one of {types}, str"))
-                }),
-            }
+            let name = name.ok_or_else(|| Problem::new("missing field `valueType`"))?;
+            name.parse().map_err(|why| Problem::new(format!("the valueType {why}")))
         };
         let (rows, columns, non_zeros) = (json.num_rows, json.num_cols, json.num_non_zeros.as_u64());
         if rows.max(columns) > i64::MAX as usize {
             return Err(Problem::new(format!("{rows} x {columns} is too large")));
         }
         let Some(schema) = json.schema.as_ref().filter(|schema| !schema.is_empty() || json.value_type.is_none()) else {
-            return Ok(Self { rows, columns, types: vec![named(None)?], labels: Vec::new(), non_zeros });
+            return Ok(Self {
+                rows,
+                columns,
+                types: vec![named(None)?],
+                labels: Vec::new(),
+                non_zeros,
+                has_missing_strings: json.missing_strings,
+            });
         };
         if schema.len() != columns {
             return Err(Problem::new(format!("numCols is {columns}, but the schema lists {}", schema.len())));
         }
         let types = schema.iter().map(|column| named(column.value_type.as_deref())).collect::<Result<_, _>>()?;
         let labels = schema.iter().map(|column| column.label.clone()).collect();
-        Ok(Self { rows, columns, types, labels, non_zeros })
+        Ok(Self { rows, columns, types, labels, non_zeros, has_missing_strings: json.missing_strings })
     }
 
-    pub fn type_of(&self, column: usize) -> ValueType {
+    pub fn type_of(&self, column: usize) -> ColumnType {
         self.types[if self.types.len() == 1 { 0 } else { column }]
-    }
-
-    pub fn has_numbers(&self) -> bool {
-        self.types.iter().any(|&ty| ty != ValueType::Text)
     }
 
     pub fn matrix_type(&self) -> Result<ValueType, Problem> {
         common_type(self.types.iter().copied())
     }
 
-    pub fn frame_types(&self) -> Result<Vec<ValueType>, Problem> {
+    pub fn frame_types(&self) -> Result<Vec<ColumnType>, Problem> {
         check_frame_width(self.columns)?;
         Ok((0..self.columns).map(|column| self.type_of(column)).collect())
     }
@@ -131,20 +132,20 @@ impl Meta {
 
 pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
     let [rows, columns] = contents.shape();
-    let name = |ty| stored_type(ty).to_string();
     let mut json = json!({ "numCols": columns, "numRows": rows });
     match contents {
         Contents::Matrix(matrix) => {
             if let Some(entries) = matrix.ty.entries {
                 json["numNonZeros"] = entries.into();
             }
-            json["valueType"] = name(matrix.ty.element).into();
+            json["valueType"] = contents.type_of(0).to_string().into();
         }
         Contents::Frame(frame) => {
-            let schema = frame.columns.iter();
-            json["schema"] = schema
-                .map(|column| json!({ "label": &*column.label, "valueType": name(column.cells.ty.element) }))
-                .collect();
+            let column = |at| json!({ "label": &*contents.label(at), "valueType": contents.type_of(at).to_string() });
+            json["schema"] = (0..frame.columns.len()).map(column).collect();
+            if contents.has_missing_strings() {
+                json["missingStrings"] = true.into();
+            }
         }
     }
     write!(out, "{json}")

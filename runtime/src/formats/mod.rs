@@ -11,6 +11,7 @@ mod meta;
 mod mtx;
 mod npy;
 mod numbers;
+mod options;
 mod parquet;
 mod sparse;
 #[cfg(test)]
@@ -22,12 +23,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ir::ColumnType;
 use ir::infer::{Fact, FrameFact, Sparsity};
 
 pub use crate::parallel::{limit_threads, threads};
 pub use atomic::write_atomically;
 pub use contents::Contents;
 pub use npy::{read_npy, write_npy};
+pub use options::{Columns, ReadOptions};
 
 use crate::OutOfMemory;
 use crate::value::{Frame, Matrix};
@@ -104,26 +107,59 @@ impl Format {
     /// The format of `path`, if it can hold `contents`.
     fn holding(path: &Path, contents: &Contents) -> Result<Self, Problem> {
         let format = Self::of(path)?;
-        let lacking = match (format, contents) {
-            (Self::MatrixMarket | Self::Npy, Contents::Frame(_)) => "a frame",
-            (Self::MatrixMarket | Self::Dbdf, _) if contents.has_text() => "strings",
-            _ => return Ok(format),
-        };
-        Err(Problem::new(format!("this format cannot hold {lacking}; write .csv, .parquet or .arrow")))
+        if matches!((format, contents), (Self::MatrixMarket | Self::Npy, Contents::Frame(_))) {
+            return Err(Problem::new("this format cannot hold a frame; write .csv, .parquet or .arrow"));
+        }
+        let (columns, holds_only_numbers) = (contents.shape()[1], matches!(format, Self::MatrixMarket | Self::Dbdf));
+        for column in 0..if let Contents::Matrix(_) = contents { 1 } else { columns } {
+            let ty = contents.type_of(column);
+            let has_missing =
+                matches!(contents, Contents::Frame(frame) if frame.columns[column].values.first_missing().is_some());
+            let (lacking, others) = match ty {
+                ColumnType::Opaque(_) if !matches!(format, Self::Parquet | Self::Arrow) => (ty.plural(), ""),
+                _ if !holds_only_numbers => continue,
+                ColumnType::Decimal { .. } => ("decimals".into(), ".csv, "),
+                _ if !ty.is_numeric() => (ty.plural(), ".csv, "),
+                _ if has_missing && !ty.is_float() => ("missing values".into(), ".csv, "),
+                _ => continue,
+            };
+            let place = if let Contents::Frame(_) = contents {
+                format!(", as in the column `{:.60}`", contents.label(column))
+            } else {
+                String::new()
+            };
+            return Err(Problem::new(format!(
+                "this format cannot hold {lacking}{place}; write {others}.parquet or .arrow"
+            )));
+        }
+        Ok(format)
     }
 }
 
-pub fn read_matrix(path: &Path) -> Result<Matrix, FileError> {
-    read(path, |format, file, meta| match format {
-        Format::Csv => csv::read_matrix(file, meta),
-        _ => read_described(format, path, file, meta)?.into_matrix(meta),
+/// One reading of a file.
+struct Request<'a> {
+    path: &'a Path,
+    options: &'a ReadOptions,
+    meta: Option<&'a Meta>,
+    /// Where the file is ambiguous, each with the reading that was taken.
+    warnings: Vec<Problem>,
+}
+
+/// A matrix, and a warning for each place where the file is ambiguous.
+pub fn read_matrix(path: &Path, options: &ReadOptions) -> Result<(Matrix, Vec<FileError>), FileError> {
+    read(path, options, |format, file, request| match format {
+        Format::Csv => csv::read_matrix(file, request),
+        _ => read_described(format, file, request)
+            .and_then(|(contents, options)| contents.into_matrix(request.meta, &options)),
     })
 }
 
-pub fn read_frame(path: &Path) -> Result<Frame, FileError> {
-    read(path, |format, file, meta| match format {
-        Format::Csv => csv::read_frame(file, meta),
-        _ => read_described(format, path, file, meta)?.into_frame(meta),
+/// As [`read_matrix`].
+pub fn read_frame(path: &Path, options: &ReadOptions) -> Result<(Frame, Vec<FileError>), FileError> {
+    read(path, options, |format, file, request| match format {
+        Format::Csv => csv::read_frame(file, request),
+        _ => read_described(format, file, request)
+            .and_then(|(contents, options)| contents.into_frame(request.meta, &options)),
     })
 }
 
@@ -145,40 +181,48 @@ pub fn stated_sparse(path: &Path) -> Option<(ir::MatrixType, bool)> {
 pub(crate) fn stated_frame(path: &Path) -> Option<FrameFact> {
     let meta = Meta::read_beside(path).ok()??;
     let labels = (0..meta.columns).map(|column| meta.label(column).map(Arc::from)).collect::<Option<_>>()?;
-    Some(FrameFact { labels, types: Some(meta.frame_types().ok()?.into()), rows: Some(meta.rows) })
+    Some(FrameFact { labels, types: Some(meta.frame_types().ok()?.into()), rows: Some(meta.rows), is_complete: false })
 }
 
 fn read<T>(
     path: &Path,
-    reader: impl FnOnce(Format, File, Option<&Meta>) -> Result<T, Problem>,
-) -> Result<T, FileError> {
+    options: &ReadOptions,
+    reader: impl FnOnce(Format, File, &mut Request) -> Result<T, Problem>,
+) -> Result<(T, Vec<FileError>), FileError> {
     let in_file = |problem: Problem| problem.in_file(path);
     let format = Format::of(path).map_err(in_file)?;
-    let file = File::open(path).map_err(|error| in_file(error.into()))?;
-    reader(format, file, Meta::read_beside(path)?.as_ref()).map_err(in_file)
+    let (file, meta) = (File::open(path).map_err(|error| in_file(error.into()))?, Meta::read_beside(path)?);
+    let mut request = Request { path, options, meta: meta.as_ref(), warnings: Vec::new() };
+    Ok((reader(format, file, &mut request).map_err(in_file)?, request.warnings.into_iter().map(in_file).collect()))
 }
 
-/// Reads a format that states its own shape and types.
-fn read_described(format: Format, path: &Path, file: File, meta: Option<&Meta>) -> Result<Contents, Problem> {
+/// Reads a format that states its own shape and types. Gives the options that are still to be applied.
+fn read_described(format: Format, file: File, request: &mut Request) -> Result<(Contents, ReadOptions), Problem> {
+    if request.options.are_for_text() {
+        return Err(Problem::new("`header`, `sep`, `decimal` and `missing` are only for CSV files"));
+    }
     let contents = match format {
-        Format::MatrixMarket => Contents::Matrix(mtx::read(file, meta)?),
-        Format::Parquet => Contents::Frame(parquet::read(path, &file, meta)?),
-        Format::Arrow => Contents::Frame(arrow::read(file, meta)?),
+        Format::MatrixMarket => Contents::Matrix(mtx::read(file, request.meta)?),
+        Format::Parquet => Contents::Frame(parquet::read(file, request)?),
+        Format::Arrow => Contents::Frame(arrow::read(file, request)?),
         Format::Npy => Contents::Matrix(npy::read_matrix(file)?),
         Format::Dbdf => dbdf::read(file)?,
         Format::Csv => unreachable!("how CSV is read depends on what is asked for"),
     };
-    if let Some(meta) = meta {
-        meta.check_shape(contents.shape())?;
+    let mut options = request.options.clone();
+    match request.meta {
+        Some(meta) => meta.check_shape(contents.shape())?,
+        None if matches!(format, Format::Parquet | Format::Arrow) => options.columns = Columns::All,
+        None => {}
     }
-    Ok(contents)
+    Ok((contents, options))
 }
 
 /// Writes the file and its `.meta` file. Neither is replaced until both are complete.
-pub fn write(path: &Path, contents: &Contents) -> Result<(), FileError> {
+pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), FileError> {
     let format = Format::holding(path, contents).map_err(|problem| problem.in_file(path))?;
     let data = Draft::write(path, |out| match (format, contents) {
-        (Format::Csv, _) => csv::write(out, contents),
+        (Format::Csv, _) => csv::write(out, contents, has_header),
         (Format::Parquet, _) => parquet::write(out, contents),
         (Format::Arrow, _) => arrow::write(out, contents),
         (Format::Dbdf, _) => dbdf::write(out, contents),
@@ -203,12 +247,16 @@ impl Unwritten {
         Ok(Self { path: path.to_owned(), format, contents })
     }
 
-    pub fn read_matrix(&self) -> Result<Matrix, FileError> {
-        self.stored().and_then(|contents| contents.into_matrix(None)).map_err(|problem| problem.in_file(&self.path))
+    pub fn read_matrix(&self, options: &ReadOptions) -> Result<Matrix, FileError> {
+        self.stored()
+            .and_then(|contents| contents.into_matrix(None, options))
+            .map_err(|problem| problem.in_file(&self.path))
     }
 
-    pub fn read_frame(&self) -> Result<Frame, FileError> {
-        self.stored().and_then(|contents| contents.into_frame(None)).map_err(|problem| problem.in_file(&self.path))
+    pub fn read_frame(&self, options: &ReadOptions) -> Result<Frame, FileError> {
+        self.stored()
+            .and_then(|contents| contents.into_frame(None, options))
+            .map_err(|problem| problem.in_file(&self.path))
     }
 
     fn stored(&self) -> Result<Contents, Problem> {

@@ -12,14 +12,14 @@ use super::contents::write_cells;
 use super::input::read_cells;
 use super::{FileError, Problem, write_atomically};
 use crate::Array;
-use crate::value::{Matrix, strings};
+use crate::value::{Matrix, Strings};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// Room for NumPy's 64 axes. The parser's time and stack grow with the header, and with its nesting.
 const MAX_HEADER_BYTES: usize = 4096;
 const MAX_HEADER_BRACKETS: usize = 4;
 
-/// Fortran order and big-endian values are converted. Booleans are read as `ui8`.
+/// Fortran order and big-endian values are converted. Booleans are read as `ui8`, and 16 bits are widened to 32.
 pub fn read_npy(path: &Path) -> Result<Array, FileError> {
     let read = || {
         let mut file = File::open(path)?;
@@ -52,8 +52,29 @@ fn shape_of(header: &NpyHeader) -> Vec<usize> {
 }
 
 fn read_numbers(file: &mut File, header: &NpyHeader) -> Result<Array, Problem> {
+    if let DType::Plain(name) = header.dtype()
+        && name.size_field() == 2
+        && matches!(name.type_char(), TypeChar::Float | TypeChar::Int | TypeChar::Uint)
+    {
+        return in_row_order(read_widened(file, header, name.type_char(), name.endianness())?, header);
+    }
     let (ty, endianness) = element_type(&header.dtype())?;
     in_row_order(read_words(file, ty, shape_of(header), endianness)?, header)
+}
+
+/// Numbers of 16 bits as those of 32, which hold them exactly.
+fn read_widened(file: &mut File, header: &NpyHeader, kind: TypeChar, order: Endianness) -> Result<Array, Problem> {
+    let halves = read_cells(file, ScalarType::Ui8, [shape_of(header), vec![2]].concat())?;
+    let (ty, widen): (_, fn(u16) -> u32) = match kind {
+        TypeChar::Float => (ScalarType::F32, |bits| half::f16::from_bits(bits).to_f32().to_bits()),
+        TypeChar::Int => (ScalarType::Si32, |bits| bits as i16 as u32),
+        _ => (ScalarType::Ui32, u32::from),
+    };
+    let bits = if order == Endianness::Big { u16::from_be_bytes } else { u16::from_le_bytes };
+    let mut array = Array::zeroed(ty, shape_of(header))?;
+    let cells = bytemuck::cast_slice_mut::<u8, u32>(array.bytes_mut());
+    cells.iter_mut().zip(halves.cells().bytes.as_chunks().0).for_each(|(cell, &half)| *cell = widen(bits(half)));
+    Ok(array)
 }
 
 /// Each string is `length` code points, padded with zeros.
@@ -62,13 +83,13 @@ fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endia
         return Err(Problem::new("its strings have no length"));
     }
     let points = read_words(file, ScalarType::Ui32, [shape_of(header), vec![length]].concat(), order)?;
-    let mut codes = Array::zeroed(ScalarType::Ui32, shape_of(header))?;
+    let (mut codes, mut strings) = (Array::zeroed(ScalarType::Ui32, shape_of(header))?, Strings::default());
     let padded = bytemuck::cast_slice::<u8, u32>(points.cells().bytes).chunks_exact(length);
     for (code, points) in bytemuck::cast_slice_mut::<u8, u32>(codes.bytes_mut()).iter_mut().zip(padded) {
         let text: Option<String> = points.iter().map(|&point| char::from_u32(point)).collect();
-        *code = strings::code(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'));
+        *code = strings.intern(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'));
     }
-    in_row_order(codes, header)
+    Ok(in_row_order(codes, header)?.coded_by(strings))
 }
 
 fn read_words(file: &mut File, ty: ScalarType, shape: Vec<usize>, order: Endianness) -> Result<Array, Problem> {
@@ -137,7 +158,7 @@ fn element_type(dtype: &DType) -> Result<(ScalarType, Endianness), Problem> {
     match ScalarType::ALL.into_iter().find(|&ty| type_char(ty) == kind && ty.bytes() as u64 == name.size_field()) {
         Some(ty) => Ok((ty, name.endianness())),
         None => Err(Problem::new(format!(
-            "its values have the type `{name}`; convert them to float32, float64, or an 8-, 32- or 64-bit integer type"
+            "its values have the type `{name}`; convert them to floats or integers of at most 64 bits"
         ))),
     }
 }
@@ -174,7 +195,7 @@ pub fn write_matrix(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
         write_header(out, &descriptor(matrix.ty.element.storage()), &shape)?;
         return write_cells(out, matrix);
     }
-    let text = |code: Scalar| strings::text(code.bits() as u32);
+    let text = |code: Scalar| matrix.storage.strings().get(code.bits() as u32);
     let texts = || (0..rows * columns).map(|cell| text(matrix.get(cell / columns, cell % columns)));
     if texts().any(|text| text.ends_with('\0')) {
         return Err(io::Error::other("a .npy file cannot hold a string that ends in a zero character"));

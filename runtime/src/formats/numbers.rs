@@ -46,16 +46,6 @@ pub fn integer(number: i128, ty: ScalarType) -> Option<Scalar> {
     Some(Scalar::Ui64(number as u64).cast(ty)).filter(|value| value.to_i128() == number)
 }
 
-/// `value` in another type, if that holds it. A floating-point type may round it.
-pub fn converted(value: Scalar, ty: ScalarType) -> Option<Scalar> {
-    let x = value.to_f64();
-    if ty.is_float() {
-        Some(value.cast(ty)).filter(|rounded| rounded.to_f64().is_finite() == x.is_finite())
-    } else {
-        integer(value.to_i128(), ty).filter(|_| x.fract() == 0.0)
-    }
-}
-
 /// `None` if the text is no number at all, and a reason if `ty` cannot hold it.
 pub fn parse(text: &str, ty: ScalarType) -> Option<Result<Scalar, String>> {
     let out_of_range = || format!("is out of range for {ty}");

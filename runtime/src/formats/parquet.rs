@@ -2,82 +2,248 @@
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, Write};
-use std::ops::Range;
-use std::path::Path;
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use bytes::Bytes;
+use ir::ColumnType;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Type};
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
+use parquet::file::reader::{ChunkReader, Length};
 
-use super::Problem;
 use super::columnar::{self, decoding};
 use super::contents::Contents;
-use super::meta::Meta;
-use crate::Memory;
-use crate::parallel;
-use crate::value::Frame;
+use super::{Problem, Request};
+use crate::value::{Frame, Vector};
+use crate::{Memory, parallel};
 
+const FORMAT: &str = "Parquet";
 const BATCH_ROWS: usize = 1 << 16;
+/// Starting to decode takes time for every column of the file, so those of a wide one are decoded in this many shares.
+const MOST_SHARES: usize = 64;
 
-/// Each row group is decoded in parallel, and so are its columns.
-pub fn read(path: &Path, file: &File, meta: Option<&Meta>) -> Result<Frame, Problem> {
-    let footer = decoding("Parquet", || ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
-    let row_bytes = columnar::check_schema(footer.schema())?;
-    let rows = footer.metadata().row_groups().iter().map(|group| group.num_rows() as usize);
-    // A few bytes can encode any number of equal rows. This asks for their room without touching it.
-    Memory::zeroed(rows.fold(0, usize::saturating_add).saturating_mul(row_bytes))?;
-    let (width, length) = (footer.schema().fields().len(), file.metadata()?.len());
-    let shares = |group| parallel::runs(width, width.div_ceil(parallel::threads())).map(move |share| (group, share));
-    let decoded = parallel::try_map((0..footer.metadata().num_row_groups()).flat_map(shares), |(group, share)| {
-        decoding("Parquet", || decode(path, length, &footer, group, share.clone())).map(|batches| (share, batches))
-    })?;
-    let mut columns = vec![Vec::new(); width];
-    for (share, batches) in decoded {
-        for batch in batches {
-            columns[share.clone()].iter_mut().zip(batch.columns()).for_each(|(own, array)| own.push(array.clone()));
-        }
-    }
-    columnar::to_frame(footer.schema(), columns, meta)
+/// A place in a file that many threads read at once.
+#[derive(Clone)]
+struct Cursor {
+    file: Arc<File>,
+    position: u64,
+    length: u64,
 }
 
-fn decode(
-    path: &Path,
-    length: u64,
-    footer: &ArrowReaderMetadata,
-    group: usize,
-    columns: Range<usize>,
-) -> Result<Vec<RecordBatch>, Box<dyn Error>> {
-    let stated = footer.metadata().row_group(group);
-    let mut ranges = columns.clone().map(|column| stated.column(column).byte_range());
-    if ranges.any(|(start, bytes)| start.saturating_add(bytes) > length) {
-        return Err("a column lies beyond the end of the file".into());
+struct Reader {
+    start: Cursor,
+    /// With strings as dictionaries where the file has them so, and INT96 in microseconds.
+    footer: ArrowReaderMetadata,
+    /// With INT96 in nanoseconds.
+    plain_footer: ArrowReaderMetadata,
+    rows: usize,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read_at(buffer, self.position).inspect(|&count| self.position += count as u64)
     }
-    // Opened again, since the clones of a file share their position.
-    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(File::open(path)?, footer.clone())
-        .with_row_groups(vec![group])
-        .with_projection(ProjectionMask::roots(footer.parquet_schema(), columns))
-        .with_batch_size(BATCH_ROWS)
-        .build()?;
-    let (mut batches, mut missing) = (Vec::new(), stated.num_rows());
-    for batch in reader {
-        let batch = batch?;
-        missing -= batch.num_rows() as i64;
-        batches.push(batch);
-        if missing < 0 {
-            break;
+}
+
+impl Length for Cursor {
+    fn len(&self) -> u64 {
+        self.length
+    }
+}
+
+impl ChunkReader for Cursor {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(1024, Self { position, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        if start.saturating_add(length as u64) > self.length {
+            return Err(ParquetError::EOF("a column lies beyond the end of the file".into()));
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, start)?;
+        Ok(bytes.into())
+    }
+}
+
+/// The row groups of a column are decoded in parallel, and so are the columns.
+pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
+    let start = Cursor { length: file.metadata()?.len(), file: file.into(), position: 0 };
+    let plain_footer = decoding(FORMAT, || ArrowReaderMetadata::load(&start, ArrowReaderOptions::new()))?;
+    let rows = plain_footer
+        .metadata()
+        .row_groups()
+        .iter()
+        .map(|group| group.num_rows() as usize)
+        .fold(0, usize::saturating_add);
+    let reader = Reader { start, footer: decoding(FORMAT, || with_hints(&plain_footer))?, plain_footer, rows };
+    columnar::to_frame(reader.plain_footer.schema(), rows, request, |positions| {
+        // A few bytes can encode any number of equal rows. This asks for their room without touching it.
+        let row_bytes: usize =
+            positions.iter().map(|&at| columnar::column_type(reader.field(at)).storage().bytes()).sum();
+        Memory::zeroed(rows.saturating_mul(row_bytes))?;
+        let (whole, parted): (Vec<_>, Vec<_>) =
+            positions.iter().partition(|&&at| reader.is_int96(at) || columnar::is_whole(reader.field(at)));
+        let shares = parted.chunks(parted.len().div_ceil(MOST_SHARES).max(1));
+        let parted = parallel::try_map(shares, |share| reader.parted(share))?.into_iter().flatten().zip(parted);
+        let mut all =
+            Vec::from_iter(parallel::try_map(&whole, |&at| reader.whole(at))?.into_iter().zip(whole).chain(parted));
+        all.sort_by_key(|(_, position)| *position);
+        Ok(all.into_iter().map(|(values, _)| values).collect())
+    })
+}
+
+fn with_hints(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let (schema, groups) = (footer.parquet_schema(), footer.metadata().row_groups());
+    let mut fields = footer.schema().fields().to_vec();
+    for leaf in 0..schema.num_columns() {
+        let field = &mut fields[schema.get_column_root_idx(leaf)];
+        // Plain strings would take four bytes each for their lengths alone.
+        let is_dictionary = groups.iter().all(|group| group.column(leaf).uncompressed_size() / 4 < group.num_rows());
+        let hint = match field.data_type() {
+            DataType::Timestamp(_, zone) if schema.column(leaf).physical_type() == Type::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+            }
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if is_dictionary => {
+                DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
+            }
+            _ => continue,
+        };
+        *field = (**field).clone().with_data_type(hint).into();
+    }
+    if fields[..] == footer.schema().fields()[..] {
+        return Ok(footer.clone());
+    }
+    ArrowReaderMetadata::try_new(
+        footer.metadata().clone(),
+        ArrowReaderOptions::new().with_schema(Schema::new(fields).into()),
+    )
+}
+
+impl Reader {
+    fn field(&self, position: usize) -> &FieldRef {
+        &self.footer.schema().fields()[position]
+    }
+
+    fn is_int96(&self, position: usize) -> bool {
+        let column = &self.footer.parquet_schema().root_schema().get_fields()[position];
+        column.is_primitive()
+            && column.get_physical_type() == Type::INT96
+            && !self.field(position).data_type().is_nested()
+    }
+
+    /// What `convert` makes of each batch of each of the columns, whose positions ascend.
+    fn decode<T: Send>(
+        &self,
+        footer: &ArrowReaderMetadata,
+        positions: &[usize],
+        convert: impl Fn(usize, &ArrayRef) -> Result<T, String> + Sync,
+    ) -> Result<Vec<Vec<T>>, Problem> {
+        let of_group = |group: usize| -> Result<Vec<Vec<T>>, Box<dyn Error>> {
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.start.clone(), footer.clone())
+                .with_row_groups(vec![group])
+                .with_projection(ProjectionMask::roots(footer.parquet_schema(), positions.iter().copied()))
+                .with_batch_size(BATCH_ROWS)
+                .build()?;
+            let (mut batches, mut missing) = (Vec::new(), footer.metadata().row_group(group).num_rows());
+            for batch in reader {
+                let batch = batch?;
+                missing -= batch.num_rows() as i64;
+                batches.push(
+                    positions
+                        .iter()
+                        .zip(batch.columns())
+                        .map(|(&at, array)| convert(at, array))
+                        .collect::<Result<_, _>>()?,
+                );
+                if missing < 0 {
+                    break;
+                }
+            }
+            if missing == 0 { Ok(batches) } else { Err("a row group has not as many rows as the footer says".into()) }
+        };
+        let groups =
+            parallel::try_map(0..footer.metadata().num_row_groups(), |group| decoding(FORMAT, || of_group(group)))?;
+        let mut columns = Vec::from_iter(positions.iter().map(|_| Vec::new()));
+        for batch in groups.into_iter().flatten() {
+            columns.iter_mut().zip(batch).for_each(|(column, part)| column.push(part));
+        }
+        Ok(columns)
+    }
+
+    /// Each batch is converted at once, so that Arrow's form of a column is never whole in memory.
+    fn parted(&self, positions: &[usize]) -> Result<Vec<Vector>, Problem> {
+        let convert = |at, array: &ArrayRef| {
+            columnar::column(self.field(at), std::slice::from_ref(array)).map_err(|why| why.cause)
+        };
+        let stacked =
+            |(parts, &at): (Vec<Vector>, &usize)| Ok(Vector::stacked(columnar::column_type(self.field(at)), &parts)?);
+        self.decode(&self.footer, positions, convert)?.into_iter().zip(positions).map(stacked).collect()
+    }
+
+    fn whole(&self, position: usize) -> Result<Vector, Problem> {
+        let arrays =
+            |footer| Ok::<_, Problem>(self.decode(footer, &[position], |_, array| Ok(array.clone()))?.remove(0));
+        let field = self.field(position);
+        match (arrays(&self.footer), columnar::column_type(field)) {
+            (Err(problem), ColumnType::Opaque(kind)) => columnar::unreadable(field, kind, self.rows, problem),
+            (Ok(coarse), _) if self.is_int96(position) => {
+                let (fine, fine_field) = (arrays(&self.plain_footer)?, &self.plain_footer.schema().fields()[position]);
+                if needs_nanoseconds(&coarse, &fine, field)? {
+                    columnar::column(fine_field, &fine)
+                } else {
+                    columnar::column(field, &coarse)
+                }
+            }
+            (parts, _) => columnar::column(field, &parts?),
         }
     }
-    if missing == 0 { Ok(batches) } else { Err("a row group has not as many rows as the footer says".into()) }
+}
+
+/// INT96 has nanoseconds and a range of millions of years, and 64 bits hold only one of the two.
+fn needs_nanoseconds(coarse: &[ArrayRef], fine: &[ArrayRef], field: &FieldRef) -> Result<bool, Problem> {
+    let (mut is_fine, mut is_far) = (false, false);
+    for (coarse, fine) in coarse.iter().zip(fine) {
+        let Some(fine) = fine.as_primitive_opt::<TimestampNanosecondType>() else { return Ok(false) };
+        for (coarse, fine) in
+            coarse.as_primitive::<TimestampMicrosecondType>().iter().zip(fine).filter_map(|(a, b)| a.zip(b))
+        {
+            is_fine |= coarse.wrapping_mul(1000) != fine;
+            is_far |= coarse.abs_diff(fine / 1000) > 1;
+        }
+    }
+    if is_fine && is_far {
+        let cause = "has both nanoseconds and times outside the years 1678 to 2261, which no timestamp holds; `columns` can leave it out";
+        return Err(Problem::new(format!("the column `{:.60}` {cause}", field.name())));
+    }
+    Ok(is_fine)
 }
 
 pub fn write(out: &mut (dyn Write + Send), contents: &Contents) -> io::Result<()> {
-    let schema = columnar::schema_of(contents)?;
+    let mut contents = contents.clone();
+    // Parquet has no times in seconds.
+    for column in if let Contents::Frame(frame) = &mut contents { &mut frame.columns[..] } else { &mut [] } {
+        let ty = match column.values.ty {
+            ColumnType::Timestamp(ir::TimeUnit::Second, zone) => ColumnType::Timestamp(ir::TimeUnit::Millisecond, zone),
+            ColumnType::Time(ir::TimeUnit::Second) => ColumnType::Time(ir::TimeUnit::Millisecond),
+            _ => continue,
+        };
+        column.values = column.values.exactly(ty).map_err(|why| io::Error::other(column.about(why)))?;
+    }
+    let schema = columnar::schema_of(&contents)?;
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut writer = ArrowWriter::try_new(out, schema.clone(), Some(properties))?;
-    for batch in columnar::batches(contents, &schema) {
+    for batch in columnar::batches(&contents, &schema) {
         writer.write(&batch?)?;
     }
     Ok(writer.close().map(drop)?)

@@ -8,19 +8,20 @@ mod round_trips;
 use std::fs;
 use std::path::Path;
 
-use ir::ValueType;
+use ir::{ColumnType, ValueType};
 use mdh::{Scalar, ScalarType};
+use relational::Datum;
 
 use super::sparse::{self, Entry, Repeats};
-use super::{Contents, FileError, Meta, contents, read_frame, read_matrix, write};
-use crate::value::{Matrix, strings};
+use super::{Contents, FileError, Meta, ReadOptions, contents, read_frame, read_matrix, write};
+use crate::value::{Matrix, Vector};
 
 fn numbers(ty: ScalarType, shape: [usize; 2], values: &[f64]) -> Matrix {
     Matrix::collect(ValueType::Number(ty), shape, values.iter().map(|&x| Scalar::F64(x).cast(ty))).unwrap()
 }
 
 fn texts(shape: [usize; 2], values: &[&str]) -> Matrix {
-    Matrix::collect(ValueType::Text, shape, values.iter().map(|text| Scalar::Ui32(strings::code(text)))).unwrap()
+    Matrix::of_strings(shape, values).unwrap()
 }
 
 fn sparse_matrix(shape: [usize; 2], entries: &[(u32, u32, f64)]) -> Matrix {
@@ -30,7 +31,7 @@ fn sparse_matrix(shape: [usize; 2], entries: &[(u32, u32, f64)]) -> Matrix {
 
 fn frame(columns: Vec<(&str, Matrix)>) -> Contents {
     let rows = columns[0].1.ty.shape[0];
-    let columns = columns.into_iter().map(|(label, cells)| (label.into(), cells)).collect();
+    let columns = columns.into_iter().map(|(label, cells)| (label.into(), Vector::of(&cells))).collect();
     Contents::Frame(contents::frame_of(rows, columns).ok().unwrap())
 }
 
@@ -47,25 +48,31 @@ fn show(contents: &Contents) -> String {
             (0..columns).map(column).collect::<Vec<_>>().join(" ")
         }
     };
-    let cell = |row, column| match contents.get(row, column) {
-        code if contents.type_of(column) == ValueType::Text => format!("<{}>", strings::text(code.bits() as u32)),
-        value if value.ty().is_float() => value.to_f64().to_string(),
-        value => value.to_i128().to_string(),
+    let cell = |row, column| match (contents.datum(row, column), contents.type_of(column)) {
+        (Datum::Text(text), ColumnType::Text) => format!("<{text}>"),
+        (Datum::Number(value), ty) if ty.is_float() => value.to_f64().to_string(),
+        (other, ty) => other.spelt(ty),
     };
     let row = |row| (0..columns).map(|column| cell(row, column)).collect::<Vec<_>>().join(" ");
     format!("{heading}: {}", (0..rows).map(row).collect::<Vec<_>>().join("; "))
 }
 
-type Reader = fn(&Path) -> Result<Contents, FileError>;
-const AS_MATRIX: Reader = |path| read_matrix(path).map(Contents::Matrix);
-const AS_FRAME: Reader = |path| read_frame(path).map(Contents::Frame);
+type Reader = fn(&Path, &ReadOptions) -> Result<(Contents, Vec<FileError>), FileError>;
+const AS_MATRIX: Reader =
+    |path, options| read_matrix(path, options).map(|(matrix, warnings)| (Contents::Matrix(matrix), warnings));
+const AS_FRAME: Reader =
+    |path, options| read_frame(path, options).map(|(frame, warnings)| (Contents::Frame(frame), warnings));
 
 fn reader_of(contents: &Contents) -> Reader {
     if matches!(contents, Contents::Matrix(_)) { AS_MATRIX } else { AS_FRAME }
 }
 
-/// What `bytes` are read as, or the message without its folder. An empty `meta` stands for none.
 fn read(reader: Reader, name: &str, bytes: impl AsRef<[u8]>, meta: &str) -> String {
+    read_with(reader, name, bytes, meta, &ReadOptions::default())
+}
+
+/// What `bytes` are read as, with ` ! ` before each warning; or the message. An empty `meta` stands for none.
+fn read_with(reader: Reader, name: &str, bytes: impl AsRef<[u8]>, meta: &str, options: &ReadOptions) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     fs::write(&path, bytes).unwrap();
@@ -73,14 +80,17 @@ fn read(reader: Reader, name: &str, bytes: impl AsRef<[u8]>, meta: &str) -> Stri
         fs::write(Meta::path_beside(&path), meta).unwrap();
     }
     let relative = |error: FileError| error.to_string().replace(&format!("{}/", folder.path().display()), "");
-    reader(&path).map_or_else(relative, |contents| show(&contents))
+    let shown = |(contents, warnings): (Contents, Vec<FileError>)| {
+        warnings.into_iter().fold(show(&contents), |text, warning| text + " ! " + &relative(warning))
+    };
+    reader(&path, options).map_or_else(relative, shown)
 }
 
 /// The bytes of the file, and its `.meta` file.
 fn written(name: &str, contents: &Contents) -> (Vec<u8>, String) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
-    write(&path, contents).unwrap();
+    write(&path, contents, false).unwrap();
     (fs::read(&path).unwrap(), fs::read_to_string(Meta::path_beside(&path)).unwrap())
 }
 

@@ -1,7 +1,8 @@
 //! What the text formats share: encodings, lines, places in messages, and formatting in parallel.
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 
 use super::{Problem, input};
@@ -11,10 +12,10 @@ use crate::parallel;
 /// What one thread parses at a time. Tests cut even their small files.
 pub const PIECE_BYTES: usize = if cfg!(test) { 64 } else { 1 << 19 };
 
-pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub const MAX_RECORD_BYTES: usize = 1 << 30;
 
-/// A file as UTF-8, or as whatever 8-bit encoding it has.
-pub struct Text(Memory);
+/// A whole file as UTF-8, and where it starts after its byte-order mark.
+pub struct Text(Memory, usize);
 
 /// A problem at a part of a [`Text`]. Lines are counted only for the one that is reported.
 pub struct Fault<'a> {
@@ -47,30 +48,45 @@ impl From<crate::OutOfMemory> for Fault<'_> {
 impl Text {
     pub fn read(mut file: File) -> Result<Self, Problem> {
         let bytes = input::read_rest(&mut file)?;
-        let to_unit = match bytes[..] {
-            [0xff, 0xfe, ..] => u16::from_le_bytes,
-            [0xfe, 0xff, ..] => u16::from_be_bytes,
-            [0x1f, 0x8b, ..] => return Err(Problem::new("it is compressed with gzip; unpack it first")),
-            [b'P', b'K', 3, 4, ..] => return Err(Problem::new("it is a workbook or a ZIP archive, not text")),
-            _ => return Ok(Self(bytes)),
+        check_not_packed(&bytes)?;
+        let text = match encoding_rs::UTF_8.decode(&bytes).0 {
+            Cow::Borrowed(text) => Ok(bytes.len() - text.len()),
+            Cow::Owned(text) => Err(text),
         };
-        let (units, odd) = bytes[2..].as_chunks();
-        let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(to_unit)).collect();
-        let text = text.ok().filter(|_| odd.is_empty()).ok_or_else(|| Problem::new("its UTF-16 text is damaged"))?;
-        Ok(Self(Memory::copy_of(text.as_bytes())?))
+        Ok(match text {
+            Ok(start) => Self(bytes, start),
+            Err(text) => Self(Memory::copy_of(text.as_bytes())?, 0),
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        self.0.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.0)
+        &self.0[self.1..]
     }
 
     pub fn locate(&self, Fault { place, cause }: Fault) -> Problem {
         let Some(before) = self.0.get(..place.as_ptr().addr().wrapping_sub(self.0.as_ptr().addr())) else {
             return Problem::new(cause);
         };
-        let ends = memchr::memchr2_iter(b'\n', b'\r', before).filter(|&end| !before[end..].starts_with(b"\r\n"));
-        Problem::at(ends.count() as u64 + 1, cause)
+        Problem::at(line_ends(before) + 1, cause)
     }
+}
+
+/// As UTF-8, or as UTF-16 if a byte-order mark says so.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+pub fn check_not_packed(start: &[u8]) -> Result<(), Problem> {
+    match start {
+        [0x1f, 0x8b, ..] => Err(Problem::new("it is compressed with gzip; unpack it first")),
+        [b'P', b'K', 3, 4, ..] => Err(Problem::new("it is a workbook or a ZIP archive, not text")),
+        _ => Ok(()),
+    }
+}
+
+pub fn line_ends(text: &[u8]) -> u64 {
+    let lone_returns = memchr::memchr_iter(b'\r', text).filter(|&end| text.get(end + 1) != Some(&b'\n'));
+    (memchr::memchr_iter(b'\n', text).count() + lone_returns.count()) as u64
 }
 
 /// The text before the line end at `end`, and the text after it.

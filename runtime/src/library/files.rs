@@ -3,45 +3,91 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use ir::Accepts::{MatrixOrFrame, Text};
-use ir::Returns;
+use ir::Accepts::{self, MatrixOrFrame, Text};
 use ir::infer::{Fact, Foreseen};
+use ir::{Builtin, Constant, Returns};
+use mdh::Scalar;
 
 use super::foresight::MAX_COLUMNS;
-use super::{Entry, Outcome, World};
-use crate::formats::{self, Contents, Unwritten};
+use super::{Entry, Outcome, World, read_options};
+use crate::formats::{self, Contents, FileError, ReadOptions, Unwritten};
 use crate::value::Value;
 
 #[derive(Default)]
 pub struct DryFiles(HashMap<PathBuf, Unwritten>);
 
+const FILE: (&str, Accepts) = ("filename", Text);
+
 pub(super) fn all() -> Vec<Entry> {
-    let read_matrix = Entry::new("readMatrix", &[("filename", Text)], &[Returns::Matrix], |operands, world| {
-        let path = Path::new(operands[0].text());
-        Ok(vec![unwritten(world, path).map_or_else(|| formats::read_matrix(path), Unwritten::read_matrix)?.into()])
-    })
-    .previewing(|call| Some(Ok(vec![formats::stated_matrix(call.path()?)?])));
-    let read_frame = Entry::new("readFrame", &[("filename", Text)], &[Returns::Frame], |operands, world| {
-        let path = Path::new(operands[0].text());
-        Ok(vec![unwritten(world, path).map_or_else(|| formats::read_frame(path), Unwritten::read_frame)?.into()])
-    })
-    .previewing(|call| {
-        let frame = formats::stated_frame(call.path()?).filter(|frame| frame.labels.len() <= MAX_COLUMNS)?;
-        Some(Ok(vec![Fact::Frame(frame)]))
-    });
-    let writer = |name, summary: &str| {
-        let entry = Entry::new(name, &[("arg", MatrixOrFrame), ("filename", Text)], &[], |operands, world| {
-            write(world, Path::new(operands[1].text()), &operands[0]).map(|()| Vec::new())
-        });
-        entry.taking_sparse().with_effect(|| Foreseen::WritesFile).with(|builtin| builtin.gives(summary))
+    let matrix = || {
+        Entry::new("readMatrix", &[FILE], &[Returns::Matrix], |x, world| {
+            read(x, world, formats::read_matrix, Unwritten::read_matrix)
+        })
     };
-    vec![
-        read_matrix.with(|builtin| builtin.gives("The matrix in a file, whose extension names its format.")),
-        read_frame.with(|builtin| builtin.gives("The frame in a file, whose extension names its format.")),
-        writer("write", "Writes `arg` in the format that the extension names, and a `.meta` file beside it."),
-        writer("writeMatrix", "The same as `write`."),
-        writer("writeFrame", "The same as `write`."),
-    ]
+    let frame = || {
+        Entry::new("readFrame", &[FILE], &[Returns::Frame], |x, world| {
+            read(x, world, formats::read_frame, Unwritten::read_frame)
+        })
+    };
+    let with_options = |entry: Entry| {
+        let optional =
+            |builtin: Builtin, name| builtin.optional(name, Accepts::Anything, Constant::number(Scalar::F64(f64::NAN)));
+        let entry = entry.with(|builtin| read_options::NAMES.into_iter().fold(builtin, optional));
+        entry.gives("The same with [options](files.md#options-for-reading)")
+    };
+    let writers = |name: &'static str, summary: &str| {
+        let parameters = [("arg", MatrixOrFrame), FILE, ("header", Accepts::Scalar)];
+        [(2, summary), (3, "The same, with the labels as the first line of a CSV file if `header` is true")].map(
+            |(count, summary)| {
+                let entry = Entry::new(name, &parameters[..count], &[], |x, world| {
+                    write(world, Path::new(x[1].text()), &x[0], x.get(2).is_some_and(Value::is_true))
+                        .map(|()| Vec::new())
+                });
+                entry.taking_sparse().with_effect(|| Foreseen::WritesFile).gives(summary)
+            },
+        )
+    };
+    let readers = [
+        matrix()
+            .previewing(|call| Some(Ok(vec![formats::stated_matrix(call.path()?)?])))
+            .gives("The matrix in a file, whose extension names its format."),
+        with_options(matrix()),
+        frame()
+            .previewing(|call| {
+                let frame = formats::stated_frame(call.path()?).filter(|frame| frame.labels.len() <= MAX_COLUMNS)?;
+                Some(Ok(vec![Fact::Frame(frame)]))
+            })
+            .gives("The frame in a file, whose extension names its format."),
+        with_options(frame()),
+    ];
+    let writers = [
+        writers("write", "Writes `arg` in the format that the extension names, and a `.meta` file beside it."),
+        writers("writeMatrix", "The same as `write`."),
+        writers("writeFrame", "The same as `write`."),
+    ];
+    readers.into_iter().chain(writers.into_iter().flatten()).collect()
+}
+
+/// A value, and the warnings about its file.
+type Reading<T> = Result<(T, Vec<FileError>), FileError>;
+
+fn read<T: Into<Value>>(
+    operands: Vec<Value>,
+    world: &mut World,
+    from_disk: fn(&Path, &ReadOptions) -> Reading<T>,
+    from_memory: fn(&Unwritten, &ReadOptions) -> Result<T, FileError>,
+) -> Outcome<Vec<Value>> {
+    let (path, options) = (Path::new(operands[0].text()), read_options::of(&operands[1..])?);
+    if let Some(file) = unwritten(world, path) {
+        return Ok(vec![from_memory(file, &options)?.into()]);
+    }
+    let (value, warnings) = from_disk(path, &options)?;
+    if let World::Real { err, .. } = world {
+        let written =
+            warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}").and_then(|()| err.flush()));
+        written.map_err(|error| format!("cannot print: {error}"))?;
+    }
+    Ok(vec![value.into()])
 }
 
 fn unwritten<'a>(world: &'a World, path: &Path) -> Option<&'a Unwritten> {
@@ -49,13 +95,13 @@ fn unwritten<'a>(world: &'a World, path: &Path) -> Option<&'a Unwritten> {
     files.0.get(&std::path::absolute(path).ok()?)
 }
 
-fn write(world: &mut World, path: &Path, value: &Value) -> Outcome<()> {
+fn write(world: &mut World, path: &Path, value: &Value, has_header: bool) -> Outcome<()> {
     let contents = match value {
         Value::Frame(_) => Contents::Frame(value.frame().clone()),
         _ => Contents::Matrix(value.matrix().clone()),
     };
     match world {
-        World::Real { .. } => formats::write(path, &contents)?,
+        World::Real { .. } => formats::write(path, &contents, has_header)?,
         World::Dry(files) => {
             let file = Unwritten::new(path, contents)?;
             files.0.insert(std::path::absolute(path)?, file);

@@ -5,10 +5,10 @@
 use std::path::Path;
 
 use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
-use ir::{Builtin, ValueType};
+use ir::{Builtin, ColumnType, ValueType};
 
 use super::{Action, Entry, Outcome, World, entry_of, literals};
-use crate::value::{Column, Frame, Matrix, Value};
+use crate::value::{Column, Frame, Matrix, Value, Vector};
 
 /// Wider frames and longer literals are not followed, as that would take long.
 pub(super) const MAX_COLUMNS: usize = 1024;
@@ -90,8 +90,12 @@ impl Preview<'_> {
         let fact = |result: &Value| match (result, rows) {
             (Value::Frame(frame), _) if frame.columns.len() <= MAX_COLUMNS => Fact::Frame(FrameFact {
                 labels: frame.columns.iter().map(|column| column.label.clone()).collect(),
-                types: self.are_typed().then(|| frame.columns.iter().map(|column| column.cells.ty.element).collect()),
+                types: self.are_typed().then(|| frame.columns.iter().map(|column| column.values.ty).collect()),
                 rows,
+                is_complete: self
+                    .operands
+                    .iter()
+                    .all(|fact| fact.as_frame().map_or(fact.ty().is_some(), |own| own.is_complete)),
             }),
             (Value::Matrix(matrix), Some(rows)) if self.are_typed() => {
                 Fact::matrix(matrix.ty.element, [rows, matrix.ty.shape[1]])
@@ -110,8 +114,8 @@ impl Preview<'_> {
 
 pub(super) fn empty_frame(frame: &FrameFact) -> Option<Frame> {
     let column = |(position, label): (usize, &std::sync::Arc<str>)| {
-        let element = frame.types.as_ref().map_or(ValueType::F64, |types| types[position]);
-        Some(Column { label: label.clone(), cells: empty_matrix(element, 1)? })
+        let ty = frame.types.as_ref().map_or(ColumnType::F64, |types| types[position]);
+        Some(Column { label: label.clone(), values: Vector::of_data(ty, &[]).ok()? })
     };
     Some(Frame { rows: 0, columns: frame.labels.iter().enumerate().map(column).collect::<Option<_>>()? })
 }

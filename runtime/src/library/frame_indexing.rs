@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ir::infer::{Fact, FrameFact};
-use ir::{Accepts, Returns, ValueType};
+use ir::{Accepts, ColumnType, Returns, ValueType};
 
 use super::foresight::{self, same_rows};
 use super::frames::{giving_frame, to_frame};
 use super::table::{self, cells};
 use super::{Entry, Outcome, indexing};
 use crate::Array;
-use crate::value::{Column, Frame, Value};
+use crate::value::{Column, Frame, Value, Vector};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 
@@ -130,15 +130,23 @@ fn foresee_replaced(operands: &[&Fact]) -> Option<Outcome<Fact>> {
     let check = |label| {
         let empty = foresight::empty_frame(frame)?;
         let column = Axis::Columns.labelled(&empty, label).map(|position| &empty.columns[position]);
-        let given = operands[1].ty().filter(|_| frame.types.is_some()).map(|ty| ty.as_matrix().element);
+        let given = operands[1].ty().filter(|_| frame.types.is_some()).map(|ty| ty.as_matrix().element.into());
         column.and_then(|column| given.map_or(Ok(()), |given| check_holds(column, given))).err()
     };
-    Some(operands[4].text().and_then(|label| check(label)).map_or_else(|| Ok(operands[0].clone()), Err))
+    let is_complete =
+        frame.is_complete && operands[1].as_frame().map_or(operands[1].ty().is_some(), |own| own.is_complete);
+    let replaced = || Ok(Fact::Frame(FrameFact { is_complete, ..frame.clone() }));
+    Some(operands[4].text().and_then(|label| check(label)).map_or_else(replaced, Err))
 }
 
-fn check_holds(column: &Column, given: ValueType) -> Outcome<()> {
-    let own = column.cells.ty.element;
-    if !cells::are_alike(own, given) && (own == ValueType::Text || own.promote(given) != own) {
+fn check_holds(column: &Column, given: ColumnType) -> Outcome<()> {
+    let own = column.values.ty;
+    let holds = match own.as_cell().zip(given.as_cell()) {
+        Some((own, given)) => own != ValueType::Text && own.promote(given) == own,
+        // Each value is checked as it is converted.
+        None => own.as_cell().is_none() && !matches!(own, ColumnType::Opaque(_)),
+    };
+    if !holds && !own.is_like(given) {
         return Err(format!("the column `{}` is {own}, so cast the {given} cells to it first", column.label).into());
     }
     Ok(())
@@ -165,24 +173,51 @@ fn replace(mut operands: Vec<Value>) -> Outcome<Frame> {
     }
     let mut frame = Arc::unwrap_or_clone(frame);
     for (column, source) in frame.columns[columns].iter_mut().zip(&block.columns) {
-        check_holds(column, source.cells.ty.element)?;
-        let own = column.cells.ty.element;
-        let source = cells::cast(&source.cells, own)?;
+        let own = column.values.ty;
+        check_holds(column, source.values.ty)?;
+        let source = match own.as_cell() {
+            Some(own) => cells::cast(&source.values, own)?,
+            None => source.values.exactly(own).map_err(|why| column.about(why))?,
+        };
         if rows.len() == frame.rows {
-            column.cells = source;
+            column.values = source;
         } else {
-            let (width, target) = (own.storage().bytes(), unshared(&mut column.cells.storage)?);
-            target.bytes_mut()[rows.start * width..rows.end * width].copy_from_slice(source.storage.cells().bytes);
+            overwrite(&mut column.values, rows.clone(), &source)?;
         }
     }
     Ok(frame)
 }
 
+fn overwrite(target: &mut Vector, rows: Range<usize>, source: &Vector) -> Outcome<()> {
+    if let ColumnType::Opaque(_) = target.ty {
+        let [above, below] =
+            [0..rows.start, rows.end..target.rows()].map(|run| target.taken(&Vec::from_iter(run), |row| row));
+        *target = Vector::stacked(target.ty, &[above?, source.clone(), below?])?;
+        return Ok(());
+    }
+    if target.nulls.is_some() || source.first_missing().is_some() {
+        let blank = || Vector::build::<u8>(ColumnType::Bool, target.rows(), |_| {}).map(|flags| flags.cells);
+        let blank = target.nulls.is_none().then(blank).transpose()?;
+        target.nulls = target.nulls.take().or(blank);
+        let flags = &mut unshared(target.nulls.as_mut().expect("it has marks now"))?.bytes_mut()[rows.clone()];
+        flags.iter_mut().enumerate().for_each(|(row, flag)| *flag = source.is_missing(row).into());
+    }
+    let (width, cells) = (target.ty.storage().bytes(), unshared(&mut target.cells)?);
+    if source.ty.is_coded() {
+        for (row, &code) in rows.zip(source.slice::<u32>()) {
+            let code = cells.admit(source.cells.strings().get(code));
+            cells.codes_mut()[row] = code;
+        }
+        cells.tidy();
+    } else {
+        cells.bytes_mut()[rows.start * width..rows.end * width].copy_from_slice(source.slice());
+    }
+    Ok(())
+}
+
 fn unshared(storage: &mut Arc<Array>) -> Outcome<&mut Array> {
     if Arc::get_mut(storage).is_none() {
-        let mut copy = Array::zeroed(storage.ty(), storage.shape().to_vec())?;
-        copy.bytes_mut().copy_from_slice(storage.cells().bytes);
-        *storage = copy.into();
+        *storage = storage.copy()?.into();
     }
     Ok(Arc::get_mut(storage).expect("it was just made unique"))
 }

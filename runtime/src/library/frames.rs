@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use ir::infer::{Fact, FrameFact};
-use ir::{Accepts, Builtin, Constant, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
 use mdh::{Scalar, ScalarType};
 
 use super::foresight::{self, Preview, same_rows};
 use super::table::{self, cells};
 use super::{Entry, Outcome};
 use crate::value::{Column, Frame, Matrix, Value};
-use crate::{Array, word};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 pub(super) const PAIR: [(&str, Accepts); 2] = [("lhs", Accepts::Frame), ("rhs", Accepts::Frame)];
@@ -49,22 +48,33 @@ pub(super) fn all() -> Vec<Entry> {
                 Some(call.rehearse(vec![foresight::empty_matrix(element, columns)?.into()], Some(rows)))
             })
             .gives("A frame with the labels `col_0`, `col_1`, …"),
-        Entry::pure("as.matrix", &[ARG], Returns::Matrix, |x| Ok(to_matrix(x[0].frame())?.into()))
-            .rehearsed(same_rows)
-            .gives("A matrix of the type that its columns are promoted to"),
+        Entry::pure("as.matrix", &[ARG], Returns::Matrix, |x| Ok(to_matrix(x[0].frame(), None)?.into()))
+            .foreseeing(|x| {
+                let frame = x[0].as_frame()?;
+                let shaped = |element| {
+                    frame.rows.map_or(Fact::Unknown, |rows| Fact::matrix(element, [rows, frame.labels.len()]))
+                };
+                Some(foresee_cells(frame)?.map(shaped))
+            })
+            .gives("A matrix of the type that its columns are promoted to. A missing number becomes NaN"),
         Entry::pure("as.scalar", &[ARG], Returns::Scalar, |x| to_scalar(x[0].frame()))
             .foreseeing(|x| {
-                let FrameFact { labels, types, rows } = x[0].as_frame()?;
-                let cell = || types.as_ref().map_or(Fact::Unknown, |types| Fact::scalar(types[0]));
-                Some(check_single_cell((*rows)?, labels.len()).map(|()| cell()))
+                let frame = x[0].as_frame()?;
+                let cell = || foresee_cells(frame).map_or(Ok(Fact::Unknown), |element| element.map(Fact::scalar));
+                Some(check_single_cell(frame.rows?, frame.labels.len()).and_then(|()| cell()))
             })
             .gives("The only cell of a 1x1 frame"),
     ];
     let types = ScalarType::ALL.map(ValueType::Number).into_iter().chain([ValueType::Bool, ValueType::Text]);
-    entries.extend(types.map(|to| {
-        giving_frame(&format!("as.{to}"), &[ARG], move |x| cast(x[0].frame(), to))
+    entries.extend(types.flat_map(|to| {
+        let as_frame = giving_frame(&format!("as.{to}"), &[ARG], move |x| cast(x[0].frame(), to))
             .rehearsed(same_rows)
-            .gives(&format!("The frame with each column cast to `{to}`"))
+            .gives(&format!("The frame with each column cast to `{to}`"));
+        let as_matrix = move |x: &[Value]| Ok(to_matrix(x[0].frame(), Some(to))?.into());
+        let as_matrix = Entry::pure(&format!("as.matrix<{to}>"), &[ARG], Returns::Matrix, as_matrix)
+            .foreseeing(move |x| Some(Ok(Fact::matrix(to, [x[0].rows()?, x[0].as_frame()?.labels.len()]))))
+            .gives(&format!("A matrix with each column cast to `{to}`"));
+        [as_frame, as_matrix]
     }));
     entries
 }
@@ -122,13 +132,12 @@ fn create(operands: &[Value]) -> Outcome<Frame> {
         return Err("a frame needs one or more matrices as its columns, and then only strings as their labels".into());
     }
     let (rows, matrices) = (matrices[0].matrix().ty.shape[0], matrices.iter().map(|value| value.matrix().clone()));
-    let unlabelled = Frame { rows, columns: numbered(matrices) };
+    let unlabelled = Frame { rows, columns: numbered(matrices)? };
     if labels.is_empty() { Ok(Frame::new(rows, unlabelled.columns)?) } else { relabelled(&unlabelled, labels) }
 }
 
-fn numbered(columns: impl IntoIterator<Item = Matrix>) -> Vec<Column> {
-    let column = |(position, cells)| Column { label: format!("col_{position}").into(), cells };
-    columns.into_iter().enumerate().map(column).collect()
+fn numbered(columns: impl IntoIterator<Item = Matrix>) -> Result<Vec<Column>, String> {
+    columns.into_iter().enumerate().map(|(position, cells)| Column::new(format!("col_{position}"), &cells)).collect()
 }
 
 fn relabelled(frame: &Frame, labels: &[Value]) -> Outcome<Frame> {
@@ -149,7 +158,7 @@ fn prefixed(frame: &Frame, prefix: &str) -> Outcome<Frame> {
 }
 
 fn with_labels(frame: &Frame, labels: impl Iterator<Item = Arc<str>>) -> Outcome<Frame> {
-    let columns = labels.zip(&frame.columns).map(|(label, column)| Column { label, cells: column.cells.clone() });
+    let columns = labels.zip(&frame.columns).map(|(label, column)| Column { label, ..column.clone() });
     Ok(Frame::new(frame.rows, columns.collect())?)
 }
 
@@ -167,26 +176,39 @@ pub(super) fn to_frame(value: &Value) -> Outcome<Frame> {
     // Even a column of no rows takes memory.
     cells::reserve(columns, 512)?;
     let columns = (0..columns).map(|column| cells::column(&matrix, column)).collect::<Result<Vec<_>, _>>()?;
-    Ok(Frame { rows, columns: numbered(columns) })
+    Ok(Frame { rows, columns: numbered(columns)? })
 }
 
-fn to_matrix(frame: &Frame) -> Outcome<Matrix> {
-    if let [only] = &frame.columns[..] {
-        return Ok(only.cells.clone());
-    }
-    let types = frame.columns.iter().map(|column| column.cells.ty.element);
-    let (element, width) = (types.reduce(ValueType::promote).unwrap_or(ValueType::F64), frame.columns.len());
-    let mut array = Array::zeroed(element.storage(), vec![frame.rows, width])?;
-    for (position, column) in frame.columns.iter().enumerate() {
-        let words = cells::words(&cells::cast(&column.cells, element)?, 0);
-        word::scatter(element.storage(), array.bytes_mut(), (position..).step_by(width).zip(words));
-    }
-    Ok(Matrix::dense(element, [frame.rows, width], array))
+/// Without a type, it takes the one that all columns are promoted to, or `f64` if that cannot hold a missing number.
+fn to_matrix(frame: &Frame, given: Option<ValueType>) -> Outcome<Matrix> {
+    let types = frame.columns.iter().map(Column::cell_type).collect::<Result<Vec<_>, _>>()?;
+    let promoted = types.into_iter().reduce(ValueType::promote).unwrap_or(ValueType::F64);
+    let has_missing = || frame.columns.iter().any(|column| column.values.first_missing().is_some());
+    let element = given
+        .unwrap_or_else(|| if promoted != ValueType::Text && has_missing() { promoted.floating() } else { promoted });
+    let converted = |column: &Column| {
+        let advice =
+            |why| column.about(format!("{why}; to allow that, cast the frame first, as in as.matrix(as.{element}(F))"));
+        column.values.check_not_rounded(element.storage()).map_err(advice)?;
+        Ok(column.with_values(match given.is_none() && ColumnType::from(element).is_integer() {
+            true => column.values.exactly(element.into()).map_err(advice)?,
+            false => cells::cast(&column.values, element).map_err(|why| column.about(why))?,
+        }))
+    };
+    Matrix::of_columns(element, frame.rows, &frame.columns.iter().map(converted).collect::<Result<Vec<_>, String>>()?)
 }
 
 fn to_scalar(frame: &Frame) -> Outcome<Value> {
     check_single_cell(frame.rows, frame.columns.len())?;
-    Ok(frame.columns[0].cells.cell(0, 0))
+    Ok(to_matrix(frame, None)?.cell(0, 0))
+}
+
+/// The type of [`to_matrix`], unless that depends on whether a value is missing.
+fn foresee_cells(frame: &FrameFact) -> Option<Outcome<ValueType>> {
+    let empty = foresight::empty_frame(frame).filter(|_| frame.types.is_some())?;
+    let element = to_matrix(&empty, None).map(|matrix| matrix.ty.element);
+    let is_open = element.as_ref().is_ok_and(|&element| ColumnType::from(element).is_integer() && !frame.is_complete);
+    (!is_open).then_some(element)
 }
 
 fn check_single_cell(rows: usize, columns: usize) -> Outcome<()> {
@@ -197,9 +219,7 @@ fn check_single_cell(rows: usize, columns: usize) -> Outcome<()> {
 }
 
 fn cast(frame: &Frame, to: ValueType) -> Outcome<Frame> {
-    let column = |column: &Column| {
-        let cells = cells::cast(&column.cells, to).map_err(|why| format!("in the column `{}`, {why}", column.label))?;
-        Ok(column.with_cells(cells))
-    };
+    let column =
+        |column: &Column| Ok(column.with_values(cells::cast(&column.values, to).map_err(|why| column.about(why))?));
     Ok(Frame { rows: frame.rows, columns: frame.columns.iter().map(column).collect::<Outcome<_>>()? })
 }

@@ -218,7 +218,7 @@ fn take(matrix: &Matrix, axis: usize, runs: &[Range<usize>]) -> Result<Matrix, O
             }
         }
     }
-    Ok(Matrix::dense(element, shape, array))
+    Ok(Matrix::dense(element, shape, array.copied_from(&matrix.storage)))
 }
 
 fn transposed(matrix: &Matrix) -> Matrix {
@@ -228,7 +228,9 @@ fn transposed(matrix: &Matrix) -> Matrix {
 fn cell(x: Vec<Value>) -> Outcome<Matrix> {
     let (matrix, [rows, columns]) = (x[0].matrix(), x[0].matrix().ty.shape);
     let value = matrix.get(position(&x[1], rows, LINES[0])?, position(&x[2], columns, LINES[1])?);
-    Ok(Matrix::collect(matrix.ty.element, [1, 1], std::iter::once(value))?)
+    let mut array = Array::zeroed(value.ty(), vec![1, 1])?;
+    word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
+    Ok(Matrix::dense(matrix.ty.element, [1, 1], array.copied_from(&matrix.storage)))
 }
 
 fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
@@ -265,7 +267,19 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     if storage != target.storage.ty() || Arc::get_mut(&mut target.storage).is_none() {
         target.storage = copy_as(&target.storage, storage)?.into();
     }
-    let bytes = Arc::get_mut(&mut target.storage).expect("a shared matrix was just copied").bytes_mut();
+    let array = Arc::get_mut(&mut target.storage).expect("a shared matrix was just copied");
+    if element == ValueType::Text {
+        for (row, column) in (0..height * width).map(|cell| (cell / width, cell % width)) {
+            let code = match &x[1] {
+                Value::Matrix(value) => array.admit(value.storage.strings().get(value.get(row, column).bits() as u32)),
+                value => array.admit(value.text()),
+            };
+            array.codes_mut()[ty.offset(rows.start + row, columns.start + column)] = code;
+        }
+        array.tidy();
+        return Ok(target);
+    }
+    let bytes = array.bytes_mut();
     match &x[1] {
         Value::Matrix(value) if value.storage.ty() == storage && [ty.layout, given.layout] == [Layout::RowMajor; 2] => {
             let (unit, source) = (storage.bytes(), value.storage.cells().bytes);
@@ -293,5 +307,5 @@ fn copy_as(array: &Array, ty: mdh::ScalarType) -> Result<Array, OutOfMemory> {
         let count = cells.bytes.len() / cells.ty.bytes();
         word::scatter(ty, copy.bytes_mut(), (0..count).map(|at| (at, word::from_scalar(cells.get(at).cast(ty)))));
     }
-    Ok(copy)
+    Ok(copy.copied_from(array))
 }

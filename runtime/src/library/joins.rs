@@ -1,7 +1,8 @@
 //! Joins, groups and set operations on frames, in the algebra. Results keep the order of the left frame's rows, and NaN equals NaN.
 
 use ir::infer::Fact;
-use ir::{Accepts, Builtin, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Returns};
+use mdh::Comparison;
 use relational::{
     Aggregate, Column, Expr, Function, Join, JoinKind, Operator, Output, Query, Relation, SetOperation, SortKey,
 };
@@ -70,9 +71,16 @@ fn column(frame: &Query, label: &str) -> Built<Output> {
     found.cloned().ok_or_else(|| Frame::lack(label, &Vec::from_iter(frame.labels())))
 }
 
+/// A missing key joins with nothing, but NaN joins with NaN.
 fn same_key(left: &Output, right: &Output) -> Built<Vec<Expr>> {
     let (own, other) = (left.value.ty(), right.value.ty());
-    let same = Expr::same(&left.value, &right.value);
+    let are_there = [left, right].map(|side| side.value.is_marked().negated());
+    let same = match own.is_float() && other.is_float() {
+        true => {
+            Expr::same(&left.value, &right.value).map(|same| Expr::all([same].into_iter().chain(are_there).collect()))
+        }
+        false => Expr::compare(Comparison::Eq, &left.value, &right.value),
+    };
     Ok(same
         .map_err(|_| format!("cannot join `{}`, which is {own}, with `{}`, which is {other}", left.label, right.label))?
         .conjuncts())
@@ -106,7 +114,7 @@ fn outer(frames: Vec<Query>, on: &[&str], kind: JoinKind) -> Built {
 }
 
 fn positions(rows: &Expr) -> Output {
-    Output::new("positions", rows.cast(ValueType::Size))
+    Output::new("positions", rows.cast(ColumnType::Size))
 }
 
 fn semi(frames: Vec<Query>, on: &[&str]) -> Built {
@@ -134,13 +142,15 @@ fn group_join(frames: Vec<Query>, on: &[&str]) -> Built {
 fn group(frame: Query, labels: &[&str], function: Function) -> Built {
     let mut outputs = labels.iter().map(|label| column(&frame, label)).collect::<Built<Vec<_>>>()?;
     let Output { label, value } = outputs.pop().expect("the signature asks for labels");
-    let aggregate = Aggregate::new(function, &value)
-        .map_err(|_| format!("the column `{label}` holds strings, which cannot be added up"))?;
-    let ty = match function {
-        Function::Count => ValueType::UI64,
-        Function::Sum => value.ty().arithmetic(),
-        Function::Avg => value.ty().floating(),
-        Function::Min | Function::Max => value.ty(),
+    let aggregate = Aggregate::new(function, &value).map_err(|_| {
+        let task = if matches!(function, Function::Min | Function::Max) { "compared" } else { "added up" };
+        format!("the column `{label}` holds {}, which cannot be {task}", value.ty().plural())
+    })?;
+    let ty = match (function, value.ty().as_cell()) {
+        (Function::Count, _) => ColumnType::UI64,
+        (Function::Sum, Some(ty)) => ty.arithmetic().into(),
+        (Function::Avg, Some(ty)) => ty.floating().into(),
+        _ => aggregate.ty(),
     };
     let total = Column::new(format!("{}({label})", format!("{function:?}").to_uppercase()), aggregate.ty());
     let keys = outputs.iter_mut().map(Output::redefine).collect();

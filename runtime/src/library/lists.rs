@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use ir::infer::{Fact, ListFact};
-use ir::{Accepts, Builtin, Constant, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
 use mdh::Scalar;
 
-use super::table::cells;
 use super::{Entry, Outcome};
 use crate::value::{List, Matrix, Value};
 
@@ -76,7 +75,7 @@ fn foresee_appended(list: &Fact, elm: &Fact) -> Outcome<Fact> {
 }
 
 fn check_element(own: ValueType, other: ValueType) -> Outcome<()> {
-    match cells::are_alike(own, other) {
+    match ColumnType::from(own).is_like(other.into()) {
         true => Ok(()),
         false => Err(format!("a list of {own} matrices cannot hold a matrix of {other}").into()),
     }

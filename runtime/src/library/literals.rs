@@ -18,13 +18,13 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
 
 pub(super) fn column(elements: &[Value], mode: Mode) -> Outcome<Matrix> {
     let element = promoted(elements);
-    let cell = |value: &Value| match element {
-        ValueType::Text => Value::Text(text::joinable(value).into()).scalar(),
-        _ => value.scalar().cast(element.storage()),
-    };
+    if element == ValueType::Text {
+        return Ok(Matrix::of_strings([elements.len(), 1], elements.iter().map(text::joinable))?);
+    }
+    let cell = |value: &Value| value.scalar().cast(element.storage());
     let (cells, shape) = (elements.iter().map(cell), [elements.len(), 1]);
     let stored = || cells.clone().enumerate().filter(|(_, value)| value.bits() != 0);
-    if element != ValueType::Text && mode.selects(stored().count() as f64 / shape[0] as f64) {
+    if mode.selects(stored().count() as f64 / shape[0] as f64) {
         return Ok(Matrix::of_entries(element, shape, &Vec::from_iter(stored()))?);
     }
     Ok(Matrix::collect(element, shape, cells)?)

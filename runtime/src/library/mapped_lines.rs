@@ -60,14 +60,21 @@ fn collect(mut operands: Vec<Value>, axis: usize) -> Outcome<Matrix> {
             return Err(format!("`map` got strings for some {lines} and numbers for others").into());
         }
         ty.element = ty.element.promote(first);
-        if ty.element != first || Arc::get_mut(&mut storage).is_none() {
+        if ty.element == first && Arc::get_mut(&mut storage).is_none() {
+            storage = storage.copy()?.into();
+        } else if ty.element != first {
             let cells = (0..count * length).map(|cell| storage.cells().get(cell).cast(ty.element.storage()));
             storage = Matrix::collect(ty.element, [count, length], cells)?.storage;
         }
     }
     let (line, element) = (operands[1].storage()?, ty.element.storage());
-    let cells = (0..length).map(|at| (position * length + at, word::from_scalar(line.cells().get(at).cast(element))));
-    word::scatter(element, Arc::get_mut(&mut storage).expect("it is new, or not shared").bytes_mut(), cells);
+    let array = Arc::get_mut(&mut storage).expect("it is new, or not shared");
+    let cell = |at| match line.cells().get(at) {
+        code if ty.element == ValueType::Text => array.admit(line.strings().get(code.bits() as u32)).into(),
+        number => word::from_scalar(number.cast(element)),
+    };
+    let cells = Vec::from_iter((0..length).map(cell));
+    word::scatter(element, array.bytes_mut(), (position * length..).zip(cells));
     Ok(Matrix { ty, storage, pattern: None })
 }
 

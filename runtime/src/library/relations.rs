@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use ir::infer::{Fact, Foreseen, FrameFact};
-use ir::{Accepts, Builtin, Constant, Operation, Quote, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Constant, Operation, Quote, Returns, ValueType};
 use mdh::Scalar;
 use relational::sql::{self, Mistake};
 use relational::{Query, Table};
@@ -12,7 +12,7 @@ use relational::{Query, Table};
 use super::foresight::Preview;
 use super::{Action, Entry, Outcome, joins};
 use crate::query::{Frames, Pending, Queries, table_of};
-use crate::value::{Frame, Value};
+use crate::value::{Frame, Value, remarked};
 
 /// A longer chain of built-ins is run in parts, so that no plan is deep.
 const MOST_OPERATORS: usize = 64;
@@ -30,6 +30,24 @@ pub(super) enum Relational {
 /// The frames that `registerView` has named.
 #[derive(Default)]
 pub struct Views(BTreeMap<Arc<str>, Arc<Frame>>);
+
+impl Views {
+    /// [Those](Value::remarks) of the columns that a query names, from the nearest to `place`.
+    fn remarks(&self, query: &str, place: &std::ops::Range<usize>) -> Vec<Arc<str>> {
+        let columns = self.0.values().flat_map(|frame| &frame.columns);
+        let (query, found) = (
+            query.to_ascii_lowercase(),
+            columns.filter_map(|column| Some((column, column.values.cells.strings().remark.clone()?))),
+        );
+        let distance = |(column, remark): (&crate::value::Column, Arc<str>)| {
+            let label = column.label.to_ascii_lowercase();
+            Some((query.match_indices(&label).map(|(at, _)| if place.contains(&at) { 0 } else { 1 }).min()?, remark))
+        };
+        let mut named: Vec<_> = found.filter_map(distance).collect();
+        named.sort();
+        named.into_iter().map(|(_, remark)| remark).collect()
+    }
+}
 
 /// A mistake in a query.
 #[derive(Debug, thiserror::Error)]
@@ -81,13 +99,12 @@ impl Entry {
             let fact = |mut query: Query| {
                 query.outputs.truncate(query.outputs.len() + 1 - results);
                 check_labels(&query)?;
-                // An outer join's types depend on whether a value is missing.
-                let is_sure = are_typed && !query.relation.has_outer_join();
-                let types = is_sure.then(|| query.outputs.iter().map(|output| output.value.ty()).collect());
+                let types = are_typed.then(|| query.outputs.iter().map(|output| output.value.ty()).collect());
                 Ok(vec![Fact::Frame(FrameFact {
                     labels: query.labels().map(Arc::from).collect(),
                     types,
                     rows: rows(call.operands),
+                    is_complete: frames.iter().all(|frame| frame.is_complete) && !query.relation.has_outer_join(),
                 })])
             };
             Some(rule(inputs, &labels).map_err(Into::into).and_then(fact))
@@ -103,11 +120,10 @@ impl Entry {
 /// Unless it `is_typed`, all columns count as `f64`, which no built-in refuses.
 fn described(name: &str, frame: &FrameFact, is_typed: bool) -> Table {
     let ty =
-        |position: usize| frame.types.as_ref().filter(|_| is_typed).map_or(ValueType::F64, |types| types[position]);
+        |position: usize| frame.types.as_ref().filter(|_| is_typed).map_or(ColumnType::F64, |types| types[position]);
     Table::new(name, frame.labels.iter().enumerate().map(|(position, label)| (label.clone(), ty(position))))
 }
 
-/// The labels alone, since the types depend on whether a value is missing.
 fn foresee_sql(call: &Preview) -> Foreseen {
     let (Some(text), views) = (call.operands[0].text(), &call.surroundings.views) else {
         return Foreseen::Gives(Vec::new());
@@ -118,7 +134,8 @@ fn foresee_sql(call: &Preview) -> Foreseen {
     let outcome = sql::words(text).and_then(|words| {
         let is_unknown = |view: (&Arc<str>, _)| {
             let mut parts = view.0.split('.').chain([&**view.0]);
-            typed(view).is_none() && parts.any(|part| words.iter().any(|word| word.eq_ignore_ascii_case(part)))
+            typed(view).is_none()
+                && parts.any(|part| words.iter().any(|word| word.to_lowercase() == part.to_lowercase()))
         };
         let is_open = call.surroundings.has_unnamed_views || views.iter().any(is_unknown);
         (!is_open).then(|| sql::translate(text, &Vec::from_iter(views.iter().filter_map(typed)))).transpose()
@@ -126,11 +143,16 @@ fn foresee_sql(call: &Preview) -> Foreseen {
     match outcome.map_err(|mistake| QueryError::new(mistake, text)) {
         Err(QueryError(message, quote)) => Foreseen::FailsIn(message, quote),
         Ok(query) => {
-            let labels =
-                query.filter(|query| check_labels(query).is_ok()).map(|query| query.labels().map(Arc::from).collect());
-            Foreseen::Gives(Vec::from_iter(
-                labels.map(|labels| Fact::Frame(FrameFact { labels, types: None, rows: None })),
-            ))
+            let fact = |query: Query| {
+                let types = Some(query.outputs.iter().map(|output| output.value.ty()).collect());
+                Fact::Frame(FrameFact {
+                    labels: query.labels().map(Arc::from).collect(),
+                    types,
+                    rows: None,
+                    is_complete: false,
+                })
+            };
+            Foreseen::Gives(Vec::from_iter(query.filter(|query| check_labels(query).is_ok()).map(fact)))
         }
     }
 }
@@ -159,8 +181,10 @@ impl Relational {
             (Self::Register, _) => unreachable!("the signature asks for a name and a frame"),
             (Self::Sql, _) => {
                 let tables: Vec<_> = views.0.iter().map(|(name, frame)| table_of(name, frame, &mut frames)).collect();
-                sql::translate(operands[0].text(), &tables)
-                    .map_err(|mistake| QueryError::new(mistake, operands[0].text()))?
+                let text = operands[0].text();
+                sql::translate(text, &tables).map_err(|Mistake { message, place }| {
+                    QueryError::new(Mistake { message: remarked(message, views.remarks(text, &place)), place }, text)
+                })?
             }
             (Self::Algebra(rule), _) => {
                 let (mut inputs, mut labels) = (Vec::new(), Vec::new());
@@ -182,12 +206,19 @@ impl Relational {
         check_labels(&query)?;
         query.outputs.extend(positions);
         let may_wait = is_awaited && planner.optimizes_queries() && query.relation.walk().len() < MOST_OPERATORS;
-        // A frame has no missing strings or integers, so what reads one must not see them.
-        if may_wait && !query.relation.has_outer_join() {
+        if may_wait {
             return Ok(vec![Value::Query(Pending { query, frames }.into())]);
         }
-        let mut frame = Pending { query, frames }.run(planner, span)?;
+        let mut frame = Pending { query, frames }.run(planner, span).map_err(|why| match self {
+            Self::Sql => remarked(why.to_string(), views.remarks(operands[0].text(), &(0..usize::MAX))).into(),
+            _ => why,
+        })?;
+        if let Self::Sql = self {
+            for column in &mut frame.columns {
+                column.values = column.values.clone().with_nan_missing()?;
+            }
+        }
         let positions = (results > 1).then(|| frame.columns.pop()).flatten();
-        Ok([frame.into()].into_iter().chain(positions.map(|column| column.cells.into())).collect())
+        Ok([frame.into()].into_iter().chain(positions.map(|column| column.values.raw().into())).collect())
     }
 }

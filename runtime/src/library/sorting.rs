@@ -4,10 +4,10 @@ use ir::infer::Fact;
 use ir::{Accepts, Builtin, Returns, ValueType};
 
 use super::foresight::{self, same_rows};
-use super::table::keys::{self, Keys};
+use super::table::keys;
 use super::table::{self, cells};
 use super::{Entry, Outcome};
-use crate::value::Value;
+use crate::value::{Column, Value, Vector};
 
 pub(super) fn all() -> Vec<Entry> {
     let entry = |arg, returns, routine: fn(&[Value]) -> Outcome<Value>| {
@@ -41,9 +41,11 @@ fn order(operands: &[Value]) -> Outcome<Value> {
         return Err("`order` takes columns, then whether each ascends, then whether to give positions".into());
     }
     let criterion = |(column, ascends): (&Value, &Value)| {
-        keys_of(arg, column).map(|keys| if ascends.is_true() { keys } else { keys::descending(keys) })
+        values_of(arg, column).map(|values| keys::sorting(&values, !ascends.is_true(), !ascends.is_true()))
     };
-    let keys = columns.iter().zip(directions).map(criterion).collect::<Outcome<Vec<_>>>()?;
+    let keys = Vec::from_iter(
+        columns.iter().zip(directions).map(criterion).collect::<Outcome<Vec<_>>>()?.into_iter().flatten(),
+    );
     let rows = keys::sort_permutation(keys[0].len(), keys);
     Ok(match arg {
         _ if positions_only.is_true() => cells::from_positions(ValueType::Size, &rows)?.into(),
@@ -63,15 +65,16 @@ fn foresee_matrix(call: &foresight::Preview) -> Option<Outcome<Vec<Fact>>> {
     }
 }
 
-fn keys_of(arg: &Value, column: &Value) -> Outcome<Keys> {
+fn values_of(arg: &Value, column: &Value) -> Outcome<Vector> {
     let position = |count: usize| {
         let position = ir::extent("colIdxs", column.scalar()).ok().filter(|&position| position < count);
         position.ok_or_else(|| format!("cannot order by column {}: there are {count}, counted from 0", column.scalar()))
     };
+    let comparable = |column: &Column| column.cell_type().map(|_| column.values.clone());
     Ok(match (arg, column) {
-        (Value::Frame(frame), Value::Text(label)) => keys::ordering(&frame.column(label)?.cells, 0),
-        (Value::Frame(frame), _) => keys::ordering(&frame.columns[position(frame.columns.len())?].cells, 0),
+        (Value::Frame(frame), Value::Text(label)) => comparable(frame.column(label)?)?,
+        (Value::Frame(frame), _) => comparable(&frame.columns[position(frame.columns.len())?])?,
         (_, Value::Text(label)) => return Err(format!("a matrix has no labels, so {label:?} names no column").into()),
-        (matrix, _) => keys::ordering(matrix.matrix(), position(matrix.matrix().ty.shape[1])?),
+        (matrix, _) => Vector::of(&cells::column(matrix.matrix(), position(matrix.matrix().ty.shape[1])?)?),
     })
 }

@@ -8,7 +8,7 @@ use mdh::Scalar;
 
 use super::{Entry, Outcome, text};
 use crate::Array;
-use crate::value::{Matrix, Value};
+use crate::value::{Matrix, Strings, Value};
 use crate::word::{self, Word};
 
 /// Past this, joining strings is refused. Doubling one in a loop would otherwise end in a signal.
@@ -18,8 +18,8 @@ const REMEMBERED: usize = 1 << 16;
 
 pub(super) fn all() -> Vec<Entry> {
     vec![
-        recasing("lower", str::to_ascii_lowercase).gives("The string, or each string, with A to Z in lower case"),
-        recasing("upper", str::to_ascii_uppercase).gives("The string, or each string, with a to z in upper case"),
+        recasing("lower", str::to_lowercase).gives("The string, or each string, in lower case"),
+        recasing("upper", str::to_uppercase).gives("The string, or each string, in upper case"),
     ]
 }
 
@@ -38,6 +38,10 @@ fn recasing(name: &'static str, change: fn(&str) -> String) -> Entry {
 }
 
 pub fn apply_text(op: TextOp, operands: &[Value], result: Type) -> Outcome<Value> {
+    let has_numbers = operands.iter().any(|operand| operand.ty().as_matrix().element != ValueType::Text);
+    if has_numbers && operands.iter().any(|operand| !operand.remarks().is_empty()) {
+        return Err("these strings would be joined or compared with a number as text".into());
+    }
     cellwise(operands, result, |cells| on_scalars(op, cells))
 }
 
@@ -48,7 +52,8 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
     };
     operands.iter().try_for_each(Value::fetch)?;
     let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
-    let (mut known, mut cells, mut new_bytes) = (HashMap::<[Word; 2], Word>::new(), operands.to_vec(), 0);
+    let (mut known, mut cells, mut strings) =
+        (HashMap::<[Word; 2], Word>::new(), operands.to_vec(), Strings::default());
     for at in 0..rows * columns {
         let cell_of =
             |matrix: &Matrix| matrix.get(at / columns % matrix.ty.shape[0], at % columns % matrix.ty.shape[1]);
@@ -64,23 +69,29 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
             Vacant(entry) => {
                 for ((cell, operand), word) in cells.iter_mut().zip(operands).zip(key) {
                     if let Value::Matrix(matrix) = operand {
-                        *cell = Value::from_word(matrix.ty.element, word);
+                        *cell = match matrix.ty.element {
+                            ValueType::Text => Value::Text(matrix.storage.strings().get(word as u32).into()),
+                            element => Value::Scalar(element, word),
+                        };
                     }
                 }
-                let value = body(&cells)?;
-                new_bytes += if element == ValueType::Text { value.text().len() } else { 0 };
-                if new_bytes > MAX_TEXT_BYTES {
+                let word = match body(&cells)? {
+                    Value::Text(text) => strings.intern(&text).into(),
+                    number => number.word(),
+                };
+                if strings.bytes() > MAX_TEXT_BYTES {
                     return Err("these strings would together be longer than the limit of 1 GiB".into());
                 }
-                *entry.insert(value.word())
+                *entry.insert(word)
             }
         };
         word::scatter(element.storage(), array.bytes_mut(), [(at, word)]);
     }
+    array.dictionary = (element == ValueType::Text).then(|| strings.into());
     Ok(Matrix::dense(element, shape, array).into())
 }
 
-fn on_scalars(op: TextOp, operands: &[Value]) -> Outcome<Value> {
+pub(super) fn on_scalars(op: TextOp, operands: &[Value]) -> Outcome<Value> {
     let parts: Vec<_> = operands.iter().map(text::joinable).collect();
     match op {
         TextOp::Join if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_TEXT_BYTES => {

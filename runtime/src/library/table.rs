@@ -6,10 +6,10 @@ pub mod keys;
 
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 
 use super::Outcome;
-use crate::value::{Column, Frame};
+use crate::value::{Column, Frame, Vector};
 
 /// The given rows, which may repeat, in the given order.
 pub fn take_rows(frame: &Frame, rows: &[usize]) -> Outcome<Frame> {
@@ -17,7 +17,7 @@ pub fn take_rows(frame: &Frame, rows: &[usize]) -> Outcome<Frame> {
         return Ok(frame.clone());
     }
     cells::reserve(rows.len(), frame.row_bytes())?;
-    let column = |column: &Column| Ok(column.with_cells(cells::take_rows(&column.cells, rows)?));
+    let column = |column: &Column| Ok(column.with_values(column.values.taken(rows, |row| row)?));
     Ok(Frame { rows: rows.len(), columns: frame.columns.iter().map(column).collect::<Outcome<_>>()? })
 }
 
@@ -36,18 +36,20 @@ pub fn common_rows(left: usize, right: usize) -> Outcome<usize> {
 /// The rows of both, under the labels of the first.
 pub fn stacked(upper: &Frame, lower: &Frame) -> Outcome<Frame> {
     check_same_types(&upper.schema(), &lower.schema())?;
-    let column = |(upper, lower): (&Column, &Column)| Ok(upper.with_cells(cells::stacked(&upper.cells, &lower.cells)?));
+    let column = |(upper, lower): (&Column, &Column)| {
+        Ok(upper.with_values(Vector::stacked(upper.values.ty, &[upper.values.clone(), lower.values.clone()])?))
+    };
     let columns = upper.columns.iter().zip(&lower.columns).map(column).collect::<Outcome<_>>()?;
     Ok(Frame { rows: upper.rows + lower.rows, columns })
 }
 
 /// Of two frames, each given by the labels and types of its columns.
-pub fn check_same_types(first: &[(Arc<str>, ValueType)], second: &[(Arc<str>, ValueType)]) -> Result<(), String> {
+pub fn check_same_types(first: &[(Arc<str>, ColumnType)], second: &[(Arc<str>, ColumnType)]) -> Result<(), String> {
     if first.len() != second.len() {
         let (first, second) = (first.len(), second.len());
         return Err(format!("the frames must have as many columns as each other, but have {first} and {second}"));
     }
-    match first.iter().zip(second).find(|((_, own), (_, other))| !cells::are_alike(*own, *other)) {
+    match first.iter().zip(second).find(|((_, own), (_, other))| !own.is_like(*other)) {
         Some(((label, own), (_, other))) => {
             Err(format!("the column `{label}` is {own} in one frame and {other} in the other"))
         }

@@ -7,7 +7,7 @@ use ir::{MatrixType, ValueType};
 use mdh::Scalar;
 
 use super::Mode;
-use crate::value::{Column, Value};
+use crate::value::{Column, Value, Vector};
 
 const DIGITS: usize = 6;
 
@@ -19,10 +19,18 @@ pub fn print(out: &mut impl Write, value: &Value, newline: bool, mode: Mode) -> 
     writeln!(out, "{}", type_of(value, mode))?;
     match value {
         Value::Frame(frame) => {
-            print_cells(out, [frame.rows, frame.columns.len()], |row, column| frame.columns[column].cells.cell(row, 0))
+            print_cells(out, [frame.rows, frame.columns.len()], |row, column| shown(&frame.columns[column].values, row))
         }
         Value::List(list) => list.matrices.iter().try_for_each(|matrix| print(out, &matrix.clone().into(), true, mode)),
         matrix => print_cells(out, matrix.matrix().ty.shape, |row, column| matrix.matrix().cell(row, column)),
+    }
+}
+
+/// A missing float is shown as the NaN that it is.
+fn shown(values: &Vector, row: usize) -> Value {
+    match values.ty.as_cell() {
+        Some(ty) if ty.is_float() || !values.is_missing(row) => values.raw().cell(row, 0),
+        _ => Value::Text(values.datum(row).spelt(values.ty).into()),
     }
 }
 
@@ -46,7 +54,10 @@ pub fn type_of(value: &Value, mode: Mode) -> String {
         Value::Scalar(ty, _) => type_name(*ty).into(),
         Value::Text(_) => "const char*".into(),
         Value::Frame(frame) => {
-            let heading = |column: &Column| format!("{}:{}", column.label, type_name(column.cells.ty.element));
+            let heading = |Column { label, values }: &Column| match values.ty.as_cell() {
+                Some(ty) => format!("{label}:{}", type_name(ty)),
+                None => format!("{label}:{}", values.ty),
+            };
             let headings: Vec<_> = frame.columns.iter().map(heading).collect();
             format!("Frame({}x{}, [{}])", frame.rows, headings.len(), headings.join(", "))
         }
@@ -74,11 +85,11 @@ pub fn printable(scalar: &Value) -> Cow<'_, str> {
     }
 }
 
-/// A string or scalar as part of a longer string, where floats are as C's `%f`.
+/// A string or scalar as part of a longer string, where a float has just the digits that it needs to read back.
 pub fn joinable(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Text(text) => Cow::Borrowed(text),
-        scalar => number(scalar.scalar(), |x| format!("{x:.DIGITS$}")).into(),
+        scalar => number(scalar.scalar(), |_| scalar.scalar().to_string()).into(),
     }
 }
 

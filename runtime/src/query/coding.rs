@@ -1,17 +1,17 @@
 //! Numbers the groups, so that a kernel can add each row to its own. Where it can, the kernel computes that number too.
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar, ScalarType};
 use relational::{Column, Expr};
 
 use super::flow::{Binding, Flow, Partner};
 use super::kernels::Total;
-use super::vector::Vector;
+use super::vector::{CODE, Vector};
 use super::{Outcome, Runner};
 use crate::library::table::groups::Groups;
 use crate::library::table::keys;
+use crate::value::Dictionary;
 
-const CODE: ValueType = ValueType::Number(ScalarType::Ui32);
 /// There may be this many numbers, used or not, however few the rows are.
 const FEW_GROUPS: usize = 1024;
 const MOST_GROUPS: usize = 1 << 26;
@@ -31,7 +31,7 @@ enum Meaning {
     /// The keys, each with its value for every code.
     Listed(Vec<(Column, Vector)>),
     /// One key, counted from `least`. If it may be missing, the last code says so.
-    Counted { key: Column, least: i64, has_null: bool },
+    Counted { key: Column, least: i64, has_null: bool, dictionary: Option<Dictionary> },
 }
 
 fn code(number: usize) -> Expr {
@@ -64,24 +64,24 @@ impl Coding {
             if weight < groups.rows as i64 {
                 value = value.binary(BinaryOp::Rem, &Expr::integer(base));
             }
-            let digit = Column::new("digit", ValueType::SI64);
+            let digit = Column::new("digit", ColumnType::SI64);
             let value = groups.bind(&digit, Binding::Computed(value));
             match meaning {
                 Meaning::Listed(keys) => keys.into_iter().for_each(|(key, vector)| {
                     _ = groups.bind(&key, Binding::Stored { vector, via: Some(digit.clone()) })
                 }),
-                Meaning::Counted { key, least, has_null } => {
+                Meaning::Counted { key, least, has_null, dictionary } => {
                     let is_there = if has_null {
                         value.compared(Comparison::Lt, &Expr::integer(base - 1))
                     } else {
                         Expr::truth(true)
                     };
-                    groups.bind(
-                        &key,
-                        Binding::Computed(
-                            value.binary(BinaryOp::Add, &Expr::integer(least)).cast(key.ty).only_if(&is_there),
-                        ),
-                    );
+                    let value = value.binary(BinaryOp::Add, &Expr::integer(least));
+                    let binding = match dictionary {
+                        Some(dictionary) => Binding::Coded { code: value.cast(CODE).only_if(&is_there), dictionary },
+                        None => Binding::Computed(value.cast(key.ty).only_if(&is_there)),
+                    };
+                    groups.bind(&key, binding);
                 }
             }
         }
@@ -125,7 +125,7 @@ impl Runner<'_> {
         Ok((
             Groups::new(
                 flow.rows,
-                keys::packed(vectors.iter().flat_map(|vector| vector.keys(vector.nulls.is_some())).collect()),
+                keys::packed(vectors.iter().flat_map(|vector| vector.keys(vector.key_flags().is_some())).collect()),
             ),
             vectors,
         ))
@@ -134,7 +134,7 @@ impl Runner<'_> {
     /// Without a table of the rows, if each key depends on one partner alone or is an integer or a string.
     fn computed(&mut self, flow: &mut Flow, mut keys: Vec<(Column, Expr)>) -> Outcome<Option<Coding>> {
         let (mut digits, partners, rows) = (Vec::new(), flow.partners.clone(), flow.rows);
-        for partner in partners.iter().filter(|partner| (1..=rows).contains(&partner.survivors.len())) {
+        for partner in partners.iter().filter(|partner| (1..=rows).contains(&partner.survivors.rows())) {
             let (columns, mut own) = (partner.flow.columns(), Vec::new());
             keys.retain(|(key, value)| {
                 let value = value.replaced(&|part| {
@@ -153,6 +153,11 @@ impl Runner<'_> {
         }
         for (_, value) in &mut keys {
             *value = self.lowered(flow, value)?;
+            if value.ty().is_coded() {
+                let dictionary = flow.dictionary(value);
+                let code = flow.codes_in(value, &dictionary)?;
+                *value = flow.decoded(code, value, dictionary);
+            }
         }
         Ok(self.counted(flow, &keys)?.map(|counted| Coding(digits.into_iter().chain(counted).collect())))
     }
@@ -167,7 +172,7 @@ impl Runner<'_> {
         // From 1, so that 0 stands for no partner. Bytes keep a table in the cache.
         let entries = places.iter().zip(&groups.of_row).map(|(&place, &group)| (place as usize, group + 1));
         let table = match groups.count() < 256 {
-            true => Vector::build(ValueType::Number(ScalarType::Ui8), length, |table| {
+            true => Vector::build(ColumnType::Number(ScalarType::Ui8), length, |table| {
                 entries.for_each(|(at, code)| table[at] = code as u8)
             })?,
             false => Vector::build(CODE, length, |table| entries.for_each(|(at, code)| table[at] = code))?,
@@ -175,7 +180,7 @@ impl Runner<'_> {
         let entry = flow.store(table, Some(via)).expr().cast(CODE);
         let is_found = partner.lookup.as_ref().map(|lookup| &lookup.is_found);
         for condition in flow.conditions.iter_mut().filter(|condition| Some(&**condition) == is_found) {
-            *condition = entry.cast(ValueType::Bool);
+            *condition = entry.cast(ColumnType::Bool);
         }
         Ok(Digit { code: entry.binary(BinaryOp::Sub, &code(1)), base: groups.count(), meaning })
     }
@@ -184,8 +189,8 @@ impl Runner<'_> {
     fn counted(&mut self, flow: &Flow, keys: &[(Column, Expr)]) -> Outcome<Option<Vec<Digit>>> {
         let bounds = |(_, value): &(Column, Expr)| {
             [(BinaryOp::Min, i64::MAX), (BinaryOp::Max, i64::MIN)].map(|(op, identity)| {
-                let term = value.cast(ValueType::SI64);
-                Total { op, term: if flow.may_be_null(value) { term.or_else(&Expr::integer(identity)) } else { term } }
+                let term = flow.unfailing(value).cast(ColumnType::SI64);
+                Total { op, term: if flow.may_be_null(&term) { term.or_else(&Expr::integer(identity)) } else { term } }
             })
         };
         // Over all rows, which spares their conditions.
@@ -200,13 +205,18 @@ impl Runner<'_> {
             };
             let (has_null, distance) = (
                 flow.may_be_null(value),
-                value.cast(ValueType::SI64).binary(BinaryOp::Sub, &Expr::integer(least)).cast(CODE),
+                value.cast(ColumnType::SI64).binary(BinaryOp::Sub, &Expr::integer(least)).cast(CODE),
             );
             let code = if has_null { distance.or_else(&code(values)) } else { distance };
             Some(Digit {
                 code,
                 base: values + usize::from(has_null),
-                meaning: Meaning::Counted { key: key.clone(), least, has_null },
+                meaning: Meaning::Counted {
+                    key: key.clone(),
+                    least,
+                    has_null,
+                    dictionary: key.ty.is_coded().then(|| flow.dictionary(value)),
+                },
             })
         };
         Ok(keys.iter().zip(bounds.chunks(2)).map(digit).collect())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use relational::{Column, ColumnId, Expr, Op};
+use relational::{Column, ColumnId, Datum, Expr, Op};
 
 use super::flow::{Binding, Flow};
 use super::vector::{POSITION, Position, Vector};
@@ -14,16 +14,26 @@ const RESULTS_A_KERNEL: usize = 8;
 impl Runner<'_> {
     /// `value` without what no kernel computes, for which `flow` gains columns.
     pub(super) fn lowered(&mut self, flow: &mut Flow, value: &Expr) -> Outcome<Expr> {
-        let operands = match value.op() {
+        let mut operands = match value.op() {
+            Op::Literal(Datum::Text(text)) => return Ok(flow.coded_literal(value, text)),
             Op::Column(_) | Op::Literal(_) => return Ok(value.clone()),
             Op::Or => self.without_list(flow, value.operands())?,
             _ => value.operands().to_vec(),
         };
-        let operands = operands.iter().map(|operand| self.lowered(flow, operand)).collect::<Outcome<Vec<_>>>()?;
-        match *value.op() {
-            Op::Text(op) => self.on_text(flow, op, &operands, value.ty()),
-            _ => Ok(value.with_operands(operands)),
+        let is_on_host = matches!(value.op(), Op::Host(_));
+        for operand in operands.iter_mut().filter(|operand| !is_on_host || operand.as_literal().is_none()) {
+            *operand = self.lowered(flow, operand)?;
         }
+        match *value.op() {
+            Op::Host(op) => return self.on_host(flow, op, &operands, value.ty()),
+            Op::Compare(_) | Op::Same if operands[0].ty().is_coded() => operands = flow.comparable_codes(&operands)?,
+            Op::If if value.ty().is_coded() => {
+                let arms = flow.in_one_dictionary(&operands[1..])?;
+                operands.splice(1.., arms);
+            }
+            _ => {}
+        }
+        Ok(value.with_operands(operands))
     }
 
     pub(super) fn define(&mut self, flow: &mut Flow, column: &Column, value: &Expr) -> Outcome<()> {
@@ -47,7 +57,7 @@ impl Runner<'_> {
                 rows.iter_mut().zip(0..).for_each(|(slot, row): (_, Position)| *slot = row)
             })?);
         }
-        Ok(self.map("filter", flow, &[Expr::all(flow.conditions.clone()).is_true()])?[0].true_positions()?)
+        Ok(self.map("filter", flow, &[flow.counts().is_true()])?[0].true_positions()?)
     }
 
     /// The same table, in which every row counts.
@@ -76,7 +86,7 @@ impl Runner<'_> {
 impl Flow {
     /// Its rows at `survivors`, which ascend.
     pub fn only(&self, survivors: &Vector) -> Self {
-        if survivors.len() == self.rows {
+        if survivors.rows() == self.rows {
             Self { conditions: Vec::new(), ..self.clone() }
         } else {
             self.taken(survivors.clone())

@@ -7,8 +7,9 @@ use mdh::BinaryOp;
 use relational::{Column, ColumnId, Datum, Expr, Op};
 
 use super::vector::{POSITION, Vector};
+use crate::value::Dictionary;
 
-/// Its expressions have no [`Op::Text`]. Unless it has no rows, no vector that a column in use reads is empty.
+/// Its expressions have been lowered: they have no [`Op::Host`], and only numbers are compared. Unless it has no rows, no vector that a column in use reads is empty.
 #[derive(Clone, Default)]
 pub struct Flow {
     pub rows: usize,
@@ -16,6 +17,8 @@ pub struct Flow {
     /// A row counts where all are true. In any other, the columns hold values of no meaning.
     pub conditions: Vec<Expr>,
     pub partners: Vec<Arc<Partner>>,
+    /// The columns that may fail.
+    pub fallible: HashSet<ColumnId>,
 }
 
 #[derive(Clone)]
@@ -26,6 +29,11 @@ pub enum Binding {
         via: Option<Column>,
     },
     Computed(Expr),
+    /// The value that has this code.
+    Coded {
+        code: Expr,
+        dictionary: Dictionary,
+    },
     Row,
 }
 
@@ -59,6 +67,12 @@ impl Flow {
     }
 
     pub fn bind(&mut self, column: &Column, binding: Binding) -> Expr {
+        let may_fail = match &binding {
+            Binding::Computed(value) | Binding::Coded { code: value, .. } => self.may_fail(value),
+            Binding::Stored { via, .. } => via.as_ref().is_some_and(|via| self.fallible.contains(&via.id)),
+            Binding::Row => false,
+        };
+        self.fallible.extend(may_fail.then_some(column.id));
         self.bindings.insert(column.id, binding);
         column.expr()
     }
@@ -71,7 +85,7 @@ impl Flow {
     }
 
     pub fn row_number(&mut self) -> Expr {
-        self.bind(&Column::new("row", ir::ValueType::SI64), Binding::Row)
+        self.bind(&Column::new("row", ir::ColumnType::SI64), Binding::Row)
     }
 
     pub fn columns(&self) -> HashSet<ColumnId> {
@@ -82,19 +96,47 @@ impl Flow {
     pub fn attach(&mut self, other: &Self, via: &Column) {
         let rerouted = |binding: &Binding| match binding {
             Binding::Stored { vector, via: None } => Binding::Stored { vector: vector.clone(), via: Some(via.clone()) },
-            Binding::Row => Binding::Computed(via.expr().cast(ir::ValueType::SI64)),
+            Binding::Row => Binding::Computed(via.expr().cast(ir::ColumnType::SI64)),
             other => other.clone(),
         };
         self.bindings.extend(other.bindings.iter().map(|(&id, binding)| (id, rerouted(binding))));
+        self.fallible.extend(&other.fallible);
     }
 
     /// Its rows at `positions`, all of which count.
     pub fn taken(&self, positions: Vector) -> Self {
         debug_assert_eq!(positions.ty, POSITION);
-        let mut taken = Self { partners: self.partners.clone(), ..Self::of_rows(positions.len()) };
+        let mut taken = Self { partners: self.partners.clone(), ..Self::of_rows(positions.rows()) };
         let via = taken.store(positions, None);
         taken.attach(self, &via);
         taken
+    }
+
+    /// It errs towards true.
+    pub fn may_fail(&self, value: &Expr) -> bool {
+        match value.op() {
+            _ if value.may_fail() => true,
+            _ if self.fallible.is_empty() => false,
+            Op::Try | Op::Fails => false,
+            Op::Column(column) => self.fallible.contains(&column.id),
+            _ => value.operands().iter().any(|operand| self.may_fail(operand)),
+        }
+    }
+
+    /// For computing `value` in rows that may not need it.
+    pub fn unfailing(&self, value: &Expr) -> Expr {
+        if self.may_fail(value) { value.tried() } else { value.clone() }
+    }
+
+    /// Whether a row counts. A condition that fails does not matter where another is not true.
+    pub fn counts(&self) -> Expr {
+        let may_fail = self.conditions.iter().any(|condition| self.may_fail(condition));
+        Expr::all(
+            self.conditions
+                .iter()
+                .map(|condition| if may_fail { condition.is_true() } else { condition.clone() })
+                .collect(),
+        )
     }
 
     /// It errs towards true.
@@ -105,12 +147,14 @@ impl Flow {
             _ if value.ty().is_float() => true,
             Op::Column(column) => match &self.bindings[&column.id] {
                 Binding::Stored { vector, .. } => vector.nulls.is_some(),
-                Binding::Computed(definition) => self.may_be_null(definition),
+                Binding::Computed(definition) | Binding::Coded { code: definition, .. } => self.may_be_null(definition),
                 Binding::Row => false,
             },
-            Op::Same | Op::IsNull => false,
+            Op::Same | Op::IsNull | Op::IsMarked | Op::Fails => false,
+            Op::Tabulated(_) => any(&value.operands()[..1]),
             Op::If => any(&value.operands()[1..]),
-            Op::Binary(BinaryOp::Div | BinaryOp::Rem) | Op::Text(_) => true,
+            Op::Binary(BinaryOp::Div | BinaryOp::Rem) | Op::Checked(BinaryOp::Div | BinaryOp::Rem) => true,
+            Op::Host(_) | Op::Try => true,
             _ => any(value.operands()),
         }
     }

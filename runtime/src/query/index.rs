@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::{BinaryOp, Comparison};
 use relational::{Column, Expr, Op};
 
@@ -11,6 +11,7 @@ use super::vector::{POSITION, Position, Vector};
 use super::{Outcome, Runner};
 use crate::library::table::cells;
 use crate::library::table::groups::Groups;
+use crate::value::Dictionary;
 
 /// A table of this many slots is cheap, whatever it is for.
 const FEW_SLOTS: usize = 1 << 12;
@@ -31,6 +32,8 @@ pub struct Index {
     /// The rows that count and that can have a partner.
     pub survivors: Vector,
     pub keys: Vec<Key>,
+    /// Of each key, if that is coded.
+    dictionaries: Vec<Option<Dictionary>>,
     pub table: Table,
 }
 
@@ -78,7 +81,8 @@ impl Runner<'_> {
         let survivors = self.survivors(&flow)?;
         let values =
             self.evaluate(&flow.only(&survivors), &Vec::from_iter(keys.iter().map(|key| key.indexed.clone())))?;
-        let room = (SLOTS_A_ROW * (probes + survivors.len())).clamp(FEW_SLOTS, MOST_SLOTS);
+        let dictionaries = values.iter().map(|key| key.ty.is_coded().then(|| key.dictionary())).collect();
+        let room = (SLOTS_A_ROW * (probes + survivors.rows())).clamp(FEW_SLOTS, MOST_SLOTS);
         let mut dense = None;
         for (position, key) in values.iter().enumerate().filter(|_| self.planner.optimizes_queries()) {
             if dense.is_none() {
@@ -87,11 +91,17 @@ impl Runner<'_> {
         }
         let table = dense.map(Table::Dense).unwrap_or_else(|| {
             let has_nulls: Vec<_> =
-                values.iter().map(|key| key.null_flags().is_some_and(|flags| flags.contains(&1))).collect();
+                values.iter().map(|key| key.key_flags().is_some_and(|flags| flags.contains(&1))).collect();
             let columns = values.iter().zip(&has_nulls).flat_map(|(key, &has_nulls)| key.keys(has_nulls)).collect();
-            Table::Hashed { groups: Groups::new(survivors.len(), columns), has_nulls }
+            Table::Hashed { groups: Groups::new(survivors.rows(), columns), has_nulls }
         });
-        Ok(Index { flow, survivors, keys, table })
+        Ok(Index { flow, survivors, keys, dictionaries, table })
+    }
+
+    /// The value that `flow` seeks for one of the keys, with a string as its code in the index.
+    pub(super) fn sought(&mut self, flow: &mut Flow, index: &Index, key: usize) -> Outcome<Expr> {
+        let value = self.lowered(flow, &index.keys[key].probed)?;
+        index.dictionaries[key].as_ref().map_or(Ok(value.clone()), |dictionary| flow.codes_in(&value, dictionary))
     }
 
     /// Gives `flow` the columns of its partners, and the column of their positions. The other keys are still to be tested.
@@ -106,31 +116,36 @@ impl Runner<'_> {
     }
 
     pub(super) fn probe(&mut self, flow: &mut Flow, index: &Index, dense: &Dense) -> Outcome<Lookup> {
-        let key = self.lowered(flow, &index.keys[dense.key].probed)?;
+        let key = self.sought(flow, index, dense.key)?;
+        // Codes that need no translation are still the column that they were.
+        let key = match (key.op(), key.operands()) {
+            (Op::Cast, [coded]) if coded.ty().is_coded() => coded.clone(),
+            _ => key,
+        };
         // A column of positions is trusted to stay inside, so only other types can be slots as they are.
         let slot = key
             .as_column()
             .filter(|column| dense.origin == 0 && column.ty != POSITION && !flow.may_be_null(&key))
             .cloned();
         let slot = slot.unwrap_or_else(|| {
-            let distance = key.cast(ValueType::SI64).binary(BinaryOp::Sub, &Expr::integer(dense.origin));
+            let distance = key.cast(ColumnType::SI64).binary(BinaryOp::Sub, &Expr::integer(dense.origin));
             let distance = if flow.may_be_null(&key) { distance.or_else(&Expr::integer(0)) } else { distance };
-            let slot = Column::new("slot", ValueType::SI64);
+            let slot = Column::new("slot", ColumnType::SI64);
             flow.bind(&slot, Binding::Computed(distance));
             slot
         });
         let is_found = flow.store(dense.is_taken.clone(), Some(&slot)).expr();
-        Ok(Lookup { slot, slot_count: dense.is_taken.len(), slots: dense.slots.clone(), is_found })
+        Ok(Lookup { slot, slot_count: dense.is_taken.rows(), slots: dense.slots.clone(), is_found })
     }
 }
 
 impl Dense {
     /// If the integers or codes of `key` fit in `room` slots, and none repeats.
     fn new(position: usize, key: &Vector, room: usize, may_repeat: bool) -> Outcome<Option<Self>> {
-        if key.ty.is_float() || key.len() == 0 || key.null_flags().is_some_and(|flags| flags.contains(&1)) {
+        if key.ty.is_float() || key.rows() == 0 || key.key_flags().is_some_and(|flags| flags.contains(&1)) {
             return Ok(None);
         }
-        let words = cells::words(&key.matrix(), 0);
+        let words = cells::words(&Vector { cells: key.cells.canonical()?, ..key.clone() }.raw(), 0);
         let (least, greatest) =
             words.iter().fold((i64::MAX, i64::MIN), |(low, high), &word| (low.min(word as i64), high.max(word as i64)));
         let span = greatest.abs_diff(least);
@@ -143,7 +158,7 @@ impl Dense {
         let mut repeats = 0;
         // Rounded, so that a kernel that was tuned under other filters still fits.
         let length = (greatest.wrapping_sub(origin) as usize + 2).next_power_of_two();
-        let is_taken = Vector::build(ValueType::Bool, length, |is_taken: &mut [u8]| {
+        let is_taken = Vector::build(ColumnType::Bool, length, |is_taken: &mut [u8]| {
             slots.iter().for_each(|&slot| repeats |= std::mem::replace(&mut is_taken[slot as usize], 1));
         })?;
         Ok((may_repeat || repeats == 0).then_some(Self { key: position, origin, slots, is_taken }))
@@ -160,7 +175,7 @@ impl Index {
 
     /// How many partners a row is expected to have, if its key is one of those that the side had before its filters.
     pub fn fan_out(&self) -> f64 {
-        let (rows, share) = (self.survivors.len() as f64, self.survivors.len() as f64 / self.flow.rows.max(1) as f64);
+        let (rows, share) = (self.survivors.rows() as f64, self.survivors.rows() as f64 / self.flow.rows.max(1) as f64);
         match &self.table {
             Table::Hashed { groups, .. } if groups.count() > 0 => {
                 let repeats = rows / groups.count() as f64;
@@ -171,7 +186,7 @@ impl Index {
     }
 
     pub fn describe(&self) -> String {
-        let (rows, all) = (self.survivors.len(), self.flow.rows);
+        let (rows, all) = (self.survivors.rows(), self.flow.rows);
         let keys = Vec::from_iter(self.keys.iter().map(|key| key.indexed.to_string())).join(", ");
         match &self.table {
             Table::Dense(dense) => format!("direct lookup of {} in {rows} of {all} rows", self.keys[dense.key].indexed),

@@ -1,6 +1,6 @@
 //! Outer joins, and the marks that semi and anti joins filter by.
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::{Comparison, Scalar};
 use relational::{Column, Expr, Join, JoinKind};
 
@@ -21,7 +21,7 @@ impl Runner<'_> {
             Some([value, candidate]) => {
                 let mut alternatives = vec![exists(&mut left, Expr::compare(Comparison::Eq, value, candidate)?)?];
                 // It is unknown if a candidate is missing, or if the value is and there is any candidate.
-                let unknown = |test: Expr| Expr::all(vec![test, Expr::null(ValueType::Bool)]);
+                let unknown = |test: Expr| Expr::all(vec![test, Expr::null(ColumnType::Bool)]);
                 if right.may_be_null(candidate) {
                     alternatives.push(unknown(exists(&mut left, candidate.is_null())?));
                 }
@@ -57,7 +57,7 @@ impl Runner<'_> {
     pub(super) fn has_partner(&mut self, left: &mut Flow, right: Flow, conditions: &[Expr]) -> Outcome<Expr> {
         let (index, conditions) = self.indexed(left, right, conditions, true)?;
         let matched = match &index.table {
-            _ if index.survivors.len() == 0 => return Ok(Expr::truth(false)),
+            _ if index.survivors.rows() == 0 => return Ok(Expr::truth(false)),
             _ if index.keys.is_empty() && conditions.is_empty() => return Ok(Expr::truth(true)),
             Table::Dense(dense) if conditions.is_empty() => return Ok(self.probe(left, &index, dense)?.is_found),
             Table::Dense(dense) => {
@@ -86,7 +86,7 @@ impl Runner<'_> {
             Table::Dense(dense) if unmatched.is_none() => {
                 let mut flow = left;
                 let is_found = self.look_up(&mut flow, &index, dense)?.0.is_found;
-                let is_matched = Column::new("is matched", ValueType::Bool);
+                let is_matched = Column::new("is matched", ColumnType::Bool);
                 self.define(&mut flow, &is_matched, &Expr::all([vec![is_found], conditions].concat()))?;
                 (flow, [Expr::truth(true), is_matched.expr()])
             }
@@ -116,7 +116,7 @@ impl Runner<'_> {
     fn all_pairs(&mut self, left: &Flow, rows: &Vector, index: &Index, conditions: Vec<Expr>) -> Outcome<Pairs> {
         let Table::Dense(dense) = &index.table else { return self.pairs(left, rows, index, &conditions) };
         let mut both = left.clone();
-        let (own, (lookup, partner)) = (Column::new("row", ValueType::SI64), self.look_up(&mut both, index, dense)?);
+        let (own, (lookup, partner)) = (Column::new("row", ColumnType::SI64), self.look_up(&mut both, index, dense)?);
         both.bind(&own, Binding::Row);
         self.restrict(&mut both, &[vec![lookup.is_found], conditions].concat())?;
         let both = self.compacted(both)?;
@@ -126,7 +126,7 @@ impl Runner<'_> {
 }
 
 fn flags(length: usize, set: &[Position]) -> Outcome<Vector> {
-    Ok(Vector::build(ValueType::Bool, length, |flags: &mut [u8]| set.iter().for_each(|&row| flags[row as usize] = 1))?)
+    Ok(Vector::build(ColumnType::Bool, length, |flags: &mut [u8]| set.iter().for_each(|&row| flags[row as usize] = 1))?)
 }
 
 /// Adds each of `rows` that is in no pair, in its place, and then each of `others`, of a side with `length` rows.

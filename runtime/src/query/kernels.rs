@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 use mdh::{
-    Access, Affine, BinaryOp, Buffer, BufferId, Combine, Grouping, Kernel, NodeId, Operand, Operator, Outside,
+    Access, Affine, BinaryOp, Buffer, BufferId, CheckId, Combine, Grouping, Kernel, NodeId, Operand, Operator, Outside,
     Position, Role, Scalar, ScalarType, Size, Stage,
 };
 use relational::{Column, ColumnId, Datum, Expr, Op};
@@ -14,7 +14,7 @@ use super::flow::{Binding, Flow};
 use super::scalars::{Nullable, Scalars, node_type};
 use super::vector::Vector;
 use super::{Outcome, Runner};
-use crate::value::{single_cell, strings};
+use crate::value::{Matrix, single_cell};
 use crate::{Array, LaunchError};
 
 /// What the rows add up to. Its term is never missing, unless it is a NaN that counts.
@@ -51,6 +51,8 @@ struct Body {
     columns: HashMap<ColumnId, Nullable>,
     /// Literals by their identity: equal ones must not share an argument, or the kernel would depend on their values.
     literals: HashMap<*const Op, NodeId>,
+    /// Where its results count, unless they all do.
+    is_needed: Option<NodeId>,
 }
 
 impl Total {
@@ -78,11 +80,11 @@ impl Runner<'_> {
         let output = |&result| pipeline.output(body.scalars.0.ty(result), Some((0, flow.rows)), 1);
         let outputs = results.iter().map(output).collect();
         pipeline.push(body, &results, vec![Combine::Concat], outputs, None);
-        let mut arrays = self.launch(pipeline)?.into_iter().map(Arc::new);
-        let vector = |(value, (_, is_null)): (&Expr, (NodeId, Option<NodeId>))| Vector {
-            ty: value.ty(),
-            cells: arrays.next().expect("each has an output"),
-            nulls: is_null.and_then(|_| arrays.next()),
+        let mut arrays = self.launch(pipeline, || values.to_vec())?.into_iter();
+        let vector = |(value, (_, is_null)): (&Expr, (NodeId, Option<NodeId>))| {
+            let cells = arrays.next().expect("each has an output");
+            let cells = if value.ty().is_coded() { cells.coded_by(flow.dictionary(value)).trimmed() } else { cells };
+            Vector { ty: value.ty(), cells: cells.into(), nulls: is_null.and_then(|_| arrays.next()).map(Arc::new) }
         };
         Ok(values.iter().zip(stored).map(vector).collect())
     }
@@ -98,20 +100,25 @@ impl Runner<'_> {
         if flow.rows == 0 || totals.is_empty() {
             let empty = |total: &Total| {
                 let cells = std::iter::repeat_n(total.identity(), groups.map_or(1, |(_, count)| count));
-                Ok(Vector::of(&crate::value::Matrix::collect(total.term.ty(), [cells.len(), 1], cells)?))
+                let cells = Matrix::collect(ir::ValueType::Number(total.identity().ty()), [cells.len(), 1], cells)?;
+                Ok(Vector { ty: total.term.ty(), ..Vector::of(&cells) })
             };
             return totals.iter().map(empty).collect();
         }
-        let (mut pipeline, counts) = (Pipeline::new(label, flow), Expr::all(flow.conditions.clone()));
+        let (mut pipeline, counts) = (Pipeline::new(label, flow), flow.counts());
         match groups {
             Some((key, count)) => pipeline.scatter(&counts, key, count, totals),
             None => pipeline.fold(&counts, totals),
         }
         let vector = |(total, array): (&Total, Array)| Vector { ty: total.term.ty(), cells: array.into(), nulls: None };
-        Ok(totals.iter().zip(self.launch(pipeline)?).map(vector).collect())
+        let needed = groups.iter().map(|(key, _)| *key).chain(totals.iter().map(|total| &total.term));
+        let arrays = self.launch(pipeline, || needed.map(|value| value.only_if(&counts)).collect())?;
+        Ok(totals.iter().zip(arrays).map(vector).collect())
     }
 
-    fn launch(&mut self, Pipeline { mut kernel, sizes, inputs, mut outputs, .. }: Pipeline) -> Outcome<Vec<Array>> {
+    /// If the kernel fails, one of the `needed` values does.
+    fn launch(&mut self, pipeline: Pipeline, needed: impl FnOnce() -> Vec<Expr>) -> Outcome<Vec<Array>> {
+        let Pipeline { flow, mut kernel, sizes, inputs, mut outputs, .. } = pipeline;
         let array = |input| match input {
             Input::Array(array) => Ok(array),
             Input::Scalar(value) => single_cell(value),
@@ -121,7 +128,7 @@ impl Runner<'_> {
         match self.planner.launch_for_query(kernel, &sizes, self.span, &inputs, &mut outputs) {
             Ok(()) => Ok(outputs),
             Err(LaunchError::Other(why)) => Err(why.into()),
-            Err(LaunchError::Failed(_)) => unreachable!("a query's kernels have no checks"),
+            Err(LaunchError::Failed(_)) => Err(self.failure_among(flow, &needed())?.into()),
         }
     }
 }
@@ -150,7 +157,8 @@ impl<'a> Pipeline<'a> {
 
     fn fold(&mut self, counts: &Expr, totals: &[Total]) {
         let mut body = Body::over(1);
-        let counts = self.node(counts, &mut body).value;
+        let counts = self.needed(counts, &mut body).value;
+        body.is_needed = Some(counts);
         let term = |total: &Total| {
             let (term, identity) = (self.stored(&total.term, &mut body).0, body.scalars.0.constant(total.identity()));
             body.scalars.0.select(counts, term, identity)
@@ -164,7 +172,8 @@ impl<'a> Pipeline<'a> {
     fn scatter(&mut self, counts: &Expr, key: &Expr, count: usize, totals: &[Total]) {
         let keys = self.temporary(&Expr::choice(counts, key, &Expr::number(Scalar::Ui32(u32::MAX))));
         let (groups, mut body) = (self.size(count), Body::over(2));
-        body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
+        let key = body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
+        body.is_needed = Some(body.scalars.0.compare_with(mdh::Comparison::Ne, key, u32::MAX.into()));
         let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
         let outputs =
             totals.iter().map(|total| self.output(total.term.ty().storage(), Some((groups, count)), 2)).collect();
@@ -227,8 +236,9 @@ impl<'a> Pipeline<'a> {
         let Some(via) = via else { return Access::affine(buffer, [body.row()]) };
         let position = match &self.flow.bindings[&via.id] {
             Binding::Stored { vector, via } => self.access(&vector.cells, via.as_ref(), body),
-            Binding::Computed(_) | Binding::Row => {
-                let positions = self.positions.get(&via.id).copied().unwrap_or_else(|| self.temporary(&via.expr()));
+            Binding::Computed(_) | Binding::Coded { .. } | Binding::Row => {
+                let known = self.positions.get(&via.id).copied();
+                let positions = known.unwrap_or_else(|| self.temporary(&self.flow.unfailing(&via.expr())));
                 self.positions.insert(via.id, positions);
                 Access::affine(positions, [body.row()])
             }
@@ -237,8 +247,19 @@ impl<'a> Pipeline<'a> {
     }
 
     fn stored(&mut self, value: &Expr, body: &mut Body) -> (NodeId, Option<NodeId>) {
-        let node = self.node(value, body);
+        let node = self.needed(value, body);
         body.scalars.stored(node, value.ty())
+    }
+
+    /// The kernel fails where `value` does.
+    fn needed(&mut self, value: &Expr, body: &mut Body) -> Nullable {
+        let node = self.node(value, body);
+        if let Some(fails) = node.fails {
+            let fails =
+                body.is_needed.map_or(fails, |is_needed| body.scalars.0.binary(BinaryOp::And, is_needed, fails));
+            body.scalars.0.fail_if(fails, CheckId::from_u32(0));
+        }
+        node
     }
 
     fn node(&mut self, value: &Expr, body: &mut Body) -> Nullable {
@@ -246,11 +267,17 @@ impl<'a> Pipeline<'a> {
         let literal = match value.op() {
             Op::Column(column) => return self.column(column, body),
             Op::Literal(Datum::Null) => return body.scalars.null(ty),
-            Op::Literal(Datum::Number(number)) if ty == ValueType::Bool => {
-                return Nullable { value: body.scalars.0.constant(number.cast(node_type(ty))), is_null: None };
+            Op::Literal(Datum::Number(number)) if ty == ColumnType::Bool => {
+                return Nullable::of(body.scalars.0.constant(number.cast(node_type(ty))));
             }
-            Op::Literal(Datum::Number(number)) => *number,
-            Op::Literal(Datum::Text(text)) => Scalar::Ui32(strings::code(text)),
+            Op::Literal(_) => value.as_number().expect("strings have been lowered"),
+            Op::Tabulated(_) => {
+                let [result, has_failed] = [0, 1].map(|at| self.node(&value.operands()[at], body));
+                let inputs = value.operands()[2..].iter().filter(|input| self.flow.may_fail(input));
+                let earlier: Vec<_> =
+                    Vec::from_iter(inputs).into_iter().filter_map(|input| self.node(input, body).fails).collect();
+                return Nullable { fails: body.scalars.any(earlier.into_iter().chain([has_failed.value])), ..result };
+            }
             op => {
                 let operands: Vec<_> = value.operands().iter().map(|operand| self.node(operand, body)).collect();
                 return body.scalars.apply(op, &operands, ty);
@@ -262,7 +289,7 @@ impl<'a> Pipeline<'a> {
             body.read(Operand::Read(Access::affine(self.buffer(literal.ty(), None, Role::Input), [])), literal.ty())
         });
         body.literals.insert(identity, value);
-        Nullable { value, is_null: None }
+        Nullable::of(value)
     }
 
     fn column(&mut self, column: &Column, body: &mut Body) -> Nullable {
@@ -270,16 +297,19 @@ impl<'a> Pipeline<'a> {
             return known;
         }
         let node = match &self.flow.bindings[&column.id] {
-            Binding::Computed(definition) => self.node(definition, body),
-            Binding::Row => Nullable { value: body.read(Operand::Index(body.row()), ScalarType::Si64), is_null: None },
+            Binding::Computed(definition) | Binding::Coded { code: definition, .. } => self.node(definition, body),
+            Binding::Row => Nullable::of(body.read(Operand::Index(body.row()), ScalarType::Si64)),
             Binding::Stored { vector, via } => {
-                let mut load = |array: &Arc<Array>, ty: ValueType| {
+                let fallible = via.as_ref().filter(|via| self.flow.fallible.contains(&via.id));
+                let fails = fallible.and_then(|via| self.column(via, body).fails);
+                let mut load = |array: &Arc<Array>, ty: ColumnType| {
                     let cell = body.read(Operand::Read(self.access(array, via.as_ref(), body)), array.ty());
                     body.scalars.0.cast(cell, node_type(ty))
                 };
                 Nullable {
                     value: load(&vector.cells, column.ty),
-                    is_null: vector.nulls.as_ref().map(|nulls| load(nulls, ValueType::Bool)),
+                    is_null: vector.nulls.as_ref().map(|nulls| load(nulls, ColumnType::Bool)),
+                    fails,
                 }
             }
         };

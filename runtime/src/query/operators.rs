@@ -27,7 +27,7 @@ impl Runner<'_> {
             Operator::Product { .. } | Operator::Stack(_) | Operator::Unit => {}
             Operator::Scan { table, columns, .. } => {
                 for (column, position) in columns {
-                    let vector = Vector::of(&self.frames[table].columns[*position].cells);
+                    let vector = self.frames[table].columns[*position].values.clone();
                     vector.cells.fetch()?;
                     flow.bind(column, Binding::Stored { vector, via: None });
                 }
@@ -87,12 +87,7 @@ impl Runner<'_> {
         let (flow, mut columns) = (self.compacted(flow)?, Vec::new());
         let vectors = self.evaluate(&flow, &Vec::from_iter(criteria.iter().map(|key| key.value.clone())))?;
         for (SortKey { descends, nulls_first, .. }, vector) in criteria.iter().zip(vectors) {
-            // NaN is the greatest by itself.
-            if vector.nulls.is_some() || vector.ty.is_float() && nulls_first != descends {
-                columns.push((0..flow.rows).map(|row| u64::from(vector.is_null(row) != *nulls_first)).collect());
-            }
-            let ascending = keys::ordering(&vector.matrix(), 0);
-            columns.push(if *descends { keys::descending(ascending) } else { ascending });
+            columns.extend(keys::sorting(&vector, *descends, *nulls_first));
         }
         let order = keys::first_in_order(flow.rows, columns, needed.unwrap_or(flow.rows));
         let fill =

@@ -31,13 +31,15 @@ impl Runner<'_> {
         let Table::Hashed { groups, has_nulls } = &index.table else {
             unreachable!("a dense table is probed by a kernel")
         };
-        let values =
-            self.evaluate(&flow.only(rows), &Vec::from_iter(index.keys.iter().map(|key| key.probed.clone())))?;
+        let mut flow = flow.only(rows);
+        let sought =
+            (0..index.keys.len()).map(|key| self.sought(&mut flow, index, key)).collect::<Outcome<Vec<_>>>()?;
+        let values = self.evaluate(&flow, &sought)?;
         let columns: Vec<_> = values.iter().zip(has_nulls).flat_map(|(key, &has_nulls)| key.keys(has_nulls)).collect();
         let barred: Vec<_> = values
             .iter()
             .zip(has_nulls)
-            .filter_map(|(key, has_nulls)| key.null_flags().filter(|_| !has_nulls))
+            .filter_map(|(key, has_nulls)| key.key_flags().filter(|_| !has_nulls))
             .collect();
         let (rows, groups): (&[Position], &Groups) = (rows.slice(), groups);
         let found = |at: usize| {
@@ -73,7 +75,7 @@ impl Runner<'_> {
             let mut both = paired([flow, &index.flow], candidates.clone()).0;
             self.restrict(&mut both, conditions)?;
             let passed = self.survivors(&both)?;
-            length = check_rows(length + passed.len())?;
+            length = check_rows(length + passed.rows())?;
             for (kept, side) in kept.iter_mut().zip(candidates) {
                 kept.push(side.gathered(passed.slice())?);
             }

@@ -71,7 +71,7 @@ impl Runner<'_> {
         // Multiples of the golden ratio fall into no pattern of rows.
         let row = |sample: u32| ((u64::from(sample.wrapping_mul(0x9e37_79b9)) * flow.rows as u64) >> 32) as Position;
         let sample = flow.taken(Vector::copy_of(POSITION, &Vec::from_iter((0..SAMPLED_ROWS as u32).map(row)))?);
-        let passed = self.survivors(&Flow { conditions: flow.conditions.clone(), ..sample })?.len();
+        let passed = self.survivors(&Flow { conditions: flow.conditions.clone(), ..sample })?.rows();
         Ok((passed + 1) * flow.rows / (SAMPLED_ROWS + 1))
     }
 

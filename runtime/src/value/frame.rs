@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Matrix;
+use super::{Matrix, Vector};
 
 #[derive(Clone, Debug)]
 pub struct Frame {
@@ -14,21 +14,19 @@ pub struct Frame {
 #[derive(Clone, Debug)]
 pub struct Column {
     pub label: Arc<str>,
-    /// Dense, with one column, so that it goes to and from a matrix without a copy.
-    pub cells: Matrix,
+    pub values: Vector,
 }
 
 impl Frame {
     /// Refuses a repeated label, and a column of another length.
     pub fn new(rows: usize, columns: Vec<Column>) -> Result<Self, String> {
         let mut labels = HashSet::new();
-        for Column { label, cells } in &columns {
+        for Column { label, values } in &columns {
             if !labels.insert(label) {
                 return Err(Self::repeated(label));
             }
-            if cells.ty.shape != [rows, 1] {
-                let [height, width] = cells.ty.shape;
-                return Err(format!("the column `{label}` is {height}x{width}, but its frame needs {rows}x1"));
+            if values.rows() != rows {
+                return Err(format!("the column `{label}` is {}x1, but its frame needs {rows}x1", values.rows()));
             }
         }
         Ok(Self { rows, columns })
@@ -53,8 +51,8 @@ impl Frame {
         labels.clone().position(|own| own == label).ok_or_else(|| Self::lack(label, &Vec::from_iter(labels)))
     }
 
-    pub fn schema(&self) -> Vec<(Arc<str>, ir::ValueType)> {
-        self.columns.iter().map(|column| (column.label.clone(), column.cells.ty.element)).collect()
+    pub fn schema(&self) -> Vec<(Arc<str>, ir::ColumnType)> {
+        self.columns.iter().map(|column| (column.label.clone(), column.values.ty)).collect()
     }
 
     pub fn column(&self, label: &str) -> Result<&Column, String> {
@@ -62,14 +60,23 @@ impl Frame {
     }
 
     pub fn row_bytes(&self) -> usize {
-        self.columns.iter().map(|column| column.cells.storage.ty().bytes()).sum()
+        self.columns.iter().map(|column| column.values.row_bytes()).sum()
     }
 }
 
 impl Column {
-    /// Other cells under the same label.
+    /// Of a matrix with one column, whose cells it shares.
+    pub fn new(label: impl Into<Arc<str>>, cells: &Matrix) -> Result<Self, String> {
+        let (label, [rows, columns]) = (label.into(), cells.ty.shape);
+        if columns != 1 {
+            return Err(format!("the column `{label}` is {rows}x{columns}, but its frame needs {rows}x1"));
+        }
+        Ok(Self { label, values: Vector::of(&cells.to_dense().map_err(|error| error.to_string())?) })
+    }
+
+    /// Other values under the same label.
     #[must_use]
-    pub fn with_cells(&self, cells: Matrix) -> Self {
-        Self { label: self.label.clone(), cells }
+    pub fn with_values(&self, values: Vector) -> Self {
+        Self { label: self.label.clone(), values }
     }
 }

@@ -42,6 +42,14 @@ impl Matrix {
         Ok(Self::dense(element, shape, array))
     }
 
+    /// `texts` come row by row.
+    pub fn of_strings(
+        shape: [usize; 2],
+        texts: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self::dense(ValueType::Text, shape, Array::of_strings(shape.to_vec(), texts)?))
+    }
+
     /// Sparse. Each entry has its cell's number, counted row by row, and they ascend.
     pub fn of_entries(element: ValueType, shape: [usize; 2], entries: &[(usize, Scalar)]) -> Result<Self, OutOfMemory> {
         let pattern = Pattern::of_sorted(shape, entries.iter().map(|(cell, _)| [cell / shape[1], cell % shape[1]]))?;
@@ -49,7 +57,7 @@ impl Matrix {
         Ok(Self::sparse(element, pattern.into(), values.storage))
     }
 
-    /// A string gives its code.
+    /// A string gives its code, which is the same for equal strings of this matrix.
     pub fn get(&self, row: usize, column: usize) -> Scalar {
         let place = match (&self.pattern, self.ty.layout) {
             (None, _) => Some(self.ty.offset(row, column)),
@@ -60,7 +68,10 @@ impl Matrix {
     }
 
     pub fn cell(&self, row: usize, column: usize) -> Value {
-        Value::number(self.ty.element, self.get(row, column))
+        match (self.ty.element, self.get(row, column)) {
+            (ValueType::Text, code) => Value::Text(self.storage.strings().get(code.bits() as u32).into()),
+            (element, number) => Value::number(element, number),
+        }
     }
 
     /// Its pattern, which it must have, or that flipped.
@@ -179,6 +190,8 @@ impl Matrix {
             return Ok(self.storage.clone());
         }
         let cells = (0..rows * columns).map(|cell| self.get(cell / columns, cell % columns));
-        Ok(Self::collect(element, shape, cells)?.storage)
+        let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
+        word::scatter(element.storage(), array.bytes_mut(), cells.map(word::from_scalar).enumerate());
+        Ok(array.copied_from(&self.storage).into())
     }
 }

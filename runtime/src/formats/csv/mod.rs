@@ -1,96 +1,117 @@
 //! CSV: as upstream writes it, and as people and spreadsheets save it.
 //!
-//! The first records tell the separator and the header. The rest is cut into pieces, whose rows are counted in
-//! parallel, and then parsed in parallel straight into their places.
+//! The first lines give the [`Layout`]. The file is then read twice, a window of pieces at a time, so that its text is never
+//! in memory beside its cells: once to count the rows and see what each column holds, and once to parse them into place.
 
-mod body;
-mod cells;
 mod fields;
-mod header;
+mod fill;
+mod kinds;
+mod layout;
 mod records;
-mod sample;
-mod types;
-mod windows;
+mod rows;
+mod source;
 mod writer;
 
 use std::fs::File;
 use std::sync::Arc;
 
-use ir::ValueType;
+use ir::ColumnType;
 
-use super::Problem;
-use super::contents::{check_frame_width, frame_of};
+use super::contents::{check_frame_width, common_type};
 use super::meta::Meta;
-use super::text::{Fault, Text};
-use crate::Array;
-use crate::value::{Frame, Matrix};
-use body::Body;
-use cells::Rules;
-use sample::Sample;
+use super::{Problem, ReadOptions, Request};
+use crate::value::{Column, Frame, Matrix};
+use fields::Spelling;
+use fill::Targets;
+use layout::Layout;
+use rows::Rows;
+use source::Source;
 pub use writer::write;
 
-pub fn read_matrix(file: File, meta: Option<&Meta>) -> Result<Matrix, Problem> {
-    if let Some(meta) = meta
-        && let (Ok(element), shape) = (meta.matrix_type(), [meta.rows, meta.columns])
-        && let Some((mut arrays, _)) = windows::read(&file, meta, &Rules::stated(&[element]), shape)
-    {
-        return Ok(Matrix::dense(element, shape, arrays.remove(0)));
-    }
-    let text = Text::read(file)?;
-    matrix(text.bytes(), meta).map_err(|fault| text.locate(fault))
+/// A table whose rows have been counted.
+struct Table {
+    source: Source,
+    layout: Layout,
+    rows: Rows,
+    /// Those that are read: the position and the label of each, and its type if something states that.
+    columns: Vec<(usize, Arc<str>, Option<ColumnType>)>,
 }
 
-pub fn read_frame(file: File, meta: Option<&Meta>) -> Result<Frame, Problem> {
-    if let Some(meta) = meta
-        && let Ok(types) = check_frame_width(meta.columns).and_then(|()| meta.frame_types())
-        && let Some((arrays, header)) = windows::read(&file, meta, &Rules::stated(&types), [meta.rows, 1])
-    {
-        let column = |(index, (array, ty)): (usize, (Array, ValueType))| {
-            let label = meta.label(index).map(Arc::from).or_else(|| header.get(index).cloned()).unwrap_or_default();
-            (label, Matrix::dense(ty, [meta.rows, 1], array))
+pub fn read_matrix(file: File, request: &mut Request) -> Result<Matrix, Problem> {
+    let Table { source, layout, rows, columns } = Table::open(file, request, true)?;
+    let stated = columns.iter().map(|(_, _, ty)| ty.unwrap_or(ColumnType::F64));
+    let element = match request.meta.filter(|_| columns.is_empty()) {
+        Some(meta) => meta.matrix_type()?,
+        None => common_type(stated)?,
+    };
+    let targets = Targets {
+        types: vec![element.into()],
+        places: Vec::from_iter(columns.iter().map(|(position, ..)| *position)),
+        is_matrix: true,
+        may_round: columns.iter().any(|(_, _, ty)| ty.is_some()),
+    };
+    let spelling = Spelling { has_missing_strings: false, ..spelling(request.options, request.meta, &layout) };
+    let cells = fill::fill(&source, &layout, &rows, &spelling, &targets, Vec::new())?.remove(0).cells;
+    Ok(Matrix::dense(element, [rows.count, columns.len()], cells.canonical()?))
+}
+
+pub fn read_frame(file: File, request: &mut Request) -> Result<Frame, Problem> {
+    let Table { source, layout, rows, columns } = Table::open(file, request, false)?;
+    let spelling = spelling(request.options, request.meta, &layout);
+    let seen = |position: usize| rows.kinds.get(position).cloned().unwrap_or_default();
+    let foreign_mark = kinds::foreign_mark(&Vec::from_iter(columns.iter().map(|(at, ..)| seen(*at))), layout.separator);
+    let types = Vec::from_iter(columns.iter().map(|(at, _, ty)| ty.unwrap_or_else(|| seen(*at).ty(foreign_mark))));
+    let mut remarks = Vec::new();
+    for ((position, label, stated), &ty) in columns.iter().zip(&types) {
+        let seen = Some(seen(*position)).filter(|_| stated.is_none() && ty == ColumnType::Text).unwrap_or_default();
+        remarks.push(seen.remark(label, foreign_mark).map(|remark| remark.in_file(request.path).to_string().into()));
+        request.warnings.extend(seen.doubt(label));
+    }
+    if request.meta.is_none() && request.options.header.is_none() {
+        let typed = Vec::from_iter(columns.iter().zip(&types).map(|((position, ..), ty)| (*position, *ty)));
+        request.warnings.extend(layout.doubt_about_labels(&typed, &spelling).filter(|_| rows.count > 0));
+    }
+    let places = Vec::from_iter(columns.iter().map(|(position, ..)| *position));
+    let targets = Targets { types, places, is_matrix: false, may_round: true };
+    let vectors = fill::fill(&source, &layout, &rows, &spelling, &targets, remarks)?;
+    let columns = columns.into_iter().zip(vectors).map(|((_, label, _), values)| Column { label, values });
+    Frame::new(rows.count, columns.collect()).map_err(Problem::new)
+}
+
+fn spelling<'a>(options: &'a ReadOptions, meta: Option<&Meta>, layout: &Layout) -> Spelling<'a> {
+    Spelling {
+        has_missing_strings: options.missing.is_some() || meta.is_none_or(|meta| meta.has_missing_strings),
+        trims_strings: meta.is_none(),
+        quotes_everything: meta.is_none() && layout.quotes_everything,
+        ..Spelling::of(options)
+    }
+}
+
+impl Table {
+    fn open(file: File, request: &mut Request, is_matrix: bool) -> Result<Self, Problem> {
+        let (source, Request { options, meta, .. }) = (Source::new(file)?, &*request);
+        let (options, meta) = (*options, *meta);
+        let mut layout = Layout::find(&source, options, meta, is_matrix)?;
+        if !is_matrix || layout.width > source.bytes() + 1 {
+            check_frame_width(layout.width)?;
+        }
+        let infers = !is_matrix && meta.is_none();
+        let rows = Rows::count(&source, &mut layout, &spelling(options, meta, &Layout::default()), meta, infers)?;
+        request.warnings.append(&mut layout.doubts);
+        let own = layout.labels()?;
+        if let Some(meta) = meta {
+            meta.check_order(&Vec::from_iter(own.iter().map(|label| &**label)))?;
+        }
+        let label = |at: usize| {
+            meta.and_then(|meta| meta.label(at)).map(Arc::from).or(own.get(at).cloned()).unwrap_or_default()
         };
-        return frame_of(meta.rows, arrays.into_iter().zip(types).enumerate().map(column).collect());
-    }
-    let text = Text::read(file)?;
-    frame(text.bytes(), meta).map_err(|fault| text.locate(fault))
-}
-
-fn matrix<'a>(text: &'a [u8], meta: Option<&Meta>) -> Result<Matrix, Fault<'a>> {
-    let sample = Sample::take(text, meta);
-    let (element, body) = match meta {
-        Some(meta) => (meta.matrix_type()?, Body::described(&sample, meta)?),
-        None => (ValueType::F64, Body::undescribed(&sample, header::above_numbers(&sample)?)?),
-    };
-    let shape = [body.rows(), body.columns];
-    let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
-    let rules = Rules { types: &[element], allows_missing: meta.is_some(), trims_text: false };
-    cells::parse(&body, &rules, std::slice::from_mut(&mut array))?;
-    Ok(Matrix::dense(element, shape, array))
-}
-
-fn frame<'a>(text: &'a [u8], meta: Option<&Meta>) -> Result<Frame, Fault<'a>> {
-    let sample = Sample::take(text, meta);
-    let body = match meta {
-        Some(meta) => Body::described(&sample, meta)?,
-        None => Body::undescribed(&sample, header::above_columns(&sample)?)?,
-    };
-    check_frame_width(body.columns)?;
-    let types = match meta {
-        Some(meta) => meta.frame_types()?,
-        None => types::infer(&body)?,
-    };
-    let rows = body.rows();
-    let mut arrays =
-        types.iter().map(|ty| Array::zeroed(ty.storage(), vec![rows, 1])).collect::<Result<Vec<_>, _>>()?;
-    cells::parse(&body, &Rules { types: &types, allows_missing: true, trims_text: meta.is_none() }, &mut arrays)?;
-    let mut columns = Vec::new();
-    for (index, (array, &ty)) in arrays.into_iter().zip(&types).enumerate() {
-        let label = match (meta.and_then(|meta| meta.label(index)), body.header.and_then(|header| header.get(index))) {
-            (Some(stated), _) => Arc::from(stated),
-            (None, Some(field)) => Arc::from(field.string()?.trim()),
-            (None, None) => Arc::from(""),
+        let (positions, labels): (Vec<_>, Vec<_>) =
+            options.chosen(&Vec::from_iter((0..layout.width).map(label)))?.into_iter().unzip();
+        let types = options.types_of(&labels)?;
+        let column = |((at, label), ty): ((usize, Arc<str>), Option<ColumnType>)| {
+            (at, label, ty.or(meta.map(|meta| meta.type_of(at))))
         };
-        columns.push((label, Matrix::dense(ty, [rows, 1], array)));
+        let columns = positions.into_iter().zip(labels).zip(types).map(column).collect();
+        Ok(Self { source, layout, rows, columns })
     }
-    Ok(frame_of(rows, columns)?)
 }

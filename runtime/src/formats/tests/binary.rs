@@ -28,7 +28,10 @@ fn npy_layouts_are_converted() {
         (npy("'<f4'", "False", "()", &2.5_f32.to_le_bytes()), "f32: 2.5"),
         (npy("'<U2'", "False", "(1,)", &[0xfc, 0, 0, 0, 0, 0, 0, 0]), "str: <ü>"),
         (npy("'|u1'", "False", "(1, 1, 1)", &[0]), "a.npy: its array of shape [1, 1, 1] is not a matrix…"),
-        (npy("'<f2'", "False", "(1,)", &[0; 2]), "a.npy: its values have the type `<f2`…"),
+        (npy("'<f2'", "False", "(2,)", &[0, 0xb8, 1, 0]), "f32: -0.5; 0.00000005960464477539063"),
+        (npy("'>i2'", "True", "(2, 2)", &[255, 254, 0, 1, 1, 0, 0, 2]), "si32: -2 256; 1 2"),
+        (npy("'<u2'", "False", "(1,)", &[255; 2]), "ui32: 65535"),
+        (npy("'<c8'", "False", "(1,)", &[0; 8]), "a.npy: its values have the type `<c8`…"),
         (npy("'<f4'", "False", "(3000000000,)", &[0; 8]), "a.npy: the file is cut short…"),
         (npy("'<f4'", "False", "(4294967296, 4294967296)", &[]), "a.npy: its header states a shape that is too large"),
         (npy("[('a', '<f4')]", "False", "(1,)", &[0; 4]), "a.npy: it holds a structured array…"),
@@ -68,7 +71,7 @@ fn dbdf_files_have_upstreams_layout() {
         (matrix(&table, ""), "si64: 1 2; 3 4"),
         (matrix(&dbdf(1, [1, 2], &[&[0]]), ""), "f64: 0 0"),
         (matrix(&dense, &meta(1, 2, "f32")), "f32: 0.5 -2"),
-        (matrix(&dense, &meta(1, 2, "si8")), "m.dbdf: it holds 0.5, which cannot be read as si8"),
+        (matrix(&dense, &meta(1, 2, "si8")), "m.dbdf: si8 cannot hold 0.5, but the .meta file says si8; delete…"),
         (matrix(&dense[..50], ""), "m.dbdf: the file is cut short…"),
         (matrix(&dense[..20], ""), "m.dbdf: the file ends too early"),
         (matrix(&csr(&[2, 0, 3, 2, 0, 2]), ""), "m.dbdf: the starts of its rows do not ascend from 0 to 2"),
@@ -110,19 +113,31 @@ pub fn files_of_many_types() -> [(&'static str, Vec<u8>); 3] {
 }
 
 #[test]
-fn arrow_types_and_nulls_have_their_documented_meaning() {
-    let expected = "short=si32 gap=f64 single=f32 flag=ui8 price=f64 name=str kind=str day=str: \
-                    -1 NaN 0.5 1 1.1 <> <tree> <1971-01-01>; 2 7 NaN 0 -3.25 <elm> <> <>";
-    check(files_of_many_types().map(|(name, bytes)| (read(AS_FRAME, name, bytes, ""), expected)));
-    let refusals: [(ArrayRef, &str, &str); 3] = [
-        (Arc::new(Int64Array::from(vec![None, Some((1 << 53) + 1)])), "", "which cannot hold 9007199254740993"),
-        (Arc::new(Int64Array::from(vec![None, Some(1)])), &meta(2, 1, "si64"), "cannot be read as si64"),
-        (Arc::new(BinaryArray::from_vec(vec![b"x"])), "", "the column `a` has the type Binary"),
+fn arrow_types_and_nulls_keep_their_meaning() {
+    for (name, bytes) in files_of_many_types() {
+        let expected = format!(
+            "short=si32 gap=si64 single=f32 flag=bool price=decimal(5,2) name=str kind=str day=date: \
+             -1 NULL 0.5 true 1.10 NULL <tree> 1971-01-01; 2 7 NULL false -3.25 <elm> NULL NULL \
+             ! {name}: pandas' nameless index was taken for row numbers…"
+        );
+        check([(read(AS_FRAME, name, bytes, ""), &*expected)]);
+    }
+    let as_matrices: [(ArrayRef, &str, &str); 6] = [
+        (Arc::new(Int64Array::from(vec![None, Some(1)])), "", "f64: NaN; 1"),
+        (
+            Arc::new(Int64Array::from(vec![None, Some((1 << 53) + 1)])),
+            "",
+            "f64 would round the integer 9007199254740993",
+        ),
+        (Arc::new(Int64Array::from(vec![None, Some(1)])), &meta(2, 1, "si64"), "row 0 of the column `a` is missing"),
+        (Arc::new(Int64Array::from(vec![1])), &schema(1, "b=si64"), "its column `a` is `b` in its .meta file"),
+        (Arc::new(BinaryArray::from_vec(vec![b"x", "ü".as_bytes()])), "", "str: <x>; <ü>"),
+        (Arc::new(BinaryArray::from_vec(vec![b"x", b"\xff"])), "", "`a`, binary values cannot be computed with"),
     ];
-    for (array, meta, cause) in refusals {
+    for (array, meta, part) in as_matrices {
         for (name, bytes) in columnar_files(vec![("a", array)]) {
             let message = read(AS_MATRIX, name, bytes, meta);
-            assert!(message.contains(cause), "{message}");
+            assert!(message.contains(part), "{message}");
         }
     }
 }

@@ -114,7 +114,7 @@ fn fuzz(seeds: &[Seed], usual_rounds: u64) {
             fs::write(Meta::path_beside(&path), &meta).unwrap();
         }
         for reader in [AS_MATRIX, AS_FRAME] {
-            match catch_unwind(|| reader(&path).map(|contents| check_sound(&contents))) {
+            match catch_unwind(|| reader(&path, &ReadOptions::default()).map(|(contents, _)| check_sound(&contents))) {
                 Ok(Ok(())) => accepted += 1,
                 Ok(Err(_)) => refused += 1,
                 Err(_) => {
@@ -127,7 +127,8 @@ fn fuzz(seeds: &[Seed], usual_rounds: u64) {
 }
 
 fn check_sound(contents: &Contents) {
-    if contents.shape().iter().all(|&extent| extent < 1000) {
+    let fits_csv = crate::formats::Format::holding(Path::new("m.csv"), contents).is_ok();
+    if fits_csv && contents.shape().iter().all(|&extent| extent < 1000) {
         let is_sparse = matches!(contents, Contents::Matrix(matrix) if matrix.pattern.is_some());
         let name = if is_sparse { "m.mtx" } else { "m.csv" };
         let (bytes, meta) = written(name, contents);

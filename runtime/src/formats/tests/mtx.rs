@@ -53,8 +53,8 @@ fn a_sparse_matrix_too_large_to_be_dense_is_written_and_read() {
     let matrix = sparse_matrix([100_000, 4_000_000_000], &[(99_999, 3_999_999_999, 2.5), (0, 1, -1.0)]);
     let folder = tempfile::tempdir().unwrap();
     for path in ["m.mtx", "m.dbdf"].map(|name| folder.path().join(name)) {
-        write(&path, &Contents::Matrix(matrix.clone())).unwrap();
-        let copy = read_matrix(&path).unwrap();
+        write(&path, &Contents::Matrix(matrix.clone()), false).unwrap();
+        let copy = read_matrix(&path, &ReadOptions::default()).unwrap().0;
         assert_eq!(
             (copy.ty, copy.get(99_999, 3_999_999_999).to_f64(), copy.get(0, 1).to_f64()),
             (matrix.ty, 2.5, -1.0)

@@ -12,8 +12,8 @@ fn check_read_back<'a>(names: impl IntoIterator<Item = &'a str>, contents: &Cont
         assert_eq!(read(reader_of(contents), name, bytes, &meta), expected, "{name}");
         let file = Unwritten::new(Path::new(name), contents.clone()).unwrap();
         let copy = match contents {
-            Contents::Matrix(_) => file.read_matrix().map(Contents::Matrix),
-            Contents::Frame(_) => file.read_frame().map(Contents::Frame),
+            Contents::Matrix(_) => file.read_matrix(&ReadOptions::default()).map(Contents::Matrix),
+            Contents::Frame(_) => file.read_frame(&ReadOptions::default()).map(Contents::Frame),
         };
         assert_eq!(show(&copy.unwrap()), expected, "{name} in memory");
     }
@@ -59,6 +59,43 @@ fn frames() {
 }
 
 #[test]
+fn missing_values_and_every_type_of_column() {
+    let column = |ty: &str, texts: [Option<&str>; 3]| {
+        let own: ColumnType = ty.parse().unwrap();
+        let data = texts.map(|text| text.map_or(Datum::Null, |text| Datum::parsed(text, own).unwrap()));
+        (ty.into(), Vector::of_data(own, &data).unwrap())
+    };
+    let columns = [
+        column("str", [None, Some(""), Some("NA")]),
+        column("si8", [None, Some("-128"), None]),
+        column("f32", [None, Some("0.1"), Some("-inf")]),
+        column("bool", [None, Some("true"), Some("false")]),
+        column("decimal(18,4)", [None, Some("-0.0001"), Some("99999999999999.9999")]),
+        column("decimal(38,0)", [None, Some("-1e37"), Some("9007199254740993")]),
+        column("date", [None, Some("0001-01-01"), Some("9999-12-31")]),
+        column("time(s)", [None, Some("00:00"), Some("23:59:59")]),
+        column("timestamp(ns)", [None, Some("1969-12-31 23:59:59.999999999"), Some("2024-01-31")]),
+        column("timestamp(s,Europe/Vienna)", [None, Some("2024-10-27 00:30Z"), Some("2024-10-27 01:30Z")]),
+        column("duration(ms)", [None, Some("-PT0.001S"), Some("400 days")]),
+    ];
+    for columns in columns.iter().map(|alone| vec![alone.clone()]).chain([columns.to_vec()]) {
+        let table = Contents::Frame(contents::frame_of(3, columns).ok().unwrap());
+        check_read_back(WITH_TEXT, &table, &show(&table));
+        let folder = tempfile::tempdir().unwrap();
+        write(&folder.path().join("m.csv"), &table, true).unwrap();
+        let (back, warnings) = AS_FRAME(&folder.path().join("m.csv"), &ReadOptions::default()).unwrap();
+        assert_eq!((show(&back), warnings.len()), (show(&table), 0));
+        if table.type_of(0) != ColumnType::F32 {
+            let refusal = write(&folder.path().join("m.dbdf"), &table, false).unwrap_err().cause;
+            assert!(
+                refusal.contains(&*table.label(0)) && refusal.ends_with("write .csv, .parquet or .arrow"),
+                "{refusal}"
+            );
+        }
+    }
+}
+
+#[test]
 fn text_files_have_upstreams_form() {
     let matrix = Contents::Matrix(numbers(ScalarType::F64, [2, 2], &[0.1, 1.0 / 3.0, 1e-7, f64::NAN]));
     let table = frame(vec![("n", numbers(ScalarType::Si8, [2, 1], &[1., -2.])), ("s", texts([2, 1], &["", "a\"b"]))]);
@@ -79,7 +116,7 @@ fn text_files_have_upstreams_form() {
 fn what_a_format_cannot_hold_is_refused_and_leaves_no_file() {
     let (folder, words) = (tempfile::tempdir().unwrap(), texts([1, 1], &["a"]));
     let long_label = frame(vec![(&"x".repeat(1 << 16), numbers(ScalarType::F64, [1, 1], &[1.0]))]);
-    let cause = |name, contents| write(&folder.path().join(name), contents).unwrap_err().cause;
+    let cause = |name, contents| write(&folder.path().join(name), contents, false).unwrap_err().cause;
     check([
         (cause("m.npy", &long_label), "this format cannot hold a frame…"),
         (cause("m.dbdf", &Contents::Matrix(words)), "this format cannot hold strings…"),

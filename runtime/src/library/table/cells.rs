@@ -1,21 +1,18 @@
 //! Moving and converting the cells of dense matrices.
 
-use ir::{Layout, MatrixType, TextOp, Type, ValueType};
+use ir::{ColumnType, Layout, MatrixType, TextOp, ValueType};
 use mdh::Scalar;
+use relational::Datum;
 
-use crate::library::{Outcome, apply_text};
-use crate::value::Matrix;
+use crate::library::Outcome;
+use crate::library::strings::on_scalars;
+use crate::value::{Matrix, Value, Vector};
 use crate::word::{self, Word};
 use crate::{Array, Memory, OutOfMemory};
 
 /// Refuses at once what could not be allocated piece by piece.
 pub fn reserve(count: usize, bytes_each: usize) -> Result<(), OutOfMemory> {
     Memory::zeroed(count.saturating_mul(bytes_each)).map(drop)
-}
-
-/// Whether they differ at most as `size` does from `ui64`, which print alike.
-pub fn are_alike(first: ValueType, second: ValueType) -> bool {
-    first == second || [first, second].iter().all(|ty| [ValueType::Size, ValueType::UI64].contains(ty))
 }
 
 /// The cells of one column. Strings give their codes.
@@ -25,17 +22,19 @@ pub fn words(matrix: &Matrix, column: usize) -> Vec<Word> {
     words
 }
 
-/// A column.
-pub fn from_words(element: ValueType, words: impl ExactSizeIterator<Item = Word>) -> Result<Matrix, OutOfMemory> {
-    let shape = [words.len(), 1];
-    let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
+fn array_of(element: ValueType, words: impl ExactSizeIterator<Item = Word>) -> Result<Array, OutOfMemory> {
+    let mut array = Array::zeroed(element.storage(), vec![words.len(), 1])?;
     word::scatter(element.storage(), array.bytes_mut(), words.enumerate());
-    Ok(Matrix::dense(element, shape, array))
+    Ok(array)
 }
 
 /// A column.
 pub fn from_positions(element: ValueType, positions: &[usize]) -> Result<Matrix, OutOfMemory> {
-    from_words(element, positions.iter().map(|&position| position as Word))
+    Ok(Matrix::dense(
+        element,
+        [positions.len(), 1],
+        array_of(element, positions.iter().map(|&position| position as Word))?,
+    ))
 }
 
 /// Shares the cells if it is the only column.
@@ -43,7 +42,8 @@ pub fn column(matrix: &Matrix, column: usize) -> Result<Matrix, OutOfMemory> {
     if matrix.ty.shape[1] == 1 {
         return Ok(matrix.clone());
     }
-    from_words(matrix.ty.element, words(matrix, column).into_iter())
+    let array = array_of(matrix.ty.element, words(matrix, column).into_iter())?;
+    Ok(Matrix::dense(matrix.ty.element, [matrix.ty.shape[0], 1], array.copied_from(&matrix.storage)))
 }
 
 pub fn take_rows(matrix: &Matrix, rows: &[usize]) -> Result<Matrix, OutOfMemory> {
@@ -65,32 +65,29 @@ pub fn take_rows(matrix: &Matrix, rows: &[usize]) -> Result<Matrix, OutOfMemory>
             slots.for_each(|(slot, &row)| slot.copy_from_slice(&from[row * width..][..width]));
         }
     }
-    Ok(Matrix::dense(element, [rows.len(), columns], array))
+    Ok(Matrix::dense(element, [rows.len(), columns], array.copied_from(&source)))
 }
 
-/// Of two columns that are alike.
-pub fn stacked(upper: &Matrix, lower: &Matrix) -> Result<Matrix, OutOfMemory> {
-    let shape = [upper.ty.shape[0] + lower.ty.shape[0], 1];
-    let mut array = Array::zeroed(upper.storage.ty(), shape.to_vec())?;
-    let (top, bottom) = array.bytes_mut().split_at_mut(upper.storage.bytes());
-    top.copy_from_slice(upper.storage.cells().bytes);
-    bottom.copy_from_slice(lower.storage.cells().bytes);
-    Ok(Matrix::dense(upper.ty.element, shape, array))
-}
-
-/// Of a column, whose cells it shares if they are of that type.
-pub fn cast(column: &Matrix, to: ValueType) -> Outcome<Matrix> {
+/// As `as.f64` and its kin cast a matrix. Missing values stay so.
+pub fn cast(values: &Vector, to: ValueType) -> Outcome<Vector> {
+    let (from, target) = (values.ty, ColumnType::from(to));
     let on_text = |op| {
-        let result = Type::Matrix(MatrixType::dense(to, column.ty.shape));
-        apply_text(op, &[column.clone().into()], result).map(|value| value.matrix().clone())
+        let cell = |datum: Datum| match (datum, from.as_cell()) {
+            (Datum::Text(text), _) => Value::Text(text),
+            (Datum::Number(number), Some(ty)) => Value::number(ty, number),
+            _ => unreachable!("a matrix could hold it"),
+        };
+        values.mapped(target, |datum| match on_scalars(op, &[cell(datum)]).map_err(|why| why.to_string())? {
+            Value::Text(text) => Ok(Datum::Text(text)),
+            number => Ok(Datum::Number(number.scalar())),
+        })
     };
-    let cells = column.storage.cells();
-    let numbers = (0..cells.len()).map(|row| cells.get(row));
-    Ok(match (column.ty.element, to) {
-        (from, to) if are_alike(from, to) => Matrix::dense(to, column.ty.shape, column.storage.clone()),
+    Ok(match (from.as_cell(), to) {
+        _ if from.is_like(target) || matches!(from, ColumnType::Opaque(_)) => values.exactly(target)?,
+        (None, _) => values.mapped(target, |datum| datum.converted(from, target))?,
         (_, ValueType::Text) => on_text(TextOp::Join)?,
-        (ValueType::Text, _) => on_text(TextOp::Parse(to))?,
-        (_, ValueType::Bool) => Matrix::collect(to, column.ty.shape, numbers.map(|x| Scalar::Ui8(x.is_true().into())))?,
-        _ => Matrix::collect(to, column.ty.shape, numbers.map(|x| x.cast(to.storage())))?,
+        (Some(ValueType::Text), _) => on_text(TextOp::Parse(to))?,
+        (_, ValueType::Bool) => values.with_numbers(target, |x| Ok(Scalar::Ui8(x.is_true().into())))?,
+        _ => values.with_numbers(target, |x| Ok(x.cast(to.storage())))?,
     })
 }

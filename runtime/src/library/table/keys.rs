@@ -2,10 +2,10 @@
 //!
 //! -0 equals 0, and NaN equals NaN and is greater than any number.
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use ir::ValueType;
 
-use crate::value::{Matrix, strings};
+use crate::value::{Matrix, Vector};
 use crate::{parallel, word};
 
 /// One for each row of a column.
@@ -17,8 +17,18 @@ const SIGN: u64 = 1 << 63;
 /// What one thread takes at a time.
 const RUN: usize = 1 << 16;
 
-/// Equal for equal cells, also across columns of one type. They order numbers, but not strings.
+/// Equal for equal cells, also across columns of one type and one dictionary. They order numbers, but not strings.
 pub fn identifying(matrix: &Matrix, column: usize) -> Keys {
+    let mut keys = of_cells(matrix, column);
+    if let Some(firsts) =
+        (matrix.ty.element == ValueType::Text).then(|| matrix.storage.strings().first_codes()).flatten()
+    {
+        keys.iter_mut().for_each(|key| *key = firsts[*key as usize].into());
+    }
+    keys
+}
+
+fn of_cells(matrix: &Matrix, column: usize) -> Keys {
     let (mut all, ty, cells) = (vec![0; matrix.ty.shape[0]], matrix.storage.ty(), matrix.storage.cells().bytes);
     let shape = matrix.ty;
     parallel::map(all.chunks_mut(RUN).enumerate(), |(run, keys)| {
@@ -43,15 +53,27 @@ fn of_float(value: f64) -> u64 {
 
 /// In the order of the cells. Strings are ordered by their bytes, and only within this column.
 pub fn ordering(matrix: &Matrix, column: usize) -> Keys {
-    let mut keys = identifying(matrix, column);
+    let mut keys = of_cells(matrix, column);
     if matrix.ty.element == ValueType::Text {
-        let distinct: HashSet<u64> = keys.iter().copied().collect();
-        let mut texts: Vec<_> = distinct.into_iter().map(|code| (strings::text(code as u32), code)).collect();
-        texts.sort_unstable();
-        let ranks: HashMap<u64, u64> = texts.into_iter().map(|(_, code)| code).zip(0..).collect();
+        let mut ranks: HashMap<u64, u64> = keys.iter().map(|&code| (code, 0)).collect();
+        let mut texts: Vec<_> = ranks.keys().map(|&code| (matrix.storage.strings().get(code as u32), code)).collect();
+        parallel::sort(&mut texts, Ord::cmp);
+        for (equal, rank) in texts.chunk_by(|a, b| a.0 == b.0).zip(0..) {
+            ranks.extend(equal.iter().map(|&(_, code)| (code, rank)));
+        }
         keys.iter_mut().for_each(|key| *key = ranks[&*key]);
     }
     keys
+}
+
+/// For sorting by `values`. A NaN goes with the missing ones.
+pub fn sorting(values: &Vector, descends: bool, nulls_first: bool) -> Vec<Keys> {
+    let ascending = ordering(&values.raw(), 0);
+    // NaN is the greatest by itself.
+    let needs_flags = if values.ty.is_float() { nulls_first != descends } else { values.nulls.is_some() };
+    let is_null = |row: usize| if values.ty.is_float() { ascending[row] == NAN } else { values.is_missing(row) };
+    let flags = needs_flags.then(|| (0..values.rows()).map(|row| u64::from(is_null(row) != nulls_first)).collect());
+    flags.into_iter().chain([if descends { descending(ascending) } else { ascending }]).collect()
 }
 
 pub fn descending(keys: Keys) -> Keys {

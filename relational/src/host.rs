@@ -1,0 +1,167 @@
+//! The operations that kernels cannot do, such as those on a string's characters. The host does them once for each distinct operand.
+
+use ir::ColumnType;
+use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
+
+use crate::decimal::{divided, power_of_ten};
+use crate::{Datum, Decimal};
+
+/// A sum of wide numbers is taken in digits of this many bits, whose own sums cannot overflow.
+pub const LIMB_BITS: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum HostOp {
+    /// Of two strings by their bytes, or of two wide decimals of one scale.
+    Compare(Comparison),
+    /// Of a string and a pattern.
+    Like {
+        escape: Option<char>,
+    },
+    Upper,
+    Lower,
+    Trim,
+    /// In characters.
+    Length,
+    Concat,
+    /// Of a string, the position of a character from 1, and perhaps a count.
+    Substring,
+    /// As [`Datum::converted`].
+    Convert,
+    /// A sum, difference, product or remainder of exact numbers.
+    Arithmetic(BinaryOp),
+    /// Of an exact number, by `Round`, `Floor` or `Ceil`, to so many digits after the point.
+    Round(UnaryOp, i8),
+    /// One of the four limbs of a wide decimal, from the lowest. The highest has the sign.
+    Limb(u32),
+    /// The number whose limbs are the operands, from the lowest.
+    FromLimbs,
+}
+
+impl HostOp {
+    /// Whether some values of these types may have no result in `ty`.
+    pub(crate) fn may_fail(self, first: ColumnType, ty: ColumnType) -> bool {
+        match self {
+            Self::Convert => ty != ColumnType::Text && !(first.is_decimal() && ty.is_float()),
+            Self::Arithmetic(_) | Self::Round(..) | Self::FromLimbs => true,
+            _ => false,
+        }
+    }
+
+    /// `types` are those of the operands, and `ty` is the result's.
+    pub fn apply(self, operands: &[Datum], types: &[ColumnType], ty: ColumnType) -> Result<Datum, String> {
+        let string = |text: &str| Datum::Text(text.into());
+        let truth = |holds: bool| Datum::Number(Scalar::Ui8(holds.into()));
+        let exact = |at: usize| operands[at].exact(types[at]).expect("the operand is an exact number");
+        let fitted = |number: Decimal| Datum::of_whole(number.at_scale(ty.scale(), UnaryOp::Round)?, ty);
+        Ok(match (self, operands) {
+            _ if operands.contains(&Datum::Null) => Datum::Null,
+            (Self::Compare(op), [Datum::Text(a), Datum::Text(b)]) => truth(op.holds(a, b)),
+            (Self::Like { escape }, [Datum::Text(text), Datum::Text(pattern)]) => truth(is_like(text, pattern, escape)),
+            (Self::Upper, [Datum::Text(text)]) => string(&text.to_uppercase()),
+            (Self::Lower, [Datum::Text(text)]) => string(&text.to_lowercase()),
+            (Self::Trim, [Datum::Text(text)]) => string(text.trim_matches(' ')),
+            (Self::Length, [Datum::Text(text)]) => Datum::Number(Scalar::Si64(text.chars().count() as i64)),
+            (Self::Concat, [Datum::Text(a), Datum::Text(b)]) => string(&format!("{a}{b}")),
+            (Self::Substring, [Datum::Text(text), Datum::Number(start), rest @ ..]) => {
+                let count = if let [Datum::Number(count)] = rest { Some(count.to_i128()) } else { None };
+                string(&substring(text, start.to_i128(), count))
+            }
+            (Self::Convert, [value]) => value.converted(types[0], ty)?,
+            (Self::Arithmetic(BinaryOp::Div | BinaryOp::Rem), _) if exact(1).digits == 0 => Datum::Null,
+            (Self::Arithmetic(op), [a, b]) => {
+                let quotient = || (op == BinaryOp::Div).then(|| Decimal::whole(exact(0).digits / exact(1).digits));
+                exact(0).combined(op, exact(1)).or_else(quotient).and_then(fitted).ok_or_else(|| {
+                    overflow(&format!("{} {} {}", a.spelt(types[0]), symbol(op), b.spelt(types[1])), ty)
+                })?
+            }
+            (Self::Round(rounding, places), [value]) => rounded(exact(0), rounding, places)
+                .and_then(fitted)
+                .ok_or_else(|| overflow(&format!("rounding {}", value.spelt(types[0])), ty))?,
+            (Self::Limb(3), _) => Datum::Number(Scalar::Si64((exact(0).digits >> (3 * LIMB_BITS)) as i64)),
+            (Self::Limb(at), _) => Datum::Number(Scalar::Si64(((exact(0).digits >> (at * LIMB_BITS)) as u32).into())),
+            (Self::FromLimbs, _) => {
+                let append = |high: i128, at| high.checked_mul(1 << LIMB_BITS)?.checked_add(exact(at).digits);
+                let whole = (0..operands.len()).try_rfold(0, append);
+                whole.and_then(|whole| Datum::of_whole(whole, ty)).ok_or_else(|| overflow("a sum", ty))?
+            }
+            _ => unreachable!("the operands of {self:?} were typed"),
+        })
+    }
+}
+
+pub(crate) fn symbol(op: BinaryOp) -> &'static str {
+    match op {
+        BinaryOp::Add => "+",
+        BinaryOp::Sub => "-",
+        BinaryOp::Mul => "*",
+        BinaryOp::Div => "/",
+        _ => "%",
+    }
+}
+
+fn overflow(what: &str, ty: ColumnType) -> String {
+    let advice = match ty {
+        _ if ty.is_wide_decimal() => "; CAST an operand to DOUBLE".into(),
+        _ if ty.is_numeric() => format!("; CAST an operand to DECIMAL(38, {}) or DOUBLE", ty.scale()),
+        _ => String::new(),
+    };
+    format!("{what} overflows {ty}{advice}")
+}
+
+fn rounded(number: Decimal, rounding: UnaryOp, places: i8) -> Option<Decimal> {
+    let scale = places.clamp(0, number.scale as i8) as u8;
+    let dropped = number.scale - scale + places.min(0).unsigned_abs();
+    let kept = divided(number.digits, 10_i128.checked_pow(dropped.into()).unwrap_or(i128::MAX), rounding);
+    Some(Decimal { digits: kept.checked_mul(power_of_ten(places.min(0).unsigned_abs()))?, scale })
+}
+
+/// A negative start counts from the end, and a negative count goes backwards.
+fn substring(text: &str, start: i128, count: Option<i128>) -> String {
+    let length = text.chars().count() as i128;
+    let first = if start < 0 { length + start } else { start - 1 };
+    let other = count.map_or(length.max(first), |count| first + count);
+    let [from, to] = [first.min(other), first.max(other)].map(|position| position.clamp(0, length) as usize);
+    text.chars().take(to).skip(from).collect()
+}
+
+/// Only the latest `%` is ever retried, so no pattern takes more than the product of both lengths.
+fn is_like(text: &str, pattern: &str, escape: Option<char>) -> bool {
+    let (mut text, mut pattern, mut retry) = (text.chars(), pattern.chars(), None);
+    loop {
+        let fits = match pattern.next() {
+            symbol @ Some(_) if symbol == escape => pattern.next().is_some_and(|own| text.next() == Some(own)),
+            Some('%') => {
+                retry = Some((text.clone(), pattern.clone()));
+                true
+            }
+            Some('_') => text.next().is_some(),
+            Some(own) => text.next() == Some(own),
+            None if text.as_str().is_empty() => return true,
+            None => false,
+        };
+        if !fits {
+            let Some((later, rest)) = &mut retry else { return false };
+            if later.next().is_none() {
+                return false;
+            }
+            (text, pattern) = (later.clone(), rest.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_characters_and_honour_their_escape() {
+        for (text, pattern) in [("", "%"), ("größe", "gr__e"), ("abcabd", "%ab_"), ("aXbXc", "a%X%c"), ("5%", "5!%")]
+        {
+            assert!(is_like(text, pattern, Some('!')), "{text} {pattern}");
+        }
+        for (text, pattern) in [("", "_"), ("abc", "ab"), ("Abc", "a%"), ("55", "5!%"), ("a!", "a!")] {
+            assert!(!is_like(text, pattern, Some('!')), "{text} {pattern}");
+        }
+        assert!(!is_like(&"a".repeat(2000), &format!("{}b", "%a".repeat(500)), None));
+    }
+}
