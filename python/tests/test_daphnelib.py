@@ -92,9 +92,9 @@ def test_frames_and_sql(dc):
     dc.from_arrow(pa.table({"id": pa.array([1, 3], pa.int16()), "town": ["Graz", "Linz"]})).registerView("shops")
     totals = dc.sql("SELECT town, item, sum(n) AS n FROM sales JOIN shops ON shop = id GROUP BY 1, 2")
     assert isinstance(totals, Frame)
-    assert totals.compute().fillna({"n": -1}).to_dict("list") == {
+    assert totals.compute().fillna({"n": -1, "item": "?"}).to_dict("list") == {
         "town": ["Graz", "Linz"],
-        "item": ["", "fig"],
+        "item": ["?", "fig"],
         "n": [-1, 3],
     }
     assert totals.compute(asArrow=True)["town"].to_pylist() == ["Graz", "Linz"]
@@ -189,8 +189,7 @@ def test_columns_of_objects_are_converted_or_named(dc):
             "flag": [True, None],
         }
     )
-    expected = {"day": ["2020-01-02", ""], "month": ["2020-01", ""], "price": [1.5, np.nan], "flag": [1.0, np.nan]}
-    pd.testing.assert_frame_equal(dc.from_pandas(table).compute(), pd.DataFrame(expected), check_dtype=False)
+    assert dc.from_pandas(table).compute(asArrow=True).to_pydict() == table.to_dict("list") | {"month": ["2020-01", None]}
     with pytest.raises(TypeError, match="'odd'"):
         dc.from_pandas(pd.DataFrame({"odd": ["a", 1]}))
     assert dc.from_numpy(np.array([2, 0, 255], np.uint8).view(bool)).sum().compute() == 2

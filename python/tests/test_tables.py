@@ -3,6 +3,7 @@
 `DAPHNE_SEEDS=100..2000 tools/test-python -k random` runs other seeds.
 """
 
+import collections
 import datetime
 import decimal
 import os
@@ -94,8 +95,9 @@ def as_pandas(table):
     """With pandas' own nullable types where it has them, so that they hold the same values."""
     masked = {pa.int8(): "Int8", pa.int32(): "Int32", pa.int64(): "Int64", pa.uint8(): "UInt8", pa.bool_(): "boolean"}
     masked = {ty: pd.api.types.pandas_dtype(name) for ty, name in masked.items()}
-    is_plain = lambda ty: pa.types.is_floating(ty) or pa.types.is_timestamp(ty) or pa.types.is_dictionary(ty)  # noqa: E731
-    return table.to_pandas(types_mapper=lambda ty: None if is_plain(ty) else masked.get(ty, pd.ArrowDtype(ty)))
+    plain = [ty for _, ty, _ in COLUMNS.values() if pa.types.is_floating(ty) or pa.types.is_timestamp(ty)]
+    plain.append(COLUMNS["kind"][1])
+    return table.to_pandas(types_mapper=lambda ty: None if ty in plain else masked.get(ty, pd.ArrowDtype(ty)))
 
 
 SOURCES = {
@@ -194,7 +196,7 @@ def comparable(column):
 
 def rows_of(table, is_ordered):
     rows = list(zip(*map(comparable, table.columns), strict=True))
-    return rows if is_ordered else sorted(rows, key=lambda row: [(own is None, own or 0 if own != "" else "") if not isinstance(own, str) else (False, own) for own in row])
+    return rows if is_ordered else collections.Counter(rows)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -34,6 +34,6 @@ fn an_expert_gets_from_a_plain_nest_to_a_tuned_strategy() {
         assert!(stderr.contains(said), "{said}\n{stderr}");
     }
     assert!(stderr.contains("transpose twice") && !stderr.contains("multiply by one"), "{stderr}");
-    assert!(stdout.ends_with("the longest way is 3.000000\nall ways make 12.000000\n"), "{stdout}");
+    assert!(stdout.ends_with("the longest way is 3\nall ways make 12\n"), "{stdout}");
     assert!(stdout.contains("the same code") && stdout.contains("exit code 1"), "{stdout}");
 }

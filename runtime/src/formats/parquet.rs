@@ -16,6 +16,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::{Compression, Type};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetStatisticsPolicy};
 use parquet::file::properties::WriterProperties;
 use parquet::file::reader::{ChunkReader, Length};
 
@@ -79,7 +80,7 @@ impl ChunkReader for Cursor {
 /// The row groups of a column are decoded in parallel, and so are the columns.
 pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
     let start = Cursor { length: file.metadata()?.len(), file: file.into(), position: 0 };
-    let plain_footer = decoding(FORMAT, || ArrowReaderMetadata::load(&start, ArrowReaderOptions::new()))?;
+    let plain_footer = decoding(FORMAT, || footer_of(&start))?;
     let rows = plain_footer
         .metadata()
         .row_groups()
@@ -101,6 +102,22 @@ pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
         all.sort_by_key(|(_, position)| *position);
         Ok(all.into_iter().map(|(values, _)| values).collect())
     })
+}
+
+/// Without what some writers get wrong and nothing here needs: statistics, and the file's own count of rows.
+fn footer_of(file: &Cursor) -> Result<ArrowReaderMetadata, ParquetError> {
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let footer = ArrowReaderMetadata::load(file, options.clone())?;
+    let (stated, groups) = (footer.metadata().file_metadata(), footer.metadata().row_groups());
+    let rows = groups.iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
+    if rows == stated.num_rows() {
+        return Ok(footer);
+    }
+    let (pairs, schema) = (stated.key_value_metadata().cloned(), stated.schema_descr_ptr());
+    let counted = FileMetaData::new(stated.version(), rows, None, pairs, schema, None);
+    ArrowReaderMetadata::try_new(ParquetMetaData::new(counted, groups.to_vec()).into(), options)
 }
 
 fn with_hints(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
