@@ -5,8 +5,8 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self
 
-from ._tuning import Request
 from ._tables import Table
+from ._tuning import Request
 from ._values import Cells
 
 VERSION: str

@@ -42,9 +42,15 @@ def _column(label: str, series: Any) -> Any:
             series = pd.to_datetime(series.astype(object))
         array = pa.array(series, from_pandas=True)
         # Objects that are all missing are most likely strings.
-        return pa.nulls(len(array), pa.string()) if getattr(array.type, "value_type", array.type) == pa.null() and array.null_count == len(array) else array
+        return (
+            pa.nulls(len(array), pa.string())
+            if getattr(array.type, "value_type", array.type) == pa.null() and array.null_count == len(array)
+            else array
+        )
     except (pa.ArrowException, OverflowError, ValueError) as error:
-        raise TypeError(f"the column {label!r} has no type that daphne knows; convert it with astype: {error}") from None
+        raise TypeError(
+            f"the column {label!r} has no type that daphne knows; convert it with astype: {error}"
+        ) from None
 
 
 def from_pandas(frame: Any, keeps_index: bool | None = None) -> Table:

@@ -189,7 +189,9 @@ def test_columns_of_objects_are_converted_or_named(dc):
             "flag": [True, None],
         }
     )
-    assert dc.from_pandas(table).compute(asArrow=True).to_pydict() == table.to_dict("list") | {"month": ["2020-01", None]}
+    assert dc.from_pandas(table).compute(asArrow=True).to_pydict() == table.to_dict("list") | {
+        "month": ["2020-01", None]
+    }
     with pytest.raises(TypeError, match="'odd'"):
         dc.from_pandas(pd.DataFrame({"odd": ["a", 1]}))
     assert dc.from_numpy(np.array([2, 0, 255], np.uint8).view(bool)).sum().compute() == 2

@@ -138,7 +138,9 @@ class Queries:
 
     def value(self, kind, tables, size=1):
         a, b = (self.column(kind, tables) for _ in range(2))
-        forms = [a, a, a, f"coalesce({a}, {b})", f"CASE WHEN {self.test(tables, 0)} THEN {a} ELSE {b} END"] if size else [a]
+        forms = (
+            [a, a, a, f"coalesce({a}, {b})", f"CASE WHEN {self.test(tables, 0)} THEN {a} ELSE {b} END"] if size else [a]
+        )
         if size and kind == "exact":
             forms += [f"({a} + {b})", f"({a} - {b})", f"({a} * 3)", f"abs({a})", f"round({a}, 1)", f"({a} % 4)"]
         elif size and kind == "text":
@@ -176,7 +178,10 @@ class Queries:
                 (f"SELECT {first} AS x, {second} AS y {rows} ORDER BY 1 DESC NULLS LAST, 2 NULLS FIRST LIMIT 9", True),
                 (f"SELECT {first} AS x, {total} AS y {rows} GROUP BY 1", False),
                 (f"SELECT {total} AS y {rows}", False),
-                (f"SELECT {first} AS x {rows} {self.pick(['UNION', 'UNION ALL', 'EXCEPT', 'INTERSECT'])} {other}", False),
+                (
+                    f"SELECT {first} AS x {rows} {self.pick(['UNION', 'UNION ALL', 'EXCEPT', 'INTERSECT'])} {other}",
+                    False,
+                ),
                 (f"SELECT {first} {self.pick(['', 'NOT '])}IN ({other}) AS x {rows}", False),
             ]
         )
