@@ -1,4 +1,4 @@
-"""Einstein sums as kernels. One of several operands becomes a kernel for each step of NumPy's order."""
+"""Einstein sums as kernels. One of several operands becomes a kernel for each step of its order."""
 
 import functools
 import re
@@ -12,12 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, as_numpy, dense, supported
+from ._contraction_order import Path, contraction_order
 from ._kernel import Kernel
+from ._memory import memory_limit
 from ._tuning import Budget, Report, seconds
 
 Shape: TypeAlias = tuple[int, ...]
 # The axes of an ellipsis get the characters from here on.
 FIRST_SPARE = 0x3B1
+# Several intermediates are alive at once, so each gets an eighth of the memory, at up to 8 bytes a cell.
+BYTES_FOR_A_CELL = 64
 
 
 @dataclass(frozen=True)
@@ -92,15 +96,14 @@ def _kernel(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> tuple
     return Kernel(text, "<einsum>"), int(np.prod([extents[letter] for letter in letters], dtype=object))
 
 
-def _order(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> list[tuple[int, ...]]:
-    if len(terms) <= 2:
-        return [tuple(range(len(terms)))]
-    numbers = {letter: number for number, letter in enumerate(sorted(set("".join(terms))))}
-    arguments: list[Any] = []
-    for term, shape in zip(terms, shapes, strict=True):
-        arguments += [np.broadcast_to(0.0, shape), [numbers[letter] for letter in term]]
-    path = np.einsum_path(*arguments, [numbers[letter] for letter in output], optimize="greedy")[0]
-    return [tuple(sorted(positions)) for positions in path[1:]]
+def _long_axes(term: str, shape: Shape) -> str:
+    """One of length 1 is broadcast, so nothing need be kept for it."""
+    return "".join(letter for letter, extent in zip(term, shape, strict=True) if extent > 1)
+
+
+def _order(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> Path:
+    most_cells = memory_limit() // BYTES_FOR_A_CELL if len(terms) > 2 else 0
+    return contraction_order(list(map(_long_axes, terms, shapes)), output, _extents(terms, shapes), most_cells)
 
 
 @functools.lru_cache(256)
@@ -116,7 +119,7 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape | None
     ]
     for positions in _order(terms, shapes, output):
         own_terms, own_shapes = zip(*[operands.pop(position) for position in reversed(positions)][::-1], strict=True)
-        own, needed = _extents(own_terms, own_shapes), output + "".join(term for term, _ in operands)
+        own, needed = _extents(own_terms, own_shapes), output + "".join(_long_axes(*other) for other in operands)
         kept = "".join(letter for letter in own if letter in needed) if operands else output
         steps.append(Step(positions, *_kernel(own_terms, own_shapes, kept)))
         operands.append((kept, tuple(own[letter] for letter in kept)))
