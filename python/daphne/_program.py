@@ -18,6 +18,7 @@ from typing import TypeAlias
 from ._tables import Table
 from ._values import Cells
 
+FILE = "<DaphneLib>"
 _numbers = itertools.count()
 
 
@@ -25,15 +26,23 @@ class Block:
     """The body of a branch or a loop, or the test of one."""
 
     def __init__(self) -> None:
-        self.views: dict[str, Value] = {}
+        # By their context's `Views`, and then by name.
+        self.views: dict[object, dict[str, Value]] = {}
+        self.effects: list[Operation] = []
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What an operation may ask of the script that it is written into."""
+
+    lines: Callable[[Block], list[str]]
+    views: frozenset[str]
 
 
 # The innermost is last. `None` stands for the script itself.
 _open: contextvars.ContextVar[tuple[Block | None, ...]] = contextvars.ContextVar("open blocks", default=(None,))
-# Of the script itself, and of all contexts.
-_views: dict[str, Value] = {}
-# Takes the operation's name, its operands' texts, and a way to get the lines of a block.
-Writer: TypeAlias = Callable[[str, Sequence[str], Callable[[Block], list[str]]], list[str]]
+# Takes the operation's name and its operands' texts.
+Writer: TypeAlias = Callable[[str, Sequence[str], Listing], list[str]]
 
 
 def _caller() -> str:
@@ -50,6 +59,10 @@ class Operation:
     write: Writer
     operands: Sequence[Value | str] = ()
     data: Cells | Table | None = None
+    # It needs no value of these, but they happen whenever it does.
+    effects: Sequence[Operation] = ()
+    # Those that it registers.
+    views: Sequence[str] = ()
     number: int = field(default_factory=lambda: next(_numbers))
     block: Block | None = field(default_factory=lambda: _open.get()[-1])
     place: str = field(default_factory=_caller)
@@ -61,8 +74,6 @@ class Value:
 
     operation: Operation
     ending: str = ""
-    # It comes from a comparison or from booleans, so as an index it chooses rows instead of naming them.
-    is_mask: bool = False
 
 
 def check_visible(values: Sequence[Value | str]) -> None:
@@ -70,25 +81,26 @@ def check_visible(values: Sequence[Value | str]) -> None:
         raise ValueError("a value from inside a branch or a loop is used outside it; return it from the callback")
 
 
-def register_view(name: str, frame: Value) -> None:
-    """Until the end of the block that is being traced."""
-    check_visible([frame])
-    block = _open.get()[-1]
-    (block.views if block else _views)[name] = frame
-
-
-def views() -> dict[str, Value]:
-    return {name: frame for block in _open.get() for name, frame in (block.views if block else _views).items()}
+def open_blocks() -> tuple[Block | None, ...]:
+    return _open.get()
 
 
 @contextlib.contextmanager
-def tracing() -> Iterator[Block]:
-    block = Block()
-    token = _open.set((*_open.get(), block))
+def _within(blocks: tuple[Block | None, ...]) -> Iterator[None]:
+    token = _open.set(blocks)
     try:
-        yield block
+        yield
     finally:
         _open.reset(token)
+
+
+def inside(block: Block) -> contextlib.AbstractContextManager[None]:
+    return _within((*_open.get(), block))
+
+
+def outside() -> contextlib.AbstractContextManager[None]:
+    """Of all the blocks that are being traced."""
+    return _within((None,))
 
 
 def statement(template: str, operands: Sequence[Value | str], data: Cells | Table | None = None) -> Operation:
@@ -97,13 +109,15 @@ def statement(template: str, operands: Sequence[Value | str], data: Cells | Tabl
     return Operation(lambda name, texts, _: [template.format(*texts, name=name)], operands, data)
 
 
-def script(last: Operation) -> tuple[str, dict[str, Cells | Table]]:
+def script(last: Operation, has_effects: bool = True) -> tuple[str, dict[str, Cells | Table]]:
     """With the data that it receives. Each line names the line of Python that it comes from."""
     if last.block is not None:
         raise ValueError("nothing can be computed inside the callback of a branch or a loop")
     needed, unseen = {last}, [last]
     while unseen:
-        found = {value.operation for value in unseen.pop().operands if isinstance(value, Value)} - needed
+        operation = unseen.pop()
+        read = {value.operation for value in operation.operands if isinstance(value, Value)}
+        found = read.union(operation.effects if has_effects else ()) - needed
         needed |= found
         unseen += found
     names = {own: f"v{count}" for count, own in enumerate(sorted(needed, key=lambda own: own.number))}
@@ -117,7 +131,8 @@ def script(last: Operation) -> tuple[str, dict[str, Cells | Table]]:
             texts = [
                 value if isinstance(value, str) else names[value.operation] + value.ending for value in own.operands
             ]
-            written += [f"{line}  # {own.place}" for line in own.write(names[own], texts, lines)]
+            written += [f"{line}  # {own.place}" for line in own.write(names[own], texts, listing)]
         return written
 
+    listing = Listing(lines, frozenset(view for own in names for view in own.views))
     return "\n".join(lines(None)) + "\n", {name: own.data for own, name in names.items() if own.data is not None}

@@ -69,12 +69,18 @@ def from_sparse(matrix: Any) -> Cells:
     return Cells(stored.cells, is_transposed, stored.is_bool, pattern=pattern)
 
 
+def _is_pandas(given: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame)
+
+
+def is_table(given: Any) -> bool:
+    return _is_pandas(given) or hasattr(given, "column_names")
+
+
 def from_anything(given: Any) -> Cells | Table:
-    if hasattr(given, "tocsr"):
-        return from_sparse(given)
-    if "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame):
-        return from_pandas(given)
-    return from_arrow(given) if hasattr(given, "column_names") else from_array(given)
+    if is_table(given):
+        return from_pandas(given) if _is_pandas(given) else from_arrow(given)
+    return from_sparse(given) if hasattr(given, "tocsr") else from_array(given)
 
 
 def to_array(matrix: Cells, keeps_sparse: bool = False) -> Any:

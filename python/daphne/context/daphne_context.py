@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import functools
 import os
-import re
+import secrets
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import _control, _tables, _values
+from .. import _control, _facts, _masks, _tables, _values
 from .._arrays import as_numpy
 from .._control import Callback
-from .._program import Value, statement, views
+from .._facts import Form
+from .._program import Value, open_blocks
+from .._views import Views
 from ..operator.nodes.frame import Frame
 from ..operator.nodes.matrix import Matrix
 from ..operator.nodes.scalar import Scalar
-from ..operator.operation_node import lazy
+from ..operator.operation_node import Lazy, lazy
 
 __all__ = ["DaphneContext", "Frame", "Matrix", "Scalar"]
 
+Kind = TypeVar("Kind", bound=Lazy)
 READ_OPTIONS = ("header", "sep", "decimal", "missing", "columns", "types")
 
 
@@ -41,12 +45,24 @@ class DaphneContext:
     and with `shared_memory=False`, it is copied at once. `verbose` is accepted, and has nothing to say.
     """
 
+    @functools.cached_property
+    def _views(self) -> Views:
+        return Views()
+
+    def _own(self, node: Kind, **facts: Any) -> Kind:
+        return node._with(views=weakref.ref(self._views), **facts)
+
+    def _adopted(self, given: Iterable[Any]) -> list[Lazy]:
+        """Arrays and tables become values of this context."""
+        return [node if node._facts.views else self._own(node) for node in map(lazy, given)]
+
     def from_numpy(
         self, mat: Any, shared_memory: bool = True, verbose: bool = False, return_shape: bool = False
     ) -> Any:
         """A `Matrix`, and with `return_shape` the array's shape. A vector is a column, and further axes join the second."""
         array = as_numpy(mat)
-        matrix = Matrix._holding(_values.from_array(array if shared_memory else array.copy(order="K")))
+        cells = _values.from_array(array if shared_memory else array.copy(order="K"))
+        matrix = self._own(Matrix._holding(cells, Form.COLUMN if array.ndim == 1 else Form.MATRIX))
         return (matrix, array.shape) if return_shape else matrix
 
     def from_python(
@@ -75,7 +91,7 @@ class DaphneContext:
 
     def from_scipy(self, matrix: Any) -> Matrix:
         """A sparse matrix. CSR and CSC share their values; other formats become CSR."""
-        return Matrix._holding(_values.from_sparse(matrix))
+        return self._own(Matrix._holding(_values.from_sparse(matrix)))
 
     def from_pandas(
         self, df: Any, shared_memory: bool = True, verbose: bool = False, keepIndex: bool | None = None
@@ -84,15 +100,16 @@ class DaphneContext:
 
         With `keepIndex=True` any index becomes the first columns, and with `False` none is kept.
         """
-        return Frame._holding(_tables.from_pandas(df if shared_memory else df.copy(), keepIndex))
+        return self._own(Frame._holding(_tables.from_pandas(df if shared_memory else df.copy(), keepIndex)))
 
     def from_arrow(self, table: Any) -> Frame:
         """Of a table or a record batch, or anything else that has Arrow's stream interface."""
-        return Frame._holding(_tables.from_arrow(table))
+        return self._own(Frame._holding(_tables.from_arrow(table)))
 
     def readMatrix(self, file: str | os.PathLike[str], **options: Any) -> Matrix:
         """The matrix in a file, whose extension names its format. It takes the `options` of `readFrame`."""
-        return Matrix._of(*_reading("readMatrix", file, options))
+        matrix = Matrix._of(*_reading("readMatrix", file, options))
+        return self._own(matrix, meaning=_masks.BY_TYPE, origin=matrix._value)
 
     def readFrame(self, file: str | os.PathLike[str], **options: Any) -> Frame:
         """The frame in a file, whose extension names its format.
@@ -100,76 +117,83 @@ class DaphneContext:
         The `options` are DaphneDSL's `header`, `sep`, `decimal`, `missing`, `columns` and `types`, which may be a
         dictionary by labels.
         """
-        return Frame._of(*_reading("readFrame", file, options))
+        return self._own(Frame._of(*_reading("readFrame", file, options)))
 
     def fill(self, arg: Any, rows: Any, cols: Any) -> Matrix:
         """With `arg` in every cell."""
-        return Matrix._call("fill", arg, rows, cols)
+        cell, size = lazy(arg), (_facts.extent(rows), _facts.extent(cols))
+        return self._own(Matrix._call("fill", cell, rows, cols), meaning=cell._facts.meaning, size=size)
 
     def seq(self, start: Any, end: Any, inc: Any = 1) -> Matrix:
         """The column from `start` up to and with `end`."""
-        return Matrix._call("seq", start, end, inc)
+        return self._own(Matrix._call("seq", start, end, inc), form=Form.COLUMN, size=(None, 1))
 
-    def rand(self, rows: Any, cols: Any, min: Any = None, max: Any = None, sparsity: Any = 0, seed: Any = 0) -> Matrix:
-        """Uniform from `min` to `max`, or 0.0 to 1.0. `sparsity` is the share of cells that are NOT 0. The seed -1 is random."""
-        return Matrix._call(
-            "rand", rows, cols, 0.0 if min is None else min, 1.0 if max is None else max, sparsity, seed
-        )
+    def rand(
+        self, rows: Any, cols: Any, min: Any = None, max: Any = None, sparsity: Any = 1, seed: Any = None
+    ) -> Matrix:
+        """Uniform from `min` to `max`, or 0.0 to 1.0. `sparsity` is the share of cells that are NOT 0.
+
+        Without a seed each call gives other cells, which every `compute` then sees. With the seed -1, and inside a
+        branch or a loop, they are drawn anew whenever it runs.
+        """
+        if seed is None:
+            seed = secrets.randbits(32) if open_blocks()[-1] is None else -1
+        bounds = 0.0 if min is None else min, 1.0 if max is None else max
+        size = _facts.extent(rows), _facts.extent(cols)
+        return self._own(Matrix._call("rand", rows, cols, *bounds, sparsity, seed), size=size)
 
     def sample(self, range: Any, size: Any, withReplacement: bool, seed: Any = -1) -> Matrix:
         """A column of `size` random values below `range`."""
-        return Matrix._call("sample", range, size, withReplacement, seed)
+        drawn = Matrix._call("sample", range, size, withReplacement, seed)
+        return self._own(drawn, form=Form.COLUMN, size=(_facts.extent(size), 1))
 
     def diagMatrix(self, arg: Any) -> Matrix:
         """With the column `arg` on its diagonal."""
-        return Matrix._call("diagMatrix", arg)
+        column = lazy(arg)
+        return self._own(Matrix._call("diagMatrix", column)._from_cells_of(column))
 
     def createFrame(self, columns: Sequence[Any], labels: Sequence[Any] | None = None) -> Frame:
         """Of single columns. The default labels are `col_0`, `col_1` and so on."""
-        return Frame._call("createFrame", *columns, *(labels or []))
+        given = list(map(lazy, columns))
+        return self._own(Frame._call("createFrame", *given, *(labels or []))._meaning(_masks.either, *given))
 
     def sql(self, query: str) -> Frame:
-        """The result of a query on the frames that `Frame.registerView` has named so far."""
-        named = [
-            view for view in views().items() if re.search(rf"(?<!\w){re.escape(view[0])}(?!\w)", query, re.IGNORECASE)
-        ]
-        template = "registerView({}, {}); " * len(named) + "{name} = sql({});"
-        operands = [part for name, frame in named for part in (_values.literal(name), frame)]
-        return Frame(Value(statement(template, [*operands, _values.literal(query)])))
+        """The result of a query on those frames of this context that `Frame.registerView` has named so far."""
+        return self._own(Frame(Value(self._views.query(query))))
 
     def logical_and(self, left_operand: Any, right_operand: Any) -> Scalar:
         """1 if neither is 0."""
-        return Scalar._of("{} && {}", left_operand, right_operand)
+        return Scalar._of("{} && {}", left_operand, right_operand)._as_mask()
 
     def logical_or(self, left_operand: Any, right_operand: Any) -> Scalar:
         """0 if both are 0."""
-        return Scalar._of("{} || {}", left_operand, right_operand)
+        return Scalar._of("{} || {}", left_operand, right_operand)._as_mask()
 
     def cond(
         self, input_nodes: Iterable[Any], pred: Callback, then_fn: Callback, else_fn: Callback | None = None
     ) -> tuple[Any, ...]:
         """`then_fn(*input_nodes)` if `pred()` holds, and else `else_fn(*input_nodes)` or the inputs themselves."""
-        return _control.branch(input_nodes, pred, then_fn, else_fn)
+        return _control.branch(self._adopted(input_nodes), pred, then_fn, else_fn)
 
     def for_loop(
         self, input_nodes: Iterable[Any], callback: Callback, start: Any, end: Any, step: Any = None
     ) -> tuple[Any, ...]:
         """Repeats `values = callback(*values, i)` for `i` from `start` up to and with `end`."""
-        return _control.count(input_nodes, callback, [start, end, *([] if step is None else [step])])
+        return _control.count(self._adopted(input_nodes), callback, [start, end, *([] if step is None else [step])])
 
     def while_loop(self, input_nodes: Iterable[Any], cond: Callback, callback: Callback) -> tuple[Any, ...]:
         """Repeats `values = callback(*values)` while `cond(*values)` holds."""
-        return _control.repeat(input_nodes, cond, callback, tests_first=True)
+        return _control.repeat(self._adopted(input_nodes), cond, callback, tests_first=True)
 
     def do_while_loop(self, input_nodes: Iterable[Any], cond: Callback, callback: Callback) -> tuple[Any, ...]:
         """As `while_loop`, but at least once."""
-        return _control.repeat(input_nodes, cond, callback, tests_first=False)
+        return _control.repeat(self._adopted(input_nodes), cond, callback, tests_first=False)
 
     def function(self, callback: Callback) -> Callable[..., tuple[Any, ...]]:
         """A function of lazy values that always gives a tuple. It is traced at each call, so it needs no type hints."""
 
         @functools.wraps(callback)
         def traced(*arguments: Any) -> tuple[Any, ...]:
-            return _control.results_of(callback(*map(lazy, arguments)))
+            return _control.call(callback, self._adopted(arguments))
 
         return traced

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _native, _program, _values
-from .._program import Operation, Value
+from .. import _effects, _facts, _masks, _native, _program, _values
+from .._arrays import Array, as_numpy
+from .._facts import Facts, Form
+from .._program import FILE, Operation, Value
 from .._tables import Table
 from .._tuning import Budget, Report, search
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Kind = TypeVar("Kind", bound="Lazy")
-FILE = "<DaphneLib>"
-
 
 class OperationNode:
-    """Something that happens when it is computed, such as printing."""
+    """Something that can be computed."""
 
     def __init__(self, value: Value) -> None:
         self._value = value
 
     def _last(self) -> Operation:
         return _program.statement("", [self._value])
+
+    def _run(self) -> tuple[Any, bool]:
+        """What the script sends, and whether an input was sparse."""
+        text, given = _program.script(self._last())
+        return _native.run_script(FILE, text, [], given).get("result"), _values.has_sparse(given)
 
     def script(self) -> str:
         """The DaphneDSL that `compute` runs."""
@@ -51,9 +56,8 @@ class OperationNode:
         """
         if type not in ("shared memory", "files"):
             raise ValueError(f'`type` is "shared memory" or "files", not {type!r}')
-        start, (text, given) = time.perf_counter(), _program.script(self._last())
-        sent = _native.run_script(FILE, text, [], given).get("result")
-        keeps_sparse = _values.has_sparse(given) and not (asTensorFlow or asPyTorch)
+        start, (sent, has_sparse) = time.perf_counter(), self._run()
+        keeps_sparse = has_sparse and not (asTensorFlow or asPyTorch)
         result = None if sent is None else _values.to_python(sent, keeps_sparse, asArrow)
         if useIndexColumn and not asArrow and isinstance(sent, Table) and "index" in result:  # type: ignore[operator]
             result = result.set_index("index")  # type: ignore[union-attr]
@@ -78,6 +82,31 @@ class OperationNode:
         )
 
 
+class Effect(OperationNode):
+    """Printing or writing. It happens when it is computed, or if it is made in a callback, whenever that runs."""
+
+    def __init__(self, operation: Operation, is_statement: bool = False) -> None:
+        super().__init__(Value(operation))
+        self._is_statement = is_statement
+        self._is_gathered = _effects.record(operation)
+
+    def __repr__(self) -> str:
+        return f"<lazy effect from {self._value.operation.place}>"
+
+    def _join_callback(self) -> None:
+        """One that was made in a callback is a part of it already."""
+        if not self._is_gathered:
+            own = self._value.operation
+            _effects.record(Operation(own.write, own.operands) if self._is_statement else own)
+
+    def _run(self) -> tuple[Any, bool]:
+        if _program.open_blocks()[-1] is not None:
+            self._join_callback()
+            return None, False
+        _program.check_visible([self._value])
+        return OperationNode(Value(Operation(lambda *_: [], [self._value], effects=_effects.take())))._run()
+
+
 class Lazy(OperationNode):
     """A matrix, a frame or a scalar that is not computed yet."""
 
@@ -86,34 +115,82 @@ class Lazy(OperationNode):
     # And so does pandas, whose own classes go up to 4000.
     __pandas_priority__ = 5000
 
+    def __init__(self, value: Value, facts: Facts | None = None) -> None:
+        super().__init__(value)
+        self._facts = facts or Facts()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Computes it, as a dense array."""
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse._base"):
+            # SciPy heeds no priority, and leaves `sparse @ lazy` to this class only if it looks like a single object.
+            return np.array(None, object)
+        result = self.compute()
+        return np.asarray(result.toarray() if hasattr(result, "tocsr") else result, dtype)
+
     def __bool__(self) -> bool:
         raise TypeError("a lazy value is neither true nor false; use compute(), or DaphneContext.cond")
 
     def __repr__(self) -> str:
-        return f"<lazy {type(self).__name__} from {self._value.operation.place}>"
+        """Only what is known without running anything."""
+        parts = [type(self).__name__, *self._description(), "from", self._value.operation.place]
+        return f"<lazy {' '.join(filter(None, parts))}>"
+
+    def _description(self) -> list[str]:
+        return [self._facts.contents]
 
     def _last(self) -> Operation:
         return _program.statement('send("result", {});', [self._value])
 
     @classmethod
     def _of(cls, template: str, *operands: Any) -> Self:
-        """The expression `template`, with `{}` for each operand."""
-        return cls(Value(_program.statement(f"{{name}} = {template};", list(map(operand, operands)))))
+        """The expression `template`, with `{}` for each operand. It has the context of the first that has one."""
+        nodes = list(map(lazy, operands))
+        views = next((node._facts.views for node in nodes if node._facts.views), None)
+        value = Value(_program.statement(f"{{name}} = {template};", list(map(operand, nodes))))
+        return cls(value, Facts(views=views))
 
     @classmethod
     def _call(cls, function: str, *operands: Any) -> Self:
         return cls._of(call(function, len(operands)), *operands)
 
     @classmethod
-    def _holding(cls, data: _values.Cells | Table) -> Self:
+    def _holding(cls, data: _values.Cells | Table, form: Form = Form.MATRIX) -> Self:
         received = _program.statement(f'{{name}} = receive{cls.__name__}("{{name}}");', [], data)
-        return cls(Value(received, is_mask=isinstance(data, _values.Cells) and data.is_bool))
+        return cls(Value(received), _facts.of_data(data))._with(form=form)
+
+    def _with(self, **facts: Any) -> Self:
+        return type(self)(self._value, dataclasses.replace(self._facts, **facts))
+
+    def _like(self, source: Lazy, *names: str) -> Self:
+        """With these facts of `source`."""
+        return self._with(**{name: getattr(source._facts, name) for name in names})
+
+    def _from_cells_of(self, source: Lazy) -> Self:
+        return self._like(source, "meaning", "origin", "contents")
+
+    def _shaped_as(self, source: Lazy) -> Self:
+        return self._like(source, "form", "may_be_reshaped", "size")
+
+    def _meaning(self, rule: _masks.Rule, *sources: Lazy) -> Self:
+        facts = [source._facts for source in sources]
+        origin = next((own.origin for own in facts if own.origin), None)
+        return self._with(meaning=_masks.derived(rule, *(own.meaning for own in facts)), origin=origin)
 
     def _as_mask(self) -> Self:
-        return type(self)(dataclasses.replace(self._value, is_mask=True))
+        return self._with(meaning=_masks.MASK, origin=None, contents="mask")
 
-    def print(self) -> OperationNode:
-        """Prints it when the result is computed."""
+    def _peek(self, *expressions: str) -> list[Any]:
+        """What each expression of it, as `{0}`, gives. Nothing is printed or written."""
+        sends = " ".join(f'send("{number}", {own});' for number, own in enumerate(expressions))
+        if self._value.operation.block is not None:
+            raise ValueError("a value from inside a branch or a loop is not known until that runs")
+        with _program.outside():
+            text, given = _program.script(_program.statement(sends, [self._value]), has_effects=False)
+        sent = _native.run_script(FILE, text, [], given)
+        return [_values.to_python(sent[str(number)], False, as_arrow=True) for number in range(len(expressions))]
+
+    def print(self) -> Effect:
+        """Prints it when the result is computed, or inside a callback, whenever that runs."""
         return effect("print", self)
 
 
@@ -121,8 +198,9 @@ def call(function: str, count: int) -> str:
     return f"{function}({', '.join(['{}'] * count)})"
 
 
-def effect(function: str, *operands: Any) -> OperationNode:
-    return OperationNode(Value(_program.statement(call(function, len(operands)) + ";", list(map(operand, operands)))))
+def effect(function: str, *operands: Any) -> Effect:
+    statement = _program.statement(call(function, len(operands)) + ";", list(map(operand, operands)))
+    return Effect(statement, is_statement=True)
 
 
 def is_literal(given: Any) -> bool:
@@ -130,7 +208,8 @@ def is_literal(given: Any) -> bool:
 
 
 def operand(given: Any) -> Value | str:
-    return f"({_values.literal(given)})" if is_literal(given) else lazy(given)._value
+    node = lazy(given)
+    return node._facts.literal or node._value
 
 
 def lazy(given: Any) -> Lazy:
@@ -140,10 +219,15 @@ def lazy(given: Any) -> Lazy:
     from .nodes.scalar import Scalar
 
     if isinstance(given, Lazy):
-        return type(given)(given._value)
+        return type(given)(given._value, given._facts)
     if given is None or isinstance(given, OperationNode):
         raise TypeError("expected a matrix, a frame or a scalar, but got no value")
     if is_literal(given):
-        return Scalar._of("{}", given)
+        facts = _facts.of_literal(given)
+        return Scalar(Value(_program.statement("{name} = {};", [str(facts.literal)])), facts)
+    if not _values.is_table(given) and not hasattr(given, "tocsr"):
+        given = as_numpy(given)
     data = _values.from_anything(given)
-    return (Frame if isinstance(data, Table) else Matrix)._holding(data)
+    if isinstance(data, Table):
+        return Frame._holding(data)
+    return Matrix._holding(data, Form.FLAT if given.ndim < 2 else Form.MATRIX)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
+from .. import _masks
+from .._facts import Form, side_by_side
 from .nodes.scalar import Scalar
-from .operation_node import Lazy, OperationNode, effect
+from .operation_node import Effect, Lazy, effect, lazy
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-Kind = TypeVar("Kind", bound="Shaped")
 VALUE_TYPES = ("f64", "f32", "si64", "si32", "si8", "ui64", "ui32", "ui8", "bool", "str")
 
 
@@ -24,6 +25,29 @@ def cast(kind: str | None, value_type: str | None) -> str:
 
 
 class Shaped(Lazy):
+    # Indexing has no end that Python could find.
+    __iter__ = None
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        """The numbers of rows and columns. It runs what they depend on, but prints and writes nothing.
+
+        For a value from inside a branch or a loop they are lazy scalars, unless they are known.
+        """
+        rows, columns = self._facts.size
+        if rows is not None and columns is not None:
+            return rows, columns
+        if self._value.operation.block is not None:
+            return self.nrow(), self.ncol()
+        rows, columns = map(int, self._peek("nrow({0})", "ncol({0})"))
+        return rows, columns
+
+    def _description(self) -> list[str]:
+        return ["x".join("?" if extent is None else str(extent) for extent in self._facts.size), self._facts.contents]
+
+    def _bound(self, function: str, other: Lazy) -> Self:
+        return self._call(function, self, other)._meaning(_masks.promoted, self, other)
+
     def nrow(self) -> Scalar:
         """The number of rows."""
         return Scalar._call("nrow", self)
@@ -38,11 +62,14 @@ class Shaped(Lazy):
 
     def cbind(self, other: Any) -> Self:
         """Its columns, then those of `other`."""
-        return self._call("cbind", self, other)
+        other = lazy(other)
+        return self._bound("cbind", other)._with(size=side_by_side(self._facts.size, other._facts.size))
 
     def rbind(self, other: Any) -> Self:
         """Its rows, then those of `other`."""
-        return self._call("rbind", self, other)
+        other = lazy(other)
+        size = side_by_side(self._facts.size[::-1], other._facts.size[::-1])[::-1]
+        return self._bound("rbind", other)._like(self, "form", "may_be_reshaped")._with(size=size)
 
     def order(self, colIdxs: Sequence[int | str], ascs: Sequence[bool], returnIndexes: bool) -> Any:
         """The rows sorted stably by these columns, or with `returnIndexes` a matrix of their positions."""
@@ -50,8 +77,10 @@ class Shaped(Lazy):
 
         if len(colIdxs) != len(ascs):
             raise ValueError("`order` takes one of `ascs` for each of `colIdxs`")
-        return (Matrix if returnIndexes else type(self))._call("order", self, *colIdxs, *ascs, bool(returnIndexes))
+        if returnIndexes:
+            return Matrix._call("order", self, *colIdxs, *ascs, True)._with(form=Form.COLUMN)
+        return self._call("order", self, *colIdxs, *ascs, False)._from_cells_of(self)._shaped_as(self)
 
-    def write(self, file: str | os.PathLike[str], header: bool = False) -> OperationNode:
-        """Writes it when the result is computed, in the format that the extension names. CSV may have a `header`."""
+    def write(self, file: str | os.PathLike[str], header: bool = False) -> Effect:
+        """Writes it in the format that the extension names, at the time that `print` would print. CSV may have a `header`."""
         return effect("write", self, os.fspath(file), *([True] if header else []))

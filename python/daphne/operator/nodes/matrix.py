@@ -5,141 +5,144 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..._program import Value, statement
+from ... import _facts, _masks
+from ..._facts import Form
+from ..broadcasting import as_row, cell_by_cell, product
 from ..cellwise import Cellwise
-from ..operation_node import Lazy, is_literal, lazy, operand
+from ..indexing import assigned, select
+from ..operation_node import Lazy, lazy
 from ..shapes import Shaped, cast
 from .scalar import Scalar
 
 
-def _aggregate(name: str) -> Callable[..., Any]:
+def _aggregate(name: str, keeps_masks: bool = False) -> Callable[..., Any]:
     def method(self: Matrix, axis: int | None = None) -> Any:
-        return Scalar._call(name, self) if axis is None else Matrix._call(name, self, axis)
+        result: Lazy = Scalar._call(name, self) if axis is None else Matrix._call(name, self, axis)
+        rows, columns = self._facts.size
+        if _facts.extent(axis) == 0:
+            result = result._with(form=Form.COLUMN, size=(rows, 1))
+        elif _facts.extent(axis) == 1:
+            result = result._with(size=(1, columns))
+        return result._from_cells_of(self) if keeps_masks else result
 
     method.__doc__ = f"`{name}` of all cells; or as in DaphneDSL, of each row for the axis 0 and of each column for 1."
     return method
 
 
-def _builtin(name: str) -> Callable[..., Matrix]:
+def _along_columns(name: str, keeps_masks: bool = False) -> Callable[..., Matrix]:
     def method(self: Matrix) -> Matrix:
-        return Matrix._call(name, self)
+        result = Matrix._call(name, self)._shaped_as(self)
+        return result._from_cells_of(self) if keeps_masks else result
 
     method.__doc__ = f"DaphneDSL's `{name}`."
     return method
 
 
-def _with_other(name: str) -> Callable[..., Matrix]:
+def _outer(name: str, rule: _masks.Rule | None = None) -> Callable[..., Matrix]:
     def method(self: Matrix, other: Any) -> Matrix:
-        return Matrix._call(name, self, other)
+        other = lazy(other)
+        result = Matrix._call(name, self, as_row(other) if other._facts.form is Form.FLAT else other)
+        return result._meaning(rule, self, other) if rule else result
 
     method.__doc__ = f"DaphneDSL's `{name}` of it and `other`."
     return method
 
 
-def _indices(key: Any) -> list[Any]:
+def _mask(*_: _masks.Roles) -> _masks.Roles:
+    return _masks.MASK
+
+
+def _pair(key: Any) -> tuple[Any, Any]:
     if not isinstance(key, tuple) or len(key) != 2:
         raise TypeError("a matrix takes two indices, as in X[0, :]")
-    if any(isinstance(index, slice) and index.step is not None for index in key):
-        raise TypeError("a slice of a matrix has no step; index with a column of positions")
-    return [index if isinstance(index, slice) or is_literal(index) else lazy(index) for index in key]
-
-
-def _is_mask(index: Any) -> bool:
-    return isinstance(index, Matrix) and index._value.is_mask
-
-
-def _selection(*indices: Any) -> tuple[str, list[Any]]:
-    """With its operands."""
-    bounds = [[index.start, index.stop] if isinstance(index, slice) else [index] for index in indices]
-    templates = [":".join("" if bound is None else "{}" for bound in own) for own in bounds]
-    return f"[{', '.join(templates)}]", [bound for own in bounds for bound in own if bound is not None]
+    return key
 
 
 class Matrix(Cellwise, Shaped):
     """A matrix that is not computed yet. An operand may also be a number or an array."""
 
-    # Indexing has no end that Python could find.
-    __iter__ = None
-
     def __matmul__(self, other: Any) -> Matrix:
-        return Matrix._of("{} @ {}", self, other)
+        return product(Matrix, self, lazy(other))
 
     def __rmatmul__(self, other: Any) -> Matrix:
-        return Matrix._of("{} @ {}", other, self)
+        return product(Matrix, lazy(other), self)
 
     def __getitem__(self, key: Any) -> Matrix:
         """Each of the two indices is a position, a slice, a column of positions, or a mask. The result is always a matrix.
 
-        A negative position counts from the end. A mask is a column of booleans, or the result of a comparison.
+        A negative position counts from the end. A mask is a row or a column that NumPy would hold as booleans.
         """
-        (rows, columns), chosen = _indices(key), self
-        if _is_mask(rows):
-            chosen, rows = Matrix._of("{}[[{}, ]]", chosen, rows), slice(None)
-        if _is_mask(columns):
-            chosen, columns = Matrix._of("{}[[, {}]]", chosen, columns.reshape(columns.ncell(), 1)), slice(None)
-        selection, operands = _selection(rows, columns)
-        return Matrix._of("{}" + selection, chosen, *operands)
+        return select(self, *_pair(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """What was made from it before keeps the former cells, and so does an array that it came from."""
-        indices = _indices(key)
-        if any(map(_is_mask, indices)):
-            raise TypeError("cells cannot be assigned through a mask; use mask.ifElse(new, old)")
-        selection, operands = _selection(*indices)
-        template = f"{{name}} = {{}}; {{name}}{selection} = {{}};"
-        self._value = Value(statement(template, list(map(operand, [self, *operands, value]))))
+        self._value = assigned(self, *_pair(key), lazy(value))
+        # The new cells may have widened its type.
+        self._facts = self._with(contents="")._facts
 
     sum = _aggregate("sum")
-    aggMin = _aggregate("aggMin")
-    aggMax = _aggregate("aggMax")
+    aggMin = _aggregate("aggMin", keeps_masks=True)
+    aggMax = _aggregate("aggMax", keeps_masks=True)
     mean = _aggregate("mean")
     var = _aggregate("var")
     stddev = _aggregate("stddev")
     idxMin = _aggregate("idxMin")
     idxMax = _aggregate("idxMax")
-    t = _builtin("t")
-    reverse = _builtin("reverse")
-    diagVector = _builtin("diagVector")
-    cumSum = _builtin("cumSum")
-    cumProd = _builtin("cumProd")
-    cumMin = _builtin("cumMin")
-    cumMax = _builtin("cumMax")
-    solve = _with_other("solve")
-    outerAdd = _with_other("outerAdd")
-    outerSub = _with_other("outerSub")
-    outerMul = _with_other("outerMul")
-    outerDiv = _with_other("outerDiv")
-    outerPow = _with_other("outerPow")
-    outerLog = _with_other("outerLog")
-    outerMod = _with_other("outerMod")
-    outerMin = _with_other("outerMin")
-    outerMax = _with_other("outerMax")
-    outerAnd = _with_other("outerAnd")
-    outerOr = _with_other("outerOr")
-    outerXor = _with_other("outerXor")
-    outerConcat = _with_other("outerConcat")
-    outerEq = _with_other("outerEq")
-    outerNeq = _with_other("outerNeq")
-    outerLt = _with_other("outerLt")
-    outerLe = _with_other("outerLe")
-    outerGt = _with_other("outerGt")
-    outerGe = _with_other("outerGe")
+    reverse = _along_columns("reverse", keeps_masks=True)
+    cumSum = _along_columns("cumSum")
+    cumProd = _along_columns("cumProd")
+    cumMin = _along_columns("cumMin", keeps_masks=True)
+    cumMax = _along_columns("cumMax", keeps_masks=True)
+    outerAdd = _outer("outerAdd", _masks.both)
+    outerSub = _outer("outerSub")
+    outerMul = _outer("outerMul", _masks.both)
+    outerDiv = _outer("outerDiv")
+    outerPow = _outer("outerPow")
+    outerLog = _outer("outerLog")
+    outerMod = _outer("outerMod")
+    outerMin = _outer("outerMin", _masks.promoted)
+    outerMax = _outer("outerMax", _masks.promoted)
+    outerAnd = _outer("outerAnd", _mask)
+    outerOr = _outer("outerOr", _mask)
+    outerXor = _outer("outerXor", _mask)
+    outerConcat = _outer("outerConcat")
+    outerEq = _outer("outerEq", _mask)
+    outerNeq = _outer("outerNeq", _mask)
+    outerLt = _outer("outerLt", _mask)
+    outerLe = _outer("outerLe", _mask)
+    outerGt = _outer("outerGt", _mask)
+    outerGe = _outer("outerGe", _mask)
+
+    def t(self) -> Matrix:
+        """The transpose."""
+        return Matrix._call("t", self)._from_cells_of(self)._with(size=self._facts.size[::-1])
+
+    def diagVector(self) -> Matrix:
+        """The diagonal, as a column."""
+        return Matrix._call("diagVector", self)._from_cells_of(self)._with(form=Form.COLUMN)
+
+    def solve(self, other: Any) -> Matrix:
+        """`x` with `self @ x == other`."""
+        other = lazy(other)
+        solution = Matrix._call("solve", self, other)._like(other, "may_be_reshaped")
+        return solution._with(form=max(other._facts.form, Form.COLUMN))
 
     def reshape(self, numRows: Any, numCols: Any) -> Matrix:
         """The same cells, row by row, in another shape."""
-        return Matrix._call("reshape", self, numRows, numCols)
+        size = (_facts.extent(numRows), _facts.extent(numCols))
+        return Matrix._call("reshape", self, numRows, numCols)._from_cells_of(self)._with(size=size)
 
     def lowerTri(self, diag: bool, values: bool) -> Matrix:
         """The cells below the diagonal, and on it with `diag`. Without `values` they become 1."""
-        return Matrix._call("lowerTri", self, diag, values)
+        return Matrix._call("lowerTri", self, diag, values)._from_cells_of(self)._like(self, "size")
 
     def upperTri(self, diag: bool, values: bool) -> Matrix:
         """As `lowerTri`, above the diagonal."""
-        return Matrix._call("upperTri", self, diag, values)
+        return Matrix._call("upperTri", self, diag, values)._from_cells_of(self)._like(self, "size")
 
     def replace(self, pattern: Any, replacement: Any) -> Matrix:
         """With `replacement` wherever it has `pattern`."""
-        return Matrix._call("replace", self, pattern, replacement)
+        return Matrix._call("replace", self, pattern, replacement)._shaped_as(self)._like(self, "meaning", "origin")
 
     def oneHot(self, info: Any = None, *, other: Any = None) -> Matrix:
         """Each column as the number of 0/1 columns that the row `info`, or `other`, gives. -1 keeps it, and 0 drops it."""
@@ -149,11 +152,12 @@ class Matrix(Cellwise, Shaped):
         """The number of each cell's bin, among equal ones from `Min` to `Max`, or over the range of the cells."""
         if (Min is None) != (Max is None):
             raise ValueError("`bin` takes both Min and Max, or neither")
-        return Matrix._call("bin", self, numBins, *([] if Min is None else [Min, Max]))
+        return Matrix._call("bin", self, numBins, *([] if Min is None else [Min, Max]))._shaped_as(self)
 
-    def ifElse(self, thenVal: Any, elseVal: Any) -> Matrix:
+    def ifElse(self, thenVal: Any, elseVal: Any) -> Any:
         """`thenVal` where a cell is not 0, and `elseVal` elsewhere."""
-        return Matrix._of("{} ? {} : {}", self, thenVal, elseVal)
+        arms = lazy(thenVal), lazy(elseVal)
+        return cell_by_cell("{} ? {} : {}", self, *arms)._meaning(_masks.promoted, *arms)
 
     def asType(self, dtype: str | None = None, vtype: str | None = None) -> Any:
         """As a "matrix", a "frame" or a "scalar", or with another value type such as "f32", or both."""
@@ -162,4 +166,5 @@ class Matrix(Cellwise, Shaped):
         kinds: dict[str | None, type[Lazy]] = {None: Matrix, "matrix": Matrix, "frame": Frame, "scalar": Scalar}
         if dtype not in kinds or dtype is None and vtype is None:
             raise ValueError('`asType` takes a dtype of "matrix", "frame" or "scalar", or a vtype, or both')
-        return kinds[dtype]._call(cast(dtype, vtype), self)
+        result = kinds[dtype]._call(cast(dtype, vtype), self)._shaped_as(self)
+        return result._as_mask() if vtype == "bool" else result if vtype else result._like(self, "meaning", "origin")
