@@ -21,8 +21,8 @@ use tuning_db::{Code, Database, Key};
 use self::ahead::Ahead;
 use crate::target::{Device, Loaded, Steering};
 
-/// Long enough for another process to commit, and spent at most once.
-const READ_PATIENCE: Duration = Duration::from_millis(250);
+/// Spent once on each lock. Later reads only look whether it is gone.
+const READ_PATIENCE: Duration = Duration::from_secs(3);
 /// How many of the nearest winners are tried for one that carries over.
 const NEIGHBOURS: usize = 2;
 const STORED: &str = "stored code";
@@ -83,6 +83,8 @@ pub struct Engine {
     path: Option<PathBuf>,
     /// Opened on first use, so that a script without kernels never touches it.
     database: Option<Option<Database>>,
+    /// Whether the latest read gave up on a lock.
+    is_locked_out: bool,
     /// Compiled in this run, and cached when it ends: key, configuration and object.
     fresh: Vec<(Key, String, Vec<u8>)>,
     /// How many of those have been cached before then.
@@ -109,6 +111,7 @@ impl Engine {
             device: device.into(),
             path: database,
             database: None,
+            is_locked_out: false,
             fresh: Vec::new(),
             stored: 0,
             pinned: Arc::default(),
@@ -181,10 +184,10 @@ impl Engine {
         let (threads, steering) = (self.machine().threads, self.device.description().steering.clone());
         // The other thread would keep its traces to itself.
         let kernels = if self.traces { Vec::new() } else { kernels };
-        let (path, pinned) = (self.path.clone(), self.pinned.clone());
+        let (path, pinned, is_locked_out) = (self.path.clone(), self.pinned.clone(), self.is_locked_out);
         Ahead::start(kernels, threads, move || {
             let mut engine = Self::replaying(Device::cpu(threads).steered(steering), pinned);
-            engine.path = path;
+            (engine.path, engine.is_locked_out) = (path, is_locked_out);
             engine
         })
     }
@@ -377,17 +380,26 @@ impl Engine {
     /// `None` if there is no usable database.
     fn read<T>(&mut self, query: impl FnOnce(&Database) -> Result<T, tuning_db::Error>) -> Option<T> {
         let path = self.path.as_ref()?;
+        let was_locked_out = self.is_locked_out;
+        let patience = if was_locked_out { Duration::ZERO } else { READ_PATIENCE };
         let database = match &mut self.database {
             Some(database) => Ok(database),
-            unopened => Database::open(path, READ_PATIENCE).map(|database| unopened.insert(database)),
+            unopened => Database::open(path, patience).map(|database| unopened.insert(database)),
         };
-        let error = match database.and_then(|database| database.as_ref().map(query).transpose()) {
-            Ok(answer) => return answer,
-            Err(error) => error,
-        };
-        (self.observer)(Event::Unusable(format!("not using the tuning database {}: {error}", path.display())));
-        self.path = None;
+        let answer = database.and_then(|database| database.as_ref().map(query).transpose());
+        self.is_locked_out = matches!(answer, Err(tuning_db::Error::Locked));
+        // A connection keeps the patience that it was opened with.
+        self.database.take_if(|_| was_locked_out || self.is_locked_out);
+        let Err(error) = answer else { return answer.ok()? };
+        if !(was_locked_out && self.is_locked_out) {
+            (self.observer)(Event::Unusable(format!("not using the tuning database {}: {error}", path.display())));
+        }
+        self.path.take_if(|_| !self.is_locked_out);
         None
+    }
+
+    pub fn is_locked_out(&self) -> bool {
+        self.is_locked_out
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use frontend::Source;
@@ -17,6 +17,7 @@ use crate::tune::{self, Compilers, Deadline, Report, Tuner};
 
 /// The part of a budget after which a script's dry run is ended.
 const SURVEY_SHARE: f64 = 0.5;
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 /// Where kernels run, and where their records are.
 #[derive(Clone, Debug)]
@@ -43,6 +44,8 @@ pub struct Specialised {
 pub struct Compiled {
     specialised: Specialised,
     code: Loaded,
+    /// When it was chosen, if a lock hid the database then.
+    guessed_at: Option<Instant>,
 }
 
 /// How a search is run.
@@ -110,6 +113,11 @@ impl Specialised {
 }
 
 impl Compiled {
+    /// Whether to compile it again, since the database that was locked may hold a winner.
+    pub fn is_due_for_another_look(&self) -> bool {
+        self.guessed_at.is_some_and(|then| then.elapsed() > BETWEEN_LOOKS)
+    }
+
     /// All buffers are dense and row-major. On the processor none is copied.
     pub fn call(&mut self, inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<()> {
         let outcome = match &mut self.code {
@@ -151,7 +159,7 @@ fn through_arrays<'a, 'b: 'a>(
 }
 
 impl Session {
-    /// `warn` is told, once, if the database cannot be read. The session then goes on without it.
+    /// `warn` is told, once, if the database cannot be read. The session then goes on without it, until a lock on it is gone.
     pub fn new(setup: Setup, mut warn: impl FnMut(String) + 'static) -> Result<Self> {
         let observer = move |event: Event<'_>| {
             if let Event::Unusable(warning) = event {
@@ -165,7 +173,11 @@ impl Session {
     pub fn compile(&mut self, specialised: &Specialised) -> Result<Compiled> {
         let code = self.engine.load(specialised.kernel(), &[])?;
         self.engine.store_code();
-        Ok(Compiled { specialised: specialised.clone(), code })
+        Ok(Compiled {
+            specialised: specialised.clone(),
+            code,
+            guessed_at: self.engine.is_locked_out().then(Instant::now),
+        })
     }
 
     /// Whether tuning has stored a winner for it.

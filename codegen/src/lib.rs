@@ -9,7 +9,8 @@
 //! typedef void ParallelFor(void *pool, int64_t tasks, int64_t workers, Task *task, void *frame);
 //!
 //! int64_t daphne_scratch_bytes(const int64_t *sizes);
-//! // Returns the lowest check that failed, or UINT32_MAX.
+//! // Returns the lowest check that failed, or UINT32_MAX. `pool` starts with a pointer to a byte. Once that is not 0,
+//! // the call soon returns, with unspecified results.
 //! uint32_t daphne_run(void *const *buffers, const int64_t *sizes, void *scratch, ParallelFor *, void *pool);
 //! ```
 //!
@@ -86,7 +87,7 @@ pub fn export(program: &Program, export: Export, form: Form) -> Result<Vec<u8>, 
 
 /// One function for each launch, which runs one task.
 pub fn mlir_text(program: &Program) -> Result<String, Error> {
-    mlir::with_module(program, |_, module| Ok(module.as_operation().to_string()))
+    mlir::with_module(program, false, |_, module| Ok(module.as_operation().to_string()))
 }
 
 fn suggestion(similar: &[String]) -> String {

@@ -1,7 +1,7 @@
 //! The expression parser.
 //!
 //! Tightest first: indexing, unary `+ - !`, `@`, `^`, `%`, `* /`, `+ -`, comparisons, `&&`, `||`, `?:`.
-//! All associate to the left, `^` and `?:` too.
+//! All associate to the left, `^` too. `-x^2` and chains of `?:` need parentheses, as DAPHNE reads them unlike other languages.
 
 use mdh::{BinaryOp, Comparison};
 
@@ -37,14 +37,18 @@ fn binary_operator(token: Token) -> Option<(Operator, u8)> {
 impl Cursor<'_> {
     pub fn expression(&mut self) -> Parsed<Expr> {
         let start = self.span();
-        let mut expression = self.operators(DISJUNCTION)?;
-        while self.eat(Token::Question) {
-            let then = self.nested(Self::expression)?;
-            self.expect(Token::Colon)?;
-            let otherwise = self.operators(DISJUNCTION)?;
-            expression = self.node(start, ExprKind::Conditional(expression.into(), then.into(), otherwise.into()))?;
+        let condition = self.operators(DISJUNCTION)?;
+        if !self.eat(Token::Question) {
+            return Ok(condition);
         }
-        Ok(expression)
+        let then = self.nested(Self::expression)?;
+        self.expect(Token::Colon)?;
+        let otherwise = self.operators(DISJUNCTION)?;
+        if self.at(Token::Question) {
+            let mistake = Diagnostic::new(self.span(), "a second `?:` needs parentheses");
+            return Err(mistake.with_help("write `a ? x : (b ? y : z)`; DAPHNE would read `(a ? x : b) ? y : z`"));
+        }
+        self.node(start, ExprKind::Conditional(condition.into(), then.into(), otherwise.into()))
     }
 
     /// An expression that stops before a comparison, as one between `<` and `>` must.
@@ -66,7 +70,12 @@ impl Cursor<'_> {
 
     fn operators(&mut self, loosest: u8) -> Parsed<Expr> {
         let start = self.span();
+        let is_negated = self.at(Token::Minus);
         let mut left = self.nested(Self::operand)?;
+        if is_negated && self.at(Token::Caret) {
+            let mistake = Diagnostic::new(start.to(self.span()), "a minus sign before a power needs parentheses");
+            return Err(mistake.with_help("write `-(x^2)` to negate the power, or `(-x)^2` to square the negation"));
+        }
         while let Some((operator, level)) = binary_operator(self.peek()).filter(|&(_, level)| level >= loosest) {
             self.advance();
             let hint = self.hint()?;

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calls;
+mod conditional;
 mod control;
 mod functions;
 mod hints;
@@ -9,6 +10,7 @@ mod imports;
 mod kernels;
 mod map;
 mod map_lines;
+mod masks;
 mod refused;
 mod statement;
 mod subscripts;

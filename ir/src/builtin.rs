@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use crate::{Constant, External, Graph, Kind, Term};
+use mdh::{Scalar, ScalarType};
+
+use crate::{Constant, External, Graph, Kind, Term, Type, ValueType};
 
 /// Those that users have supplied. Programs refer to them for as long as the process lives.
 static EXTERNAL: Mutex<Vec<&'static Builtin>> = Mutex::new(Vec::new());
@@ -217,6 +219,24 @@ impl Builtin {
         match are_text && !self.takes_text {
             true => Err(format!("`{}` needs numbers, and was given strings", self.name)),
             false => Ok(()),
+        }
+    }
+
+    /// Whether each cell of its result comes from the same cell of each operand, which may be a scalar.
+    pub fn is_cellwise(&self) -> bool {
+        matches!((&self.definition, &self.returns[..]), (Definition::Homs(_), [Returns::Broadest]))
+            && self.external.is_none()
+    }
+
+    /// The value of a [`ValueType::Literal`] among `operands`: an `f32` beside a matrix of those, unless that type lacks its range.
+    pub fn settle_literal(&self, value: Scalar, operands: impl IntoIterator<Item = Type>) -> Scalar {
+        let values = operands.into_iter().zip(&self.parameters).filter(|(_, parameter)| parameter.name != "condition");
+        let matrices = values.filter_map(|(ty, _)| matches!(ty, Type::Matrix(_)).then(|| ty.as_matrix().element));
+        let fits = (value.to_f64() as f32).is_normal() || !value.to_f64().is_normal() && !value.to_f64().is_subnormal();
+        if fits && matrices.reduce(ValueType::promote) == Some(ValueType::F32) {
+            value.cast(ScalarType::F32)
+        } else {
+            value
         }
     }
 

@@ -68,7 +68,6 @@ impl ColumnType {
     pub fn storage(self) -> ScalarType {
         match self {
             Self::Bool => ScalarType::Ui8,
-            Self::Size => ScalarType::Ui64,
             Self::Number(ty) => ty,
             Self::Date => ScalarType::Si32,
             _ if self.is_coded() => ScalarType::Ui32,
@@ -140,9 +139,9 @@ impl ColumnType {
         }
     }
 
-    /// Whether they differ at most as `size` does from `ui64`, which print alike.
+    /// Whether they differ at most as `size` does from `si64`.
     pub fn is_like(self, other: Self) -> bool {
-        self == other || [self, other].iter().all(|ty| [Self::Size, Self::UI64].contains(ty))
+        self == other || [self, other].iter().all(|ty| [Self::Size, Self::SI64].contains(ty))
     }
 
     /// What messages call its values.
@@ -164,7 +163,7 @@ impl From<ValueType> for ColumnType {
         match ty {
             ValueType::Bool => Self::Bool,
             ValueType::Size => Self::Size,
-            ValueType::Number(ty) => Self::Number(ty),
+            ValueType::Number(_) | ValueType::Literal => Self::Number(ty.storage()),
             ValueType::Text => Self::Text,
         }
     }

@@ -13,8 +13,6 @@ mod symmetry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use mdh::ScalarType;
-
 use calls::Call;
 pub use fact::{Fact, FrameFact, ListFact};
 pub use properties::Properties;
@@ -327,10 +325,8 @@ impl Walk<'_> {
         if bounds.iter().any(Fact::is_text) {
             self.refuse(span, STRING_AS_BOUND);
         }
-        let whole = |bound: &Fact| Some(bound.number()?.cast(ScalarType::Si64).to_i128() as i64);
-        let bounds = bounds.iter().map(whole).collect::<Option<Vec<_>>>()?;
-        let counted = crate::iterations(bounds[0], bounds[1], bounds.get(2).copied());
-        counted.map(|(step, count)| (bounds[0], step, count)).map_err(|why| self.refuse(span, why)).ok()
+        let bounds = bounds.iter().map(Fact::number).collect::<Option<Vec<_>>>()?;
+        crate::iterations(&bounds).map_err(|why| self.refuse(span, why)).ok()
     }
 
     fn truth(&mut self, condition: &Fact, span: Span) -> Option<bool> {

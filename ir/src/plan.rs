@@ -120,6 +120,8 @@ pub struct TextCall {
     /// Each with the type that it is seen as.
     pub operands: Vec<(KernelInput, Type)>,
     pub result: (ValueId, Type),
+    /// Whether nothing needs its first operand afterwards, so that a string can grow in place.
+    pub consumes: bool,
     pub span: Span,
 }
 

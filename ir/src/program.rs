@@ -118,12 +118,22 @@ pub enum Jump {
 pub const STRING_AS_CONDITION: &str = "a condition must be a number, not a string";
 pub const STRING_AS_BOUND: &str = "the bounds and the step of a `for` loop must be numbers, not strings";
 
-/// The step of a `for` loop, and how often it runs. Without a step, it counts towards `to`.
-pub fn iterations(from: i64, to: i64, step: Option<i64>) -> Result<(i64, u64), &'static str> {
+/// The first value of a `for` loop with these bounds, its step, and how often it runs. Without a step, it counts towards its end.
+pub fn iterations(bounds: &[Scalar]) -> Result<(i64, i64, u64), String> {
+    if bounds.iter().any(|bound| bound.to_f64().is_nan()) {
+        return Err("a bound or the step of this `for` loop is NaN".into());
+    }
+    if let Some(step) = bounds.get(2).filter(|step| step.to_f64().fract() != 0.0) {
+        return Err(format!(
+            "a `for` loop counts in whole numbers, so its step cannot be {step}; scale the counter inside the loop"
+        ));
+    }
+    let whole = |bound: &Scalar| bound.cast(mdh::ScalarType::Si64).to_i128() as i64;
+    let (from, to, step) = (whole(&bounds[0]), whole(&bounds[1]), bounds.get(2).map(whole));
     let step = step.unwrap_or(if from <= to { 1 } else { -1 });
     let steps = from.abs_diff(to).checked_div(step.unsigned_abs());
     let steps = steps.ok_or("the step of this `for` loop is 0, so it would never end")?;
-    Ok((step, if from == to || (from < to) == (step > 0) { steps.saturating_add(1) } else { 0 }))
+    Ok((from, step, if from == to || (from < to) == (step > 0) { steps.saturating_add(1) } else { 0 }))
 }
 
 impl Overloads {

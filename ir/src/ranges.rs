@@ -5,6 +5,8 @@ use std::ops::Range;
 use mdh::Scalar;
 
 pub const LINES: [&str; 2] = ["rows", "columns"];
+pub const MASK_AS_POSITIONS: &str =
+    "these are truth values, not positions; to filter, write `X[[bits, ]]` or `X[[, bits]]`";
 
 /// Rounded down.
 pub fn whole(value: Scalar, lines: &str) -> Result<i128, String> {
@@ -22,13 +24,12 @@ pub fn position(value: Scalar, extent: usize, lines: &str) -> Result<usize, Stri
     at.ok_or_else(|| format!("the position {value} is out of bounds for {extent} {lines}"))
 }
 
-/// Negative bounds count from the end, and so does a `to` of 0 after a negative `from`. As upstream, even an empty
-/// range must start inside, unless it starts at 0.
+/// Negative bounds count from the end, and so does a `to` of 0 after a negative `from`.
 pub fn range(from: Scalar, to: Scalar, extent: usize, lines: &str) -> Result<Range<usize>, String> {
     let (first, last, length) = (whole(from, lines)?, whole(to, lines)?, extent as i128);
     let start = if first < 0 { first + length } else { first };
     let end = if last < 0 || (last == 0 && first < 0) { last + length } else { last };
-    let problem = if !(0..length.max(1)).contains(&start) || !(0..=length).contains(&end) {
+    let problem = if !(0..=length).contains(&start) || !(0..=length).contains(&end) {
         format!("is out of bounds for {extent} {lines}")
     } else if end < start {
         format!("of {lines} ends before it starts")

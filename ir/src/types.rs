@@ -19,9 +19,11 @@ pub enum Kind {
 pub enum ValueType {
     /// 0 or 1, stored as `ui8`.
     Bool,
-    /// What `nrow` gives: stored as `ui64`, but yielding to `si64`, so that `nrow(X) - 5` can be negative.
+    /// What `nrow` gives: an `si64` that also fits an overload for `ui64`.
     Size,
     Number(ScalarType),
+    /// Of a float literal that is written beside a matrix, until [`crate::Builtin::settle_literal`] has seen that matrix.
+    Literal,
     /// A string. In a cell it is stored as a `ui32` code, which is equal only for equal strings, and 0 for `""`.
     Text,
 }
@@ -53,12 +55,14 @@ pub enum Layout {
 impl ValueType {
     pub const SI64: Self = Self::Number(ScalarType::Si64);
     pub const UI64: Self = Self::Number(ScalarType::Ui64);
+    pub const F32: Self = Self::Number(ScalarType::F32);
     pub const F64: Self = Self::Number(ScalarType::F64);
 
     pub fn storage(self) -> ScalarType {
         match self {
             Self::Bool => ScalarType::Ui8,
-            Self::Size => ScalarType::Ui64,
+            Self::Size => ScalarType::Si64,
+            Self::Literal => ScalarType::F64,
             Self::Number(ty) => ty,
             Self::Text => ScalarType::Ui32,
         }
@@ -74,16 +78,26 @@ impl ValueType {
         let rank = |ty: &Self| match ty {
             Self::Bool => None,
             Self::Size => Some((ScalarType::Ui32, 1)),
-            Self::Number(ty) => Some((*ty, 0)),
+            Self::Number(_) | Self::Literal => Some((ty.storage(), 0)),
             Self::Text => Some((ScalarType::F64, 1)),
         };
         std::cmp::max_by_key(self, other, rank)
     }
 
-    /// The type of a sum or product: booleans count.
+    /// The type of a sum or product of two values: booleans count.
     #[must_use]
     pub fn arithmetic(self) -> Self {
         if self == Self::Bool { Self::SI64 } else { self }
+    }
+
+    /// The type of a sum or product of many cells: integers have 64 bits.
+    #[must_use]
+    pub fn widened(self) -> Self {
+        match self.arithmetic() {
+            ty if ty.is_float() || ty.storage().bytes() == 8 => ty,
+            ty if ty.storage().is_unsigned() => Self::UI64,
+            _ => Self::SI64,
+        }
     }
 
     /// The type of a root or a mean.
@@ -147,7 +161,7 @@ impl fmt::Display for ValueType {
         f.write_str(match self {
             Self::Bool => "bool",
             Self::Size => "size",
-            Self::Number(ty) => ty.name(),
+            Self::Number(_) | Self::Literal => self.storage().name(),
             Self::Text => "str",
         })
     }

@@ -7,9 +7,10 @@
 //!
 //! let a = Dense { shape: [2, 2], cells: vec![0.0, 2.0, 4.0, 0.0] };
 //! let b = Dense { shape: [2, 1], cells: vec![6.0, 8.0] };
-//! assert_eq!(linalg::solve(&a, &b).unwrap().cells, [2.0, 3.0]);
+//! assert_eq!(linalg::solve(&a, &b, f64::EPSILON).unwrap().cells, [2.0, 3.0]);
 //! ```
 
+mod condition;
 #[cfg(test)]
 mod tests;
 
@@ -37,25 +38,35 @@ pub enum Error {
     NotFinite,
     #[error("the matrix is singular")]
     Singular,
+    #[error(
+        "the matrix is singular to working precision, so no digit of a solution would be sure; for least squares, use `svd` or `qr`"
+    )]
+    NearlySingular,
     #[error("the result is too large for its type")]
     Overflow,
     #[error("the iteration does not converge")]
     NoConvergence,
 }
 
-/// `x` with `a x = b`. Only a pivot of exactly 0 counts as singular, as in LAPACK.
-pub fn solve(a: &Dense, b: &Dense) -> Result<Dense, Error> {
+/// `x` with `a x = b`. `epsilon` is the precision of the cells of `a`.
+pub fn solve(a: &Dense, b: &Dense, epsilon: f64) -> Result<Dense, Error> {
     if a.order()? != b.shape[0] {
         return Err(Error::RowsDiffer { left: a.shape[0], right: b.shape[0] });
     }
-    let mut x = b.scaled(1.0)?;
-    factorize(a)?.solve_in_place_with_conj(Conj::No, x.as_mut());
-    Dense::of(x.as_ref())
+    let (mut x, mut a) = (b.scaled(1.0)?, a.scaled(1.0)?);
+    let [rows, columns] = condition::equilibrate(&mut a);
+    let factors = factorize(a.as_ref())?;
+    if condition::reciprocal(a.as_ref(), &factors) < epsilon {
+        return Err(Error::NearlySingular);
+    }
+    x.row_iter_mut().zip(rows).for_each(|(row, scale)| row.iter_mut().for_each(|cell| *cell /= scale));
+    factors.solve_in_place_with_conj(Conj::No, x.as_mut());
+    Dense::from_fn(b.shape, |row, column| x[(row, column)] / columns[row])
 }
 
 /// `[p, l, u]` with `p a = l u`, where `p` is a permutation and `l` has ones on its diagonal.
 pub fn lu(a: &Dense) -> Result<[Dense; 3], Error> {
-    let (n, factors) = (a.order()?, factorize(a)?);
+    let (n, factors) = (a.order()?, factorize(a.scaled(1.0)?.as_ref())?);
     let sources = factors.P().arrays().0;
     let p = Dense::from_fn([n, n], |row, column| f64::from(sources[row] == column))?;
     Ok([p, Dense::of(factors.L())?, Dense::of(factors.U())?])
@@ -72,12 +83,18 @@ pub fn qr(a: &Dense) -> Result<[Dense; 2], Error> {
 }
 
 /// Of a symmetric matrix: its eigenvalues as a descending column, and a column of length 1 for each.
-pub fn eigen(a: &Dense) -> Result<[Dense; 2], Error> {
+/// Cells that differ from their mirror images only by rounding, at the precision `epsilon`, count as their mean.
+pub fn eigen(a: &Dense, epsilon: f64) -> Result<[Dense; 2], Error> {
     let (n, scale) = (a.order()?, a.magnitude());
-    let scaled = a.scaled(scale)?;
-    let mut below_diagonal = (0..n).flat_map(|row| (0..row).map(move |column| (row, column)));
-    if let Some((row, column)) = below_diagonal.find(|&(row, column)| a.at(row, column) != a.at(column, row)) {
-        return Err(Error::NotSymmetric(row, column));
+    let mut scaled = a.scaled(scale)?;
+    for (row, column) in (0..n).flat_map(|row| (0..row).map(move |column| (row, column))) {
+        let (lower, upper) = (scaled[(row, column)], scaled[(column, row)]);
+        // The terms of a covariance can cancel, but are no larger than its two variances.
+        let terms = (scaled[(row, row)].abs().sqrt() * scaled[(column, column)].abs().sqrt()).max(lower.abs());
+        if (lower - upper).abs() > epsilon.sqrt() * terms + 16.0 * epsilon {
+            return Err(Error::NotSymmetric(row, column));
+        }
+        scaled[(row, column)] = lower.midpoint(upper);
     }
     let ascending = SelfAdjointEigen::new(scaled.as_ref(), Side::Lower).map_err(|_| Error::NoConvergence)?;
     let values = Dense::from_fn([n, 1], |k, _| ascending.S()[n - 1 - k] * scale)?;
@@ -94,14 +111,20 @@ pub fn svd(a: &Dense) -> Result<[Dense; 3], Error> {
     Ok([Dense::with_signs(factors.U(), &signs)?, values, Dense::with_signs(factors.V(), &signs)?])
 }
 
-fn factorize(a: &Dense) -> Result<PartialPivLu<f64>, Error> {
-    let factors = PartialPivLu::new(a.scaled(1.0)?.as_ref());
-    let mut pivots = (0..a.shape[0]).map(|k| factors.U()[(k, k)]);
+fn factorize(a: MatRef<f64>) -> Result<PartialPivLu<f64>, Error> {
+    let factors = PartialPivLu::new(a);
+    let mut pivots = (0..a.nrows()).map(|k| factors.U()[(k, k)]);
     match pivots.find(|pivot| *pivot == 0.0 || !pivot.is_finite()) {
         Some(0.0) => Err(Error::Singular),
         Some(_) => Err(Error::Overflow),
         None => Ok(factors),
     }
+}
+
+/// A power of two near the largest cell. Dividing by it is exact, and keeps squares from overflowing.
+fn magnitude<'a>(cells: impl Iterator<Item = &'a f64>) -> f64 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    f64::from_bits(cells.map(|cell| cell.abs()).fold(f64::MIN_POSITIVE, f64::max).to_bits() & EXPONENT)
 }
 
 /// The sign of each column's first cell of the largest magnitude. Rounding does not decide between equal ones.
@@ -123,11 +146,8 @@ impl Dense {
         if self.shape[0] == self.shape[1] { Ok(self.shape[0]) } else { Err(Error::NotSquare(self.shape)) }
     }
 
-    /// A power of two near its largest cell. Dividing by it is exact, and keeps squares from overflowing.
     fn magnitude(&self) -> f64 {
-        const EXPONENT: u64 = 0x7ff << 52;
-        let largest = self.cells.iter().map(|cell| cell.abs()).fold(f64::MIN_POSITIVE, f64::max);
-        f64::from_bits(largest.to_bits() & EXPONENT)
+        magnitude(self.cells.iter())
     }
 
     /// Divided by `scale`, if faer can take it.

@@ -2,6 +2,14 @@
 
 use super::*;
 
+fn solve(a: &Dense, b: &Dense) -> Result<Dense, Error> {
+    super::solve(a, b, f64::EPSILON)
+}
+
+fn eigen(a: &Dense) -> Result<[Dense; 2], Error> {
+    super::eigen(a, f64::EPSILON)
+}
+
 fn matrix(shape: [usize; 2], cell: impl Fn(usize, usize) -> f64) -> Dense {
     Dense::from_fn(shape, cell).unwrap()
 }
@@ -93,4 +101,31 @@ fn bad_matrices_are_refused() {
     assert_eq!(svd(&square([1.0, f64::NAN, 0.0, 1.0])), Err(Error::NotFinite));
     assert_eq!(qr(&square([1.0, f64::INFINITY, 0.0, 1.0])), Err(Error::NotFinite));
     assert_eq!(svd(&scrambled([0, 3], 1.0)), Err(Error::Empty));
+}
+
+#[test]
+fn a_system_of_too_low_a_rank_is_refused_whatever_its_units() {
+    for n in [2, 3, 4, 9, 60] {
+        let (full, b) = (scrambled([n, n], 1.0), scrambled([n, 1], 1.0));
+        let deficient = product(&scrambled([n, n - 1], 0.3), &scrambled([n - 1, n], 0.7));
+        let units = diagonal(&Vec::from_iter((0..n).map(|k| 10_f64.powi(k as i32 % 5 * 20 - 40))));
+        for in_units in [|a: &Dense, _: &Dense| a.clone(), |a: &Dense, units: &Dense| product(units, a), product] {
+            assert!(
+                matches!(solve(&in_units(&deficient, &units), &b), Err(Error::Singular | Error::NearlySingular)),
+                "{n}"
+            );
+            assert!(solve(&in_units(&full, &units), &b).is_ok(), "{n}");
+        }
+    }
+}
+
+#[test]
+fn only_rounding_may_break_the_symmetry() {
+    let x = scrambled([40, 4], 1.0);
+    let covariance = product(&transposed(&x), &matrix(x.shape, |row, column| x.at(row, column) * (row as f64 + 0.1)));
+    assert_ne!(covariance, transposed(&covariance));
+    let [values, vectors] = eigen(&covariance).unwrap();
+    assert_close(&product(&product(&vectors, &diagonal(&values.cells)), &transposed(&vectors)), &covariance);
+    let beside_a_giant = Dense { shape: [3, 3], cells: vec![1e12, 0.0, 0.0, 0.0, 1.0, 2.0, 0.0, 5.0, 1.0] };
+    assert_eq!(eigen(&beside_a_giant), Err(Error::NotSymmetric(2, 1)));
 }

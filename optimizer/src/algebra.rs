@@ -51,8 +51,9 @@ fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static R
     on.flat_map(|(family, .., rules)| rules.iter().map(move |rule| (family, rule)))
 }
 
+/// A call knows a constant operand by its value alone, so rewriting one would give the same call again, for ever.
 fn applied<'a>((_, rule): &Rule, old: Expr<'a>) -> Option<Expr<'a>> {
-    rule(old).filter(|&new| can_replace(old, new))
+    old.known().is_none().then(|| rule(old))?.filter(|&new| can_replace(old, new))
 }
 
 /// No rule need think of promotions, broadcasts or how a result prints.

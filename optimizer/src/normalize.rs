@@ -124,7 +124,15 @@ fn expand<'a>(
         .for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen, input.is_invariant)));
     for operation in block.operations {
         let builtin = operation.builtin().expect("a block is made of calls");
-        let operands: Vec<_> = operation.operands.iter().map(|operand| named[operand]).collect();
+        let given: Vec<Expr> = operation.operands.iter().map(|operand| named[operand]).collect();
+        let settled = |&operand: &Expr<'a>| match operand.known().filter(|_| operand.element() == ValueType::Literal) {
+            Some(literal) => {
+                let value = builtin.settle_literal(literal, given.iter().map(|other| other.term().ty));
+                operand.constant(ValueType::Number(value.ty()), value)
+            }
+            None => operand,
+        };
+        let operands: Vec<_> = given.iter().map(settled).collect();
         for (&value, mut result) in
             operation.results.iter().zip(expressions.call(builtin, &operands, operation.span)?)
         {
@@ -162,6 +170,7 @@ impl Planner<'_> {
                 op: *op,
                 operands,
                 result: self.homes[&node],
+                consumes: false,
                 span: self.placed.origins[node].span,
             });
         }
@@ -259,13 +268,18 @@ fn with_releases(
     let survivors = block.inputs.iter().filter(|input| speculates || !input.last_use).map(|input| input.value);
     let mut needed: HashSet<_> = survivors.chain(block.outputs.iter().copied()).collect();
     let release = |steps: Vec<Step>, unread: &[ir::BlockInput], needed: &mut HashSet<ValueId>| {
-        let mut release = |value: ValueId| (needed.insert(value) && is_matrix(value)).then_some(Step::Release(value));
+        let release = |value: ValueId, needed: &mut HashSet<_>| {
+            (needed.insert(value) && is_matrix(value)).then_some(Step::Release(value))
+        };
         let mut reversed = Vec::new();
-        for step in steps.into_iter().rev() {
-            reversed.extend(step.reads().into_iter().filter_map(&mut release));
+        for mut step in steps.into_iter().rev() {
+            if let Step::Text(TextCall { operands, consumes, .. }) = &mut step {
+                *consumes = matches!(operands[0].0, KernelInput::Value(first) if !needed.contains(&first));
+            }
+            reversed.extend(step.reads().into_iter().filter_map(|value| release(value, needed)));
             reversed.push(step);
         }
-        reversed.extend(unread.iter().filter_map(|input| release(input.value)));
+        reversed.extend(unread.iter().filter_map(|input| release(input.value, needed)));
         reversed.reverse();
         reversed
     };

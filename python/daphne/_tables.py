@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,14 +56,18 @@ def _column(label: str, series: Any) -> Any:
 
 def from_pandas(frame: Any, keeps_index: bool | None = None) -> Table:
     """By default an index becomes the last columns, unless it has no name and only numbers the rows."""
+    import pandas as pd
     import pyarrow as pa
 
     frame = frame.to_frame() if frame.ndim == 1 else frame
     columns = list((frame.reset_index() if keeps_index else frame).items())
     for level, name in enumerate(frame.index.names if keeps_index is None else []):
         values = frame.index.get_level_values(level)
-        is_data = name is not None or values.dtype.kind not in "iu" and len(values) > 0
-        if is_data and (name is None or name not in frame.columns):
+        is_data = name is not None or (values.dtype.kind not in "iu" or frame.index.nlevels > 1) and len(values) > 0
+        is_copy = any(label == name and values.equals(pd.Index(own)) for label, own in columns)
+        if not is_data and len(values) > 0 and values.min() > max(1000, 100 * len(values)):
+            warnings.warn("the index was taken for row numbers and left out; give it a name to keep it", stacklevel=3)
+        if is_data and not is_copy:
             columns.append((f"__index_level_{level}__" if name is None else name, values.to_series()))
     if not columns:
         return Table(pa.table({"": pa.nulls(len(frame))}).select([]))

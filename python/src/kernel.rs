@@ -12,10 +12,12 @@ use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::Lent;
 use crate::state::with_state;
-use crate::{raised, tuning};
+use crate::{raised, signals, tuning};
 
 /// Beyond these, the shapes that were met longest ago lose their code.
 const MOST_VARIANTS: usize = 64;
+/// A call on no more is not worth the system calls that listening for Ctrl-C takes.
+const BRIEF_POINTS: u64 = 1 << 22;
 
 type Form = (ScalarType, Vec<usize>);
 
@@ -38,6 +40,7 @@ struct Variant {
     inputs: Vec<Form>,
     outputs: Vec<Form>,
     writes_all_cells: bool,
+    may_take_long: bool,
     kernel: Arc<Specialised>,
 }
 
@@ -87,8 +90,8 @@ impl Kernel {
         };
         let (mut written, cells) =
             (Lent::written(&mut outputs, &inputs)?, Vec::from_iter(inputs.iter().map(Lent::cells)));
-        py.detach(|| with_state(|state| state.compiled(&variant.kernel)?.call(&cells, &mut written)))
-            .map_err(raised)?;
+        let mut call = || with_state(|state| state.compiled(&variant.kernel)?.call(&cells, &mut written));
+        py.detach(|| if variant.may_take_long { signals::listening(call) } else { call().map_err(raised) })?;
         let mut results = outputs.into_iter().map(|lent| lent.array.into_bound(py).into_any());
         if results.len() == 1 {
             Ok(results.next().expect("there is one"))
@@ -165,7 +168,9 @@ impl Kernel {
                     variants.remove(0);
                 }
                 let (outputs, writes_all_cells) = (kernel.outputs(), kernel.writes_all_cells());
-                variants.push(Variant { inputs, outputs, writes_all_cells, kernel: kernel.into() }.into());
+                let may_take_long = kernel.kernel().points(&[]) > BRIEF_POINTS;
+                variants
+                    .push(Variant { inputs, outputs, writes_all_cells, may_take_long, kernel: kernel.into() }.into());
             }
         }
         Ok(variants.last().expect("it was found or added").clone())

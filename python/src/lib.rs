@@ -3,6 +3,7 @@
 mod arrays;
 mod kernel;
 mod script;
+mod signals;
 mod state;
 mod tables;
 mod tuning;

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 
 use crate::state::with_state;
 use crate::values::{self, Given};
-use crate::{raised, tuning};
+use crate::{signals, tuning};
 
 /// Asking for signals takes the interpreter's lock.
 const BETWEEN_POLLS: Duration = Duration::from_millis(50);
@@ -51,19 +51,18 @@ pub fn run_script<'py>(
     arguments: Vec<(String, String)>,
     given: HashMap<String, Given>,
 ) -> PyResult<HashMap<String, Bound<'py, PyAny>>> {
-    let (mut exchange, mut interruption) = (exchange(given)?, None);
-    let outcome = py.detach(|| {
+    let mut exchange = exchange(given)?;
+    let run = || {
         let (script, mut asked) = (Script::new(Source::new(file, text), &arguments)?, Instant::now());
         let [mut out, mut err] = ["stdout", "stderr"].map(|name| Stream { name, unsent: Vec::new() });
         let mut keep_going = || {
-            if asked.elapsed() > BETWEEN_POLLS {
-                (interruption, asked) = (Python::attach(|py| py.check_signals()).err(), Instant::now());
-            }
-            interruption.is_none()
+            let is_due = asked.elapsed() > BETWEEN_POLLS;
+            asked = if is_due { Instant::now() } else { asked };
+            !(is_due && signals::should_stop())
         };
         with_state(|state| state.session.run(&script, &mut exchange, [&mut out, &mut err], &mut keep_going))
-    });
-    interruption.map_or(outcome.map_err(raised), Err)?;
+    };
+    py.detach(|| signals::listening(run))?;
     let Exchange { given, sent } = exchange;
     drop(given);
     sent.into_iter().map(|(name, value)| Ok((name, values::taken(py, value)?))).collect()

@@ -56,7 +56,7 @@ fn warn(message: String) {
 impl State {
     pub fn compiled(&mut self, kernel: &Arc<Specialised>) -> Result<&mut Compiled> {
         let address = Arc::as_ptr(kernel);
-        if !self.compiled.contains_key(&address) {
+        if self.compiled.get(&address).is_none_or(|(_, compiled)| compiled.is_due_for_another_look()) {
             self.compiled.retain(|_, (kernel, _)| kernel.strong_count() > 0);
             self.compiled.insert(address, (Arc::downgrade(kernel), self.session.compile(kernel)?));
         }

@@ -108,7 +108,7 @@ pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
             .call_method1("Cells", (cells, is_transposed, ty.element == ValueType::Bool, texts, pattern.transpose()?))
     };
     match value {
-        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Text(text) => (*text).into_bound_py_any(py),
         Value::Scalar(ty, _) => cells(Matrix::dense(ty, [1, 1], value.storage().map_err(raised)?), true),
         Value::Matrix(matrix) => cells(matrix, false),
         Value::List(list) => list

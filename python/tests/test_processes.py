@@ -48,6 +48,9 @@ def test_contractions_and_lazy_values_are_tuned(dc, capsys):
     [
         "dc.while_loop([0], lambda n: n >= 0, lambda n: n % 9 + 1)[0].compute()",
         "daphne.einsum.tune('ik,kj', a, a, budget='1h')",
+        "daphne.Kernel(ENDLESS)(*[numpy.ones(3_000_000)] * 2)",
+        "(dc.seq(1.0, 1e6) * dc.seq(1.0, 1e6).t()).sin().sum().compute()",
+        "dc.sql('SELECT count(*) FROM t a, t b WHERE sqrt(a.col_0 * b.col_0) < 9').compute()",
     ],
 )
 def test_another_thread_runs_meanwhile_and_ctrl_c_ends_the_work(work):
@@ -55,6 +58,11 @@ def test_another_thread_runs_meanwhile_and_ctrl_c_ends_the_work(work):
         import os, signal, threading, daphne, numpy
         signal.signal(signal.SIGINT, signal.default_int_handler)
         dc, a = daphne.DaphneContext(), numpy.ones((40, 40))
+        dc.createFrame([dc.seq(1.0, 180_000.0)], ["col_0"]).registerView("t")
+        ENDLESS = (
+            "fn f(a, b) = sin(a * b); K<T | I, J> := out_view(y: (i,j) -> (i))"
+            " o md_hom<I, J>(f, (++, +)) o inp_view(a: (i,j) -> (i), b: (i,j) -> (j))"
+        )
         threading.Timer(1, os.kill, (os.getpid(), {signal.SIGINT:d})).start()
         try:
             {work}
@@ -95,3 +103,17 @@ def test_a_kernel_can_be_pickled(examples):
 def test_a_script_that_outlasts_its_dry_run_says_so():
     with pytest.warns(RuntimeWarning, match="later kernels"):
         assert daphne.Script("i = $seed; while (i > 0) { i = i + 1; }").tune({"seed": 1}, budget=0.2) == []
+
+
+def test_a_kernel_is_finished_if_the_handler_of_ctrl_c_does_not_raise():
+    program = """
+        import os, signal, threading, daphne, numpy
+        signal.signal(signal.SIGINT, lambda *_: None)
+        text = "K<T | I, J> := out_view(y: (i,j) -> (i)) o md_hom<I, J>(*, (++, +))"
+        kernel = daphne.Kernel(text + " o inp_view(a: (i,j) -> (i), b: (i,j) -> (j))")
+        a, timer = numpy.ones(100_000), threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+        timer.start()
+        while timer.is_alive():
+            assert (kernel(a, a, out=numpy.zeros_like(a)) == len(a)).all()
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], timeout=120, check=True)

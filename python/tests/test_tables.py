@@ -284,3 +284,24 @@ def test_reading_takes_options_and_warns_of_what_is_ambiguous(dc, tmp_path, caps
     frame = dc.readFrame(tmp_path / "t.csv", header=False, missing=["-"], columns=["name", "n"], types={"n": "si8"})
     assert frame.compute(asArrow=True).to_pydict() == {"name": ["Ann", "Bo"], "n": [7, None]}
     assert capsys.readouterr().err == ""
+
+
+def test_every_index_that_holds_data_is_kept(tmp_path):
+    dc = daphne.DaphneContext()
+    counts = pd.DataFrame({"k": [7, 8]}, index=pd.Index(["x", "y"], name="k"))
+    assert dc.from_pandas(counts).compute().to_numpy().tolist() == [[7, "x"], [8, "y"]]
+    years = pd.DataFrame({"v": [1, 2]}, index=pd.MultiIndex.from_tuples([("a", 2020), ("a", 2021)]))
+    years.to_parquet(tmp_path / "t.parquet")
+    for frame in dc.from_pandas(years), dc.readFrame(str(tmp_path / "t.parquet")):
+        assert frame.compute().to_numpy().tolist() == [[1, "a", 2020], [2, "a", 2021]]
+    table = pa.Table.from_pandas(pd.DataFrame({"v": [10, 11, 12]}, index=pd.RangeIndex(3, name="id")))
+    assert [list(dc.from_arrow(part).compute()) for part in (table, table.slice(2))] == [["v", "id"], ["v"]]
+
+
+def test_parquet_keeps_the_zone_of_seconds_and_the_values_of_any_category(tmp_path):
+    instants = pa.array([1706644800], pa.timestamp("s", "Asia/Tokyo"))
+    pq.write_table(pa.table({"z": instants, "p": pa.array([True]).dictionary_encode()}), tmp_path / "t.parquet")
+    dc = daphne.DaphneContext()
+    dc.readFrame(str(tmp_path / "t.parquet")).registerView("t")
+    query = "SELECT CAST(CAST(z AS DATE) AS TEXT), p, 'ΟΔΟΣΑ' ILIKE 'οδος%' FROM t"
+    assert dc.sql(query).compute().to_numpy().tolist() == [["2024-01-31", True, True]]

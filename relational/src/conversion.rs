@@ -61,6 +61,9 @@ impl Datum {
             Text => return Ok(Self::Text(text.into())),
             Bool if is_among(["true", "t", "yes", "y", "on"]) => return Ok(Self::Number(Scalar::Ui8(1))),
             Bool if is_among(["false", "f", "no", "n", "off"]) => return Ok(Self::Number(Scalar::Ui8(0))),
+            Bool if trimmed.parse::<f64>().is_ok_and(|number| number != 0.0 && number != 1.0) => {
+                (None, "true or false")
+            }
             Date | Timestamp(..) => {
                 let read = |moment: Moment| of_nanoseconds(moment.nanoseconds, moment.has_offset.then(time::utc), to);
                 // The date of a time with an offset is the one that is written.

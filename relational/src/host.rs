@@ -19,6 +19,8 @@ pub enum HostOp {
     },
     Upper,
     Lower,
+    /// Gives each character one case, whatever stands beside it.
+    Fold,
     Trim,
     /// In characters.
     Length,
@@ -58,6 +60,7 @@ impl HostOp {
             (Self::Compare(op), [Datum::Text(a), Datum::Text(b)]) => truth(op.holds(a, b)),
             (Self::Like { escape }, [Datum::Text(text), Datum::Text(pattern)]) => truth(is_like(text, pattern, escape)),
             (Self::Upper, [Datum::Text(text)]) => string(&text.to_uppercase()),
+            (Self::Fold, [Datum::Text(text)]) => string(&String::from_iter(text.chars().map(folded))),
             (Self::Lower, [Datum::Text(text)]) => string(&text.to_lowercase()),
             (Self::Trim, [Datum::Text(text)]) => string(text.trim_matches(' ')),
             (Self::Length, [Datum::Text(text)]) => Datum::Number(Scalar::Si64(text.chars().count() as i64)),
@@ -147,6 +150,12 @@ fn is_like(text: &str, pattern: &str, escape: Option<char>) -> bool {
             (text, pattern) = (later.clone(), rest.clone());
         }
     }
+}
+
+/// By way of the capital, so that both forms of a small sigma agree.
+fn folded(symbol: char) -> char {
+    let capital = symbol.to_uppercase().next().filter(|_| symbol.to_uppercase().len() == 1).unwrap_or(symbol);
+    capital.to_lowercase().next().unwrap_or(capital)
 }
 
 #[cfg(test)]

@@ -116,6 +116,15 @@ impl Array {
         memory
     }
 
+    /// Adds cells at its end, which gives it `shape`. It must be on the host.
+    pub(crate) fn extend(&mut self, more: &[u8], shape: Vec<usize>) -> Result<(), OutOfMemory> {
+        self.bytes_mut();
+        let Some(Host::Own(memory)) = self.host.get_mut() else { unreachable!("it can be written") };
+        memory.extend(more)?;
+        self.shape = shape;
+        Ok(())
+    }
+
     /// Brings it to the host, unless it is there.
     pub fn fetch(&self) -> Result<Cells<'_>, CallError> {
         if !self.is_on_host() {

@@ -18,6 +18,8 @@ pub enum CallError {
     #[error(transparent)]
     Memory(#[from] OutOfMemory),
     #[error(transparent)]
+    Interrupted(#[from] crate::interrupt::Interrupted),
+    #[error(transparent)]
     Device(#[from] gpu::Error),
 }
 

@@ -140,7 +140,11 @@ impl<P: Planner> Executor<'_, '_, P> {
         Ok(())
     }
 
-    fn text(&mut self, TextCall { op, operands, result: (result, ty), span }: &TextCall) -> Result<(), Fault> {
+    fn text(
+        &mut self,
+        TextCall { op, operands, result: (result, ty), consumes, span }: &TextCall,
+    ) -> Result<(), Fault> {
+        let spent = if let (KernelInput::Value(first), true) = (operands[0].0, consumes) { Some(first) } else { None };
         let operand = |&(input, ty): &(KernelInput, ir::Type)| match input {
             KernelInput::Value(value) => self.slots[value].seen_as(ty),
             KernelInput::Stored(_) | KernelInput::Walk(..) => unreachable!("strings are never sparse"),
@@ -148,8 +152,10 @@ impl<P: Planner> Executor<'_, '_, P> {
         };
         let operands =
             operands.iter().map(operand).collect::<Result<Vec<_>, _>>().map_err(|why| Fault::new(*span, why))?;
-        let fault = |why: String| Fault::new(*span, remarked(why, operands.iter().flat_map(Value::remarks)));
-        self.slots[*result] = library::apply_text(*op, &operands, *ty).map_err(|why| fault(why.to_string()))?;
+        spent.into_iter().for_each(|first| self.slots[first] = Value::Unset);
+        let remarks: Vec<_> = operands.iter().flat_map(Value::remarks).collect();
+        let fault = |why: String| Fault::new(*span, remarked(why, remarks));
+        self.slots[*result] = library::apply_text(*op, operands, *ty).map_err(|why| fault(why.to_string()))?;
         Ok(())
     }
 

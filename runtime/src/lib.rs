@@ -29,6 +29,7 @@ mod executor;
 mod foreign;
 pub mod formats;
 pub mod gpu;
+pub mod interrupt;
 mod library;
 mod memory;
 mod parallel;

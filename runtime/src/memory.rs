@@ -1,9 +1,14 @@
 //! The bytes behind arrays and scratch space.
 #![allow(unsafe_code)]
 
+mod limits;
+
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use limits::Limit;
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -14,6 +19,12 @@ const MOST_SPARES: usize = 16;
 /// Beyond this, spares make way for new memory, so that they do not raise the peak.
 const SPARE_BYTES: usize = 32 << 20;
 
+/// Looking at the limits takes about 30 µs, so it is done once for so many bytes.
+const BYTES_BETWEEN_LOOKS: usize = 16 << 20;
+
+/// Of all allocations.
+static GRANTED: AtomicUsize = AtomicUsize::new(0);
+static ADMITTED_SINCE_LOOK: AtomicUsize = AtomicUsize::new(0);
 static SPARES: Mutex<Spares> = Mutex::new(Spares { users: 0, oldest_first: Vec::new() });
 
 struct Spares {
@@ -25,9 +36,44 @@ struct Spares {
 pub struct MemoryReuse(());
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot allocate {bytes} bytes: this machine has {} bytes of memory", physical_memory())]
+#[error("cannot allocate {bytes} bytes: {limit}")]
 pub struct OutOfMemory {
-    pub bytes: usize,
+    bytes: usize,
+    limit: Limit,
+}
+
+impl OutOfMemory {
+    fn new(bytes: usize) -> Self {
+        Self { bytes, limit: Limit::tightest(GRANTED.load(Relaxed)) }
+    }
+}
+
+/// Whatever is about to allocate in proportion to the data asks this first, since a failed allocation would abort.
+pub(crate) fn admit(count: usize, bytes_each: usize) -> Result<(), OutOfMemory> {
+    let bytes = count.saturating_mul(bytes_each);
+    if ADMITTED_SINCE_LOOK.fetch_add(bytes.min(BYTES_BETWEEN_LOOKS), Relaxed)
+        < BYTES_BETWEEN_LOOKS.saturating_sub(bytes)
+    {
+        return Ok(());
+    }
+    let look = || Some(OutOfMemory::new(bytes)).filter(|refusal| refusal.limit.free < bytes);
+    let without_spares = |_| {
+        spares().oldest_first.clear();
+        look()
+    };
+    look().and_then(without_spares).map_or(Ok(()), Err)?;
+    ADMITTED_SINCE_LOOK.store(0, Relaxed);
+    Ok(())
+}
+
+/// Room for `more` items.
+pub(crate) fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), OutOfMemory> {
+    if list.capacity() - list.len() < more {
+        let grown = list.len().saturating_add(more).max(2 * list.capacity());
+        admit(grown, size_of::<T>())?;
+        list.try_reserve(more).map_err(|_| OutOfMemory::new(grown.saturating_mul(size_of::<T>())))?;
+    }
+    Ok(())
 }
 
 /// Initialised bytes that start on a cache line. It is `None` only while it is dropped.
@@ -48,7 +94,6 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Memory {
-    /// Refuses more than the machine has, which the system would grant and later punish with a signal.
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
         let Some(mut spare) = Self::spare(len) else { return Allocation::zeroed(len).map(|new| Self(Some(new))) };
         spare.fill(0);
@@ -64,6 +109,19 @@ impl Memory {
         let mut memory = Self::stale(bytes.len())?;
         memory.copy_from_slice(bytes);
         Ok(memory)
+    }
+
+    /// It leaves room to spare when it must move, so that appending again and again takes linear time.
+    pub fn extend(&mut self, more: &[u8]) -> Result<(), OutOfMemory> {
+        let (&Allocation { layout, start, len: old, .. }, len) = (self.allocation(), self.len() + more.len());
+        if start + len > layout.size() {
+            let mut larger = Self(Some(Allocation::zeroed(len + len / 2).or_else(|_| Allocation::zeroed(len))?));
+            larger[..old].copy_from_slice(self);
+            *self = larger;
+        }
+        self.0.as_mut().expect("it has not been dropped").len = len;
+        self[old..].copy_from_slice(more);
+        Ok(())
     }
 
     fn spare(len: usize) -> Option<Self> {
@@ -85,15 +143,14 @@ impl Memory {
 
 impl Allocation {
     fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
-        let refusal = || OutOfMemory { bytes: len };
-        if len > physical_memory() {
-            return Err(refusal());
-        }
+        admit(len, 1)?;
+        let refusal = || OutOfMemory::new(len);
         // Aligned by hand: with a small alignment the allocator hands out zero pages without touching them.
         let alignment = if len >= 2 * HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT };
         let layout = Layout::array::<u8>(len + alignment).map_err(|_| refusal())?;
         // SAFETY: the layout is never empty.
         let pointer = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(refusal)?;
+        GRANTED.fetch_add(layout.size(), Relaxed);
         let allocation = Self { pointer, layout, start: pointer.align_offset(alignment), len };
         if alignment == HUGE_PAGE {
             // SAFETY: the range is ours and starts on a page. The advice changes no contents, and may be ignored.
@@ -138,6 +195,7 @@ impl Drop for Memory {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        GRANTED.fetch_sub(self.layout.size(), Relaxed);
         // SAFETY: allocated in `zeroed` with this layout.
         unsafe { alloc::dealloc(self.pointer.as_ptr(), self.layout) }
     }
@@ -160,13 +218,4 @@ impl Drop for MemoryReuse {
 
 fn spares() -> MutexGuard<'static, Spares> {
     SPARES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn physical_memory() -> usize {
-    static BYTES: OnceLock<usize> = OnceLock::new();
-    *BYTES.get_or_init(|| {
-        // SAFETY: `sysconf` only reads settings.
-        let (pages, page_size) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-        usize::try_from(pages.saturating_mul(page_size)).unwrap_or(isize::MAX as usize)
-    })
 }

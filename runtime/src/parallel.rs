@@ -1,10 +1,13 @@
 //! The threads of the library: for files, hashing and sorting.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::interrupt::{self, Interrupted};
 
 /// 0 stands for all available cores.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
@@ -45,9 +48,25 @@ pub fn runs(count: usize, length: usize) -> impl Iterator<Item = std::ops::Range
 }
 
 /// `order` must be total, since equal items may end up in any order.
-pub fn sort<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering + Sync) {
+pub fn sort<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering + Sync) -> Result<(), Interrupted> {
     const FEW: usize = 1 << 14;
-    match if items.len() > FEW { pool() } else { None } {
+    const MANY: usize = 1 << 22;
+    let pool = if items.len() > FEW { pool() } else { None };
+    if items.len() > MANY {
+        // Unwinding is the only way out of a sort, and leaves all items in the slice.
+        return interrupt::undisturbed(|flag| {
+            let order =
+                |a: &T, b: &T| if flag.load(Relaxed) { resume_unwind(Box::new(Interrupted)) } else { order(a, b) };
+            let outcome = catch_unwind(AssertUnwindSafe(|| sort_on(pool, items, order)));
+            outcome.err().into_iter().filter(|cause| !cause.is::<Interrupted>()).for_each(|cause| resume_unwind(cause));
+        });
+    }
+    sort_on(pool, items, order);
+    Ok(())
+}
+
+fn sort_on<T: Send>(pool: Option<&ThreadPool>, items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Ordering + Sync) {
+    match pool {
         Some(pool) => pool.install(|| items.par_sort_unstable_by(&order)),
         None => items.sort_unstable_by(order),
     }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use ir::Span;
 use mdh::Kernel;
-use relational::{Query, Table, TableId};
+use relational::{Operator, Query, Relation, Table, TableId};
 
 use crate::value::{Column, Frame, Vector};
 use crate::{Array, LaunchError};
@@ -63,6 +63,10 @@ struct Runner<'a> {
     planner: &'a mut dyn Queries,
     frames: &'a Frames,
     span: Span,
+    /// The relation that has as many rows as the result, and what each of the result's takes.
+    result: (&'a Relation, usize),
+    /// What each row of the running operator is sure to take in the end.
+    row_bytes: usize,
 }
 
 /// Adds `frame` to `frames`, and describes it.
@@ -78,7 +82,15 @@ impl Pending {
         self.query.relation.check_keys()?;
         let query = if planner.optimizes_queries() { self.query.optimized() } else { self.query };
         planner.explain_query(span, &|| query.to_string());
-        let mut runner = Runner { planner, frames: &self.frames, span };
+        let mut source = &query.relation;
+        while matches!(source.operator, Operator::Extend(_) | Operator::Number(_) | Operator::Sort { needed: None, .. })
+        {
+            source = &source.inputs[0];
+        }
+        // A third input may still drop rows.
+        let outputs = query.outputs.iter().filter(|_| source.inputs.len() == 2);
+        let result = (source, outputs.map(|output| output.value.ty().storage().bytes()).sum());
+        let mut runner = Runner { planner, frames: &self.frames, span, result, row_bytes: 0 };
         let flow = runner.flow(&query.relation)?;
         let flow = runner.compacted(flow)?;
         let vectors =

@@ -1,5 +1,6 @@
 //! What a script's variables hold. Values share their cells, and one that is shared is never changed.
 
+mod appending;
 mod conversion;
 mod dictionary;
 mod frame;
@@ -7,6 +8,7 @@ mod list;
 mod matrix;
 mod pattern;
 mod strings;
+mod text;
 mod vector;
 
 use std::sync::Arc;
@@ -20,8 +22,9 @@ pub use self::frame::{Column, Frame};
 pub use self::list::List;
 pub use self::matrix::Matrix;
 pub use self::pattern::Pattern;
-pub(crate) use self::pattern::{reserve, vector};
+pub(crate) use self::pattern::vector;
 pub use self::strings::Strings;
+pub use self::text::Text;
 pub use self::vector::{RUN, Vector};
 pub(crate) use self::vector::{marks, missing_cell};
 use crate::word::{self, Word};
@@ -35,7 +38,7 @@ pub enum Value {
     Unset,
     /// Never of the type `Text`.
     Scalar(ValueType, Word),
-    Text(Arc<str>),
+    Text(Text),
     Matrix(Matrix),
     Frame(Arc<Frame>),
     List(Arc<List>),
@@ -47,7 +50,7 @@ impl From<&Constant> for Value {
     fn from(constant: &Constant) -> Self {
         match constant {
             Constant::Scalar(ty, value) => Self::number(*ty, *value),
-            Constant::Text(text) => Self::Text(text.clone()),
+            Constant::Text(text) => Self::Text((**text).into()),
         }
     }
 }
@@ -176,7 +179,7 @@ impl Value {
     pub fn storage(&self) -> Result<Arc<Array>, CallError> {
         match self {
             Self::Matrix(matrix) => matrix.all_cells(),
-            Self::Text(text) => Ok(Array::of_strings(Vec::new(), [text])?.into()),
+            Self::Text(text) => Ok(Array::of_strings(Vec::new(), [&**text])?.into()),
             scalar => Ok(single_cell(scalar.scalar())?),
         }
     }

@@ -14,7 +14,7 @@ use super::destinations::Destinations;
 use super::devices::Choice;
 use super::options::{Common, Program};
 use super::{emit_ir, say};
-use crate::emit::{Cpu, Destination, Format, emit};
+use crate::emit::{Cpu, Destination, Format, emit, is_emitted};
 use crate::engine::{Engine, describe, untuned};
 use crate::kernel_call::{self, KernelCall};
 use crate::target::Target;
@@ -59,7 +59,7 @@ impl Emit {
 
     fn kernel(self) -> Result<()> {
         let call = KernelCall::without_inputs(self.program.source()?, &self.program.arguments())?;
-        self.check_destination(&self.output)?;
+        self.check_destination(&self.output, true)?;
         let (to, mut engine) = self.destination()?;
         let config = match &self.replay {
             Some(json) => kernel_call::replayed(call.kernel(), json, &to.machine)?,
@@ -86,7 +86,7 @@ impl Emit {
         let name = |number| format!("kernel{number}");
         let path = |number| self.output.join(name(number)).with_extension(extension(self.format));
         Destinations::new(&self.program, &self.common).claim("-o", &self.output)?;
-        (1..=kernels.len()).try_for_each(|number| self.check_destination(&path(number)))?;
+        (1..=kernels.len()).try_for_each(|number| self.check_destination(&path(number), false))?;
         fs::create_dir_all(&self.output)
             .with_context(|| format!("cannot make the folder {}", self.output.display()))?;
         for (number, used) in (1..).zip(&kernels) {
@@ -100,13 +100,22 @@ impl Emit {
         Ok(())
     }
 
-    fn check_destination(&self, path: &Path) -> Result<()> {
+    /// Of the files that `-o` does not name, only those from an earlier `emit` may be replaced.
+    fn check_destination(&self, path: &Path, is_named: bool) -> Result<()> {
         let mut destinations = Destinations::new(&self.program, &self.common);
         destinations.claim("-o", path)?;
-        match self.format.companion(path) {
-            Some((beside, what)) if beside != path => destinations.claim(what, &beside),
-            _ => Ok(()),
+        let companion = self.format.companion(path).filter(|(beside, _)| beside != path);
+        let refusal = |file: &Path| {
+            format!("{} is in the way, and daphne did not write it; move it, or choose another -o", file.display())
+        };
+        if let Some((beside, what)) = &companion {
+            destinations.claim(what, beside)?;
+            ensure!(!beside.exists() || is_emitted(beside), refusal(beside));
         }
+        // Machine code has no signature, but its companion does.
+        let is_own = is_emitted(companion.as_ref().map_or(path, |(beside, _)| beside));
+        ensure!(is_named || !path.exists() || is_own, refusal(path));
+        Ok(())
     }
 
     /// With an engine, if the code is for a device of this machine.

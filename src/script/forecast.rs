@@ -65,13 +65,10 @@ impl Forecast<'_> {
             }
             let (OperationKind::For { body } | OperationKind::While { body, .. }) = &operation.kind else { continue };
             let (bounds, initial) = operation.bounds_and_state();
-            let bounds: Option<Vec<_>> =
-                bounds.iter().map(|&bound| Some(self.number(bound)?.to_i128() as i64)).collect();
-            let counted = bounds
-                .filter(|bounds| !bounds.is_empty())
-                .and_then(|it| ir::iterations(it[0], it[1], it.get(2).copied()).ok());
+            let bounds: Option<Vec<_>> = bounds.iter().map(|&bound| self.number(bound)).collect();
+            let counted = bounds.filter(|bounds| !bounds.is_empty()).and_then(|it| ir::iterations(&it).ok());
             self.hand_on(&body.parameters[body.parameters.len() - initial.len()..], initial);
-            self.region(body, runs.saturating_mul(counted.map_or(ASSUMED_ITERATIONS, |(_, count)| count)));
+            self.region(body, runs.saturating_mul(counted.map_or(ASSUMED_ITERATIONS, |(.., count)| count)));
             self.hand_on(&operation.results, &body.yields);
         }
     }

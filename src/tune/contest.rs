@@ -50,11 +50,13 @@ struct Contest<'a, 't> {
     earlier: Vec<Vec<Trial>>,
     started: Instant,
     compile_patience: Duration,
+    /// Whether an earlier search left a usable winner.
+    had_winner: bool,
     unsaved: Vec<Trial>,
     report: Report,
 }
 
-/// Without `inputs`, they are generated. However it ends, the kernel is left with a record.
+/// Without `inputs`, they are generated. Unless it fails, the kernel is left with a record.
 pub(super) fn run(
     tuner: &mut Tuner<'_>,
     kernel: &Kernel,
@@ -66,16 +68,18 @@ pub(super) fn run(
     let (machine, steering) = (tuner.target.machine.clone(), tuner.target.steering.clone());
     let space = Configs::new(kernel, sizes, &machine, &steering, deadline);
     let outcome = Contest::begin(tuner, kernel, sizes, deadline).and_then(|mut contest| {
-        contest.report.stop = match contest.run(&space, inputs) {
-            Ok(stop) | Err(Fault::Stopped(stop)) => stop,
-            Err(Fault::Timeout) => Stop::Budget,
-            Err(Fault::Rejected(_)) => Stop::Failures,
-            Err(fault @ (Fault::System(_) | Fault::TooLarge(_))) => return Err(fault),
+        let stop = match contest.run(&space, inputs) {
+            Ok(stop) | Err(Fault::Stopped(stop)) => Ok(stop),
+            Err(Fault::Timeout) => Ok(Stop::Budget),
+            Err(Fault::Rejected(_)) => Ok(Stop::Failures),
+            Err(fault @ (Fault::System(_) | Fault::TooLarge(_))) => Err(fault),
         };
-        contest.save_trials()?;
-        Ok(contest.report)
+        let has_failed = matches!(stop, Err(_) | Ok(Stop::Failures));
+        let closed = if has_failed { contest.withdraw() } else { contest.save_trials() };
+        contest.report.stop = stop?;
+        closed.map(|()| contest.report)
     });
-    let has_nothing = outcome.as_ref().is_ok_and(|report| report.config.is_none());
+    let has_nothing = outcome.as_ref().is_ok_and(|report| report.config.is_none() && report.stop != Stop::Failures);
     if let Some(rejection) = (has_nothing || space.has_mistake()).then(|| space.rejection.take()).flatten() {
         return Err(rejection.diagnostics.into());
     }
@@ -103,7 +107,20 @@ impl<'a, 't> Contest<'a, 't> {
         let how = tuning_db::Search { technique: options.technique.name().into(), seed: options.seed, generator };
         let search = tuner.database.begin_search(&key, &subject, &how)?;
         let (compile_patience, unsaved) = (FOREVER, Vec::new());
-        Ok(Self { tuner, options, kernel, key, deadline, search, earlier, started, compile_patience, unsaved, report })
+        Ok(Self {
+            tuner,
+            options,
+            kernel,
+            key,
+            deadline,
+            search,
+            earlier,
+            started,
+            compile_patience,
+            had_winner: false,
+            unsaved,
+            report,
+        })
     }
 
     fn run(&mut self, space: &Configs<'_>, inputs: Option<Inputs>) -> Result<Stop, Fault> {
@@ -158,6 +175,7 @@ impl<'a, 't> Contest<'a, 't> {
         if let Some(winner) = self.tuner.database.winner(&self.key)?
             && let Ok(config) = self.tuner.target.stored_config(self.kernel, &self.key.sizes, &winner.config)
         {
+            self.had_winner = true;
             (self.report.best_s, self.report.default_s) = (winner.best_s, winner.default_s);
             self.report.config = Some(config.clone());
             return Ok((config != *default).then(|| (config, serde_json::from_str(&winner.pins).unwrap_or_default())));
@@ -295,6 +313,12 @@ impl<'a, 't> Contest<'a, 't> {
         (self.tuner.observer)(Event { trial: &trial, so_far: &self.report });
         self.unsaved.push(trial);
         Ok(lesson)
+    }
+
+    /// What has beaten an earlier winner was checked against it, and takes its place all the same.
+    fn withdraw(&mut self) -> Result<(), Fault> {
+        self.report.config.take_if(|_| !self.had_winner);
+        Ok(self.tuner.database.withdraw_search(self.search, self.had_winner)?)
     }
 
     fn save_trials(&mut self) -> Result<(), Fault> {

@@ -111,7 +111,7 @@ fn an_invalid_record_is_named_and_costs_no_other() {
 fn kept_files_of_every_format_still_open_whole() {
     let (kept, export) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept"), include_str!("../kept/export-1.toml"));
     let current = number(&tuned(&[HILBERT]), "PRAGMA user_version");
-    for version in 1..=current {
+    for version in 2..=current {
         let (sandbox, bytes) = (Sandbox::new(), fs::read(format!("{kept}/schema-{version}.db")).unwrap());
         fs::write(sandbox.path("tuning.db"), &bytes).unwrap();
         let shown = sandbox.json("db show MatMul");
@@ -127,7 +127,7 @@ fn kept_files_of_every_format_still_open_whole() {
         assert_eq!((number(&sandbox, "PRAGMA user_version"), sandbox.json("db show MatMul")), (current, shown));
         sandbox.sql("UPDATE problems SET device = 'Another'");
         sandbox.succeed("report");
-        assert_eq!(sandbox.read("report.html").contains("History of matmul"), version > 1);
+        assert!(sandbox.read("report.html").contains("History of matmul"));
     }
     // The keys are still those of today's kernels.
     let sandbox = tuned(&["matmul.mdh T=f32 I=24 J=32 K=16"]);

@@ -139,16 +139,37 @@ fn awkward_kernels_raise_no_false_alarm() {
 }
 
 #[test]
-fn an_operator_that_is_not_associative_is_the_first_suspect() {
+fn an_operator_is_tested_for_associativity_when_its_kernel_loads() {
     let sandbox = Sandbox::new();
+    let write = |body: &str| {
+        let kernel = "K<T | N> := out_view(O: (i) -> ()) o md_hom<N>(id, (s)) o inp_view((i) -> index(i - 3))";
+        sandbox.write("k.mdh", &format!("fn s(a, b) = {body}; {kernel}"));
+    };
+    for body in ["a - b", "(a + b) / 2", "a * a + b", "max(a, b) + 1", "2 * a + b"] {
+        write(body);
+        ["f32", "si64"]
+            .iter()
+            .for_each(|ty| sandbox.refuse(&format!("run k.mdh T={ty} N=9"), "`s` is not associative: s(s("));
+    }
+    for body in ["a + b - a * b", "sqrt(a * a + b * b)", "ln(exp(a) + exp(b))", "a != 0 ? a : b", "a + b + 0.1", "b"] {
+        write(body);
+        sandbox.succeed("run k.mdh T=f32 N=9");
+    }
+}
+
+#[test]
+fn a_search_that_fails_blames_the_operator_and_stores_nothing() {
+    let sandbox = Sandbox::new();
+    // It is associative on the small values that the test tries.
     sandbox.write(
         "k.mdh",
-        "fn s(a, b) = a - b;
-         K<T | N> := out_view(O: (i) -> ()) o md_hom<N>(id, (s)) o inp_view(A: (i) -> (i))",
+        "fn big(x) = x * x; fn s(a, b) = a + b + as.T(abs(a) > 3000000) * b;
+         K<T | N> := out_view(O: (i) -> ()) o md_hom<N>(big, (s)) o inp_view(A: (i) -> (i))",
     );
-    let said = sandbox.run("tune k.mdh T=si32 N=1000003 --threads 2 --trials 12 --seed 1").stderr;
-    let verdict = said.lines().last().unwrap();
-    assert!(verdict.contains("rejected. Check first that the kernel's combine operators are associative"), "{said}");
+    let said = sandbox.run("tune k.mdh T=si32 N=3000017 --threads 2 --trials 12 --seed 1").stderr;
+    assert!(said.lines().last().unwrap().contains("error: gave up on K") && said.contains("are associative"), "{said}");
+    let count = "SELECT (SELECT count(*) FROM winners) + (SELECT count(*) FROM searches) + (SELECT count(*) FROM code)";
+    assert_eq!(sandbox.sql("").query_row(count, [], |row| row.get::<_, i64>(0)).unwrap(), 0);
 }
 
 #[test]

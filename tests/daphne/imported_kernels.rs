@@ -181,5 +181,5 @@ fn a_built_in_is_rebuilt_from_its_description() {
 #[test]
 fn the_example_finds_the_far_side_of_its_ring() {
     let finished = Sandbox::new().succeed(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shortest_paths.daph"));
-    assert_eq!(finished.stdout, "longest distance: 100.000000\n");
+    assert_eq!(finished.stdout, "longest distance: 100\n");
 }

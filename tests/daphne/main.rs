@@ -6,6 +6,7 @@ mod cli_cuda;
 mod cli_database;
 mod cli_emit_gpu;
 mod cli_faults;
+mod cli_mishaps;
 mod cli_opencl;
 mod cli_report;
 mod cli_scripts;

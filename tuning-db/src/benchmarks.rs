@@ -9,9 +9,6 @@ use sha2::{Digest, Sha256};
 use crate::results::{now, time_in};
 use crate::{Database, Error};
 
-/// The first schema with these tables. An older file reads as if they were empty.
-const SINCE_SCHEMA: i64 = 2;
-
 /// Where something was timed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Platform {
@@ -125,19 +122,12 @@ impl Database {
         Ok(rows.into_iter().collect())
     }
 
-    pub(crate) fn has_benchmarks(&self) -> Result<bool, Error> {
-        Ok(self.schema_version()? >= SINCE_SCHEMA)
-    }
-
     fn all<T>(
         &self,
         query: &str,
         values: impl rusqlite::Params,
         read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>, Error> {
-        if !self.has_benchmarks()? {
-            return Ok(Vec::new());
-        }
         Ok(self.connection.prepare(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
     }
 }

@@ -58,7 +58,7 @@ impl Database {
         })
     }
 
-    /// Stores `objects` if that needs no waiting. It makes a database where there is no file, and migrates none.
+    /// Stores `objects` if that needs no waiting. It makes a database where there is no file.
     pub fn cache_code<'a>(
         path: &Path,
         objects: impl IntoIterator<Item = (CodeKey<'a>, &'a [u8])>,

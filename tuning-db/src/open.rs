@@ -1,4 +1,4 @@
-//! Opening, recognising and migrating the file.
+//! Opening, recognising and creating the file.
 
 use std::fs;
 use std::io::{self, Write};
@@ -6,15 +6,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
-use rusqlite_migration::{M, Migrations};
 
 const APPLICATION_ID: i64 = 0x4441_5048;
-/// Append only: a file's `user_version` counts how many of these it has had. So far they only add, so a file
-/// of any version can be read as it is, and can cache code.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("migrations/1.sql")), M::up(include_str!("migrations/2.sql"))];
 /// More than a search of several minutes stores.
 const ROOM_BYTES: usize = 2 << 20;
-const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
+const SCHEMA_VERSION: i64 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -54,22 +50,13 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-impl From<rusqlite_migration::Error> for Error {
-    fn from(error: rusqlite_migration::Error) -> Self {
-        match error {
-            rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
-            other => Self::Sqlite(other.to_string()),
-        }
-    }
-}
-
 /// An open database. Each operation waits for other processes no longer than the `patience` it was opened with.
 pub struct Database {
     pub(crate) connection: Connection,
 }
 
 impl Database {
-    /// Opens a database that may be read-only, and leaves it at its version. A missing or empty file gives `None`.
+    /// Opens a database that may be read-only. A missing or empty file gives `None`.
     pub fn open(path: &Path, patience: Duration) -> Result<Option<Self>, Error> {
         if !path.exists() {
             return Ok(None);
@@ -79,7 +66,7 @@ impl Database {
     }
 
     /// Opens a database, creating it and its folder if need be. It proves that the file is sound and that there is room to
-    /// write to it, and brings it to the current version.
+    /// write to it.
     pub fn create(path: &Path, patience: Duration) -> Result<Self, Error> {
         let path = std::path::absolute(path)?;
         if let Some(existing) = Self::open(&path, patience)? {
@@ -91,8 +78,8 @@ impl Database {
             _ => error.into(),
         })?;
         let mut database = Self::connect(&path, OpenFlags::SQLITE_OPEN_CREATE, patience)?;
-        if database.schema_version()? < SCHEMA_VERSION {
-            database.migrate()?;
+        if database.schema_version()? == 0 {
+            database.create_tables()?;
         }
         // Only a write makes SQLite create its journal. Dropping the transaction undoes it.
         database.write()?.pragma_update(None, "application_id", APPLICATION_ID)?;
@@ -143,19 +130,20 @@ impl Database {
         )?;
         match header {
             (0, 0, 0) => Ok(0),
-            (APPLICATION_ID, version @ 1..=SCHEMA_VERSION, _) => Ok(version),
+            (APPLICATION_ID, SCHEMA_VERSION, _) => Ok(SCHEMA_VERSION),
             (APPLICATION_ID, version, _) if version > SCHEMA_VERSION => Err(Error::Newer(version)),
             _ => Err(Error::Foreign),
         }
     }
 
-    fn migrate(&mut self) -> Result<(), Error> {
-        // The migrator reads the version before it locks, so two processes would both create the
-        // tables. This lock outlasts its transaction, until the first read in normal mode.
-        self.connection.execute_batch("BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE; COMMIT")?;
-        self.schema_version()?;
-        Migrations::from_slice(MIGRATIONS).to_latest(&mut self.connection)?;
-        self.connection.pragma_update(None, "locking_mode", "NORMAL")?;
+    fn create_tables(&mut self) -> Result<(), Error> {
+        let transaction = self.write()?;
+        // Another process may have been quicker.
+        if transaction.query_row("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get(0))? {
+            transaction.execute_batch(include_str!("schema.sql"))?;
+            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+        }
+        transaction.commit()?;
         self.schema_version().map(drop)
     }
 }

@@ -53,6 +53,22 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    /// Removes a search that failed, with its trials. With `keeps_winner`, one that it has stored stays.
+    pub fn withdraw_search(&mut self, SearchId(search): SearchId, keeps_winner: bool) -> Result<(), Error> {
+        let transaction = self.write()?;
+        transaction.execute("DELETE FROM trials WHERE search = ?", [search])?;
+        transaction.execute(
+            "DELETE FROM code WHERE NOT ?2 AND (kernel, device, threads, config) IN (
+                 SELECT kernel, device, threads, config FROM problems JOIN winners ON winners.problem = problems.id
+                 WHERE search = ?1)",
+            params![search, keeps_winner],
+        )?;
+        transaction.execute("DELETE FROM winners WHERE search = ? AND NOT ?", params![search, keeps_winner])?;
+        transaction
+            .execute("DELETE FROM searches WHERE id = ? AND id NOT IN (SELECT search FROM winners)", [search])?;
+        Ok(transaction.commit()?)
+    }
+
     pub fn winner(&self, key: &Key) -> Result<Option<Winner>, Error> {
         winner_of(&self.connection, key)
     }

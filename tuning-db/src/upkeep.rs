@@ -83,7 +83,6 @@ impl Database {
             Ok(connection.prepare_cached(statement)?.execute(values)?)
         }
         self.check_pages()?;
-        let has_benchmarks = self.has_benchmarks()?;
         let (all, mut pruned) = (self.write()?, Pruned::default());
         // A problem and its searches stay, since a search for it may be running.
         for id in &what.records {
@@ -99,9 +98,7 @@ impl Database {
                  WHERE (kernel, device, threads, config) = (code.kernel, code.device, code.threads, code.config))",
             [compiler],
         )?;
-        if let Some(limit) =
-            what.runs_older_than.filter(|_| has_benchmarks).and_then(|age| SystemTime::now().checked_sub(age))
-        {
+        if let Some(limit) = what.runs_older_than.and_then(|age| SystemTime::now().checked_sub(age)) {
             run(
                 &all,
                 "DELETE FROM timings WHERE run IN (SELECT id FROM runs WHERE started_at <= ?)",
@@ -109,7 +106,7 @@ impl Database {
             )?;
             pruned.runs = run(&all, "DELETE FROM runs WHERE started_at <= ?", [milliseconds(limit)])?;
         }
-        for name in what.baselines.iter().filter(|_| has_benchmarks) {
+        for name in &what.baselines {
             pruned.snapshots += run(&all, "DELETE FROM baselines WHERE name = ?", [name])?;
         }
         if !what.is_dry_run {

@@ -20,7 +20,8 @@ type Result<T> = std::result::Result<T, BuilderError>;
 const BUFFERS: u32 = 0;
 const SIZES: u32 = 1;
 const SCRATCH: u32 = 2;
-const STATUS: u32 = 3;
+const INTERRUPTED: u32 = 3;
+const STATUS: u32 = 4;
 const LINE_BYTES: usize = 64;
 
 /// MLIR passes a `memref<?xT>` as its allocation, its data, an offset, a size and a stride.
@@ -31,23 +32,29 @@ pub struct Entries<'c> {
     pub scratch_bytes: FunctionValue<'c>,
 }
 
-pub fn define<'c>(context: &'c Context, module: &Module<'c>, program: &Program) -> Result<Entries<'c>> {
+pub fn define<'c>(
+    context: &'c Context,
+    module: &Module<'c>,
+    program: &Program,
+    is_interruptible: bool,
+) -> Result<Entries<'c>> {
     let (pointer, word) = (context.ptr_type(AddressSpace::default()), context.i64_type());
     let buffers = program.memories.values().filter_map(|memory| match memory.place {
         Place::Argument(index) => Some(index + 1),
         _ => None,
     });
     let (buffers, sizes) = (buffers.max().unwrap_or(0), program.size_arguments);
-    let used_bytes = 8 * (buffers + sizes + 1) + 4;
+    let used_bytes = 8 * (buffers + sizes + 2) + 4;
     let fields = [
         pointer.array_type(buffers as u32).into(),
         word.array_type(sizes as u32).into(),
+        pointer.into(),
         pointer.into(),
         context.i32_type().into(),
         context.i8_type().array_type((used_bytes.next_multiple_of(LINE_BYTES) - used_bytes) as u32).into(),
     ];
     let frame = context.struct_type(&fields, false);
-    let host = Host { context, module, program, b: context.create_builder(), pointer, word, frame };
+    let host = Host { context, module, program, b: context.create_builder(), pointer, word, frame, is_interruptible };
     let tasks = (0..program.launches.len()).map(|launch| host.task(launch)).collect::<Result<Vec<_>>>()?;
     Ok(Entries { run: host.run(&tasks)?, scratch_bytes: host.scratch_bytes()? })
 }
@@ -60,6 +67,7 @@ struct Host<'c, 'a> {
     pointer: PointerType<'c>,
     word: IntType<'c>,
     frame: StructType<'c>,
+    is_interruptible: bool,
 }
 
 impl<'c> Host<'c, '_> {
@@ -130,6 +138,10 @@ impl<'c> Host<'c, '_> {
 
         let (sizes, parallel_for, pool) =
             (parameters[1].into_pointer_value(), parameters[3].into_pointer_value(), parameters[4]);
+        if self.is_interruptible {
+            let flag = b.build_load(self.pointer, pool.into_pointer_value(), "")?;
+            b.build_store(b.build_struct_gep(self.frame, frame, INTERRUPTED, "")?, flag)?;
+        }
         let parallel_for_type =
             self.context.void_type().fn_type(&[pointer, self.word.into(), self.word.into(), pointer, pointer], false);
         for (launch, task) in self.program.launches.iter().zip(tasks) {
@@ -194,6 +206,17 @@ impl<'c> Host<'c, '_> {
             arguments.push(self.element(self.word, sizes, index)?.into());
         }
         arguments.push(task.into());
+        if self.is_interruptible {
+            let flag = b.build_load(self.pointer, field(INTERRUPTED)?, "")?;
+            let is_set = b.build_load(self.context.i8_type(), flag.into_pointer_value(), "")?.into_int_value();
+            let is_set = b.build_int_truncate(is_set, self.context.bool_type(), "")?;
+            let [skip, work] = ["skip", "work"].map(|name| self.context.append_basic_block(function, name));
+            b.build_conditional_branch(is_set, skip, work)?;
+            b.position_at_end(skip);
+            b.build_return(None)?;
+            b.position_at_end(work);
+            arguments.push(flag.into());
+        }
         b.build_call(body, &arguments, "")?;
         b.build_return(None)?;
         Ok(function)

@@ -24,10 +24,11 @@ const PASSES: &str = "always-inline,globaldce,function(\
 pub fn generate(program: &Program, export: Option<Export>, form: Form) -> Result<Vec<u8>, Error> {
     let processor = export.map_or_else(Processor::whole_host, |export| export.processor.clone());
     let (context, machine) = (Context::create(), processor.target_machine()?);
-    let module = mlir::to_llvm(program, &context)?;
+    let module = mlir::to_llvm(program, export.is_none(), &context)?;
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());
-    let entries = entry::define(&context, &module, program).map_err(internal("building the entry points"))?;
+    let entries =
+        entry::define(&context, &module, program, export.is_none()).map_err(internal("building the entry points"))?;
     let guard = export.map(|export| export::define(&context, &module, program, entries, export)).transpose()?;
     for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
         add_attribute(&context, function, AttributeLoc::Function, "nounwind");

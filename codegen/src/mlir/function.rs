@@ -1,6 +1,6 @@
 //! The statements of a launch as an MLIR function.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::EntityRef;
 use lowering::kir::{self, Element, Launch, Program, Statement};
@@ -18,6 +18,9 @@ pub type Result<T> = std::result::Result<T, melior::Error>;
 const DYNAMIC: i64 = i64::MIN;
 /// `arith::AtomicRMWKind::minu`.
 const ATOMIC_UNSIGNED_MINIMUM: i64 = 11;
+/// Of `arith::CmpIPredicate`.
+const EQUAL: i64 = 0;
+const SIGNED_LESS: i64 = 2;
 /// `LLVM::AtomicOrdering::seq_cst`. No weaker fence waits for streaming stores.
 const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
@@ -29,16 +32,26 @@ pub struct Printer<'c, 'a> {
     /// The function's.
     pub arguments: Vec<Value<'c, 'c>>,
     pub values: HashMap<kir::Value, Value<'c, 'c>>,
+    /// The counters of the loops that end once the kernel is interrupted.
+    polling: HashSet<kir::Value>,
 }
 
-pub fn build<'c>(context: &'c Context, program: &Program, launch: &Launch, name: &str) -> Result<Operation<'c>> {
+pub fn build<'c>(
+    context: &'c Context,
+    program: &Program,
+    launch: &Launch,
+    name: &str,
+    is_interruptible: bool,
+) -> Result<Operation<'c>> {
     let memref = |element: Element| MemRefType::new(element_type(context, element), &[DYNAMIC], None, None).into();
     let memories = program.memories.values().map(|memory| memory.ty).chain([mdh::ScalarType::Ui32]);
     let indices = std::iter::repeat_n(Type::index(context), program.size_arguments + 1);
-    let parameters: Vec<_> = memories.map(|ty| memref(Element::Number(ty))).chain(indices).collect();
+    let flag = is_interruptible.then(|| melior::dialect::llvm::r#type::pointer(context, 0));
+    let parameters: Vec<_> = memories.map(|ty| memref(Element::Number(ty))).chain(indices).chain(flag).collect();
+    let polling = if is_interruptible { super::polling::long_loops(launch) } else { HashSet::new() };
 
     let (region, block, arguments) = new_region(context, &parameters)?;
-    let mut printer = Printer { context, program, launch, block, arguments, values: HashMap::new() };
+    let mut printer = Printer { context, program, launch, block, arguments, values: HashMap::new(), polling };
     printer.statements(&launch.body, "func.return")?;
     let attributes = [
         (Identifier::new(context, "sym_name"), StringAttribute::new(context, name).into()),
@@ -157,6 +170,28 @@ impl<'c> Printer<'c, '_> {
                 Ok(())
             }
             Statement::Store { to, value, mask } => self.store(to, *value, *mask),
+            Statement::For { counter, count, carried, initial, body, results } if self.polling.contains(counter) => {
+                let (index, state) = (self.launch.types[*counter], [&[*counter], carried.as_slice()].concat());
+                let test = self.region(&state, |inner| {
+                    let goes_on = inner.goes_on(*counter, *count)?;
+                    inner
+                        .append(inner.operation("scf.condition", &[goes_on]).add_operands(&inner.get(&state)))
+                        .map(drop)
+                })?;
+                let body = self.region(&state, |inner| {
+                    body.statements.iter().try_for_each(|statement| inner.statement(statement))?;
+                    let next = inner.value(
+                        "arith.addi",
+                        &[inner.values[counter], inner.constant(&[1], index)?],
+                        &[],
+                        index,
+                    )?;
+                    inner.append(inner.operation("scf.yield", &[next]).add_operands(&inner.get(&body.yields))).map(drop)
+                })?;
+                let start =
+                    self.operation("scf.while", &[self.constant(&[0], index)?]).add_operands(&self.get(initial));
+                self.define(&[&[*counter], results.as_slice()].concat(), start.add_regions([test, body]))
+            }
             Statement::For { counter, count, carried, initial, body, results } => {
                 let index = self.launch.types[*counter];
                 let bounds = [self.constant(&[0], index)?, self.values[count], self.constant(&[1], index)?];
@@ -192,6 +227,24 @@ impl<'c> Printer<'c, '_> {
                 self.effect("memref.prefetch", &operands, &attributes.collect::<Result<Vec<_>>>()?)
             }
         }
+    }
+
+    /// Whether `counter` is below `count`, and the kernel has not been interrupted.
+    fn goes_on(&self, counter: kir::Value, count: kir::Value) -> Result<Value<'c, 'c>> {
+        let [truth, byte] =
+            [Element::Bool, Element::Number(mdh::ScalarType::Ui8)].map(|element| kir::Type { element, lanes: 1 });
+        let compare = |predicate, operands: &[_]| {
+            self.value("arith.cmpi", operands, &[("predicate", self.integer(predicate))], truth)
+        };
+        let flag = self.value(
+            "llvm.load",
+            &self.arguments[self.arguments.len() - 1..],
+            &[("volatile_", self.attribute("unit")?)],
+            byte,
+        )?;
+        let tests =
+            [compare(SIGNED_LESS, &self.get(&[counter, count]))?, compare(EQUAL, &[flag, self.constant(&[0], byte)?])?];
+        self.value("arith.andi", &tests, &[], truth)
     }
 
     pub fn any(&self, condition: kir::Value) -> Result<Value<'c, 'c>> {

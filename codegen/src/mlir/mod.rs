@@ -3,6 +3,7 @@
 mod foreign;
 mod function;
 mod operations;
+mod polling;
 mod translate;
 
 use std::cell::RefCell;
@@ -18,13 +19,14 @@ pub use self::foreign::reprint_mlir;
 use crate::{Error, internal};
 
 /// The function of a launch takes a `memref` for each memory and one for the status, then the size
-/// arguments, then the number of the task.
+/// arguments, then the number of the task. If it is interruptible, the address of the flag for that comes last.
 pub fn launch_name(launch: usize) -> String {
     format!("launch.{launch}")
 }
 
 pub fn with_module<T>(
     program: &Program,
+    is_interruptible: bool,
     then: impl FnOnce(&Context, &mut Module) -> Result<T, Error>,
 ) -> Result<T, Error> {
     // A context for each module, because a context never frees the constants that it has seen.
@@ -39,8 +41,8 @@ pub fn with_module<T>(
 
     let mut module = Module::new(Location::unknown(&context));
     for (index, launch) in program.launches.iter().enumerate() {
-        let function =
-            function::build(&context, program, launch, &launch_name(index)).map_err(internal("building MLIR"))?;
+        let function = function::build(&context, program, launch, &launch_name(index), is_interruptible)
+            .map_err(internal("building MLIR"))?;
         module.body().append_operation(function);
     }
     let result = if module.as_operation().verify() {
@@ -56,9 +58,10 @@ pub fn with_module<T>(
 
 pub fn to_llvm<'a>(
     program: &Program,
+    is_interruptible: bool,
     llvm: &'a inkwell::context::Context,
 ) -> Result<inkwell::module::Module<'a>, Error> {
-    with_module(program, |context, module| {
+    with_module(program, is_interruptible, |context, module| {
         let passes = PassManager::new(context);
         passes.enable_verifier(false);
         translate::add_lowerings(&passes);

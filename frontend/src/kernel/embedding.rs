@@ -81,8 +81,7 @@ impl KernelFile {
         for parameter in &definition.type_parameters {
             let own = operands.iter().zip(&types).filter(|(_, ty)| ty.text == parameter.text);
             if let Some(ty) = own.map(|(operand, _)| operand.element()).reduce(ValueType::promote) {
-                let ty = if ty == ValueType::Size { ValueType::SI64 } else { ty.arithmetic() };
-                arguments.0.entry(parameter.text.clone()).or_insert(Argument::Type(ty.storage()));
+                arguments.0.entry(parameter.text.clone()).or_insert(Argument::Type(ty.arithmetic().storage()));
             }
         }
         let shapes = self.supplied().zip(operands).map(|(buffer, &operand)| shape_for(buffer, operand));

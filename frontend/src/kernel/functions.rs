@@ -101,7 +101,8 @@ impl<'a> Functions<'a> {
         self.finish(name, &results, wanted)
     }
 
-    pub fn operator(&mut self, name: &Name, types: &[ScalarType]) -> Parsed<Operator> {
+    pub fn operator(&mut self, name: &Name, scalar: &Function, operands: &[mdh::Operand]) -> Parsed<Operator> {
+        let types = &scalar.result_types();
         let Some(number) = self.defined(name) else {
             let built_in = OPERATORS.iter().find(|(symbol, _)| *symbol == name.text);
             let &(_, op) = built_in.ok_or_else(|| self.unknown(name, ["max", "min"]))?;
@@ -109,7 +110,9 @@ impl<'a> Functions<'a> {
         };
         let arguments = self.start(&types.repeat(2));
         let results = self.inline(number, &arguments, name.span, "combining the left values with the right needs")?;
-        self.finish(name, &results, &types.iter().copied().map(Some).collect::<Vec<_>>()).map(Operator)
+        let operator = Operator(self.finish(name, &results, &Vec::from_iter(types.iter().copied().map(Some)))?);
+        mdh::reference::counter_example(&operator, scalar, operands)
+            .map_or(Ok(operator), |it| Err(not_associative(name, &it)))
     }
 
     /// One value of a constant buffer.
@@ -374,4 +377,13 @@ impl<'a> Functions<'a> {
     fn float_type_for(&self, terms: &[Term]) -> ScalarType {
         Some(self.type_for(terms)).filter(|ty| ty.is_float()).unwrap_or(ScalarType::F64)
     }
+}
+
+fn not_associative(Name { text: f, span }: &Name, example: &mdh::reference::CounterExample) -> Diagnostic {
+    let listed = |tuple: &Vec<Scalar>| Vec::from_iter(tuple.iter().map(Scalar::to_string)).join(", ");
+    let ([a, b, c], [left, right]) = (example.operands.each_ref().map(listed), example.results.each_ref().map(listed));
+    let message = format!(
+        "`{f}` is not associative: {f}({f}({a}, {b}), {c}) gives {left}, but {f}({a}, {f}({b}, {c})) gives {right}"
+    );
+    Diagnostic::new(*span, message).with_help("its result would depend on how threads and tiles divide the work")
 }

@@ -50,11 +50,10 @@ impl<'a> Builder<'a> {
         })?;
         let operand_types: Vec<_> = operands.iter().map(|operand| self.kernel.operand_type(operand)).collect();
         let function = self.functions.scalar(&operand_types, &wanted)?;
-        let results = function.result_types();
         let combine = collect(&definition.combine, |operator| match operator {
             CombineOperator::Concat => Ok(Combine::Concat),
-            CombineOperator::Reduce(name) => self.functions.operator(name, &results).map(Combine::Reduce),
-            CombineOperator::Scan(name) => self.functions.operator(name, &results).map(Combine::Scan),
+            CombineOperator::Reduce(name) => self.functions.operator(name, &function, &operands).map(Combine::Reduce),
+            CombineOperator::Scan(name) => self.functions.operator(name, &function, &operands).map(Combine::Scan),
         })?;
         self.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
         self.kernel.verify().and_then(|()| self.kernel.verify_sizes(&[])).map_err(|invalid| self.locate(invalid))?;

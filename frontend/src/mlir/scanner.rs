@@ -226,7 +226,6 @@ fn integer(text: &str, ty: ValueType) -> Option<Scalar> {
     let value = Scalar::from_bits(ty.storage(), number as u64);
     let fits = match ty {
         ValueType::Bool => (0..=1).contains(&number),
-        ValueType::Size => i64::try_from(number).is_ok(),
         _ => value.to_i128() == number,
     };
     fits.then_some(value)

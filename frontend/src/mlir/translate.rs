@@ -151,7 +151,13 @@ impl<'a> Translator<'a> {
     fn constant(&mut self, operation: &'a syntax::Operation, mut attributes: Attributes) -> Parsed<()> {
         regions::<0>(operation)?;
         has_signature(operation, &[], &[Kind::Scalar])?;
-        let value = self.program.constant(attributes.require("value")?.constant()?.clone());
+        let mut constant = attributes.require("value")?.constant()?.clone();
+        if let ir::Constant::Scalar(ty @ ir::ValueType::F64, _) = &mut constant
+            && attributes.flag("literal")?
+        {
+            *ty = ir::ValueType::Literal;
+        }
+        let value = self.program.constant(constant);
         attributes.finish()?;
         self.name_results(operation, &[value])
     }

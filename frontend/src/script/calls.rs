@@ -1,7 +1,7 @@
 //! Expressions to calls of built-ins.
 
 use ir::{Accepts, Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
-use mdh::{BinaryOp, Comparison};
+use mdh::{BinaryOp, Comparison, Scalar};
 
 use super::statement::value_type_named;
 use super::translate::{Translated, Translator};
@@ -13,7 +13,7 @@ use crate::{Diagnostic, Span};
 pub type Passed<'a> = (Option<&'a Name>, ValueId);
 
 impl<'a> Translator<'a> {
-    fn overloads<'n>(&self, name: &'n str) -> impl Iterator<Item = &'static Builtin> + use<'a, 'n> {
+    pub fn overloads<'n>(&self, name: &'n str) -> impl Iterator<Item = &'static Builtin> + use<'a, 'n> {
         self.builtins.iter().copied().filter(move |builtin| builtin.name == name)
     }
 
@@ -28,7 +28,11 @@ impl<'a> Translator<'a> {
     /// As many values as are `wanted`. With `None` they are dropped, and any number will do.
     pub fn results(&mut self, expression: &Expr, wanted: Option<usize>) -> Option<Vec<ValueId>> {
         self.depth += 1;
+        let suspended = (!self.keeps_cells(expression)).then(|| std::mem::take(&mut self.guard));
         let values = self.all_results(expression, wanted);
+        if let Some(guard) = suspended {
+            self.guard = guard;
+        }
         self.depth -= 1;
         let (values, Some(wanted)) = (values?, wanted) else { return None };
         if values.len() == wanted {
@@ -121,11 +125,26 @@ impl<'a> Translator<'a> {
     }
 
     fn literal(&mut self, literal: &Literal) -> ValueId {
-        self.program.constant(match literal {
+        let value = self.program.constant(match literal {
             Literal::Number(value) => Constant::number(*value),
             Literal::Bool(value) => Constant::bool(*value),
             Literal::Text(text) => Constant::Text(text.as_str().into()),
-        })
+        });
+        self.literals.extend(matches!(literal, Literal::Number(Scalar::F64(_))).then_some(value));
+        value
+    }
+
+    /// A float literal beside a matrix leaves its type to that.
+    fn loosen_literals(&mut self, builtin: &Builtin, operands: &mut [ValueId]) {
+        let is_beside_matrix = builtin.is_cellwise() && operands.iter().any(|&other| self.kind(other) == Kind::Matrix);
+        for operand in operands {
+            if self.literals.remove(operand)
+                && is_beside_matrix
+                && let Some(Constant::Scalar(_, value)) = self.program.values[*operand].constant
+            {
+                *operand = self.program.constant(Constant::Scalar(ValueType::Literal, value));
+            }
+        }
     }
 
     fn script_argument(&mut self, name: &str, span: Span) -> Translated {
@@ -139,23 +158,6 @@ impl<'a> Translator<'a> {
         self.report(mistake)
     }
 
-    /// A scalar condition computes only the value that it chooses, so `n != 0 ? x / n : 0` cannot fail.
-    fn conditional(&mut self, condition: &Expr, arms: [&Expr; 2], span: Span) -> Translated {
-        let condition = self.value(condition);
-        let Some(condition) = condition.filter(|&condition| self.kind(condition) == Kind::Scalar) else {
-            let arms = self.values(arms)?;
-            return self.apply("?:", &[condition?, arms[0], arms[1]], span);
-        };
-        let [then, otherwise] = arms.map(|arm| self.region(Vec::new(), |this| this.value(arm).into_iter().collect()));
-        let [first, second] = [&then, &otherwise].map(|arm| arm.yields.first().map(|&value| self.kind(value)));
-        let (first, second) = (first.or(second)?, second.or(first)?);
-        if first != second {
-            let message = format!("both values of `?:` must be of one kind, but they are a {first} and a {second}");
-            return self.report(Diagnostic::new(span, message));
-        }
-        self.emit(OperationKind::If { then, otherwise }, vec![condition], &[first], span).pop()
-    }
-
     fn cast(
         &mut self,
         data_type: Option<DataType>,
@@ -164,6 +166,7 @@ impl<'a> Translator<'a> {
         span: Span,
     ) -> Translated {
         let (mut value, mut element) = (self.value(operand)?, None);
+        self.literals.remove(&value);
         if let Some(Name { text, span: at }) = value_type {
             let builtins = self.builtins;
             let casts = builtins.iter().filter_map(|builtin| builtin.name.strip_prefix("as."));
@@ -292,12 +295,14 @@ impl<'a> Translator<'a> {
     /// Calls the first overload that fits.
     fn resolve(&mut self, name: &str, passed: &[Passed], span: Span) -> Option<Vec<ValueId>> {
         for builtin in self.overloads(name) {
-            let Some(operands) = self.arrange(builtin, passed) else { continue };
+            let Some(mut operands) = self.arrange(builtin, passed) else { continue };
             let kinds = self.program.kinds(&operands);
             let last = operands.last().and_then(|&last| self.program.values[last].constant.as_ref());
             let is_switched_on = matches!(last, Some(Constant::Scalar(_, value)) if value.is_true());
             if builtin.accepts(&kinds) && (is_switched_on || !builtin.needs_switch) {
                 let results = builtin.result_kinds(&kinds);
+                self.loosen_literals(builtin, &mut operands);
+                let operands = self.guarded(builtin, operands, span)?;
                 return Some(self.emit(OperationKind::Call(builtin), operands, &results, span));
             }
         }

@@ -6,7 +6,7 @@ use ir::{Constant, Jump, Kind, OperationKind, Region, ValueId, ValueType};
 
 use super::statement::{Range, Statement};
 use super::translate::{Translated, Translator, Variable};
-use crate::ast::{Expr, ExprKind, Literal, Name};
+use crate::ast::{Expr, Name};
 use crate::{Diagnostic, Span};
 
 /// The variables that a branch or loop may change, with their values before it.
@@ -73,7 +73,7 @@ impl<'a> Translator<'a> {
 
     pub fn for_loop(&mut self, name: &'a Name, range: &Range, body: &'a Statement, is_parallel: bool) {
         let mut bounds = vec![self.bound(&range.from), self.bound(&range.to)];
-        bounds.extend(range.step.as_ref().map(|step| self.step(step)));
+        bounds.extend(range.step.as_ref().map(|step| self.bound(step)));
         let mut state = self.state(body);
         state.retain(|&(variable, _)| variable != name.text);
         if is_parallel {
@@ -149,17 +149,6 @@ impl<'a> Translator<'a> {
         });
         self.context.scopes.pop();
         (region, self.context.loops.pop().is_some_and(|finished| finished.has_break))
-    }
-
-    /// A fraction would be truncated to 0, and then be reported as a 0 that the script does not hold.
-    fn step(&mut self, expression: &Expr) -> Translated {
-        match expression.kind {
-            ExprKind::Literal(Literal::Number(step)) if step.is_true() && step.to_f64().abs() < 1.0 => {
-                let message = format!("a `for` loop counts in whole numbers, so its step cannot be {step}");
-                self.report(Diagnostic::new(expression.span, message).with_help("scale the counter inside the loop"))
-            }
-            _ => self.bound(expression),
-        }
     }
 
     fn bound(&mut self, expression: &Expr) -> Translated {

@@ -1,12 +1,13 @@
 //! Statements to SSA: scopes, variables and assignments.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ir::{Builtin, Constant, Kind, Operation, OperationKind, Program, Region, Span, ValueId, ValueType};
 use mdh::Scalar;
 
 use super::Arguments;
 use super::calls::symbol;
+use super::conditional::Guard;
 use super::control::Loop;
 use super::functions::{Current, Functions};
 use super::statement::{Import, Statement, Target};
@@ -26,6 +27,9 @@ pub struct Translator<'a> {
     pub context: Context<'a>,
     /// The value types that the script spells out, by a cast or a declaration.
     pub elements: HashMap<ValueId, ValueType>,
+    /// The float literals that have been translated, and neither used nor assigned yet.
+    pub literals: HashSet<ValueId>,
+    pub guard: Guard,
     /// The calls whose functions are being specialised, the outermost first.
     pub calls: Vec<Span>,
     /// How many statements and expressions are open, in all those functions.
@@ -67,6 +71,8 @@ pub fn translate(
         functions: Functions::of_script(statements),
         context: Context::default(),
         elements: HashMap::new(),
+        literals: HashSet::new(),
+        guard: Guard::default(),
         calls: Vec::new(),
         depth: 0,
         has_left: false,
@@ -78,6 +84,9 @@ pub fn translate(
         Vec::new()
     });
     translator.check_uncalled();
+    if translator.mistakes.is_empty() {
+        translator.mistakes = super::masks::used_as_positions(&translator.program);
+    }
     if translator.mistakes.is_empty() { Ok(translator.program) } else { Err(translator.mistakes) }
 }
 
@@ -230,6 +239,7 @@ impl<'a> Translator<'a> {
     }
 
     fn set(&mut self, name: &Name, value: Translated) {
+        value.inspect(|value| _ = self.literals.remove(value));
         let new = Variable { value, is_counter: false, assigned_at: name.span };
         match self.variable(&name.text) {
             Some(Variable { is_counter: true, .. }) => {

@@ -13,7 +13,7 @@ type Aggregate = fn(&mut Graph, Term, Reduced) -> Result<Term, String>;
 
 pub(super) fn all() -> Vec<Builtin> {
     let aggregates: [(&str, &str, Aggregate); 6] = [
-        ("sum", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().arithmetic()))),
+        ("sum", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().widened()))),
         ("mean", "mean", mean),
         ("var", "population variance", variance),
         ("stddev", "population standard deviation", |graph, x, over| {
@@ -48,7 +48,7 @@ pub(super) fn all() -> Vec<Builtin> {
 fn cumulative(name: &str, what: &str, op: BinaryOp) -> Builtin {
     Builtin::homs(name, &[("arg", Matrix)], Returns::Matrix, move |graph, x| {
         let (element, [rows, columns]) = (x[0].element(), x[0].shape());
-        let ty = if matches!(op, BinaryOp::Min | BinaryOp::Max) { element } else { element.arithmetic() };
+        let ty = if matches!(op, BinaryOp::Min | BinaryOp::Max) { element } else { element.widened() };
         let scan = Combine::Scan(Operator::componentwise(op, &[ty.storage()]));
         let dimensions = vec![(rows, scan), (columns, Combine::Concat)];
         Ok(graph.hom(dimensions, &[x[0].at([0, 1])], [Some(0), Some(1)], |f, x| vec![f.cast(x[0], ty)]))
@@ -140,12 +140,12 @@ fn position_of_extreme(graph: &mut Graph, x: Term, over: Reduced, op: BinaryOp) 
     require_cells(x, over, op)?;
     let (operands, operator) =
         ([HomOperand::Index(usize::from(over[1])), x.at([0, 1])], first_extreme(op, x.element()));
-    Ok(reduce(graph, x.shape(), over, &operator, &operands, |f, x| vec![f.cast(x[0], ValueType::UI64), x[1]]))
+    Ok(reduce(graph, x.shape(), over, &operator, &operands, |_, x| x.to_vec()))
 }
 
-/// Reduces pairs of a `ui64` position and a value. The earlier pair stays unless it is beaten, and always if it is NaN.
+/// Reduces pairs of an `si64` position and a value. The earlier pair stays unless it is beaten, and always if it is NaN.
 pub(super) fn first_extreme(op: BinaryOp, value: ValueType) -> Operator {
-    let (mut b, position, value) = (FunctionBuilder::default(), ScalarType::Ui64, value.storage());
+    let (mut b, position, value) = (FunctionBuilder::default(), ScalarType::Si64, value.storage());
     let [first, earlier, second, later] = [position, value, position, value].map(|ty| b.argument(ty));
     let stays_if = if op == BinaryOp::Min { Comparison::Ge } else { Comparison::Le };
     let mut stays = b.compare(stays_if, later, earlier, ScalarType::Si32);

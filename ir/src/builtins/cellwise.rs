@@ -5,7 +5,7 @@ use mdh::{BinaryOp, Comparison, ScalarType, UnaryOp};
 use crate::Accepts::{Matrix, ScalarOrMatrix, ScalarOrText};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
-use crate::{Builtin, Definition, Term, TextOp, ValueType};
+use crate::{Builtin, Definition, Term, TextOp, Type, ValueType};
 
 const PAIR: [(&str, crate::Accepts); 2] = [("lhs", ScalarOrMatrix), ("rhs", ScalarOrMatrix)];
 const COMPARISONS: [(&str, &str, &str, Comparison); 6] = [
@@ -24,6 +24,9 @@ pub(super) fn all() -> Vec<Builtin> {
     table.extend([
         outer("outerXor", exclusive_or()),
         conditional().labelled("select").gives("`then` where `condition` is not 0, else `else`"),
+        guard("[divisor]", |ty| !ty.is_float() && ty != ValueType::Text),
+        guard("[argument]", |ty| ty != ValueType::Text),
+        guard("[digits]", |ty| ty == ValueType::Text),
         replace(),
     ]);
     table
@@ -103,11 +106,8 @@ fn binary_operations() -> Vec<(Builtin, Option<&'static str>)> {
         (logarithm.gives("The logarithm of `lhs` to the base `rhs`"), Some("outerLog")),
         (plain("min", BinaryOp::Min).gives("The lesser; NaN if either is"), Some("outerMin")),
         (plain("max", BinaryOp::Max).gives("The greater; NaN if either is"), Some("outerMax")),
-        (
-            logical("&&", BinaryOp::And).labelled("and").gives("1 if neither is 0 once truncated, else 0"),
-            Some("outerAnd"),
-        ),
-        (logical("||", BinaryOp::Or).labelled("or").gives("0 if both are 0 once truncated, else 1"), Some("outerOr")),
+        (logical("&&", BinaryOp::And).labelled("and").gives("1 if neither is 0, else 0"), Some("outerAnd")),
+        (logical("||", BinaryOp::Or).labelled("or").gives("0 if both are 0, else 1"), Some("outerOr")),
         (concat.taking_text().gives("Both as strings, joined"), Some("outerConcat")),
     ];
     table.extend(COMPARISONS.map(|(name, outer, holds, op)| {
@@ -201,28 +201,27 @@ fn power(name: &str) -> Builtin {
 
 fn logical(name: &str, op: BinaryOp) -> Builtin {
     binary(name, move |f, a, b| {
-        let [a, b] = [a, b].map(|x| truncated_truth(f, x));
+        let [a, b] = [a, b].map(|x| truth(f, x));
         f.binary(op, a, b)
     })
 }
 
 fn exclusive_or() -> Builtin {
     binary("xor", |f, a, b| {
-        let [a, b] = [a, b].map(|x| truncated_truth(f, x));
+        let [a, b] = [a, b].map(|x| truth(f, x));
         let (either, both) = (f.binary(BinaryOp::Or, a, b), f.binary(BinaryOp::And, a, b));
         f.compare(Comparison::Ne, either, both)
     })
-    .gives("1 if exactly one is 0 once truncated, else 0")
+    .gives("1 if exactly one is 0, else 0")
 }
 
-/// As upstream, a float is truncated first and gives a `ui64`.
-fn truncated_truth(f: &mut CellBuilder, x: Cell) -> Cell {
+/// A float holds as a condition does, and gives an `si64`.
+fn truth(f: &mut CellBuilder, x: Cell) -> Cell {
     if !x.ty.is_float() {
         return x;
     }
-    let magnitude = f.unary(UnaryOp::Abs, x);
-    let truth = f.test(Comparison::Ge, magnitude, 1);
-    f.cast(truth, ValueType::UI64)
+    let holds = f.test(Comparison::Ne, x, 0);
+    f.cast(holds, ValueType::SI64)
 }
 
 fn replace() -> Builtin {
@@ -271,6 +270,22 @@ fn conditional() -> Builtin {
         Ok(result)
     })
     .taking_text()
+}
+
+/// Keeps an operation in an arm of `?:` from failing where that is not chosen, if cells of this type `can_fail` it.
+fn guard(name: &str, can_fail: fn(ValueType) -> bool) -> Builtin {
+    let parameters = ["arg", "condition", "harmless"].map(|name| (name, ScalarOrMatrix));
+    Builtin::homs(name, &parameters, Returns::Broadest, move |graph, x| match x[0].element() {
+        ty if can_fail(ty) => graph.cellwise(x, |f, x| {
+            let harmless = f.cast(x[2], ty);
+            f.select(x[1], x[0], harmless)
+        }),
+        _ if matches!(x[1].ty, Type::Matrix(_)) => Ok(Term { ty: Type::Matrix(x[0].ty.as_matrix()), ..x[0] }),
+        _ => Ok(x[0]),
+    })
+    .taking_text()
+    .labelled("guard")
+    .gives("`arg`, with `harmless` where `condition` is 0 if it could make its operation fail")
 }
 
 fn cast(to: ValueType) -> Builtin {

@@ -60,7 +60,7 @@ fn bin(graph: &mut Graph, operands: &[Term]) -> Result<Term, String> {
         let count = clamp(f, count, one, bins);
         let number = f.subtract(count, one);
         let number = f.select(is_lowest, zero, number);
-        f.cast(number, x[0].ty.arithmetic())
+        f.cast(number, x[0].ty.widened())
     })
 }
 

@@ -137,7 +137,7 @@ impl Windows {
 
     /// The result of a forward pass, with its height and its width.
     pub fn results(self, graph: &mut Graph, images: Term) -> Vec<Term> {
-        let [height, width] = self.count.map(|count| graph.constant(ValueType::Size, Scalar::Ui64(count as u64)));
+        let [height, width] = self.count.map(|count| graph.constant(ValueType::Size, Scalar::Si64(count as i64)));
         vec![images, height, width]
     }
 

@@ -54,6 +54,9 @@ fn gather(lines: &'static str, axis: usize, out_of_bounds: &'static str) -> Buil
         if x[1].element() == ValueType::Text {
             return Err(format!("the {lines} of a matrix have no labels: give their positions as numbers"));
         }
+        if x[1].element() == ValueType::Bool {
+            return Err(ranges::MASK_AS_POSITIONS.into());
+        }
         if width != 1 {
             return Err(format!("the positions of {lines} must be a column, not a {} matrix", x[1].dimensions()));
         }

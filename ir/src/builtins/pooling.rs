@@ -139,7 +139,7 @@ fn maximum_gradient(graph: &mut Graph, [input, gradients]: [Images; 2], backward
         ([HomOperand::Index(4), HomOperand::Index(5), graph.view(cell)], with_size(input, backward.reach()));
     let term = graph.tensor(&extents, Some((&size, first_extreme(BinaryOp::Max, element))), &operands, |f, x| {
         let place = flat_index(f, x[0], size[1], x[1]);
-        vec![f.cast(place, ValueType::UI64), x[2]]
+        vec![place, x[2]]
     });
     let winner = backward.covering(graph, Images { term, extents }, 1);
     gathered(graph, gradients, backward, gradients.term.element().arithmetic(), &[winner], |f, [row, column], x| {

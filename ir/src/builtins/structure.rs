@@ -42,6 +42,6 @@ pub(super) fn all() -> Vec<Builtin> {
 
 fn measure(name: &str, of_shape: fn([usize; 2]) -> usize) -> Builtin {
     Builtin::homs(name, &[("arg", Matrix)], Returns::Scalar, move |graph, x| {
-        Ok(graph.constant(ValueType::Size, Scalar::Ui64(of_shape(x[0].shape()) as u64)))
+        Ok(graph.constant(ValueType::Size, Scalar::Si64(of_shape(x[0].shape()) as i64)))
     })
 }

@@ -24,6 +24,11 @@ pub fn apply(builtin: &Builtin, operands: &[&Fact], doom: impl Fn(&str) -> Optio
     let (mut graph, mut facts) = (Graph::default(), SecondaryMap::<NodeId, Fact>::new());
     let term = |(position, &fact): (usize, &&Fact)| {
         let term = match fact {
+            Fact::Constant(Constant::Scalar(crate::ValueType::Literal, value)) => {
+                let types = operands.iter().map(|fact| fact.ty()).collect::<Option<Vec<_>>>()?;
+                let value = builtin.settle_literal(*value, types);
+                graph.constant(crate::ValueType::Number(value.ty()), value)
+            }
             Fact::Constant(Constant::Scalar(ty, value)) => graph.constant(*ty, *value),
             _ if builtin.parameter(position)?.accepts == Accepts::Shaping => return None,
             _ => graph.input(fact.ty()?),

@@ -1,6 +1,6 @@
 //! Constants as MLIR attributes that keep their type and bits, and the names that their values get.
 
-use mdh::{Scalar, ScalarType};
+use mdh::Scalar;
 
 use crate::{Constant, ValueType};
 
@@ -10,11 +10,11 @@ pub fn attribute(constant: &Constant) -> String {
     match *constant {
         Constant::Text(ref text) => quoted(text),
         Constant::Scalar(ValueType::Bool, value) => value.is_true().to_string(),
-        // MLIR's `index` is signed.
-        Constant::Scalar(ValueType::Size, value) => format!("{} : index", value.cast(ScalarType::Si64)),
-        Constant::Scalar(_, value) => {
+        Constant::Scalar(ValueType::Size, value) => format!("{value} : index"),
+        Constant::Scalar(ty, value) => {
+            let flag = if ty == ValueType::Literal { ", literal" } else { "" };
             let bits = || format!("0x{:01$X}", value.bits(), 2 * value.ty().bytes());
-            format!("{} : {}", decimal(value).unwrap_or_else(bits), value.ty())
+            format!("{} : {}{flag}", decimal(value).unwrap_or_else(bits), value.ty())
         }
     }
 }
@@ -30,7 +30,7 @@ pub fn name(constant: &Constant) -> String {
         Constant::Scalar(ValueType::Bool, value) => value.is_true().to_string(),
         Constant::Scalar(ty, value) => {
             let number = decimal(value).unwrap_or_else(|| value.to_string());
-            if [ValueType::SI64, ValueType::F64].contains(&ty) {
+            if [ValueType::SI64, ValueType::F64, ValueType::Literal].contains(&ty) {
                 format!("c{number}")
             } else {
                 format!("c{number}_{ty}")

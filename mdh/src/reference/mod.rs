@@ -8,6 +8,7 @@
 //! Both entry points expect a kernel that passes [`Kernel::verify`] and [`Kernel::verify_sizes`], and
 //! inputs of the right types and lengths. A stage with no points writes nothing.
 
+mod associativity;
 mod expected;
 mod floats;
 mod integers;
@@ -17,6 +18,7 @@ mod sampling;
 mod tests;
 mod value;
 
+pub use associativity::{CounterExample, counter_example};
 pub use expected::{Cell, Expected, Mismatch};
 pub use sampling::sample;
 

@@ -70,5 +70,7 @@ fn summable(product: Expr) -> Option<[Expr; 2]> {
     let factors = dense_factors(product)?;
     let work = factors[0].shape().iter().chain(&product.shape()[1..]).map(|&extent| extent as f64).product::<f64>();
     let are_alike = factors.iter().all(|factor| factor.element() == product.element());
-    (work >= LEAST_WORK && are_alike && is_short(product)).then_some(factors)
+    // The cells of a product of narrow integers wrap, but their sum does not.
+    let is_wide = product.element() == product.element().widened();
+    (work >= LEAST_WORK && are_alike && is_wide && is_short(product)).then_some(factors)
 }

@@ -282,7 +282,7 @@ fn like(operands: [Expr; 2], escape: Option<Expr>, ignores_case: bool) -> Result
     });
     let escape = escape.map(|symbol| symbol.ok_or("ESCAPE takes one character in quotes")).transpose()?;
     let folded =
-        |text: Expr| if ignores_case { Expr::on_host(HostOp::Lower, vec![text], ColumnType::Text) } else { text };
+        |text: Expr| if ignores_case { Expr::on_host(HostOp::Fold, vec![text], ColumnType::Text) } else { text };
     let operands = operands.iter().map(|operand| operand.textual("LIKE").map(folded)).collect::<Result<_, _>>()?;
     Ok(Expr::on_host(HostOp::Like { escape }, operands, ColumnType::Bool))
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use mdh::{Cells, CheckId, Kernel};
 
 use super::image::{Image, LoadError};
-use super::threads::{ParallelFor, Threads};
+use super::threads::{ParallelFor, Pool, Threads, parallel_for};
 use crate::Memory;
 use crate::call::{CallError, NO_FAILURE, Signature, Timing};
 
@@ -72,13 +72,14 @@ impl LoadedKernel {
         if std::mem::take(&mut self.poisons_scratch) {
             prepared.scratch.fill(0xff);
         }
-        let (parallel_for, pool) = threads.parallel_for();
-        // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
-        // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
-        // keep the outputs apart from each other and from the inputs.
-        match unsafe {
-            (self.run)(pointers.as_ptr(), sizes.as_ptr(), prepared.scratch.as_mut_ptr(), parallel_for, pool)
-        } {
+        let run = |is_interrupted| {
+            let (pool, scratch) = (Pool { is_interrupted, threads }, prepared.scratch.as_mut_ptr());
+            // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
+            // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
+            // keep the outputs apart from each other and from the inputs.
+            unsafe { (self.run)(pointers.as_ptr(), sizes.as_ptr(), scratch, parallel_for, (&raw const pool).cast()) }
+        };
+        match crate::interrupt::undisturbed(run)? {
             NO_FAILURE => Ok(()),
             check => Err(CallError::Failed(CheckId::from_u32(check))),
         }

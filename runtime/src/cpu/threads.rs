@@ -72,6 +72,24 @@ struct Job {
     frame: *mut c_void,
 }
 
+/// The `pool` argument of a compiled kernel, which reads its first field.
+#[repr(C)]
+pub(super) struct Pool<'a> {
+    pub is_interrupted: &'a AtomicBool,
+    pub threads: &'a Threads,
+}
+
+pub(super) unsafe extern "C" fn parallel_for(
+    pool: *const c_void,
+    tasks: i64,
+    workers: i64,
+    task: Task,
+    frame: *mut c_void,
+) {
+    // SAFETY: the kernel passes back the pointer that came with this function.
+    unsafe { &*pool.cast::<Pool>() }.threads.run(Job { task, frame }, tasks as usize, workers as usize);
+}
+
 impl Threads {
     pub fn new(count: usize) -> Self {
         Self { pool: OnceLock::new(), seats: (0..count.max(1)).map(|_| Seat::default()).collect(), turn: None.into() }
@@ -79,15 +97,6 @@ impl Threads {
 
     pub fn count(&self) -> usize {
         self.seats.len()
-    }
-
-    /// The function and the `pool` argument to give to a compiled kernel, valid while `self` is borrowed.
-    pub(super) fn parallel_for(&self) -> (ParallelFor, *const c_void) {
-        unsafe extern "C" fn run(pool: *const c_void, tasks: i64, workers: i64, task: Task, frame: *mut c_void) {
-            // SAFETY: the kernel passes back the pointer that came with this function.
-            unsafe { &*pool.cast::<Threads>() }.run(Job { task, frame }, tasks as usize, workers as usize);
-        }
-        (run, std::ptr::from_ref(self).cast())
     }
 
     /// For when a kernel or its sizes are new: a launch that was brief need not be so again.

@@ -13,7 +13,8 @@ const LINEAR: &[&str] = &["+", "-", "*", "/"];
 
 /// Splits into blocks and single other operations. A block ends before a call whose shape depends on cells that it computes,
 /// or whose sparsity may, as that of `S > mean(S)` does.
-pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Operation]> {
+/// Each of the `appends` is a block of its own.
+pub fn units<'a>(program: &Program, operations: &'a [Operation], appends: &HashSet<ValueId>) -> Vec<&'a [Operation]> {
     let (mut unknown, mut numbers) = (HashSet::new(), HashSet::new());
     let mut from_cells = HashSet::new();
     let is_matrix = |value: &ValueId| program.values[*value].kind == Kind::Matrix;
@@ -37,6 +38,7 @@ pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Ope
         let joins = previous.is_planned()
             && next.is_planned()
             && !has_threshold
+            && ![previous, next].iter().flat_map(|it| &it.results).any(|result| appends.contains(result))
             && !shaping(next).any(|value| unknown.contains(&value));
         if !joins {
             (unknown, from_cells) = Default::default();
@@ -44,6 +46,26 @@ pub fn units<'a>(program: &Program, operations: &'a [Operation]) -> Vec<&'a [Ope
         joins
     };
     operations.chunk_by(joins).collect()
+}
+
+/// The results of the calls of `rbind` and `cbind` whose first matrix a loop or a function may have been growing.
+pub fn appends(program: &Program) -> HashSet<ValueId> {
+    fn collect(region: &Region, carried: &mut HashSet<ValueId>, appends: &mut HashSet<ValueId>) {
+        carried.extend(&region.parameters);
+        for operation in &region.operations {
+            operation.regions().into_iter().for_each(|inner| collect(inner, carried, appends));
+            let is_carried = operation.operands.first().is_some_and(|first| carried.contains(first));
+            let is_append = is_carried && operation.is_planned() && operation.calls(&["rbind", "cbind"]);
+            appends.extend(operation.results.iter().filter(|_| is_append));
+            if is_append || operation.builtin().is_none() || is_carried && operation.calls(&["[]="]) {
+                carried.extend(&operation.results);
+            }
+        }
+    }
+    let (mut carried, mut appends) = Default::default();
+    let bodies = program.functions.values().map(|function| &function.body).chain([&program.body]);
+    bodies.for_each(|body| collect(body, &mut carried, &mut appends));
+    appends
 }
 
 /// The values that decide a shape within a block.

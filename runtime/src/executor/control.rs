@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
 use ir::{Fault, Operation, Overloads, Program, Span, ValueId, ValueType};
-use mdh::ScalarType;
 
 use super::hot_loop::Heat;
 use super::routine::{Instruction, Label, Routine, Use};
@@ -108,9 +107,11 @@ impl<P: Planner> Executor<'_, '_, P> {
                 Instruction::StartMap(matrix, span) => {
                     let value = self.operand(*matrix);
                     value.fetch().map_err(|error| Fault::new(*span, error))?;
+                    let (mut results, [rows, columns]) = (Vec::new(), value.matrix().ty.shape);
+                    crate::memory::reserve(&mut results, rows * columns).map_err(|error| Fault::new(*span, error))?;
                     self.control.maps.push(Mapping {
                         matrix: value.matrix().clone(),
-                        results: Vec::new(),
+                        results,
                         strings: Strings::default(),
                     });
                 }
@@ -178,6 +179,9 @@ impl<P: Planner> Executor<'_, '_, P> {
 
     #[inline(never)]
     fn block(&mut self, site: &mut Site<P::Kernel>) -> Result<(), Stop> {
+        if site.append_in_place(&mut self.slots)? {
+            return Ok(());
+        }
         let kept = site.plan(&self.slots, self.planner)?;
         match self.follow(kept) {
             Err(Stop::Fault(_)) if kept.plan.speculates => {
@@ -226,11 +230,14 @@ impl<P: Planner> Executor<'_, '_, P> {
     fn start_counting(&mut self, operation: &Operation) -> Result<(), Fault> {
         let bound = |&bound: &ValueId| match &self.slots[bound] {
             Value::Text(_) => Err(Fault::new(operation.span, ir::STRING_AS_BOUND)),
-            number => Ok(number.scalar().cast(ScalarType::Si64).to_i128() as i64),
+            number => Ok(number.scalar()),
         };
-        let bounds = operation.bounds_and_state().0;
-        let (from, to, step) = (bound(&bounds[0])?, bound(&bounds[1])?, bounds.get(2).map(bound).transpose()?);
-        let (step, remaining) = ir::iterations(from, to, step).map_err(|why| Fault::new(operation.span, why))?;
+        let (bounds, mut numbers) = (operation.bounds_and_state().0, [mdh::Scalar::Si64(0); 3]);
+        for (number, value) in numbers.iter_mut().zip(bounds) {
+            *number = bound(value)?;
+        }
+        let (from, step, remaining) =
+            ir::iterations(&numbers[..bounds.len()]).map_err(|why| Fault::new(operation.span, why))?;
         self.control.counters.push(Counter { next: from, step, remaining });
         Ok(())
     }

@@ -99,6 +99,7 @@ impl<'a, K> Routine<'a, K> {
             loops: Vec::new(),
             varying: Vec::new(),
             awaited: HashSet::new(),
+            appends: blocks::appends(program),
             in_function: true,
         };
         let mut entries = SecondaryMap::new();
@@ -141,6 +142,7 @@ struct Builder<'a, K> {
     /// For each loop around it, what changes from one iteration to the next, unless the loop keeps nothing.
     varying: Vec<Option<HashSet<ValueId>>>,
     awaited: HashSet<ValueId>,
+    appends: HashSet<ValueId>,
     in_function: bool,
 }
 
@@ -150,9 +152,36 @@ impl<'a, K> Builder<'a, K> {
             self.live.clear();
         }
         self.awaited.extend(awaited(&region.operations, &self.live));
-        for unit in blocks::units(self.program, &region.operations).into_iter().rev() {
-            if unit[0].is_planned() { self.block(unit) } else { self.single(&unit[0]) }
+        for unit in blocks::units(self.program, &region.operations, &self.appends).into_iter().rev() {
+            match &unit[0] {
+                first if first.is_planned() => self.block(unit),
+                first if self.is_closed(first) => self.closed(first),
+                first => self.single(first),
+            }
         }
+    }
+
+    /// Whether it has regions, and nothing in them depends on the values that they do not use.
+    fn is_closed(&self, operation: &Operation) -> bool {
+        let is_branch = matches!(operation.kind, OperationKind::If { .. });
+        let needs_all = |inner: &Operation| match inner.kind {
+            OperationKind::Jump(jump) => is_branch || jump == Jump::Return,
+            OperationKind::Invoke(_) => self.in_function,
+            _ => false,
+        };
+        !operation.regions().is_empty() && !operation.regions().into_iter().flat_map(Region::walk).any(needs_all)
+    }
+
+    /// Sets aside what only lives past it, so that its cost does not grow with the number of variables.
+    fn closed(&mut self, operation: &'a Operation) {
+        let touched =
+            operation.captured().into_iter().chain(operation.operands.iter().chain(&operation.results).copied());
+        let own = touched.filter(|value| self.live.remove(value)).collect();
+        let (others, loops) = (std::mem::replace(&mut self.live, own), std::mem::take(&mut self.loops));
+        self.single(operation);
+        let own = std::mem::replace(&mut self.live, others);
+        self.live.extend(own);
+        self.loops = loops;
     }
 
     fn block(&mut self, operations: &'a [Operation]) {
@@ -170,7 +199,8 @@ impl<'a, K> Builder<'a, K> {
         let inputs = used.difference(&defined).map(input).collect();
         let (id, first_spare) = (BlockId::new(self.reversed.len()), self.program.values.next_key());
         let block = Block { id, operations, inputs, outputs, first_spare, may_speculate: true };
-        self.reversed.push(Instruction::Block(Site::new(block, self.program).into()));
+        let is_append = operations[0].results.iter().any(|result| self.appends.contains(result));
+        self.reversed.push(Instruction::Block(Site::new(block, self.program, is_append).into()));
     }
 
     fn single(&mut self, operation: &'a Operation) {

@@ -21,6 +21,8 @@ pub struct Site<'a, K> {
     /// Since its loop was entered: how often it has run, and the inputs that were found to be mostly zeros.
     runs: u32,
     non_zeros: Vec<(ValueId, usize)>,
+    /// If it [appends](super::blocks::appends): how many rows or columns its first matrix had the last time.
+    appended_to: Option<usize>,
 }
 
 pub struct Kept<K> {
@@ -33,9 +35,35 @@ pub struct Kept<K> {
 }
 
 impl<'a, K> Site<'a, K> {
-    pub fn new(block: Block<'a>, program: &Program) -> Self {
+    pub fn new(block: Block<'a>, program: &Program, is_append: bool) -> Self {
         let variables = block.inputs.iter().filter(|input| program.values[input.value].constant.is_none());
-        Self { variables: variables.copied().collect(), block, plans: Vec::new(), runs: 0, non_zeros: Vec::new() }
+        let appended_to = is_append.then_some(usize::MAX);
+        Self {
+            variables: variables.copied().collect(),
+            block,
+            plans: Vec::new(),
+            runs: 0,
+            non_zeros: Vec::new(),
+            appended_to,
+        }
+    }
+
+    /// Runs an `rbind` or a `cbind` within its first matrix, if that is not needed again. Says whether it has.
+    pub fn append_in_place(&mut self, slots: &mut Slots) -> Result<bool, Fault> {
+        let (Some(earlier), [operation]) = (&mut self.appended_to, self.block.operations) else { return Ok(false) };
+        let (axis, [first, second]) =
+            (usize::from(operation.calls(&["cbind"])), [0, 1].map(|at| operation.operands[at]));
+        let (own, more) = (slots[first].matrix(), slots[second].matrix().clone());
+        // Changing the layout pays only for a matrix that keeps growing.
+        let has_grown = std::mem::replace(earlier, own.ty.shape[axis]) < own.ty.shape[axis];
+        let spent = Vec::from_iter(self.block.inputs.iter().filter(|input| input.last_use).map(|input| input.value));
+        if !(spent.contains(&first) && own.can_append(&more, axis) && (has_grown || own.lies_along(axis))) {
+            return Ok(false);
+        }
+        let own = own.clone();
+        spent.into_iter().for_each(|value| slots[value] = Value::Unset);
+        slots[operation.results[0]] = own.appended(&more, axis).map_err(|why| Fault::new(operation.span, why))?.into();
+        Ok(true)
     }
 
     /// The latest plan with its inputs loaded, if it is on numbers alone and still fits.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use ir::{Mapping, Points, Reading, Walk, WalkPart};
 
 use super::Slots;
-use crate::value::{Pattern, reserve, vector};
+use crate::memory::reserve;
+use crate::value::{Pattern, vector};
 use crate::{Array, CallError, OutOfMemory};
 
 pub struct Visit {

@@ -1,9 +1,10 @@
-//! Writing a file so that it is either complete or as it was.
+//! Writing a file so that it is either complete or as it was, even after a power failure.
 
 use std::ffi::CString;
 use std::fs::{self, File, Permissions};
+use std::io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
 use std::io::{self, BufWriter, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -47,10 +48,21 @@ impl Draft {
             write(&mut out).and_then(|()| out.flush())
         };
         let pending = replaceable(path).and_then(|target| match target {
-            Some(target) => Replacement::of(target).and_then(|new| fill(&new.file).map(|()| Some(new))),
-            None => fill(&File::options().append(true).open(path)?).map(|()| None),
+            Some(target) => {
+                let new = Replacement::of(target)?;
+                fill(&new.file).and_then(|()| new.file.sync_all()).map(|()| Some(new))
+            }
+            None => {
+                let file = File::options().append(true).open(path)?;
+                fill(&file).and_then(|()| close(file)).map(|()| None)
+            }
         });
         Ok(Self { path: path.to_owned(), pending: pending.map_err(|error| unwritable(path, &error))? })
+    }
+
+    /// Unless they went to a device or a pipe.
+    pub fn contents(&self) -> Option<&File> {
+        self.pending.as_ref().map(|new| &new.file)
     }
 
     pub fn publish(self) -> Result<(), FileError> {
@@ -84,11 +96,13 @@ impl Replacement {
             Err(error) => return Err(error),
         };
         let mode = kept.as_ref().map_or(0o666, Permissions::mode);
-        let nameless = File::options().write(true).mode(mode).custom_flags(libc::O_TMPFILE).open(folder_of(&target)?);
+        let nameless =
+            File::options().read(true).write(true).mode(mode).custom_flags(libc::O_TMPFILE).open(folder_of(&target)?);
         let (file, name) = match nameless {
             Ok(file) if Path::new(DESCRIPTORS).exists() => (file, None),
             _ => {
-                let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
+                let create =
+                    |name: &Path| File::options().read(true).write(true).create_new(true).mode(mode).open(name);
                 let (file, name) = beside(&target, create)?.into_parts();
                 (file, Some(name))
             }
@@ -105,8 +119,21 @@ impl Replacement {
             Some(name) => name,
             None => beside(&self.target, |name| link(&self.file, name))?.into_temp_path(),
         };
-        name.persist(self.target).map_err(|failure| failure.error)
+        close(self.file)?;
+        name.persist(&self.target).map_err(|failure| failure.error)?;
+        // Some file systems cannot flush a folder, and one may be writable without being readable.
+        match File::open(folder_of(&self.target)?).and_then(|folder| folder.sync_all()) {
+            Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => Ok(()),
+            outcome => outcome,
+        }
     }
+}
+
+/// A network file system may report a failed write only here, and dropping a file ignores that.
+#[allow(unsafe_code)]
+fn close(file: File) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and nothing else owns it.
+    if unsafe { libc::close(file.into_raw_fd()) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn folder_of(target: &Path) -> io::Result<&Path> {
@@ -130,6 +157,6 @@ fn link(file: &File, name: &Path) -> io::Result<()> {
     }
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> FileError {
+pub(super) fn unwritable(path: &Path, error: &io::Error) -> FileError {
     Problem::new(format!("cannot be written: {error}")).in_file(path)
 }

@@ -72,6 +72,11 @@ pub fn to_frame(
     let rows = if width == 0 { request.meta.map_or(rows, |meta| meta.rows) } else { rows };
     let range = pandas::named_range(schema, rows)?;
     let mut labels = pandas::labels(schema);
+    for ((label, field), position) in labels.iter_mut().zip(schema.fields()).zip(0..) {
+        if request.meta.is_some_and(|meta| meta.label(position) == Some(field.name())) {
+            *label = field.name().as_str().into();
+        }
+    }
     labels.extend(range.iter().map(|range| range.label.clone()));
     let is_index = |position: usize| position == width || schema.field(position).name().starts_with("__index_level_");
     let is_row_numbers = |position: usize| position < width && pandas::is_row_numbers(schema, position);

@@ -31,11 +31,11 @@ impl Contents {
         }
     }
 
-    /// Files know no sizes, and only frames have booleans in them.
+    /// Files know no sizes.
     pub(super) fn type_of(&self, column: usize) -> ColumnType {
         match self {
             Self::Matrix(matrix) => stored_type(matrix.ty.element).into(),
-            Self::Frame(frame) if frame.columns[column].values.ty == ColumnType::Size => ColumnType::UI64,
+            Self::Frame(frame) if frame.columns[column].values.ty == ColumnType::Size => ColumnType::SI64,
             Self::Frame(frame) => frame.columns[column].values.ty,
         }
     }
@@ -220,7 +220,7 @@ fn as_stated(values: &Vector, ty: ColumnType) -> Result<Vector, String> {
 }
 
 fn stored_type(ty: ValueType) -> ValueType {
-    if ty == ValueType::Text { ty } else { ValueType::Number(ty.storage()) }
+    if matches!(ty, ValueType::Text | ValueType::Bool) { ty } else { ValueType::Number(ty.storage()) }
 }
 
 fn default_label(column: usize) -> Arc<str> {

@@ -1,17 +1,13 @@
 //! The JSON file that upstream DAPHNE keeps beside each matrix and frame.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ir::{ColumnType, ValueType};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::contents::{Contents, check_frame_width, common_type};
-use super::{FileError, Problem, text};
-
-const MAX_BYTES: u64 = 64 << 20;
+use super::{FileError, Problem, pair};
 
 #[derive(Debug)]
 pub struct Meta {
@@ -49,17 +45,12 @@ struct Column {
 }
 
 impl Meta {
-    pub fn path_beside(data: &Path) -> PathBuf {
-        data.with_added_extension("meta")
+    pub fn read_beside(data: &Path) -> Result<Option<Self>, FileError> {
+        Self::of(data, pair::description(data)?)
     }
 
-    pub fn read_beside(data: &Path) -> Result<Option<Self>, FileError> {
-        let (path, mut text) = (Self::path_beside(data), String::new());
-        match File::open(&path).and_then(|file| text::decoded(file.take(MAX_BYTES)).read_to_string(&mut text)) {
-            Ok(_) => Self::parse(&text).map(Some).map_err(|problem| problem.in_file(&path)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Problem::from(error).in_file(&path)),
-        }
+    pub fn of(data: &Path, description: Option<String>) -> Result<Option<Self>, FileError> {
+        description.as_deref().map(Self::parse).transpose().map_err(|problem| problem.in_file(&pair::meta_path(data)))
     }
 
     fn parse(text: &str) -> Result<Self, Problem> {
@@ -130,7 +121,7 @@ impl Meta {
     }
 }
 
-pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
+pub fn describe(contents: &Contents) -> serde_json::Value {
     let [rows, columns] = contents.shape();
     let mut json = json!({ "numCols": columns, "numRows": rows });
     match contents {
@@ -148,5 +139,5 @@ pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
             }
         }
     }
-    write!(out, "{json}")
+    json
 }

@@ -12,6 +12,7 @@ mod mtx;
 mod npy;
 mod numbers;
 mod options;
+mod pair;
 mod parquet;
 mod sparse;
 #[cfg(test)]
@@ -191,7 +192,8 @@ fn read<T>(
 ) -> Result<(T, Vec<FileError>), FileError> {
     let in_file = |problem: Problem| problem.in_file(path);
     let format = Format::of(path).map_err(in_file)?;
-    let (file, meta) = (File::open(path).map_err(|error| in_file(error.into()))?, Meta::read_beside(path)?);
+    let (file, description) = pair::open(path)?;
+    let meta = Meta::of(path, description)?;
     let mut request = Request { path, options, meta: meta.as_ref(), warnings: Vec::new() };
     Ok((reader(format, file, &mut request).map_err(in_file)?, request.warnings.into_iter().map(in_file).collect()))
 }
@@ -199,7 +201,7 @@ fn read<T>(
 /// Reads a format that states its own shape and types. Gives the options that are still to be applied.
 fn read_described(format: Format, file: File, request: &mut Request) -> Result<(Contents, ReadOptions), Problem> {
     if request.options.are_for_text() {
-        return Err(Problem::new("`header`, `sep`, `decimal` and `missing` are only for CSV files"));
+        return Err(Problem::new("`header`, `skip`, `sep`, `decimal` and `missing` are only for CSV files"));
     }
     let contents = match format {
         Format::MatrixMarket => Contents::Matrix(mtx::read(file, request.meta)?),
@@ -218,7 +220,7 @@ fn read_described(format: Format, file: File, request: &mut Request) -> Result<(
     Ok((contents, options))
 }
 
-/// Writes the file and its `.meta` file. Neither is replaced until both are complete.
+/// Writes the file and its `.meta` file. However that ends, a reader gets the old contents or the new.
 pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), FileError> {
     let format = Format::holding(path, contents).map_err(|problem| problem.in_file(path))?;
     let data = Draft::write(path, |out| match (format, contents) {
@@ -230,8 +232,7 @@ pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), F
         (Format::Npy, Contents::Matrix(matrix)) => npy::write_matrix(out, matrix),
         (Format::MatrixMarket | Format::Npy, Contents::Frame(_)) => unreachable!("these formats hold no frame"),
     })?;
-    let meta = Draft::write(&Meta::path_beside(path), |out| meta::write(out, contents))?;
-    data.publish().and_then(|()| meta.publish())
+    pair::replace(path, data, Some(meta::describe(contents)))
 }
 
 /// A file that exists only in memory. It is refused and read back as a real one would be.

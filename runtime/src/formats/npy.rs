@@ -10,7 +10,7 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
 use super::contents::write_cells;
 use super::input::read_cells;
-use super::{FileError, Problem, write_atomically};
+use super::{Draft, FileError, Problem, pair};
 use crate::Array;
 use crate::value::{Matrix, Strings};
 
@@ -41,6 +41,11 @@ pub fn read_matrix(mut file: File) -> Result<Matrix, Problem> {
     let (element, array) = match header.dtype() {
         DType::Plain(name) if name.type_char() == TypeChar::UnicodeStr => {
             (ValueType::Text, read_strings(&mut file, &header, name.size_field() as usize, name.endianness())?)
+        }
+        DType::Plain(name) if name.type_char() == TypeChar::Bool => {
+            let mut array = read_numbers(&mut file, &header)?;
+            array.bytes_mut().iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            (ValueType::Bool, array)
         }
         _ => read_numbers(&mut file, &header).map(|array| (ValueType::Number(array.ty()), array))?,
     };
@@ -182,17 +187,20 @@ fn to_row_major(stored: &Array) -> Result<Array, Problem> {
     Ok(array)
 }
 
+/// A `.meta` file goes with the contents that it described.
 pub fn write_npy(path: &Path, array: &Array) -> Result<(), FileError> {
-    write_atomically(path, |out| {
+    let data = Draft::write(path, |out| {
         write_header(out, &descriptor(array.ty()), array.shape())?;
         out.write_all(array.cells().bytes)
-    })
+    })?;
+    pair::replace(path, data, None)
 }
 
 pub fn write_matrix(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
     let shape @ [rows, columns] = matrix.ty.shape;
     if matrix.ty.element != ValueType::Text {
-        write_header(out, &descriptor(matrix.ty.element.storage()), &shape)?;
+        let numbers = || descriptor(matrix.ty.element.storage());
+        write_header(out, &if matrix.ty.element == ValueType::Bool { "|b1".into() } else { numbers() }, &shape)?;
         return write_cells(out, matrix);
     }
     let text = |code: Scalar| matrix.storage.strings().get(code.bits() as u32);

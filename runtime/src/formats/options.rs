@@ -11,6 +11,8 @@ use crate::value::Frame;
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
     pub header: Option<bool>,
+    /// How many lines stand above the table.
+    pub skip: Option<usize>,
     pub separator: Option<u8>,
     pub decimal: Option<u8>,
     /// In place of the usual words for a missing value.
@@ -33,7 +35,11 @@ pub enum Columns {
 
 impl ReadOptions {
     pub(super) fn are_for_text(&self) -> bool {
-        self.header.is_some() || self.separator.is_some() || self.decimal.is_some() || self.missing.is_some()
+        self.header.is_some()
+            || self.skip.is_some()
+            || self.separator.is_some()
+            || self.decimal.is_some()
+            || self.missing.is_some()
     }
 
     /// The position and the label of each column to read. An empty label stands for none.

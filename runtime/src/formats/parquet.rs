@@ -10,6 +10,7 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use ir::ColumnType;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -23,8 +24,8 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::columnar::{self, decoding};
 use super::contents::Contents;
 use super::{Problem, Request};
+use crate::parallel;
 use crate::value::{Frame, Vector};
-use crate::{Memory, parallel};
 
 const FORMAT: &str = "Parquet";
 const BATCH_ROWS: usize = 1 << 16;
@@ -80,7 +81,7 @@ impl ChunkReader for Cursor {
 /// The row groups of a column are decoded in parallel, and so are the columns.
 pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
     let start = Cursor { length: file.metadata()?.len(), file: file.into(), position: 0 };
-    let plain_footer = decoding(FORMAT, || footer_of(&start))?;
+    let plain_footer = decoding(FORMAT, || with_zones(footer_of(&start)?))?;
     let rows = plain_footer
         .metadata()
         .row_groups()
@@ -89,10 +90,10 @@ pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
         .fold(0, usize::saturating_add);
     let reader = Reader { start, footer: decoding(FORMAT, || with_hints(&plain_footer))?, plain_footer, rows };
     columnar::to_frame(reader.plain_footer.schema(), rows, request, |positions| {
-        // A few bytes can encode any number of equal rows. This asks for their room without touching it.
+        // A few bytes can encode any number of equal rows.
         let row_bytes: usize =
             positions.iter().map(|&at| columnar::column_type(reader.field(at)).storage().bytes()).sum();
-        Memory::zeroed(rows.saturating_mul(row_bytes))?;
+        crate::memory::admit(rows, row_bytes)?;
         let (whole, parted): (Vec<_>, Vec<_>) =
             positions.iter().partition(|&&at| reader.is_int96(at) || columnar::is_whole(reader.field(at)));
         let shares = parted.chunks(parted.len().div_ceil(MOST_SHARES).max(1));
@@ -120,6 +121,24 @@ fn footer_of(file: &Cursor) -> Result<ArrowReaderMetadata, ParquetError> {
     ArrowReaderMetadata::try_new(ParquetMetaData::new(counted, groups.to_vec()).into(), options)
 }
 
+/// Seconds are stored as milliseconds, and the crate then ignores the zone that the writer has noted.
+fn with_zones(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let noted = || {
+        let pairs = footer.metadata().file_metadata().key_value_metadata()?;
+        let text = pairs.iter().find(|pair| pair.key == parquet::arrow::ARROW_SCHEMA_META_KEY)?.value.as_ref()?;
+        arrow_ipc::convert::try_schema_from_ipc_buffer(&BASE64_STANDARD.decode(text).ok()?).ok()
+    };
+    let (Some(noted), mut fields) = (noted(), footer.schema().fields().to_vec()) else { return Ok(footer) };
+    for (field, noted) in fields.iter_mut().zip(noted.fields()) {
+        if let (&DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, zone @ Some(_))) =
+            (field.data_type(), noted.data_type())
+        {
+            *field = (**field).clone().with_data_type(DataType::Timestamp(unit, zone.clone())).into();
+        }
+    }
+    with_fields(&footer, fields)
+}
+
 fn with_hints(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
     let (schema, groups) = (footer.parquet_schema(), footer.metadata().row_groups());
     let mut fields = footer.schema().fields().to_vec();
@@ -134,16 +153,23 @@ fn with_hints(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, Parqu
             DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if is_dictionary => {
                 DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
             }
+            // The crate cannot keep the dictionaries of all types.
+            DataType::Dictionary(_, values) if !values.is_string() => (**values).clone(),
             _ => continue,
         };
         *field = (**field).clone().with_data_type(hint).into();
     }
+    with_fields(footer, fields)
+}
+
+fn with_fields(footer: &ArrowReaderMetadata, fields: Vec<FieldRef>) -> Result<ArrowReaderMetadata, ParquetError> {
     if fields[..] == footer.schema().fields()[..] {
         return Ok(footer.clone());
     }
     ArrowReaderMetadata::try_new(
         footer.metadata().clone(),
-        ArrowReaderOptions::new().with_schema(Schema::new(fields).into()),
+        ArrowReaderOptions::new()
+            .with_schema(Schema::new_with_metadata(fields, footer.schema().metadata().clone()).into()),
     )
 }
 

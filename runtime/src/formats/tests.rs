@@ -13,7 +13,7 @@ use mdh::{Scalar, ScalarType};
 use relational::Datum;
 
 use super::sparse::{self, Entry, Repeats};
-use super::{Contents, FileError, Meta, ReadOptions, contents, read_frame, read_matrix, write};
+use super::{Contents, FileError, ReadOptions, contents, read_frame, read_matrix, write};
 use crate::value::{Matrix, Vector};
 
 fn numbers(ty: ScalarType, shape: [usize; 2], values: &[f64]) -> Matrix {
@@ -77,7 +77,7 @@ fn read_with(reader: Reader, name: &str, bytes: impl AsRef<[u8]>, meta: &str, op
     let path = folder.path().join(name);
     fs::write(&path, bytes).unwrap();
     if !meta.is_empty() {
-        fs::write(Meta::path_beside(&path), meta).unwrap();
+        fs::write(crate::formats::pair::meta_path(&path), meta).unwrap();
     }
     let relative = |error: FileError| error.to_string().replace(&format!("{}/", folder.path().display()), "");
     let shown = |(contents, warnings): (Contents, Vec<FileError>)| {
@@ -91,7 +91,7 @@ fn written(name: &str, contents: &Contents) -> (Vec<u8>, String) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     write(&path, contents, false).unwrap();
-    (fs::read(&path).unwrap(), fs::read_to_string(Meta::path_beside(&path)).unwrap())
+    (fs::read(&path).unwrap(), fs::read_to_string(crate::formats::pair::meta_path(&path)).unwrap())
 }
 
 fn meta(rows: u64, columns: u64, ty: &str) -> String {

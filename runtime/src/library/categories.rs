@@ -7,6 +7,7 @@ use mdh::Scalar;
 use super::table::cells;
 use super::table::keys;
 use super::{Entry, Outcome, foresight};
+use crate::memory::{admit, reserve};
 use crate::value::{Matrix, Value};
 use crate::{Array, word};
 
@@ -30,7 +31,7 @@ pub(super) fn all() -> Vec<Entry> {
             let option = |name| options.iter().position(|&option| option == name).map(|at| x[2 + at]);
             let element = option("weight").map_or(Some(ValueType::F64), |weight| foresight::promoted(&[weight]))?;
             let [rows, columns] = ["numRows", "numCols"].map(|name| foresight::extent(option(name)?));
-            Some(Ok(Fact::matrix(element.arithmetic(), [rows?, columns?])))
+            Some(Ok(Fact::matrix(element.widened(), [rows?, columns?])))
         });
         entry.gives(
             "At `[y, x]`, how often that pair occurs, times `weight`. A size crops or pads, unless it is negative",
@@ -45,22 +46,29 @@ fn recode(column: &Matrix, sorted: bool) -> Outcome<Vec<Value>> {
         return Err(format!("`recode` needs a single column, but was given a {rows}x{columns} matrix").into());
     }
     let (mut known, mut first_rows) = (hashbrown::HashMap::new(), Vec::new());
-    let code = |(row, key): (usize, u64)| {
-        *known.entry(key).or_insert_with(|| {
+    let mut codes = keys::identifying(column, 0)?;
+    for (row, key) in codes.iter_mut().enumerate() {
+        if known.len() == known.capacity() {
+            admit(known.len(), keys::TABLE_BYTES)?;
+        }
+        reserve(&mut first_rows, 1)?;
+        *key = *known.entry(*key).or_insert_with(|| {
             first_rows.push(row);
-            first_rows.len() - 1
-        })
-    };
-    let mut codes: Vec<_> = (0..rows).zip(keys::identifying(column, 0)).map(code).collect();
+            first_rows.len() as u64 - 1
+        });
+    }
+    drop(known);
+    let codes: &mut [usize] = bytemuck::cast_slice_mut(&mut codes);
     let mut dictionary = cells::take_rows(column, &first_rows)?;
     if sorted {
-        let order = keys::sort_permutation(first_rows.len(), vec![keys::ordering(&dictionary, 0)]);
+        let order = keys::sort_permutation(first_rows.len(), vec![keys::ordering(&dictionary, 0)?])?;
+        admit(order.len(), size_of::<usize>())?;
         let mut ranks = vec![0; order.len()];
         order.iter().enumerate().for_each(|(rank, &code)| ranks[code] = rank);
         codes.iter_mut().for_each(|code| *code = ranks[*code]);
         dictionary = cells::take_rows(&dictionary, &order)?;
     }
-    Ok(vec![cells::from_positions(ValueType::SI64, &codes)?.into(), dictionary.into()])
+    Ok(vec![cells::from_positions(ValueType::SI64, codes)?.into(), dictionary.into()])
 }
 
 fn contingency([ys, xs]: [&Matrix; 2], weight: Option<&Value>, sizes: [Option<&Value>; 2]) -> Outcome<Matrix> {
@@ -73,13 +81,15 @@ fn contingency([ys, xs]: [&Matrix; 2], weight: Option<&Value>, sizes: [Option<&V
         let given = sizes[axis].and_then(|size| usize::try_from(size.scalar().to_i128()).ok());
         given.unwrap_or_else(|| places[axis].iter().max().map_or(0, |most| most.saturating_add(1)))
     });
-    let element = weight.map_or(ValueType::F64, |weight| weight.ty().as_matrix().element.arithmetic());
+    let element = weight.map_or(ValueType::F64, |weight| weight.ty().as_matrix().element.widened());
     let (ty, weight) = (element.storage(), weight.map_or(Scalar::F64(1.0), Value::scalar));
     let mut array = Array::zeroed(ty, vec![rows, columns])?;
 
     // Counted first and weighted once, so that a count in `f32` does not stagnate.
     let inside = places[0].iter().zip(&places[1]).filter(|&(&y, &x)| y < rows && x < columns);
-    let mut hits: Vec<_> = inside.map(|(y, x)| y * columns + x).collect();
+    let mut hits = Vec::new();
+    reserve(&mut hits, places[0].len())?;
+    hits.extend(inside.map(|(y, x)| y * columns + x));
     hits.sort_unstable();
     let weighted = |count: usize| match ty.is_float() {
         true => (count as f64 * weight.to_f64()).to_bits(),
@@ -99,5 +109,6 @@ fn coordinates(name: &str, column: &Matrix) -> Outcome<Vec<usize>> {
         ir::extent(name, value)
             .map_err(|_| format!("row {row} of `{name}` is {value}, which is no position in a table").into())
     };
+    admit(cells.len(), 2 * size_of::<usize>())?;
     (0..cells.len()).map(coordinate).collect()
 }

@@ -98,8 +98,14 @@ impl Axis {
             number => indexing::position(number, self.extent(frame), self.name()),
         };
         match given {
+            Value::Matrix(matrix) if matrix.ty.element == ir::ValueType::Bool => {
+                Err(ir::ranges::MASK_AS_POSITIONS.into())
+            }
             Value::Matrix(matrix) => match matrix.ty.shape {
-                [rows, 1] => (0..rows).map(|row| one(&matrix.cell(row, 0))).collect(),
+                [rows, 1] => {
+                    crate::memory::admit(rows, 2 * size_of::<usize>())?;
+                    (0..rows).map(|row| one(&matrix.cell(row, 0))).collect()
+                }
                 [rows, columns] => Err(format!("positions must be a single column, but are {rows}x{columns}").into()),
             },
             Value::Text(label) if self == Self::Columns && label.ends_with(".*") => {

@@ -35,9 +35,13 @@ pub(super) fn all() -> Vec<Entry> {
                 Some(table::common_rows(left, right))
             })
             .gives("The columns of both frames, whose labels must differ"),
-        giving_frame("rbind", &PAIR, |x| bind_rows(x[0].frame(), x[1].frame()))
-            .rehearsed(|x| x[0].rows()?.checked_add(x[1].rows()?).map(Ok))
-            .gives("The rows of both frames, whose labels and types must agree"),
+        Entry::new("rbind", &PAIR, &[Returns::Frame], |mut x, _| {
+            let Value::Frame(upper) = x.remove(0) else { unreachable!("it fits the signature") };
+            Ok(vec![bind_rows(std::sync::Arc::unwrap_or_clone(upper), x[0].frame())?.into()])
+        })
+        .with(ir::Builtin::pure)
+        .rehearsed(|x| x[0].rows()?.checked_add(x[1].rows()?).map(Ok))
+        .gives("The rows of both frames, whose labels and types must agree"),
         measure("nrow", |rows, _| rows).gives("The number of rows"),
         measure("ncol", |_, columns| Some(columns)).gives("The number of columns"),
         measure("ncell", |rows, columns| rows?.checked_mul(columns)).gives("The number of cells"),
@@ -95,7 +99,7 @@ fn measure(name: &str, of: fn(Option<usize>, usize) -> Option<usize>) -> Entry {
     });
     entry.foreseeing(move |x| {
         let count = x[0].as_frame().and_then(|frame| of(frame.rows, frame.labels.len()));
-        let constant = |count| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Ui64(count as u64)));
+        let constant = |count| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Si64(count as i64)));
         Some(Ok(count.map_or(Fact::scalar(ValueType::Size), constant)))
     })
 }
@@ -162,7 +166,7 @@ fn with_labels(frame: &Frame, labels: impl Iterator<Item = Arc<str>>) -> Outcome
     Ok(Frame::new(frame.rows, columns.collect())?)
 }
 
-fn bind_rows(upper: &Frame, lower: &Frame) -> Outcome<Frame> {
+fn bind_rows(upper: Frame, lower: &Frame) -> Outcome<Frame> {
     if let Some((own, other)) = upper.columns.iter().zip(&lower.columns).find(|(own, other)| own.label != other.label) {
         let (own, other) = (&own.label, &other.label);
         return Err(format!("the frames must have the same labels, but one has `{own}` and the other `{other}`").into());
@@ -174,7 +178,7 @@ pub(super) fn to_frame(value: &Value) -> Outcome<Frame> {
     let matrix = Matrix { ty: value.ty().as_matrix(), storage: value.storage()?, pattern: None };
     let [rows, columns] = matrix.ty.shape;
     // Even a column of no rows takes memory.
-    cells::reserve(columns, 512)?;
+    crate::memory::admit(columns, 512)?;
     let columns = (0..columns).map(|column| cells::column(&matrix, column)).collect::<Result<Vec<_>, _>>()?;
     Ok(Frame { rows, columns: numbered(columns)? })
 }

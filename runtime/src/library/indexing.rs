@@ -180,7 +180,7 @@ pub(super) fn chosen(bits: &Matrix, extent: usize, lines: &str) -> Outcome<Vec<R
     for at in (0..extent).filter(|&at| cells.get(at).is_true()) {
         match runs.last_mut() {
             Some(run) if run.end == at => run.end += 1,
-            _ => runs.push(at..at + 1),
+            _ => crate::memory::reserve(&mut runs, 1).map(|()| runs.push(at..at + 1))?,
         }
     }
     Ok(runs)
@@ -264,7 +264,7 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     }
     let given = x[1].ty().as_matrix();
     let (ty, storage) = (MatrixType { element, ..target.ty }, element.storage());
-    if storage != target.storage.ty() || Arc::get_mut(&mut target.storage).is_none() {
+    if storage != target.storage.ty() || target.storage.is_borrowed() || Arc::get_mut(&mut target.storage).is_none() {
         target.storage = copy_as(&target.storage, storage)?.into();
     }
     let array = Arc::get_mut(&mut target.storage).expect("a shared matrix was just copied");

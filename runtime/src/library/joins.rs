@@ -147,8 +147,8 @@ fn group(frame: Query, labels: &[&str], function: Function) -> Built {
         format!("the column `{label}` holds {}, which cannot be {task}", value.ty().plural())
     })?;
     let ty = match (function, value.ty().as_cell()) {
-        (Function::Count, _) => ColumnType::UI64,
-        (Function::Sum, Some(ty)) => ty.arithmetic().into(),
+        (Function::Count, _) => ColumnType::SI64,
+        (Function::Sum, Some(ty)) => ty.widened().into(),
         (Function::Avg, Some(ty)) => ty.floating().into(),
         _ => aggregate.ty(),
     };

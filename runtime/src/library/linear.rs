@@ -5,7 +5,6 @@ use ir::{Accepts, Returns, ValueType};
 use linalg::Dense;
 use mdh::Scalar;
 
-use super::table::cells;
 use super::{Entry, Outcome, foresight, promoted};
 use crate::value::{Matrix, Value};
 
@@ -19,23 +18,23 @@ pub(super) fn all() -> Vec<Entry> {
         entry(
             "solve",
             &["A", "b"],
-            |x| Ok([linalg::solve(&x[0], &x[1])?]),
+            |x, epsilon| Ok([linalg::solve(&x[0], &x[1], epsilon)?]),
             |x| match [order(x[0])?, x[1][0]] {
                 [left, right] if left != right => Err(linalg::Error::RowsDiffer { left, right }),
                 _ => Ok([x[1]]),
             },
         )
         .gives("`x` with `A @ x == b`, for a square `A` that is not singular. `b` may have several columns"),
-        entry("eigen", &["arg"], |x| linalg::eigen(&x[0]), |x| Ok([[order(x[0])?, 1], x[0]]))
+        entry("eigen", &["arg"], |x, epsilon| linalg::eigen(&x[0], epsilon), |x| Ok([[order(x[0])?, 1], x[0]]))
             .gives("Of a symmetric matrix: the eigenvalues as a descending column, and the eigenvectors as columns"),
-        entry("lu", &["arg"], |x| linalg::lu(&x[0]), |x| Ok([[order(x[0])?; 2]; 3]))
+        entry("lu", &["arg"], |x, _| linalg::lu(&x[0]), |x| Ok([[order(x[0])?; 2]; 3]))
             .gives("`P`, `L` and `U` with `P @ arg == L @ U`, for a square matrix that is not singular"),
-        entry("qr", &["arg"], |x| linalg::qr(&x[0]), |x| Ok([[x[0][0], thin(x[0])], [thin(x[0]), x[0][1]]]))
+        entry("qr", &["arg"], |x, _| linalg::qr(&x[0]), |x| Ok([[x[0][0], thin(x[0])], [thin(x[0]), x[0][1]]]))
             .gives("The thin `Q` and `R` with `arg == Q @ R`"),
         entry(
             "svd",
             &["arg"],
-            |x| linalg::svd(&x[0]),
+            |x, _| linalg::svd(&x[0]),
             |x| Ok([[x[0][0], thin(x[0])], [thin(x[0]), 1], [x[0][1], thin(x[0])]]),
         )
         .gives("The thin `U`, `s` and `V` with `arg == U @ diagMatrix(s) @ t(V)`; the column `s` descends"),
@@ -53,7 +52,7 @@ fn thin([rows, columns]: Shape) -> usize {
 fn entry<const RESULTS: usize>(
     name: &'static str,
     parameters: &[&'static str],
-    compute: fn(&[Dense]) -> Result<[Dense; RESULTS], linalg::Error>,
+    compute: fn(&[Dense], f64) -> Result<[Dense; RESULTS], linalg::Error>,
     shapes: fn(&[Shape]) -> Result<[Shape; RESULTS], linalg::Error>,
 ) -> Entry {
     let failure = move |why: linalg::Error| format!("`{name}` failed: {why}");
@@ -64,7 +63,8 @@ fn entry<const RESULTS: usize>(
             return Err(format!("`{name}` needs numbers, and was given strings").into());
         }
         let inputs = operands.iter().map(|operand| widened(operand.matrix())).collect::<Outcome<Vec<_>>>()?;
-        let results = compute(&inputs).map_err(failure)?;
+        let epsilon = if promoted(&operands[..1]) == ValueType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let results = compute(&inputs, epsilon).map_err(failure)?;
         results.iter().map(|result| narrowed(result, element.floating())).collect()
     })
     .previewing(move |call| {
@@ -77,7 +77,7 @@ fn entry<const RESULTS: usize>(
 
 fn widened(matrix: &Matrix) -> Outcome<Dense> {
     let [rows, columns] = matrix.ty.shape;
-    cells::reserve(rows * columns, WORKING_COPIES * size_of::<f64>())?;
+    crate::memory::admit(rows * columns, WORKING_COPIES * size_of::<f64>())?;
     let cells = (0..rows * columns).map(|at| matrix.get(at / columns, at % columns).to_f64()).collect();
     Ok(Dense { shape: matrix.ty.shape, cells })
 }

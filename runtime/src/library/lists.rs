@@ -25,7 +25,7 @@ pub(super) fn all() -> Vec<Entry> {
             Ok(Value::Scalar(ValueType::Size, x[0].list().matrices.len() as u64))
         })
         .foreseeing(|x| {
-            let constant = |length| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Ui64(length as u64)));
+            let constant = |length| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Si64(length as i64)));
             Some(Ok(x[0].as_list().and_then(|list| list.length).map_or(Fact::scalar(ValueType::Size), constant)))
         })
         .gives("The number of elements"),

@@ -7,12 +7,12 @@ use crate::formats::{Columns, ReadOptions};
 use crate::value::Value;
 
 /// Each is NaN unless it is given.
-pub const NAMES: [&str; 6] = ["header", "sep", "decimal", "missing", "columns", "types"];
+pub const NAMES: [&str; 7] = ["header", "sep", "decimal", "missing", "columns", "types", "skip"];
 
 /// `operands` has one for each of [`NAMES`], or none.
 pub fn of(operands: &[Value]) -> Result<ReadOptions, String> {
     let is_given = |value: &&Value| !matches!(value, Value::Scalar(..) if value.scalar().to_f64().is_nan());
-    let [header, separator, decimal, missing, columns, types] =
+    let [header, separator, decimal, missing, columns, types, skip] =
         std::array::from_fn(|at| operands.get(at).filter(is_given));
     let header = header.map(|header| match header {
         Value::Scalar(ValueType::Bool, _) => Ok(header.is_true()),
@@ -26,11 +26,16 @@ pub fn of(operands: &[Value]) -> Result<ReadOptions, String> {
     });
     let decimal =
         decimal.map(|own| symbol(own).filter(|byte| b".,".contains(byte)).ok_or("`decimal` must be \".\" or \",\""));
+    let lines = |count: &Value| match count {
+        Value::Scalar(..) => ir::extent("skip", count.scalar()),
+        _ => Err("`skip` must be a number of lines".into()),
+    };
     let words = |value| {
         Ok::<_, String>(items("missing", value)?.iter().map(|item| text::printable(item).trim().into()).collect())
     };
     Ok(ReadOptions {
         header: header.transpose()?,
+        skip: skip.map(lines).transpose()?,
         separator: separator.transpose()?,
         decimal: decimal.transpose()?,
         missing: missing.map(words).transpose()?,

@@ -41,12 +41,12 @@ fn order(operands: &[Value]) -> Outcome<Value> {
         return Err("`order` takes columns, then whether each ascends, then whether to give positions".into());
     }
     let criterion = |(column, ascends): (&Value, &Value)| {
-        values_of(arg, column).map(|values| keys::sorting(&values, !ascends.is_true(), !ascends.is_true()))
+        Ok(keys::sorting(&values_of(arg, column)?, !ascends.is_true(), !ascends.is_true())?)
     };
     let keys = Vec::from_iter(
         columns.iter().zip(directions).map(criterion).collect::<Outcome<Vec<_>>>()?.into_iter().flatten(),
     );
-    let rows = keys::sort_permutation(keys[0].len(), keys);
+    let rows = keys::sort_permutation(keys[0].len(), keys)?;
     Ok(match arg {
         _ if positions_only.is_true() => cells::from_positions(ValueType::Size, &rows)?.into(),
         Value::Frame(frame) => table::take_rows(frame, &rows)?.into(),

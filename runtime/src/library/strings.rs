@@ -37,12 +37,22 @@ fn recasing(name: &'static str, change: fn(&str) -> String) -> Entry {
     })
 }
 
-pub fn apply_text(op: TextOp, operands: &[Value], result: Type) -> Outcome<Value> {
+pub fn apply_text(op: TextOp, mut operands: Vec<Value>, result: Type) -> Outcome<Value> {
     let has_numbers = operands.iter().any(|operand| operand.ty().as_matrix().element != ValueType::Text);
     if has_numbers && operands.iter().any(|operand| !operand.remarks().is_empty()) {
         return Err("these strings would be joined or compared with a number as text".into());
     }
-    cellwise(operands, result, |cells| on_scalars(op, cells))
+    if let (TextOp::Join, Type::Scalar(_), [Value::Text(start), more]) = (op, result, &mut operands[..]) {
+        let more = text::joinable(more);
+        check_length(start.len() + more.len())?;
+        start.append(&more)?;
+        return Ok(operands.swap_remove(0));
+    }
+    cellwise(&operands, result, |cells| on_scalars(op, cells))
+}
+
+fn check_length(bytes: usize) -> Outcome<()> {
+    if bytes > MAX_TEXT_BYTES { Err("this string would be longer than the limit of 1 GiB".into()) } else { Ok(()) }
 }
 
 /// Applies `body` to one or two scalars, or to the corresponding cells of matrices, with broadcasting.
@@ -76,7 +86,7 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
                     }
                 }
                 let word = match body(&cells)? {
-                    Value::Text(text) => strings.intern(&text).into(),
+                    Value::Text(text) => strings.make_room(text.len()).map(|()| strings.intern(&text).into())?,
                     number => number.word(),
                 };
                 if strings.bytes() > MAX_TEXT_BYTES {
@@ -94,10 +104,10 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
 pub(super) fn on_scalars(op: TextOp, operands: &[Value]) -> Outcome<Value> {
     let parts: Vec<_> = operands.iter().map(text::joinable).collect();
     match op {
-        TextOp::Join if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_TEXT_BYTES => {
-            Err("this string would be longer than the limit of 1 GiB".into())
+        TextOp::Join => {
+            check_length(parts.iter().map(|part| part.len()).sum())?;
+            Ok(Value::Text(parts.concat().into()))
         }
-        TextOp::Join => Ok(Value::Text(parts.concat().into())),
         TextOp::Compare(op) => Ok(Value::integer(op.holds(&parts[0], &parts[1]).into())),
         TextOp::Parse(ty) => parse(&parts[0], ty),
     }
@@ -108,5 +118,14 @@ fn parse(text: &str, ty: ValueType) -> Outcome<Value> {
     let whole = trimmed.parse().map(Scalar::Si64).or_else(|_| trimmed.parse().map(Scalar::Ui64));
     let number =
         whole.or_else(|_| trimmed.parse().map(Scalar::F64)).map_err(|_| format!("{text:?} is not a number"))?;
-    Ok(Value::number(ty, if ty == ValueType::Bool { Scalar::Ui8(number.is_true().into()) } else { number }))
+    if ty == ValueType::Bool {
+        return Ok(Value::number(ty, Scalar::Ui8(number.is_true().into())));
+    }
+    let (cast, is_spelt) = (number.cast(ty.storage()), !trimmed.contains(|it: char| it.is_ascii_digit()));
+    let fits = match ty.is_float() {
+        true => cast.to_f64().is_finite() || is_spelt,
+        false if number.ty().is_float() => cast.to_i128() == number.to_f64() as i128 && number.to_f64().is_finite(),
+        false => cast.to_i128() == number.to_i128(),
+    };
+    if fits { Ok(Value::number(ty, cast)) } else { Err(format!("{text:?} is outside the range of {ty}").into()) }
 }

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use ir::ColumnType;
 
 use super::Outcome;
-use crate::value::{Column, Frame, Vector};
+use crate::value::{Column, Frame};
 
 /// The given rows, which may repeat, in the given order.
 pub fn take_rows(frame: &Frame, rows: &[usize]) -> Outcome<Frame> {
     if rows.iter().copied().eq(0..frame.rows) {
         return Ok(frame.clone());
     }
-    cells::reserve(rows.len(), frame.row_bytes())?;
+    crate::memory::admit(rows.len(), frame.row_bytes())?;
     let column = |column: &Column| Ok(column.with_values(column.values.taken(rows, |row| row)?));
     Ok(Frame { rows: rows.len(), columns: frame.columns.iter().map(column).collect::<Outcome<_>>()? })
 }
@@ -34,12 +34,12 @@ pub fn common_rows(left: usize, right: usize) -> Outcome<usize> {
 }
 
 /// The rows of both, under the labels of the first.
-pub fn stacked(upper: &Frame, lower: &Frame) -> Outcome<Frame> {
+pub fn stacked(upper: Frame, lower: &Frame) -> Outcome<Frame> {
     check_same_types(&upper.schema(), &lower.schema())?;
-    let column = |(upper, lower): (&Column, &Column)| {
-        Ok(upper.with_values(Vector::stacked(upper.values.ty, &[upper.values.clone(), lower.values.clone()])?))
+    let column = |(Column { label, values }, lower): (Column, &Column)| {
+        Ok(Column { label, values: values.appended(&lower.values)? })
     };
-    let columns = upper.columns.iter().zip(&lower.columns).map(column).collect::<Outcome<_>>()?;
+    let columns = upper.columns.into_iter().zip(&lower.columns).map(column).collect::<Outcome<_>>()?;
     Ok(Frame { rows: upper.rows + lower.rows, columns })
 }
 

@@ -163,7 +163,8 @@ impl Runner<'_> {
     /// The place of each string in their order, and the strings in that order.
     fn ranked(&mut self, flow: &mut Flow, text: &Expr) -> Outcome<(Expr, Vector)> {
         let strings = Vector { nulls: None, ..self.evaluate(flow, std::slice::from_ref(text))?.remove(0) };
-        let ranks = keys::ordering(&strings.raw(), 0);
+        let ranks = keys::ordering(&strings.raw(), 0)?;
+        crate::memory::admit(ranks.len(), size_of::<i32>())?;
         let mut ordered = vec![0; ranks.iter().max().map_or(0, |&last| last as usize + 1)];
         ranks.iter().zip(0..).for_each(|(&rank, row)| ordered[rank as usize] = row);
         let ranks = Vector::copy_of::<i64>(ColumnType::SI64, bytemuck::cast_slice(&ranks))?;

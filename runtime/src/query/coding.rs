@@ -6,7 +6,7 @@ use relational::{Column, Expr};
 
 use super::flow::{Binding, Flow, Partner};
 use super::kernels::Total;
-use super::vector::{CODE, Vector};
+use super::vector::{CODE, Vector, keys_of};
 use super::{Outcome, Runner};
 use crate::library::table::groups::Groups;
 use crate::library::table::keys;
@@ -122,13 +122,8 @@ impl Runner<'_> {
     /// The groups of all rows by `values`, and those values.
     pub(super) fn hashed(&mut self, flow: &Flow, values: &[Expr]) -> Outcome<(Groups, Vec<Vector>)> {
         let vectors = self.evaluate(flow, values)?;
-        Ok((
-            Groups::new(
-                flow.rows,
-                keys::packed(vectors.iter().flat_map(|vector| vector.keys(vector.key_flags().is_some())).collect()),
-            ),
-            vectors,
-        ))
+        let columns = keys_of(vectors.iter().map(|vector| (vector, vector.key_flags().is_some())))?;
+        Ok((Groups::new(flow.rows, keys::packed(columns))?, vectors))
     }
 
     /// Without a table of the rows, if each key depends on one partner alone or is an integer or a string.

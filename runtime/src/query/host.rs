@@ -4,7 +4,7 @@ use ir::ColumnType;
 use relational::{Column, Datum, Expr, HostOp, Op};
 
 use super::flow::{Binding, Flow};
-use super::vector::{POSITION, Position, RUN, Vector};
+use super::vector::{POSITION, Position, RUN, Vector, keys_of};
 use super::{Outcome, Runner};
 use crate::library::table::groups::Groups;
 use crate::parallel;
@@ -32,8 +32,9 @@ impl Runner<'_> {
                 // Equal strings with different codes just count twice.
                 let as_stored =
                     |vector: &Vector| Vector { ty: ColumnType::Number(vector.ty.storage()), ..vector.clone() };
-                let keys = vectors.iter().flat_map(|vector| as_stored(vector).keys(vector.key_flags().is_some()));
-                let groups = Groups::new(flow.rows, keys.collect());
+                let stored = Vec::from_iter(vectors.iter().map(as_stored));
+                let have_nulls = vectors.iter().map(|vector| vector.key_flags().is_some());
+                let groups = Groups::new(flow.rows, keys_of(stored.iter().zip(have_nulls))?)?;
                 let datum = |vector: &Vector, row| match vector.datum(row) {
                     Datum::Number(number) if number.to_f64().is_nan() => Datum::Null,
                     datum => datum,

@@ -7,7 +7,7 @@ use mdh::{BinaryOp, Comparison};
 use relational::{Column, Expr, Op};
 
 use super::flow::{Binding, Flow, Lookup};
-use super::vector::{POSITION, Position, Vector};
+use super::vector::{POSITION, Position, Vector, keys_of};
 use super::{Outcome, Runner};
 use crate::library::table::cells;
 use crate::library::table::groups::Groups;
@@ -89,12 +89,14 @@ impl Runner<'_> {
                 dense = Dense::new(position, key, room, tests_only && keys.len() == 1)?;
             }
         }
-        let table = dense.map(Table::Dense).unwrap_or_else(|| {
+        let table = if let Some(dense) = dense {
+            Table::Dense(dense)
+        } else {
             let has_nulls: Vec<_> =
                 values.iter().map(|key| key.key_flags().is_some_and(|flags| flags.contains(&1))).collect();
-            let columns = values.iter().zip(&has_nulls).flat_map(|(key, &has_nulls)| key.keys(has_nulls)).collect();
-            Table::Hashed { groups: Groups::new(survivors.rows(), columns), has_nulls }
-        });
+            let columns = keys_of(values.iter().zip(has_nulls.iter().copied()))?;
+            Table::Hashed { groups: Groups::new(survivors.rows(), columns)?, has_nulls }
+        };
         Ok(Index { flow, survivors, keys, dictionaries, table })
     }
 
@@ -145,7 +147,7 @@ impl Dense {
         if key.ty.is_float() || key.rows() == 0 || key.key_flags().is_some_and(|flags| flags.contains(&1)) {
             return Ok(None);
         }
-        let words = cells::words(&Vector { cells: key.cells.canonical()?, ..key.clone() }.raw(), 0);
+        let words = cells::words(&Vector { cells: key.cells.canonical()?, ..key.clone() }.raw(), 0)?;
         let (least, greatest) =
             words.iter().fold((i64::MAX, i64::MIN), |(low, high), &word| (low.min(word as i64), high.max(word as i64)));
         let span = greatest.abs_diff(least);
@@ -154,6 +156,7 @@ impl Dense {
         }
         // Keys that start near 0 are their own slots.
         let origin = if (1..=(span as i64).max(FEW_SLOTS as i64)).contains(&least) { 0 } else { least.wrapping_sub(1) };
+        crate::memory::admit(words.len(), size_of::<u32>())?;
         let slots: Arc<[u32]> = words.iter().map(|&word| (word as i64).wrapping_sub(origin) as u32).collect();
         let mut repeats = 0;
         // Rounded, so that a kernel that was tuned under other filters still fits.

@@ -13,6 +13,7 @@ use super::{Outcome, Runner};
 impl Runner<'_> {
     pub(super) fn join(&mut self, join: &Join, mut left: Flow, right: Flow) -> Outcome<Flow> {
         let JoinKind::Mark { column, member } = &join.kind else { return self.outer_join(join, left, right) };
+        self.row_bytes = 0;
         let mut exists = |left: &mut Flow, also: Expr| {
             self.has_partner(left, right.clone(), &[join.conditions.clone(), also.conjuncts()].concat())
         };
@@ -65,17 +66,19 @@ impl Runner<'_> {
                 let mut both = left.clone();
                 let is_found = self.look_up(&mut both, &index, dense)?.0.is_found;
                 self.restrict(&mut both, &[vec![is_found], conditions].concat())?;
-                self.survivors(&both)?.slice().to_vec()
+                flags(left.rows, self.survivors(&both)?.slice().iter().copied())?
             }
             Table::Hashed { .. } => {
                 let rows = self.survivors(left)?;
                 match conditions.is_empty() {
-                    true => self.matches(left, &rows, &index)?.into_iter().map(|(row, _)| row).collect(),
-                    false => self.pairs(left, &rows, &index, &conditions)?[0].slice().to_vec(),
+                    true => flags(left.rows, self.matches(left, &rows, &index)?.into_iter().map(|(row, _)| row))?,
+                    false => {
+                        flags(left.rows, self.pairs(left, &rows, &index, &conditions)?[0].slice().iter().copied())?
+                    }
                 }
             }
         };
-        Ok(left.store(flags(left.rows, &matched)?, None).expr())
+        Ok(left.store(matched, None).expr())
     }
 
     fn outer_join(&mut self, join: &Join, left: Flow, right: Flow) -> Outcome<Flow> {
@@ -125,14 +128,16 @@ impl Runner<'_> {
     }
 }
 
-fn flags(length: usize, set: &[Position]) -> Outcome<Vector> {
-    Ok(Vector::build(ColumnType::Bool, length, |flags: &mut [u8]| set.iter().for_each(|&row| flags[row as usize] = 1))?)
+fn flags(length: usize, set: impl Iterator<Item = Position>) -> Outcome<Vector> {
+    Ok(Vector::build(ColumnType::Bool, length, |flags: &mut [u8]| set.for_each(|row| flags[row as usize] = 1))?)
 }
 
 /// Adds each of `rows` that is in no pair, in its place, and then each of `others`, of a side with `length` rows.
 fn padded(pairs: Pairs, rows: &Vector, others: Option<Vector>, length: usize) -> Outcome<Pairs> {
     let mut matched = pairs[0].slice::<Position>().iter().zip(pairs[1].slice::<Position>()).peekable();
     let mut all: (Vec<Position>, Vec<Position>) = Default::default();
+    let most = pairs[0].rows() + rows.rows() + others.as_ref().map_or(0, Vector::rows);
+    [&mut all.0, &mut all.1].into_iter().try_for_each(|side| crate::memory::reserve(side, most))?;
     for &row in rows.slice::<Position>() {
         if matched.peek().is_none_or(|(own, _)| **own != row) {
             all.extend([(row, -1)]);
@@ -140,7 +145,7 @@ fn padded(pairs: Pairs, rows: &Vector, others: Option<Vector>, length: usize) ->
         all.extend(std::iter::from_fn(|| matched.next_if(|(own, _)| **own == row)).map(|(own, other)| (*own, *other)));
     }
     if let Some(others) = others {
-        let is_matched = flags(length, pairs[1].slice())?;
+        let is_matched = flags(length, pairs[1].slice().iter().copied())?;
         let lone = others.slice::<Position>().iter().filter(|&&row| is_matched.slice::<u8>()[row as usize] == 0);
         all.extend(lone.map(|&row| (-1, row)));
     }

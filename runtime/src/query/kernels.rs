@@ -118,6 +118,7 @@ impl Runner<'_> {
 
     /// If the kernel fails, one of the `needed` values does.
     fn launch(&mut self, pipeline: Pipeline, needed: impl FnOnce() -> Vec<Expr>) -> Outcome<Vec<Array>> {
+        crate::interrupt::check()?;
         let Pipeline { flow, mut kernel, sizes, inputs, mut outputs, .. } = pipeline;
         let array = |input| match input {
             Input::Array(array) => Ok(array),

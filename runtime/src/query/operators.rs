@@ -10,6 +10,7 @@ use crate::library::table::keys;
 impl Runner<'_> {
     pub(super) fn flow(&mut self, relation: &Relation) -> Outcome<Flow> {
         let inputs = relation.inputs.iter().map(|input| self.flow(input)).collect::<Outcome<_>>()?;
+        self.row_bytes = if std::ptr::eq(relation, self.result.0) { self.result.1 } else { 0 };
         self.operate(&relation.operator, inputs)
     }
 
@@ -87,9 +88,9 @@ impl Runner<'_> {
         let (flow, mut columns) = (self.compacted(flow)?, Vec::new());
         let vectors = self.evaluate(&flow, &Vec::from_iter(criteria.iter().map(|key| key.value.clone())))?;
         for (SortKey { descends, nulls_first, .. }, vector) in criteria.iter().zip(vectors) {
-            columns.extend(keys::sorting(&vector, *descends, *nulls_first));
+            columns.extend(keys::sorting(&vector, *descends, *nulls_first)?);
         }
-        let order = keys::first_in_order(flow.rows, columns, needed.unwrap_or(flow.rows));
+        let order = keys::first_in_order(flow.rows, columns, needed.unwrap_or(flow.rows))?;
         let fill =
             |slots: &mut [Position]| slots.iter_mut().zip(&order).for_each(|(slot, &row)| *slot = row as Position);
         Ok(flow.taken(Vector::build(POSITION, order.len(), fill)?))

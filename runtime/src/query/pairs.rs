@@ -4,10 +4,10 @@ use relational::{Column, Expr};
 
 use super::flow::Flow;
 use super::index::{Index, Table};
-use super::vector::{POSITION, Position, RUN, Vector, check_rows};
+use super::vector::{POSITION, Position, RUN, Vector, check_rows, keys_of};
 use super::{Outcome, Runner};
 use crate::library::table::groups::{Groups, Members};
-use crate::parallel;
+use crate::{memory, parallel};
 
 /// Pairs that other conditions must still test are made about this many at a time.
 const BATCH: usize = if cfg!(test) { 16 } else { 1 << 22 };
@@ -35,7 +35,7 @@ impl Runner<'_> {
         let sought =
             (0..index.keys.len()).map(|key| self.sought(&mut flow, index, key)).collect::<Outcome<Vec<_>>>()?;
         let values = self.evaluate(&flow, &sought)?;
-        let columns: Vec<_> = values.iter().zip(has_nulls).flat_map(|(key, &has_nulls)| key.keys(has_nulls)).collect();
+        let columns = keys_of(values.iter().zip(has_nulls.iter().copied()))?;
         let barred: Vec<_> = values
             .iter()
             .zip(has_nulls)
@@ -45,15 +45,28 @@ impl Runner<'_> {
         let found = |at: usize| {
             Some((rows[at], groups.find(&columns, at).filter(|_| barred.iter().all(|flags| flags[at] == 0))?))
         };
-        Ok(parallel::map(parallel::runs(rows.len(), RUN), |run| Vec::from_iter(run.filter_map(found))).concat())
+        let of_run = |run: std::ops::Range<usize>| {
+            memory::admit(run.len(), size_of::<(Position, u32)>()).map(|()| Vec::from_iter(run.filter_map(found)))
+        };
+        let runs = parallel::try_map(parallel::runs(rows.len(), RUN), of_run)?;
+        memory::admit(runs.iter().map(Vec::len).sum(), size_of::<(Position, u32)>())?;
+        Ok(runs.concat())
+    }
+
+    /// Refuses so many pairs before any memory is filled for them, if they or the result could not fit.
+    fn admit_rows(&self, rows: usize) -> Outcome<usize> {
+        memory::admit(check_rows(rows)?, 2 * size_of::<Position>() + self.row_bytes)
+            .map_err(|why| format!("the result would have {rows} rows; {why}"))?;
+        Ok(rows)
     }
 
     /// Those that have equal keys and meet the `conditions`.
     pub(super) fn pairs(&mut self, flow: &Flow, rows: &Vector, index: &Index, conditions: &[Expr]) -> Outcome<Pairs> {
         let Table::Hashed { groups, .. } = &index.table else { unreachable!("a dense table is probed by a kernel") };
-        let (matches, members) = (self.matches(flow, rows, index)?, groups.members());
+        let (matches, members) = (self.matches(flow, rows, index)?, groups.members()?);
         let total = count(&matches, &members);
         if conditions.is_empty() {
+            self.admit_rows(total)?;
             return listed(&matches, &members, index.survivors.slice());
         }
         if total > MAX_TESTED {
@@ -75,7 +88,7 @@ impl Runner<'_> {
             let mut both = paired([flow, &index.flow], candidates.clone()).0;
             self.restrict(&mut both, conditions)?;
             let passed = self.survivors(&both)?;
-            length = check_rows(length + passed.rows())?;
+            length = self.admit_rows(length + passed.rows())?;
             for (kept, side) in kept.iter_mut().zip(candidates) {
                 kept.push(side.gathered(passed.slice())?);
             }
@@ -101,7 +114,6 @@ fn listed(matches: &[(Position, u32)], members: &Members, survivors: &[Position]
                 share.iter_mut().zip(pairs).for_each(|(slot, (row, member))| *slot = position(row, member));
             });
         })
-        .map_err(|why| format!("the result would have {length} rows; {why}"))
     };
     Ok([side(&|row, _| row)?, side(&|_, member| survivors[member as usize])?])
 }

@@ -22,6 +22,12 @@ pub fn check_rows(rows: usize) -> Outcome<usize> {
     Ok(rows)
 }
 
+/// The keys of each vector, with a second for missing values where its flag says so.
+pub fn keys_of<'a>(vectors: impl Iterator<Item = (&'a Vector, bool)>) -> Outcome<Vec<keys::Keys>> {
+    let each = vectors.map(|(vector, with_nulls)| vector.keys(with_nulls)).collect::<Outcome<Vec<_>>>()?;
+    Ok(each.into_iter().flatten().collect())
+}
+
 impl Vector {
     /// The marks that a key needs beside its cell. A missing float is told by its NaN.
     pub(super) fn key_flags(&self) -> Option<&[u8]> {
@@ -29,12 +35,14 @@ impl Vector {
     }
 
     /// Equal for equal cells. With `with_nulls` there are two, so that a missing value equals only another.
-    pub(super) fn keys(&self, with_nulls: bool) -> Vec<keys::Keys> {
+    fn keys(&self, with_nulls: bool) -> Outcome<Vec<keys::Keys>> {
+        let cells = keys::identifying(&self.raw(), 0)?;
+        crate::memory::admit(self.rows() * usize::from(with_nulls), size_of::<u64>())?;
         let flags = || {
             self.key_flags()
                 .map_or_else(|| vec![0; self.rows()], |flags| flags.iter().map(|&flag| flag.into()).collect())
         };
-        [keys::identifying(&self.raw(), 0)].into_iter().chain(with_nulls.then(flags)).collect()
+        Ok([cells].into_iter().chain(with_nulls.then(flags)).collect())
     }
 
     /// A position of -1 takes the first cell, so there must be one.

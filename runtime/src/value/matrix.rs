@@ -6,7 +6,8 @@ use std::sync::Arc;
 use ir::{Layout, MatrixType, ValueType};
 use mdh::Scalar;
 
-use super::{Pattern, Value, reserve};
+use super::{Pattern, Value};
+use crate::memory::{admit, reserve};
 use crate::{Array, CallError, OutOfMemory, word};
 
 /// A view of cells that other values may share.
@@ -120,6 +121,7 @@ impl Matrix {
             reserve(&mut entries, 1)?;
             entries.push((row * self.ty.shape[1] + column, value.cast(element.storage())));
         }
+        admit(entries.len(), size_of::<(usize, Scalar)>())?;
         entries.sort_by_key(|&(cell, _)| cell);
         Self::of_entries(element, self.ty.shape, &entries)
     }

@@ -189,11 +189,3 @@ pub(crate) fn vector(ty: ScalarType, cells: &[impl bytemuck::NoUninit]) -> Resul
     array.bytes_mut().copy_from_slice(bytemuck::cast_slice(cells));
     Ok(array.into())
 }
-
-/// Room for `more` items. A list grows to an eighth of the machine's memory: several grow together, and are copied.
-pub(crate) fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), OutOfMemory> {
-    let bytes = list.len().saturating_add(more).saturating_mul(size_of::<T>());
-    let fits = list.capacity() - list.len() >= more
-        || bytes <= crate::memory::physical_memory() / 8 && list.try_reserve(more).is_ok();
-    if fits { Ok(()) } else { Err(OutOfMemory { bytes: bytes.saturating_mul(8) }) }
-}

@@ -73,6 +73,14 @@ impl Strings {
         Some(&self.index().firsts[..]).filter(|firsts| !firsts.is_empty())
     }
 
+    /// Refuses a further string of this length if growing for it could run out of memory.
+    pub(crate) fn make_room(&self, length: usize) -> Result<(), crate::OutOfMemory> {
+        let text = if self.text.len() + length > self.text.capacity() { self.text.len() + length } else { 0 };
+        let ends = if self.ends.len() == self.ends.capacity() { size_of_val(&self.ends[..]) } else { 0 };
+        let index = self.index.get().filter(|index| index.table.len() == index.table.capacity());
+        crate::memory::admit(text + ends + index.map_or(0, |index| 8 * index.table.len()), 2)
+    }
+
     /// The first code of `text`, which is added if it is new.
     pub fn intern(&mut self, text: &str) -> u32 {
         let next = self.next_code();

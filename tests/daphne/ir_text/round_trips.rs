@@ -115,7 +115,7 @@ fn constants_keep_their_types_and_bits() {
     let texts = ["", "a \"b\" \\ c", "\n\r\t\0\x7f\u{85}\x0b\x0c", "é∘\u{feff}\u{2028}", "// loc(", "1 : si64"];
     let mut constants = vec![Constant::bool(true), Constant::bool(false)];
     constants.extend(texts.map(|text| Constant::Text(text.into())));
-    constants.extend([0, 7, 1 << 63, u64::MAX].map(|size| Constant::Scalar(ValueType::Size, Scalar::Ui64(size))));
+    constants.extend([0, 7, i64::MIN, -1].map(|size| Constant::Scalar(ValueType::Size, Scalar::Si64(size))));
     for ty in ScalarType::ALL {
         constants.extend(floats.map(|float| Constant::number(Scalar::F64(float).cast(ty))));
         let patterns = (0..300).map(|_| random.random()).chain([u64::MAX, 0x7FF0_0000_7F80_0001]);

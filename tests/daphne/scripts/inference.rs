@@ -92,7 +92,8 @@ fn heading(fact: &Fact) -> String {
     match (fact.as_frame(), fact.as_matrix()) {
         (Some(frame), _) => {
             let columns = frame.labels.iter().zip(frame.types.iter().flat_map(|types| types.iter()));
-            let columns: Vec<_> = columns.map(|(label, &ty)| format!("{label}:{}", name(ty.as_cell().unwrap()))).collect();
+            let columns: Vec<_> =
+                columns.map(|(label, &ty)| format!("{label}:{}", name(ty.as_cell().unwrap()))).collect();
             format!("Frame({rows}x{}, [{}])", frame.labels.len(), columns.join(", "))
         }
         (_, Some(matrix)) => format!("DenseMatrix({rows}x{}, {})", matrix.shape[1], name(matrix.element)),

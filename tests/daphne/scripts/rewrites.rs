@@ -195,7 +195,7 @@ fn products_are_computed_only_at_the_entries_of_a_huge_mask() {
     let script = r#"G = readMatrix("g.mtx"); U = fill(0.5, nrow(G), 2); now();
         print(sum(G * ln(U @ t(U) + 0.5)) + " " + sum(G * (G @ G)) / 6 + " " + aggMax(sum(G * (U @ t(U * 3.0)), 1)));"#;
     sandbox.write("s.daph", script);
-    assert_eq!(sandbox.succeed("run s.daph").stdout, "0.000000 2.000000 4.500000\n");
+    assert_eq!(sandbox.succeed("run s.daph").stdout, "0 2 4.5\n");
     assert!(sandbox.succeed("run s.daph --explain fusion").stderr.contains("over the runs"));
 }
 

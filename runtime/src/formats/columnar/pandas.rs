@@ -21,7 +21,12 @@ struct Metadata {
 struct Range {
     name: String,
     start: i64,
+    stop: i64,
     step: i64,
+}
+
+fn levels(schema: &Schema) -> Option<Vec<serde_json::Value>> {
+    Some(serde_json::from_str::<Metadata>(schema.metadata().get("pandas")?).ok()?.index_columns)
 }
 
 /// The labels of the columns, with `index` for a nameless index where that is free.
@@ -32,10 +37,12 @@ pub fn labels(schema: &Schema) -> Vec<Arc<str>> {
     schema.fields().iter().map(|field| label(field.name())).collect()
 }
 
-/// Whether the column at `position` is a nameless index of integers, as filtering a table leaves one.
+/// Whether the column at `position` is a whole, nameless index of integers, as filtering a table leaves one.
 pub fn is_row_numbers(schema: &Schema, position: usize) -> bool {
     let field = schema.field(position);
-    field.name().starts_with(NAMELESS) && field.data_type().is_integer()
+    field.name().starts_with(NAMELESS)
+        && field.data_type().is_integer()
+        && levels(schema).is_none_or(|all| all.len() <= 1)
 }
 
 pub fn doubt_about_row_numbers(label: &str) -> Problem {
@@ -47,11 +54,13 @@ pub fn doubt_about_row_numbers(label: &str) -> Problem {
 /// The index as a column, if it is a range with a name.
 pub fn named_range(schema: &Schema, rows: usize) -> Result<Option<Column>, Problem> {
     let range = || {
-        let metadata: Metadata = serde_json::from_str(schema.metadata().get("pandas")?).ok()?;
-        let range: Range = serde_json::from_value(metadata.index_columns.into_iter().next()?).ok()?;
-        schema.column_with_name(&range.name).is_none().then_some(range)
+        let range: Range = serde_json::from_value(levels(schema)?.into_iter().next()?).ok()?;
+        // Otherwise rows were dropped after pandas described them.
+        let length = (i128::from(range.stop) - i128::from(range.start) + i128::from(range.step - range.step.signum()))
+            .checked_div(range.step.into())?;
+        (length.max(0) == rows as i128).then_some(range)
     };
-    let Some(Range { name, start, step }) = range() else { return Ok(None) };
+    let Some(Range { name, start, step, .. }) = range() else { return Ok(None) };
     let fill = |cells: &mut [i64]| {
         cells.iter_mut().zip(0..).for_each(|(cell, row)| *cell = start.wrapping_add(step.wrapping_mul(row)))
     };

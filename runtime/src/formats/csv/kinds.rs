@@ -95,7 +95,7 @@ impl Seen {
         };
         match self.kinds {
             0 if self.has_quoted_missing => ColumnType::Text,
-            INTEGER => ColumnType::SI64,
+            kinds if kinds & !NAN == INTEGER => ColumnType::SI64,
             kinds if has_only(NUMBERS & !foreign_mark) && (kinds & CODE == 0 || kinds & FRACTIONS != 0) => {
                 ColumnType::F64
             }

@@ -25,6 +25,8 @@ pub struct Layout {
     pub starts: [(usize, u64); 3],
     /// Under a `.meta` file this is only what the first record looks like, until the rows are counted.
     pub has_header: bool,
+    /// Whether an option says so.
+    pub is_header_stated: bool,
     pub quotes_everything: bool,
     pub doubts: Vec<Problem>,
     first: Vec<Field<'static>>,
@@ -187,8 +189,7 @@ impl<'a> Sample<'a> {
         let last = (0..most).find(|&line| !starts_with_word(line) || !is_one_line(line)).unwrap_or(most);
         let is_row =
             |line: usize| self.readings(line).first().is_some_and(|own| filled(own.first()) > 1 || own.width() == 1);
-        let first_row =
-            (0..=last).find(|&line| is_row(line)).filter(|&line| line > 0);
+        let first_row = (0..=last).find(|&line| is_row(line)).filter(|&line| line > 0);
         let is_table = |&line: &usize| {
             let are_single = || (0..line).all(|title| self.reading(title).is_ok_and(|own| filled(own.first()) == 1));
             let is_stated = self.width.is_some() || self.separators.len() == 1;
@@ -202,18 +203,41 @@ impl<'a> Sample<'a> {
                 })
                 || are_single() && (is_stated || self.is_matrix && !self.are_decimal_commas(line))
         };
-        // Titles may also have as many fields as the table, or stand above a single column.
-        let is_set_apart = |&line: &usize| {
-            let heads_numbers = |own: Reading| {
-                self.has_word(own.first())
-                    && !self.has_number(own.first())
+        let heads_numbers = |line: usize| {
+            self.reading(line).is_ok_and(|own| {
+                own.first()[..own.width().min(own.first().len())].iter().all(|field| self.spelling.is_word(field))
                     && own.records.get(1).is_some_and(|next| self.has_number(next))
-            };
-            self.lines[line].follows_gap
-                && self.reading(line).is_ok_and(heads_numbers)
-               
+            })
         };
-        (1..=last.min(MAX_TITLES_LIKE_ROWS)).find(is_set_apart).max(first_row.filter(is_table)).unwrap_or(0)
+        // Titles may also have as many fields as the table, or stand above a single column.
+        let is_set_apart = |&line: &usize| self.lines[line].follows_gap && heads_numbers(line);
+        let comments = self.lines[..most].iter().take_while(|line| line.onwards.starts_with(b"#")).count();
+        let found = (1..=last.min(MAX_TITLES_LIKE_ROWS)).find(is_set_apart).max(first_row.filter(is_table));
+        found.max(Some(comments).filter(|&line| heads_numbers(line))).unwrap_or(0)
+    }
+
+    /// Whether the lines above `table` cannot be its rows: comments, or single words that stand apart from a wider table.
+    fn are_plain_titles(&self, table: usize) -> bool {
+        let Ok(reading) = self.reading(table) else { return false };
+        let stands_apart = table == 1 || self.lines[table].follows_gap;
+        let is_word = |own: Reading| filled(own.first()) == 1 && (stands_apart || own.first().len() == 1);
+        self.lines[..table].iter().all(|title| {
+            title.onwards.starts_with(b"#")
+                || reading.width() > 1 && Reading::new(title, reading.separator).is_ok_and(is_word)
+        })
+    }
+
+    /// Whether a line above `table` has its width.
+    fn may_be_rows(&self, table: usize) -> bool {
+        let Ok(reading) = self.reading(table) else { return false };
+        let fits = |own: Reading| has_width(own.first(), reading.width());
+        self.lines[..table].iter().any(|title| Reading::new(title, reading.separator).is_ok_and(fits))
+    }
+
+    /// Whether it is `,0,1,2`, as pandas writes the header of an array.
+    fn is_default_header(record: &[Field]) -> bool {
+        let is_own = |(position, field): (usize, &Field)| field.trimmed() == position.to_string().as_bytes();
+        matches!(record, [index, labels @ ..] if index.is_empty() && !labels.is_empty() && labels.iter().enumerate().all(is_own))
     }
 
     /// What is open about the separator of the table that starts in this line.
@@ -247,7 +271,8 @@ impl<'a> Sample<'a> {
             );
             return Some(self.lines[line].doubt(&doubt));
         }
-        let other = others.get(1).filter(|other| self.unsplit(reading, &[other.separator]) > 0)?;
+        let is_open = |other: &&Reading| reading.separator == b'|' || self.unsplit(reading, &[other.separator]) > 0;
+        let other = others.get(1).filter(is_open)?;
         Some(self.lines[line].doubt(&format!(
             "was split as by {}, but {} would fit too",
             name(reading.separator),
@@ -264,7 +289,9 @@ impl<'a> Sample<'a> {
             let whole = whole.collect::<Option<Vec<_>>>()?;
             let counts_up = whole.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1));
             let has_fractions = reading.records.get(1)?.iter().any(|field| field.bytes.contains(&b'.'));
-            let is_run = counts_up && matches!(whole.first()?, 0 | 1800..2200) && (whole.len() > 1 || has_fractions);
+            let are_years = whole.is_sorted_by(|a, b| a < b) && whole.iter().all(|year| (1800..2200).contains(year));
+            let is_run = counts_up && (are_years || whole.first() == Some(&0)) && (whole.len() > 1 || has_fractions)
+                || has_fractions && whole.len() > 1 && (are_years || counts_up && whole[0] == 1);
             return is_run
                 .then(|| line.doubt("may be a header, but was read as a row; header=true or header=false settles it"));
         }
@@ -292,7 +319,10 @@ impl Layout {
                 (0..4).all(|_| matches!(records.advance(), Ok(Some(_))))
             }
         };
-        while !window.is_last && length < MAX_RECORD_BYTES && !has_records(window.text()) {
+        while !window.is_last
+            && length < MAX_RECORD_BYTES
+            && !has_records(after_lines(window.text(), options.skip.unwrap_or(0)))
+        {
             length *= 4;
             window.fill(length)?;
         }
@@ -300,47 +330,49 @@ impl Layout {
         let all =
             if window.is_last { all } else { &all[..memchr::memrchr2(b'\n', b'\r', all).map_or(0, |end| end + 1)] };
         // Excel's way to state the separator.
-        let (stated, text) = match text::split_line(all) {
-            ([b's', b'e', b'p', b'=', separator], rest) => (Some(*separator), rest),
-            _ => (None, all),
-        };
+        let stated =
+            if let [b's', b'e', b'p', b'=', separator] = text::split_line(all).0 { Some(*separator) } else { None };
+        let skipped = options.skip.unwrap_or(0).max(stated.is_some().into());
+        let text = after_lines(all, skipped);
         let separators = options.separator.or(stated).map_or_else(|| b",\t;|".to_vec(), |stated| vec![stated]);
         let separators = Vec::from_iter(
             separators.iter().copied().filter(|&own| separators.len() == 1 || Some(own) != options.decimal),
         );
         let width =
             if let Columns::Count(count) = options.columns { Some(count) } else { meta.map(|meta| meta.columns) };
-        let (origin, spelling) = ((all.len() - text.len(), 1 + u64::from(stated.is_some())), Spelling::of(options));
+        let (origin, spelling) = ((all.len() - text.len(), 1 + skipped as u64), Spelling::of(options));
         let sample = Sample { lines: lines(text, origin.1), separators, width, spelling, meta, is_matrix };
         if sample.lines.is_empty() {
             let width = meta.map(|meta| meta.columns).ok_or_else(|| Problem::new("it holds no row"))?;
             return Ok(Self { separator: sample.separators[0], width, starts: [origin; 3], ..Self::default() });
         }
-        let titles = if options.header == Some(false) { 0 } else { sample.titles() };
+        let titles = if options.skip.is_some() { 0 } else { sample.titles() };
+        // One who speaks of the header means the first line that could be it.
+        let are_plain = sample.are_plain_titles(titles);
+        let titles = if options.header.is_some() && !are_plain && sample.may_be_rows(titles) { 0 } else { titles };
         let (reading, line) = (sample.reading(titles)?, &sample.lines[titles]);
         let looks_like_header = match meta {
             Some(meta) => {
                 sample.has_stated_labels(reading.first())
                     || sample.has_word(reading.first()) && !sample.is_typed(reading.first(), meta)
             }
-            None => sample.has_word(reading.first()),
+            None => sample.has_word(reading.first()) || Sample::is_default_header(reading.first()),
         };
         let has_header = options.header.unwrap_or(looks_like_header);
         let mut doubts = Vec::from_iter(sample.doubt_about_separator(titles, &reading, has_header));
         if meta.is_none() && options.header.is_none() {
             doubts.extend(sample.doubt_about_header(titles, &reading, has_header));
-            let is_plain = |title: usize| {
-                sample.lines[title].onwards.starts_with(b"#")
-                    || Reading::new(&sample.lines[title], reading.separator).is_ok_and(|own| filled(own.first()) == 1)
-            };
-            let is_sure = (0..titles).all(is_plain)
+        }
+        if meta.is_none() && options.header != Some(true) && titles > 0 {
+            let is_sure = are_plain
                 && (line.follows_gap
+                    || sample.lines[0].onwards.starts_with(b"#") && !has_header
                     || reading.records.get(1).is_some_and(|next| has_header && sample.has_number(next)));
+            let (start, above) = (line.number, line.number - 1);
             let doubt = format!(
-                "was skipped as a title, since the table seems to start in line {}; header={has_header} confirms that",
-                line.number
+                "was skipped as a title, since the table seems to start in line {start}; skip={above} confirms that, and skip=0 keeps it"
             );
-            doubts.extend((titles > 0 && !is_sure).then(|| sample.lines[0].doubt(&doubt)));
+            doubts.extend((!is_sure).then(|| sample.lines[0].doubt(&doubt)));
         }
         let is_quoted_number = |field: &Field| field.is_quoted && spelling.is_number(field);
         let rows = &reading.records[usize::from(has_header)..];
@@ -356,6 +388,7 @@ impl Layout {
             width: width.unwrap_or_else(|| reading.width()),
             starts: [origin, first, (all.len() - reading.below.0.len(), reading.below.1)],
             has_header,
+            is_header_stated: options.header.is_some(),
             quotes_everything: rows.iter().flatten().all(|field| field.is_quoted)
                 && rows.iter().flatten().any(is_quoted_number),
             doubts,
@@ -388,6 +421,10 @@ impl Layout {
             "may be a row like the others, but was read as the header; header=true or header=false settles it";
         (self.has_header && columns.iter().all(fits)).then(|| self.doubt(reading))
     }
+}
+
+fn after_lines(text: &[u8], count: usize) -> &[u8] {
+    (0..count.min(text.len())).fold(text, |text, _| text::split_line(text).1)
 }
 
 /// The first that hold more than separators and spaces.

@@ -15,7 +15,7 @@ mod writer;
 use std::fs::File;
 use std::sync::Arc;
 
-use ir::ColumnType;
+use ir::{ColumnType, ValueType};
 
 use super::contents::{check_frame_width, common_type};
 use super::meta::Meta;
@@ -44,15 +44,29 @@ pub fn read_matrix(file: File, request: &mut Request) -> Result<Matrix, Problem>
         Some(meta) => meta.matrix_type()?,
         None => common_type(stated)?,
     };
-    let targets = Targets {
-        types: vec![element.into()],
-        places: Vec::from_iter(columns.iter().map(|(position, ..)| *position)),
-        is_matrix: true,
-        may_round: columns.iter().any(|(_, _, ty)| ty.is_some()),
+    let has_missing_strings = request.meta.is_some_and(|meta| meta.has_missing_strings);
+    let spelling = Spelling { has_missing_strings, ..spelling(request.options, request.meta, &layout) };
+    let read = |element: ValueType| {
+        let targets = Targets {
+            types: vec![element.into()],
+            places: Vec::from_iter(columns.iter().map(|(position, ..)| *position)),
+            is_matrix: true,
+            may_round: !element.is_float() || columns.iter().all(|(_, _, ty)| ty.is_some_and(ColumnType::is_float)),
+        };
+        let cells = fill::fill(&source, &layout, &rows, &spelling, &targets, Vec::new())?.remove(0).cells;
+        Ok(Matrix::dense(element, [rows.count, columns.len()], cells.canonical()?))
     };
-    let spelling = Spelling { has_missing_strings: false, ..spelling(request.options, request.meta, &layout) };
-    let cells = fill::fill(&source, &layout, &rows, &spelling, &targets, Vec::new())?.remove(0).cells;
-    Ok(Matrix::dense(element, [rows.count, columns.len()], cells.canonical()?))
+    // A frame's integers may be missing, which only floats can show.
+    let is_frame = request.meta.is_some_and(|meta| !meta.labels.is_empty()) && request.options.types.is_empty();
+    let may_lack_values = is_frame && ColumnType::from(element).is_integer();
+    read(element).or_else(|problem: Problem| match may_lack_values {
+        true => read(ValueType::F64).ok().filter(has_nan).ok_or(problem),
+        false => Err(problem),
+    })
+}
+
+fn has_nan(matrix: &Matrix) -> bool {
+    matrix.stored_cells().any(|(_, cell)| cell.to_f64().is_nan())
 }
 
 pub fn read_frame(file: File, request: &mut Request) -> Result<Frame, Problem> {

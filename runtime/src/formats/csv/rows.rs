@@ -188,7 +188,9 @@ fn as_stated(pieces: &[Piece], layout: &mut Layout, meta: &Meta) -> Result<Choic
         });
         least.map(|least| (skipped, least, meta.rows))
     };
-    let Some(choice) = (if layout.has_header { [2, 0, 1] } else { [0, 1, 2] }).into_iter().find_map(fit) else {
+    let mut starts = (if layout.has_header { [2, 0, 1] } else { [0, 1, 2] }).into_iter();
+    let is_allowed = |skipped: usize| !layout.is_header_stated || (skipped == 2) == layout.has_header;
+    let Some(choice) = starts.find_map(|skipped| fit(skipped).filter(|_| is_allowed(skipped))) else {
         let found = records_in(&pieces[1 + usize::from(layout.has_header)..], Filling::Filled).0;
         let (plural, place) =
             (if found == 1 { "" } else { "s" }, if layout.has_header { " below its header" } else { "" });

@@ -110,6 +110,8 @@ fn an_ambiguous_file_gets_a_warning_that_its_option_silences() {
     let header = |header| ReadOptions { header: Some(header), ..options() };
     let missing = |word: &str| ReadOptions { missing: Some(vec![word.into()]), ..options() };
     let comma = || ReadOptions { separator: Some(b','), ..options() };
+    let bar = || ReadOptions { separator: Some(b'|'), ..options() };
+    let skip = |lines| ReadOptions { skip: Some(lines), ..options() };
     let decimal_comma = || ReadOptions { decimal: Some(b','), ..options() };
     for (reader, text, taken, option, settled) in [
         (
@@ -127,6 +129,18 @@ fn an_ambiguous_file_gets_a_warning_that_its_option_silences() {
             header(true),
             "a=si64 b=si64 c=si64: 1 2 3",
         ),
+        (AS_FRAME, "age\nnone\n\nold\n31\n", "old=si64: 31", skip(3), "old=si64: 31"),
+        (
+            AS_FRAME,
+            "a,\nb,\nc,d\ne,3\n",
+            "c=str d=si64: <e> 3",
+            header(true),
+            "a=str col_1=str: <b> NULL; <c> <d>; <e> <3>",
+        ),
+        (AS_MATRIX, "Title\n1,2,3\n4,5,6\n", "f64: 1 2 3; 4 5 6", skip(1), "f64: 1 2 3; 4 5 6"),
+        (AS_MATRIX, "1,10|20|30\n2,40|50|60\n", "f64: 1.1 20 30; 2.4 50 60", bar(), "f64: 1.1 20 30; 2.4 50 60"),
+        (AS_FRAME, ",0\n0,1.5\n", "col_0=si64 0=f64: 0 1.5", header(true), "col_0=si64 0=f64: 0 1.5"),
+        (AS_MATRIX, "2000,2010\n5.5,6\n", "f64: 2000 2010; 5.5 6", header(true), "f64: 5.5 6"),
         (AS_MATRIX, "0,1,2\n5,6,7\n", "f64: 0 1 2; 5 6 7", header(true), "f64: 5 6 7"),
         (AS_MATRIX, "1x,2\n5,6.5\n", "f64: 5 6.5", header(true), "f64: 5 6.5"),
         (AS_MATRIX, "1,5\n2,25\n", "f64: 1 5; 2 25", decimal_comma(), "f64: 1.5; 2.25"),
@@ -246,5 +260,23 @@ fn a_long_file_is_read_in_windows() {
         (read(AS_FRAME, "f.csv", text.replace(",300.5", ",\"300,5\""), &meta), "f.csv:602: `300,5` is ambiguous…"),
         (read(AS_FRAME, "f.csv", text.clone() + &record(1), &meta), "f.csv: it has …"),
         (read(AS_FRAME, "f.csv", text.replace(&(record(77) + &record(78)), ""), &meta), "f.csv: it has …"),
+    ]);
+}
+
+#[test]
+fn no_row_is_taken_for_a_title_and_no_integer_is_rounded() {
+    check_csv(
+        AS_FRAME,
+        &[
+            ("n,k\na,1\nb,2\n\nc,\nd,3\n", "", "n=str k=si64: <a> 1; <b> 2; <c> NULL; <d> 3"),
+            ("# made by me, today\na,b\n1,2\n", "", "a=si64 b=si64: 1 2"),
+            ("id\n9007199254740993\nNaN\n", "", "id=si64: 9007199254740993; NULL"),
+        ],
+    );
+    check_csv(AS_MATRIX, &[("1,2\n,4\n", &schema(2, "a=si64 b=si64"), "f64: 1 2; NaN 4")]);
+    let no_header = ReadOptions { header: Some(false), ..ReadOptions::default() };
+    check([
+        (read_with(AS_MATRIX, "m.csv", "1,2\n3,4\n", &meta(1, 2, "f64"), &no_header), "m.csv: it has 2 rows…"),
+        (read_with(AS_FRAME, "m.csv", "# note\n1,2\n", "", &no_header), "col_0=si64 col_1=si64: 1 2"),
     ]);
 }

@@ -111,7 +111,7 @@ fn fuzz(seeds: &[Seed], usual_rounds: u64) {
         let path = folder.path().join(if meta.is_empty() { format!("bare-{name}") } else { name.into() });
         fs::write(&path, &bytes).unwrap();
         if !meta.is_empty() {
-            fs::write(Meta::path_beside(&path), &meta).unwrap();
+            fs::write(crate::formats::pair::meta_path(&path), &meta).unwrap();
         }
         for reader in [AS_MATRIX, AS_FRAME] {
             match catch_unwind(|| reader(&path, &ReadOptions::default()).map(|(contents, _)| check_sound(&contents))) {

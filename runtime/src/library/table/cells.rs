@@ -8,18 +8,14 @@ use crate::library::Outcome;
 use crate::library::strings::on_scalars;
 use crate::value::{Matrix, Value, Vector};
 use crate::word::{self, Word};
-use crate::{Array, Memory, OutOfMemory};
-
-/// Refuses at once what could not be allocated piece by piece.
-pub fn reserve(count: usize, bytes_each: usize) -> Result<(), OutOfMemory> {
-    Memory::zeroed(count.saturating_mul(bytes_each)).map(drop)
-}
+use crate::{Array, OutOfMemory, memory};
 
 /// The cells of one column. Strings give their codes.
-pub fn words(matrix: &Matrix, column: usize) -> Vec<Word> {
+pub fn words(matrix: &Matrix, column: usize) -> Result<Vec<Word>, OutOfMemory> {
+    memory::admit(matrix.ty.shape[0], size_of::<Word>())?;
     let mut words: Vec<_> = (0..matrix.ty.shape[0]).map(|row| matrix.ty.offset(row, column) as Word).collect();
     word::gather(matrix.storage.ty(), matrix.storage.cells().bytes, &mut words);
-    words
+    Ok(words)
 }
 
 fn array_of(element: ValueType, words: impl ExactSizeIterator<Item = Word>) -> Result<Array, OutOfMemory> {
@@ -42,7 +38,7 @@ pub fn column(matrix: &Matrix, column: usize) -> Result<Matrix, OutOfMemory> {
     if matrix.ty.shape[1] == 1 {
         return Ok(matrix.clone());
     }
-    let array = array_of(matrix.ty.element, words(matrix, column).into_iter())?;
+    let array = array_of(matrix.ty.element, words(matrix, column)?.into_iter())?;
     Ok(Matrix::dense(matrix.ty.element, [matrix.ty.shape[0], 1], array.copied_from(&matrix.storage)))
 }
 
@@ -73,12 +69,12 @@ pub fn cast(values: &Vector, to: ValueType) -> Outcome<Vector> {
     let (from, target) = (values.ty, ColumnType::from(to));
     let on_text = |op| {
         let cell = |datum: Datum| match (datum, from.as_cell()) {
-            (Datum::Text(text), _) => Value::Text(text),
+            (Datum::Text(text), _) => Value::Text((*text).into()),
             (Datum::Number(number), Some(ty)) => Value::number(ty, number),
             _ => unreachable!("a matrix could hold it"),
         };
         values.mapped(target, |datum| match on_scalars(op, &[cell(datum)]).map_err(|why| why.to_string())? {
-            Value::Text(text) => Ok(Datum::Text(text)),
+            Value::Text(text) => Ok(Datum::Text((*text).into())),
             number => Ok(Datum::Number(number.scalar())),
         })
     };

@@ -2,12 +2,15 @@
 
 use hashbrown::HashTable;
 
-use super::keys::Keys;
-use crate::parallel;
+use super::keys::{Keys, TABLE_BYTES};
+use crate::memory::admit;
+use crate::{CallError, OutOfMemory, interrupt, parallel};
 
 const RUN: usize = if cfg!(test) { 8 } else { 1 << 16 };
 /// A partition's table should stay in the cache, and its rows should fill whole lines when they are dealt.
 const MOST_PARTITIONS: usize = 256;
+/// What a row takes once it is dealt, with the room that some hands have to spare.
+const DEALT_BYTES: usize = 24;
 
 /// Of fewer than 2^32 rows. The numbers of the groups depend on the keys alone, and not on the threads.
 pub struct Groups {
@@ -50,8 +53,9 @@ fn are_equal(columns: &[Keys], row: usize, others: &[Keys], other: impl Fn() -> 
 }
 
 impl Groups {
-    pub fn new(rows: usize, columns: Vec<Keys>) -> Self {
+    pub fn new(rows: usize, columns: Vec<Keys>) -> Result<Self, CallError> {
         let count = (rows / RUN).next_power_of_two().min(MOST_PARTITIONS);
+        admit(rows, DEALT_BYTES)?;
         let dealt = parallel::map(parallel::runs(rows, RUN), |run| {
             let mut hands: Vec<_> = (0..count).map(|_| Vec::with_capacity(run.len() / count * 9 / 8)).collect();
             for (hash, row) in run.map(|row| (hash(&columns, row), row as u32)) {
@@ -59,9 +63,13 @@ impl Groups {
             }
             hands
         });
-        let found = parallel::map(0..count, |partition| {
+        interrupt::check()?;
+        let found = parallel::try_map(0..count, |partition| {
             let (mut table, mut first_rows) = (HashTable::new(), Vec::<u32>::new());
             let mut group_of = |&(own, row): &(u64, u32)| {
+                if table.len() == table.capacity() {
+                    admit(table.len(), TABLE_BYTES + 2 * size_of::<u32>())?;
+                }
                 let is_own = |&(hash, group): &(u64, u32)| {
                     hash == own && are_equal(&columns, row as usize, &columns, || first_rows[group as usize])
                 };
@@ -69,12 +77,19 @@ impl Groups {
                     first_rows.push(row);
                     (own, first_rows.len() as u32 - 1)
                 });
-                entry.get().1
+                Ok::<_, OutOfMemory>(entry.get().1)
             };
-            let groups: Vec<Vec<_>> =
-                dealt.iter().map(|hands| hands[partition].iter().map(&mut group_of).collect()).collect();
-            (table, first_rows, groups)
-        });
+            let mut groups = Vec::new();
+            for hand in dealt.iter().map(|hands| &hands[partition]) {
+                admit(hand.len(), size_of::<u32>())?;
+                let mut own = Vec::with_capacity(hand.len());
+                hand.iter().try_for_each(|row| group_of(row).map(|group| own.push(group)))?;
+                groups.push(own);
+            }
+            Ok::<_, OutOfMemory>((table, first_rows, groups))
+        })?;
+        interrupt::check()?;
+        admit(rows + 2 * found.iter().map(|(_, own, _)| own.len()).sum::<usize>(), size_of::<u32>())?;
         let (mut partitions, mut first_rows, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
         for (table, own, groups) in found {
             partitions.push(Partition { table, first_group: first_rows.len() as u32 });
@@ -89,7 +104,7 @@ impl Groups {
                     .for_each(|(&(_, row), number)| slots[row as usize % RUN] = partition.first_group + number);
             }
         });
-        Self { of_row, first_rows, columns, partitions }
+        Ok(Self { of_row, first_rows, columns, partitions })
     }
 
     pub fn count(&self) -> usize {
@@ -107,7 +122,8 @@ impl Groups {
         table.find(own, is_own).map(|(_, group)| first_group + group)
     }
 
-    pub fn members(&self) -> Members {
+    pub fn members(&self) -> Result<Members, OutOfMemory> {
+        admit(self.count() + self.of_row.len(), size_of::<u32>())?;
         let mut starts = vec![0; self.count() + 1];
         self.of_row.iter().for_each(|&group| starts[group as usize] += 1);
         (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
@@ -117,7 +133,7 @@ impl Groups {
             starts[group as usize] -= 1;
             rows[starts[group as usize] as usize] = row as u32;
         }
-        Members { starts, rows }
+        Ok(Members { starts, rows })
     }
 }
 
@@ -136,9 +152,9 @@ mod tests {
     fn rows_share_a_group_exactly_if_they_share_all_keys() {
         let columns =
             vec![Vec::from_iter((0..500).map(|row| row % 7)), Vec::from_iter((0..500).map(|row| (row % 5) << 60))];
-        let groups = Groups::new(500, columns.clone());
+        let groups = Groups::new(500, columns.clone()).unwrap();
         assert_eq!(groups.count(), 35);
-        let members = groups.members();
+        let members = groups.members().unwrap();
         for row in 0..500 {
             assert_eq!(groups.find(&columns, row), Some(groups.of_row[row]));
             assert_eq!(members.of(groups.of_row[row]), Vec::from_iter((row as u32 % 35..500).step_by(35)));

@@ -5,8 +5,9 @@
 use hashbrown::HashMap;
 use ir::ValueType;
 
+use crate::memory::admit;
 use crate::value::{Matrix, Vector};
-use crate::{parallel, word};
+use crate::{CallError, OutOfMemory, parallel, word};
 
 /// One for each row of a column.
 pub type Keys = Vec<u64>;
@@ -14,21 +15,24 @@ pub type Keys = Vec<u64>;
 /// The key of NaN in a column of floats.
 const NAN: u64 = u64::MAX;
 const SIGN: u64 = 1 << 63;
+/// The most that an entry of 16 bytes takes in a hash table.
+pub const TABLE_BYTES: usize = 40;
 /// What one thread takes at a time.
 const RUN: usize = 1 << 16;
 
 /// Equal for equal cells, also across columns of one type and one dictionary. They order numbers, but not strings.
-pub fn identifying(matrix: &Matrix, column: usize) -> Keys {
-    let mut keys = of_cells(matrix, column);
+pub fn identifying(matrix: &Matrix, column: usize) -> Result<Keys, OutOfMemory> {
+    let mut keys = of_cells(matrix, column)?;
     if let Some(firsts) =
         (matrix.ty.element == ValueType::Text).then(|| matrix.storage.strings().first_codes()).flatten()
     {
         keys.iter_mut().for_each(|key| *key = firsts[*key as usize].into());
     }
-    keys
+    Ok(keys)
 }
 
-fn of_cells(matrix: &Matrix, column: usize) -> Keys {
+fn of_cells(matrix: &Matrix, column: usize) -> Result<Keys, OutOfMemory> {
+    admit(matrix.ty.shape[0], size_of::<u64>())?;
     let (mut all, ty, cells) = (vec![0; matrix.ty.shape[0]], matrix.storage.ty(), matrix.storage.cells().bytes);
     let shape = matrix.ty;
     parallel::map(all.chunks_mut(RUN).enumerate(), |(run, keys)| {
@@ -40,7 +44,7 @@ fn of_cells(matrix: &Matrix, column: usize) -> Keys {
             keys.iter_mut().for_each(|key| *key ^= SIGN);
         }
     });
-    all
+    Ok(all)
 }
 
 fn of_float(value: f64) -> u64 {
@@ -52,28 +56,32 @@ fn of_float(value: f64) -> u64 {
 }
 
 /// In the order of the cells. Strings are ordered by their bytes, and only within this column.
-pub fn ordering(matrix: &Matrix, column: usize) -> Keys {
-    let mut keys = of_cells(matrix, column);
+pub fn ordering(matrix: &Matrix, column: usize) -> Result<Keys, CallError> {
+    let mut keys = of_cells(matrix, column)?;
     if matrix.ty.element == ValueType::Text {
-        let mut ranks: HashMap<u64, u64> = keys.iter().map(|&code| (code, 0)).collect();
+        let most = keys.len().min(matrix.storage.strings().count());
+        admit(most, 2 * TABLE_BYTES)?;
+        let mut ranks = HashMap::<u64, u64>::with_capacity(most);
+        keys.iter().for_each(|&code| _ = ranks.insert(code, 0));
         let mut texts: Vec<_> = ranks.keys().map(|&code| (matrix.storage.strings().get(code as u32), code)).collect();
-        parallel::sort(&mut texts, Ord::cmp);
+        parallel::sort(&mut texts, Ord::cmp)?;
         for (equal, rank) in texts.chunk_by(|a, b| a.0 == b.0).zip(0..) {
             ranks.extend(equal.iter().map(|&(_, code)| (code, rank)));
         }
         keys.iter_mut().for_each(|key| *key = ranks[&*key]);
     }
-    keys
+    Ok(keys)
 }
 
 /// For sorting by `values`. A NaN goes with the missing ones.
-pub fn sorting(values: &Vector, descends: bool, nulls_first: bool) -> Vec<Keys> {
-    let ascending = ordering(&values.raw(), 0);
+pub fn sorting(values: &Vector, descends: bool, nulls_first: bool) -> Result<Vec<Keys>, CallError> {
+    let ascending = ordering(&values.raw(), 0)?;
     // NaN is the greatest by itself.
     let needs_flags = if values.ty.is_float() { nulls_first != descends } else { values.nulls.is_some() };
     let is_null = |row: usize| if values.ty.is_float() { ascending[row] == NAN } else { values.is_missing(row) };
+    admit(values.rows() * usize::from(needs_flags), size_of::<u64>())?;
     let flags = needs_flags.then(|| (0..values.rows()).map(|row| u64::from(is_null(row) != nulls_first)).collect());
-    flags.into_iter().chain([if descends { descending(ascending) } else { ascending }]).collect()
+    Ok(flags.into_iter().chain([if descends { descending(ascending) } else { ascending }]).collect())
 }
 
 pub fn descending(keys: Keys) -> Keys {
@@ -81,14 +89,15 @@ pub fn descending(keys: Keys) -> Keys {
 }
 
 /// The rows in ascending order of the first column, then of the second, and so on. Equal rows keep their order.
-pub fn sort_permutation(rows: usize, columns: Vec<Keys>) -> Vec<usize> {
+pub fn sort_permutation(rows: usize, columns: Vec<Keys>) -> Result<Vec<usize>, CallError> {
     first_in_order(rows, columns, rows)
 }
 
 /// The start of the [`sort_permutation`].
-pub fn first_in_order(rows: usize, columns: Vec<Keys>, count: usize) -> Vec<usize> {
+pub fn first_in_order(rows: usize, columns: Vec<Keys>, count: usize) -> Result<Vec<usize>, CallError> {
+    admit(rows.min(count.saturating_mul(rows.div_ceil(RUN))), size_of::<(u64, usize)>())?;
     let columns = packed(columns);
-    let Some((first, later)) = columns.split_first() else { return (0..rows.min(count)).collect() };
+    let Some((first, later)) = columns.split_first() else { return Ok((0..rows.min(count)).collect()) };
     let order = |a: &(u64, usize), b: &(u64, usize)| {
         let differing = || later.iter().map(|keys| keys[a.1].cmp(&keys[b.1])).find(|order| order.is_ne());
         a.0.cmp(&b.0).then_with(|| differing().unwrap_or(a.1.cmp(&b.1)))
@@ -102,8 +111,9 @@ pub fn first_in_order(rows: usize, columns: Vec<Keys>, count: usize) -> Vec<usiz
         pairs
     });
     let mut pairs = if let [_] = runs[..] { runs.remove(0) } else { runs.concat() };
-    parallel::sort(&mut pairs, order);
-    pairs.into_iter().take(count).map(|(_, row)| row).collect()
+    parallel::sort(&mut pairs, order)?;
+    admit(pairs.len().min(count), size_of::<usize>())?;
+    Ok(pairs.iter().take(count).map(|&(_, row)| row).collect())
 }
 
 /// With neighbours joined where their ranges fit in one word. Rows compare with each other as before.

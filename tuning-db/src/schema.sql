@@ -21,6 +21,8 @@ CREATE TABLE problems (
     UNIQUE (kernel, sizes, device, threads)
 ) STRICT;
 CREATE INDEX problems_by_kin ON problems (kin, device);
+-- The cast gives the first extent.
+CREATE INDEX problems_by_family ON problems (family, device, threads, CAST(extents AS INTEGER));
 
 CREATE TABLE searches (
     id         INTEGER PRIMARY KEY,
@@ -65,4 +67,41 @@ CREATE TABLE code (
     checksum BLOB NOT NULL,
     object   BLOB NOT NULL,
     UNIQUE (kernel, device, threads, config)
+) STRICT;
+
+-- One call of `daphne bench`.
+CREATE TABLE runs (
+    id         INTEGER PRIMARY KEY,
+    started_at INTEGER NOT NULL,
+    label      TEXT NOT NULL,
+    device     TEXT NOT NULL,
+    threads    INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE timings (
+    run       INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    benchmark TEXT NOT NULL,
+    kernels   TEXT NOT NULL,
+    seconds   REAL NOT NULL,
+    low_s     REAL NOT NULL,
+    high_s    REAL NOT NULL,
+    verdict   TEXT NOT NULL,
+    PRIMARY KEY (run, benchmark)
+) STRICT;
+
+CREATE TABLE baselines (
+    name      TEXT NOT NULL,
+    device    TEXT NOT NULL,
+    threads   INTEGER NOT NULL,
+    benchmark TEXT NOT NULL,
+    checksum  BLOB NOT NULL,
+    snapshot  TEXT NOT NULL,
+    PRIMARY KEY (name, device, threads, benchmark)
+) STRICT;
+
+CREATE TABLE rooflines (
+    device  TEXT NOT NULL,
+    threads INTEGER NOT NULL,
+    rates   TEXT NOT NULL,
+    PRIMARY KEY (device, threads)
 ) STRICT;
