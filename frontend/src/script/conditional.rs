@@ -82,14 +82,14 @@ impl Translator<'_> {
     pub fn guarded(&mut self, builtin: &Builtin, mut operands: Vec<ValueId>, span: Span) -> Option<Vec<ValueId>> {
         let (position, guard) = match builtin.name.as_str() {
             _ if self.guard.conditions.is_empty() || !builtin.is_cellwise() => return Some(operands),
-            "/" | "%" | "mod" => (1, "[divisor]"),
+            "/" | "%" | "mod" | "^" | "pow" => (1, "[divisor]"),
             "sqrt" | "ln" | "asin" | "acos" => (0, "[argument]"),
             name if name.starts_with("as.") && name != "as.str" => (0, "[digits]"),
             _ => return Some(operands),
         };
         let operand = operands[position];
         let is_harmless = match (guard, &self.program.values[operand].constant) {
-            ("[divisor]", Some(Constant::Scalar(_, number))) => number.is_true(),
+            ("[divisor]", Some(Constant::Scalar(_, number))) => number.to_f64() > 0.0 || number.ty().is_float(),
             ("[digits]", _) => self.element(operand).is_some_and(|ty| ty != ValueType::Text),
             _ => false,
         };

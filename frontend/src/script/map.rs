@@ -9,7 +9,7 @@ use crate::ast::{Argument, ExprKind, Name};
 use crate::{Diagnostic, Span};
 
 /// Operators that no number makes fail, so that both values of a `?:` may be computed.
-const TOTAL: [&str; 9] = ["+", "-", "*", "^", "unary -", "abs", "exp", "min", "max"];
+const TOTAL: [&str; 8] = ["+", "-", "*", "unary -", "abs", "exp", "min", "max"];
 
 /// A call on scalars, which can be made on matrices as well.
 struct Cellwise {
@@ -89,8 +89,11 @@ impl Translator<'_> {
                     && !self.builtins.iter().any(|other| other.name.starts_with(&ir::hinted_name(&builtin.name, "")))
                     && builtin.accepts(&matrices)
                     && builtin.result_kinds(&matrices) == [Kind::Matrix];
-                (is_cellwise && (!is_conditional || TOTAL.contains(&builtin.name.as_str())))
-                    .then_some(Some(*builtin))?
+                let exponent = operands.get(1).and_then(|&it| self.program.values[it].constant.as_ref());
+                let is_total = TOTAL.contains(&builtin.name.as_str())
+                    || builtin.name == "^"
+                        && matches!(exponent, Some(ir::Constant::Scalar(_, it)) if it.to_f64() >= 0.0 || it.ty().is_float());
+                (is_cellwise && (!is_conditional || is_total)).then_some(Some(*builtin))?
             }
             OperationKind::If { then, otherwise } => {
                 for arm in [then, otherwise] {

@@ -193,7 +193,22 @@ fn power(name: &str) -> Builtin {
                 f.binary(BinaryOp::Pow, x[0], two)
             });
         }
-        graph.cellwise(terms, |f, x| f.binary(BinaryOp::Pow, x[0], x[1]))
+        let may_be_negative = graph.known(exponent).is_none_or(|value| value.to_f64() < 0.0);
+        graph.cellwise(terms, |f, x| {
+            let result = f.binary(BinaryOp::Pow, x[0], x[1]);
+            if may_be_negative && !result.ty.is_float() {
+                let (magnitude, is_negative) = (f.unary(UnaryOp::Abs, x[0]), f.test(Comparison::Lt, x[1], 0));
+                let is_no_unit = f.test(Comparison::Ne, magnitude, 1);
+                let is_fraction = f.binary(BinaryOp::And, is_negative, is_no_unit);
+                f.refuse(
+                    is_fraction,
+                    Comparison::Ne,
+                    0,
+                    "an integer to a negative power is no integer; make the base a float, as in 10.0^-3",
+                );
+            }
+            result
+        })
     })
     .labelled("pow")
     .gives("`lhs` to the power `rhs`")

@@ -121,13 +121,12 @@ impl<P: Planner> Executor<'_, '_, P> {
                         next = places[*to];
                     }
                 }
-                Instruction::KeepCell(cell) => {
+                Instruction::KeepCell(cell, span) => {
                     let (value, mapping) = (&self.slots[*cell], self.control.maps.last_mut().expect("it was started"));
+                    let mut code = |text: &str| mapping.strings.intern(text).map_err(|why| Fault::new(*span, why));
                     let word = match value {
-                        Value::Text(text) => mapping.strings.intern(text).into(),
-                        Value::Matrix(cell) if let Value::Text(text) = cell.cell(0, 0) => {
-                            mapping.strings.intern(&text).into()
-                        }
+                        Value::Text(text) => code(text)?.into(),
+                        Value::Matrix(cell) if let Value::Text(text) = cell.cell(0, 0) => code(&text)?.into(),
                         number => number.word(),
                     };
                     mapping.results.push((value.ty().as_matrix().element, word));

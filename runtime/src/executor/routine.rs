@@ -71,7 +71,7 @@ pub enum Instruction<'a, K> {
         cell: ValueId,
         to: Label,
     },
-    KeepCell(ValueId),
+    KeepCell(ValueId, Span),
     FinishMap(&'a Operation),
     /// A function has one set of slots, so `saved` are set aside in case the call leads back to the caller.
     Invoke {
@@ -308,7 +308,7 @@ impl<'a, K> Builder<'a, K> {
         self.reversed.push(Instruction::NextCell { cell: body.parameters[0], to: start });
         let next = self.label_here();
         let cell = self.read(body.yields[0]).value;
-        self.reversed.push(Instruction::KeepCell(cell));
+        self.reversed.push(Instruction::KeepCell(cell, operation.span));
         self.varying.push(None);
         self.operations(body);
         self.varying.pop();

@@ -51,11 +51,12 @@ fn read_file(bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), Problem> {
 
 fn read_stream(bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>), Problem> {
     decoding(FORMAT, || -> Checked<()> {
-        let mut rest = bytes;
+        let (mut rest, mut decoded) = (bytes, 0);
         while !rest.is_empty() && rest.get(4..8) != Some(&[0; 4]) {
-            rest = check_message(rest, None)?;
+            rest = check_message(rest, None, &mut decoded)?;
         }
-        Ok(())
+        // The library copies each message.
+        Ok(crate::memory::admit(decoded.saturating_add(bytes.len()), 1)?)
     })?;
     let reader = decoding(FORMAT, || StreamReader::try_new(bytes, None))?;
     let schema = reader.schema();
@@ -69,15 +70,16 @@ fn check_blocks(bytes: &[u8]) -> Checked<()> {
     let start = rest.len().checked_sub(length).ok_or("its footer is longer than the file")?;
     let footer = arrow_ipc::root_as_footer(&rest[start..]).map_err(|_| "its footer is damaged")?;
     footer.schema().map_or(Ok(()), check_byte_order)?;
+    let mut decoded = 0;
     for block in footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten() {
         let length = block.bodyLength().saturating_add(block.metaDataLength().into());
-        check_message(part(bytes, block.offset(), length)?, Some(block.metaDataLength().into()))?;
+        check_message(part(bytes, block.offset(), length)?, Some(block.metaDataLength().into()), &mut decoded)?;
     }
-    Ok(())
+    Ok(crate::memory::admit(decoded, 1)?)
 }
 
-/// Gives the bytes after the message. In a file, the footer says where its body starts.
-fn check_message(bytes: &[u8], body_start: Option<i64>) -> Checked<&[u8]> {
+/// Gives the bytes after the message. In a file, the footer says where its body starts. It adds to `decoded` what its buffers expand to.
+fn check_message<'a>(bytes: &'a [u8], body_start: Option<i64>, decoded: &mut usize) -> Checked<&'a [u8]> {
     let start = if bytes.starts_with(&CONTINUATION) { 8 } else { 4 };
     let length = i64::from(i32::from_le_bytes(part(bytes, start - 4, 4)?.try_into()?));
     let message = arrow_ipc::root_as_message(part(bytes, start, length)?).map_err(|_| "a message is damaged")?;
@@ -92,6 +94,7 @@ fn check_message(bytes: &[u8], body_start: Option<i64>) -> Checked<&[u8]> {
         if stated > buffer.length().saturating_mul(MAX_EXPANSION) {
             return Err("a compressed buffer claims more than it can hold".into());
         }
+        *decoded = decoded.saturating_add(stated.max(0) as usize);
     }
     Ok(&bytes[body_start as usize + body.len()..])
 }

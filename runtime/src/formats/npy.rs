@@ -92,7 +92,7 @@ fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endia
     let padded = bytemuck::cast_slice::<u8, u32>(points.cells().bytes).chunks_exact(length);
     for (code, points) in bytemuck::cast_slice_mut::<u8, u32>(codes.bytes_mut()).iter_mut().zip(padded) {
         let text: Option<String> = points.iter().map(|&point| char::from_u32(point)).collect();
-        *code = strings.intern(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'));
+        *code = strings.intern(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'))?;
     }
     Ok(in_row_order(codes, header)?.coded_by(strings))
 }

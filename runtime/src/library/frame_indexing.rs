@@ -211,7 +211,7 @@ fn overwrite(target: &mut Vector, rows: Range<usize>, source: &Vector) -> Outcom
     let (width, cells) = (target.ty.storage().bytes(), unshared(&mut target.cells)?);
     if source.ty.is_coded() {
         for (row, &code) in rows.zip(source.slice::<u32>()) {
-            let code = cells.admit(source.cells.strings().get(code));
+            let code = cells.admit(source.cells.strings().get(code))?;
             cells.codes_mut()[row] = code;
         }
         cells.tidy();

@@ -273,7 +273,7 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
             let code = match &x[1] {
                 Value::Matrix(value) => array.admit(value.storage.strings().get(value.get(row, column).bits() as u32)),
                 value => array.admit(value.text()),
-            };
+            }?;
             array.codes_mut()[ty.offset(rows.start + row, columns.start + column)] = code;
         }
         array.tidy();

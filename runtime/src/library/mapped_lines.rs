@@ -70,10 +70,10 @@ fn collect(mut operands: Vec<Value>, axis: usize) -> Outcome<Matrix> {
     let (line, element) = (operands[1].storage()?, ty.element.storage());
     let array = Arc::get_mut(&mut storage).expect("it is new, or not shared");
     let cell = |at| match line.cells().get(at) {
-        code if ty.element == ValueType::Text => array.admit(line.strings().get(code.bits() as u32)).into(),
-        number => word::from_scalar(number.cast(element)),
+        code if ty.element == ValueType::Text => array.admit(line.strings().get(code.bits() as u32)).map(u64::from),
+        number => Ok(word::from_scalar(number.cast(element))),
     };
-    let cells = Vec::from_iter((0..length).map(cell));
+    let cells = (0..length).map(cell).collect::<Result<Vec<_>, _>>()?;
     word::scatter(element, array.bytes_mut(), (position * length..).zip(cells));
     Ok(Matrix { ty, storage, pattern: None })
 }

@@ -86,7 +86,7 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
                     }
                 }
                 let word = match body(&cells)? {
-                    Value::Text(text) => strings.make_room(text.len()).map(|()| strings.intern(&text).into())?,
+                    Value::Text(text) => strings.intern(&text)?.into(),
                     number => number.word(),
                 };
                 if strings.bytes() > MAX_TEXT_BYTES {

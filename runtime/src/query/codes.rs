@@ -37,10 +37,10 @@ impl Flow {
     }
 
     /// A literal, in a dictionary of its own.
-    pub fn coded_literal(&mut self, literal: &Expr, text: &str) -> Expr {
+    pub fn coded_literal(&mut self, literal: &Expr, text: &str) -> Outcome<Expr> {
         let mut strings = Strings::default();
-        let own = code(strings.intern(text) as usize);
-        self.decoded(own, literal, strings.into())
+        let own = code(strings.intern(text)? as usize);
+        Ok(self.decoded(own, literal, strings.into()))
     }
 
     /// Its codes as positions in a table. A missing value has 0.
@@ -71,10 +71,11 @@ impl Flow {
     pub fn codes_in(&mut self, value: &Expr, target: &Dictionary) -> Outcome<Expr> {
         let (own, strings) = (self.dictionary(value), target.strings());
         if own.is(target) {
-            return strings.first_codes().map_or(Ok(value.cast(CODE)), |firsts| self.recoded(value, firsts));
+            return strings.first_codes()?.map_or(Ok(value.cast(CODE)), |firsts| self.recoded(value, firsts));
         }
-        let found = own.strings().iter().map(|text| strings.find(text).unwrap_or(strings.count() as u32));
-        self.recoded(value, &Vec::from_iter(found))
+        let found = own.strings().iter().map(|text| Ok(strings.find(text)?.unwrap_or(strings.count() as u32)));
+        crate::memory::admit(own.strings().count(), 2 * size_of::<u32>())?;
+        self.recoded(value, &found.collect::<Outcome<Vec<_>>>()?)
     }
 
     /// Codes that are equal where the values are.
@@ -87,7 +88,7 @@ impl Flow {
     /// The same values, in one dictionary.
     pub fn in_one_dictionary(&mut self, values: &[Expr]) -> Outcome<Vec<Expr>> {
         let (merged, new_codes) =
-            Dictionary::merged(&Vec::from_iter(values.iter().map(|value| self.dictionary(value))));
+            Dictionary::merged(&Vec::from_iter(values.iter().map(|value| self.dictionary(value))))?;
         if new_codes.iter().all(Option::is_none) {
             return Ok(values.to_vec());
         }

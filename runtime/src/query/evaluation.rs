@@ -15,7 +15,7 @@ impl Runner<'_> {
     /// `value` without what no kernel computes, for which `flow` gains columns.
     pub(super) fn lowered(&mut self, flow: &mut Flow, value: &Expr) -> Outcome<Expr> {
         let mut operands = match value.op() {
-            Op::Literal(Datum::Text(text)) => return Ok(flow.coded_literal(value, text)),
+            Op::Literal(Datum::Text(text)) => return flow.coded_literal(value, text),
             Op::Column(_) | Op::Literal(_) => return Ok(value.clone()),
             Op::Or => self.without_list(flow, value.operands())?,
             _ => value.operands().to_vec(),

@@ -23,9 +23,8 @@ fn appended(array: Arc<Array>, more: &Array, shape: [usize; 2], are_codes: bool)
         Err(shared) => shared.copy()?,
     };
     if are_codes {
-        let code = |text: &str| array.strings().make_room(text.len()).map(|()| array.admit(text));
         let codes =
-            more.codes().iter().map(|&code| more.strings().get(code)).map(code).collect::<Result<Vec<_>, _>>()?;
+            more.codes().iter().map(|&code| array.admit(more.strings().get(code))).collect::<Result<Vec<_>, _>>()?;
         array.extend(bytemuck::cast_slice(&codes), shape.to_vec())?;
     } else {
         array.extend(&more.cells().bytes[..more.bytes()], shape.to_vec())?;

@@ -135,7 +135,7 @@ impl Matrix {
         let remark = parts.iter().find_map(|part| part.strings().remark.clone());
         array.dictionary = share_strings(&mut parts)?;
         if let (Some(super::Dictionary::Strings(strings)), Some(_)) = (&mut array.dictionary, &remark) {
-            std::sync::Arc::make_mut(strings).remark = remark;
+            strings.unshared()?.remark = remark;
         }
         let block_rows = (BLOCK_CELLS / parts.len().max(1)).max(8);
         let blocks = array.bytes_mut().chunks_mut((block_rows * parts.len() * width).max(1));

@@ -12,6 +12,9 @@ use crate::{Array, CallError, OutOfMemory, parallel};
 /// Cells that are this many times fewer than their dictionary's strings get one of their own.
 const SPARSE_USE: usize = 8;
 
+/// By the old ones.
+type NewCodes = Vec<u32>;
+
 #[derive(Clone, Debug)]
 pub enum Dictionary {
     Strings(Arc<Strings>),
@@ -59,21 +62,21 @@ impl Dictionary {
     }
 
     /// One for all, with the new code for each code of each that does not keep its own.
-    pub fn merged(all: &[Self]) -> (Self, Vec<Option<Vec<u32>>>) {
+    pub fn merged(all: &[Self]) -> Result<(Self, Vec<Option<NewCodes>>), OutOfMemory> {
         // One that is empty stands beside missing values alone.
         let is_used = |own: &&Self| !matches!(own, Self::Strings(strings) if strings.count() == 1);
         let used: Vec<_> = all.iter().filter(is_used).collect();
         let (merged, codes) = match used[..] {
-            [] => return (Self::default(), vec![None; all.len()]),
-            [first, ..] if used.iter().all(|own| own.is(first)) => return (first.clone(), vec![None; all.len()]),
+            [] => return Ok((Self::default(), vec![None; all.len()])),
+            [first, ..] if used.iter().all(|own| own.is(first)) => return Ok((first.clone(), vec![None; all.len()])),
             [Self::Opaque(first), ..] => concatenated(first, &used),
             _ => {
-                let (strings, codes) = Strings::merged(&Vec::from_iter(used.iter().map(|own| &**own.strings())));
+                let (strings, codes) = Strings::merged(&Vec::from_iter(used.iter().map(|own| &**own.strings())))?;
                 (strings.into(), codes)
             }
         };
         let mut codes = codes.into_iter().enumerate().map(|(position, codes)| (position > 0).then_some(codes));
-        (merged, all.iter().map(|own| is_used(&own).then(|| codes.next().flatten()).flatten()).collect())
+        Ok((merged, all.iter().map(|own| is_used(&own).then(|| codes.next().flatten()).flatten()).collect()))
     }
 }
 
@@ -111,7 +114,9 @@ impl Array {
         texts: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self, OutOfMemory> {
         let (mut array, mut strings) = (Self::zeroed(ScalarType::Ui32, shape)?, Strings::default());
-        array.codes_mut().iter_mut().zip(texts).for_each(|(code, text)| *code = strings.intern(text.as_ref()));
+        for (code, text) in array.codes_mut().iter_mut().zip(texts) {
+            *code = strings.intern(text.as_ref())?;
+        }
         Ok(array.coded_by(strings))
     }
 
@@ -137,20 +142,20 @@ impl Array {
         self
     }
 
-    /// Gives it a dictionary of its own, in which each string has one code.
+    /// Gives it a dictionary of its own, in which each string has one code, unless memory is too short for that.
     pub(crate) fn drop_unused_strings(&mut self) {
         let strings = self.strings().clone();
-        self.dictionary = Some(strings.kept_for(self.codes_mut()).into());
+        if let Ok(kept) = strings.kept_for(self.codes_mut()) {
+            self.dictionary = Some(kept.into());
+        }
     }
 
     /// A code for `text` among its own, for an assignment. [`Self::tidy`] must follow that.
-    pub(crate) fn admit(&mut self, text: &str) -> u32 {
-        self.strings().find(text).unwrap_or_else(|| {
-            let Dictionary::Strings(strings) = self.dictionary.get_or_insert_default() else {
-                unreachable!("a matrix holds no opaque values")
-            };
-            Arc::make_mut(strings).intern(text)
-        })
+    pub(crate) fn admit(&mut self, text: &str) -> Result<u32, OutOfMemory> {
+        let Dictionary::Strings(strings) = self.dictionary.get_or_insert_default() else {
+            unreachable!("a matrix holds no opaque values")
+        };
+        strings.intern_shared(text)
     }
 
     /// Frees the strings that assignments have replaced, in constant time for each.
@@ -169,7 +174,7 @@ impl Array {
 
     /// The same strings, with equal codes for equal ones.
     pub(crate) fn canonical(self: &Arc<Self>) -> Result<Arc<Self>, OutOfMemory> {
-        let firsts = self.strings().first_codes();
+        let firsts = self.strings().first_codes()?;
         firsts.map_or(Ok(self.clone()), |firsts| {
             Ok(self.recoded(firsts, Dictionary::Strings(self.strings().clone()))?.into())
         })
@@ -191,8 +196,11 @@ pub(crate) fn share_strings(arrays: &mut [Arc<Array>]) -> Result<Option<Dictiona
     let (largest, mut tables) = (shared.clone(), Vec::new());
     for (position, array) in arrays.iter().enumerate().filter(|(_, array)| array.dictionary.is_some()) {
         if !Arc::ptr_eq(array.strings(), &largest) {
-            let code = |text| shared.find(text).unwrap_or_else(|| Arc::make_mut(&mut shared).intern(text));
-            tables.push((position, Vec::from_iter(array.strings().iter().map(code))));
+            crate::memory::admit(array.strings().count(), 2 * size_of::<u32>())?;
+            tables.push((
+                position,
+                array.strings().iter().map(|text| shared.intern_shared(text)).collect::<Result<Vec<_>, _>>()?,
+            ));
         }
     }
     let shared = Dictionary::Strings(shared);

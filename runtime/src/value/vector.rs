@@ -51,12 +51,13 @@ impl Vector {
     pub fn of_data(ty: ColumnType, data: &[Datum]) -> Result<Self, OutOfMemory> {
         let (mut cells, mut strings) = (Array::zeroed(ty.storage(), vec![data.len(), 1])?, Strings::default());
         let cell = |datum: &Datum| match datum {
-            Datum::Null => missing_cell(ty),
-            Datum::Number(number) => *number,
-            Datum::Decimal(number) => Scalar::F64(number.to_f64()),
-            Datum::Text(text) => Scalar::Ui32(strings.push(text)),
+            Datum::Null => Ok(missing_cell(ty)),
+            Datum::Number(number) => Ok(*number),
+            Datum::Decimal(number) => Ok(Scalar::F64(number.to_f64())),
+            Datum::Text(text) => strings.push(text).map(Scalar::Ui32),
         };
-        word::scatter(ty.storage(), cells.bytes_mut(), data.iter().map(cell).map(word::from_scalar).enumerate());
+        let words = data.iter().map(cell).map(|cell| cell.map(word::from_scalar)).collect::<Result<Vec<_>, _>>()?;
+        word::scatter(ty.storage(), cells.bytes_mut(), words.into_iter().enumerate());
         cells.dictionary = ty.is_coded().then(|| strings.into());
         let nulls = marks(data.len(), data.iter().map(|datum| *datum == Datum::Null))?;
         Ok(Self { ty, cells: cells.into(), nulls })
@@ -164,7 +165,7 @@ impl Vector {
             }
             Ok(array)
         };
-        let (dictionary, new_codes) = Dictionary::merged(&Vec::from_iter(parts.iter().map(Self::dictionary)));
+        let (dictionary, new_codes) = Dictionary::merged(&Vec::from_iter(parts.iter().map(Self::dictionary)))?;
         let mut cells = join(ty.storage(), &|position, share| match &new_codes[position] {
             Some(new_codes) => recode(parts[position].slice(), new_codes, bytemuck::cast_slice_mut(share)),
             None => share.copy_from_slice(parts[position].slice()),

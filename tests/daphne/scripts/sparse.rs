@@ -18,7 +18,7 @@ fn a_huge_graph_is_never_made_dense() {
         print(sum(above(G, aggMax(F) / 2)));"#;
     sandbox.write("s.daph", script);
     // The third column holds nothing, so its infinite factor is annihilated.
-    let expected = "5.500000 -1999987.000000 13.000000\n-1.000000 0.000000 8.000000\n-6.500001 4.000000\n3\n";
+    let expected = "5.5 -1999987 13\n-1 0 8\n-6.500001 4\n3\n";
     assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
 }
 
@@ -40,7 +40,7 @@ fn huge_patterns_are_joined_multiplied_and_rearranged() {
         print(sum(G[([2000000]), ]));"#;
     sandbox.write("s.daph", script);
     let outcome = sandbox.run("run s.daph");
-    let expected = "16.000000 9.000000 15.000000 216.000000 6.000000\n1 0 2 4.000000\n2000022.000000 14.000000 6.000000 3.000000\n13\n";
+    let expected = "16 9 15 216 6\n1 0 2 4\n2000022 14 6 3\n13\n";
     assert_eq!(outcome.stdout, expected);
     assert!(outcome.stderr.contains("a row position is out of bounds"), "{}", outcome.stderr);
 }
@@ -56,7 +56,7 @@ fn scalars_of_the_run_and_reshaping_keep_a_huge_matrix_sparse() {
         R = reshape(t(G), 200000, 800000);
         print(as.scalar(R[0, 1]) + " " + as.scalar(R[0, 400000]));"#;
     sandbox.write("s.daph", script);
-    let expected = "1.000000 10.000000\n1.000000 38.000000\n1.000000 160.000000\n3.000000 2.000000\n";
+    let expected = "1 10\n1 38\n1 160\n3 2\n";
     assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
 }
 
@@ -69,7 +69,7 @@ fn zeros_annihilate_whether_or_not_a_result_is_stored() {
             "S = readMatrix(\"e.mtx\"); q = S[0, ] * 2.0; r = -S; {pause} print(sum(isNan(q / 0.0)) + \" \" + aggMin(1.0 / r));"
         );
         sandbox.write("s.daph", &script);
-        assert_eq!(sandbox.succeed("run s.daph").stdout, "0.000000 -1.000000\n", "{script}");
+        assert_eq!(sandbox.succeed("run s.daph").stdout, "0 -1\n", "{script}");
     }
 }
 

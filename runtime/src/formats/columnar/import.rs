@@ -191,7 +191,11 @@ fn mapped<T: ArrowPrimitiveType, U: bytemuck::Pod>(
 
 fn coded<'a>(texts: impl ExactSizeIterator<Item = Option<&'a str>>) -> Converted<Array> {
     let mut strings = Strings::default();
-    Ok(collected(Ui32, texts.map(|text| text.map_or(0, |text| strings.push(text))))?.coded_by(strings))
+    let mut array = Array::zeroed(Ui32, vec![texts.len(), 1])?;
+    for (code, text) in array.codes_mut().iter_mut().zip(texts) {
+        *code = text.map_or(Ok(0), |text| strings.push(text))?;
+    }
+    Ok(array.coded_by(strings))
 }
 
 /// If all are UTF-8, with no control character but spacing.

@@ -115,7 +115,10 @@ impl Extras {
         self.filled += cells.len() / ty.storage().bytes();
         if let Some(own) = strings {
             let all = self.strings.get_or_insert_default();
-            let new_codes = Vec::from_iter([0].into_iter().chain(own.iter().skip(1).map(|text| all.push(text))));
+            let new_codes = [Ok(0)]
+                .into_iter()
+                .chain(own.iter().skip(1).map(|text| all.push(text)))
+                .collect::<Result<Vec<_>, _>>()?;
             bytemuck::cast_slice_mut::<u8, u32>(cells).iter_mut().for_each(|code| *code = new_codes[*code as usize]);
         }
         Ok(())
@@ -198,12 +201,20 @@ impl Parser<'_> {
                     if field.is_empty() { "the empty".into() } else { format!("`{}` in", excerpt(field.trimmed())) };
                 format!("{subject} field {} {reason}", position + 1)
             };
-            let mut code = |text: &str| share.strings.as_mut().expect("its type is coded").push(text).into();
+            let mut code = |text: &str| {
+                share
+                    .strings
+                    .as_mut()
+                    .expect("its type is coded")
+                    .push(text)
+                    .map(u64::from)
+                    .map_err(|why| why.to_string())
+            };
             let bits = match ty {
-                ColumnType::Text => self.spelling.string(field)?.map(code),
+                ColumnType::Text => self.spelling.string(field)?.map(code).transpose()?,
                 _ => match self.value(field, ty, line).map_err(|reason| fault(&reason))? {
                     Datum::Number(number) => Some(number.bits()),
-                    Datum::Text(text) => Some(code(&text)),
+                    Datum::Text(text) => Some(code(&text)?),
                     Datum::Null | Datum::Decimal(_) => None,
                 },
             };

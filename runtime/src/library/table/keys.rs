@@ -24,7 +24,7 @@ const RUN: usize = 1 << 16;
 pub fn identifying(matrix: &Matrix, column: usize) -> Result<Keys, OutOfMemory> {
     let mut keys = of_cells(matrix, column)?;
     if let Some(firsts) =
-        (matrix.ty.element == ValueType::Text).then(|| matrix.storage.strings().first_codes()).flatten()
+        (matrix.ty.element == ValueType::Text).then(|| matrix.storage.strings().first_codes()).transpose()?.flatten()
     {
         keys.iter_mut().for_each(|key| *key = firsts[*key as usize].into());
     }
