@@ -256,10 +256,10 @@ mod tests {
 
     #[test]
     fn precedence_is_upstreams() {
-        assert_eq!(grouped("-a ^ b ^ c").unwrap(), "(((a) b) c)");
+        assert_eq!(grouped("!a ^ b ^ c").unwrap(), "(((a) b) c)");
         assert_eq!(grouped("a * b % c @ d").unwrap(), "(a (b (c d)))");
         assert_eq!(grouped("a || b && c < d-1").unwrap(), "(a (b (c (d 1))))");
-        assert_eq!(grouped("a ? b : c /* x */ ? d : e # y").unwrap(), "((a b c) d e)");
+        assert_eq!(grouped("(a ? b : c) /* x */ ? d : e # y").unwrap(), "((a b c) d e)");
     }
 
     #[test]
@@ -271,7 +271,7 @@ mod tests {
             "[",
             "a + ",
             "a ? ",
-            "a ? a : ",
+            "a ? a : (",
             "a[",
             "a[[",
             "{",

@@ -90,12 +90,11 @@ impl ValueType {
         if self == Self::Bool { Self::SI64 } else { self }
     }
 
-    /// The type of a sum or product of many cells: integers have 64 bits.
+    /// The type of a sum or product of many cells: integers have 64 bits. Narrow ones become signed, so that a count minus another cannot wrap.
     #[must_use]
     pub fn widened(self) -> Self {
         match self.arithmetic() {
             ty if ty.is_float() || ty.storage().bytes() == 8 => ty,
-            ty if ty.storage().is_unsigned() => Self::UI64,
             _ => Self::SI64,
         }
     }

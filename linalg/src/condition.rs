@@ -8,7 +8,7 @@ use crate::magnitude;
 /// The estimate seldom improves after two.
 const STEPS: usize = 5;
 
-/// Divides each row, then each column, by its magnitude, and gives those. Units alone then make no system ill-conditioned.
+/// Divides each row, then each column, by its magnitude, and gives those. Otherwise units alone could make a system ill-conditioned.
 pub fn equilibrate(a: &mut Mat<f64>) -> [Vec<f64>; 2] {
     let rows: Vec<_> = a.row_iter().map(|row| magnitude(row.iter())).collect();
     let scale = |column: usize| {

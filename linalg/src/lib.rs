@@ -91,7 +91,7 @@ pub fn eigen(a: &Dense, epsilon: f64) -> Result<[Dense; 2], Error> {
         let (lower, upper) = (scaled[(row, column)], scaled[(column, row)]);
         // The terms of a covariance can cancel, but are no larger than its two variances.
         let terms = (scaled[(row, row)].abs().sqrt() * scaled[(column, column)].abs().sqrt()).max(lower.abs());
-        if (lower - upper).abs() > epsilon.sqrt() * terms + 16.0 * epsilon {
+        if (lower - upper).abs() > epsilon.powf(2.0 / 3.0) * terms + 4.0 * epsilon {
             return Err(Error::NotSymmetric(row, column));
         }
         scaled[(row, column)] = lower.midpoint(upper);

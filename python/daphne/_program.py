@@ -10,15 +10,20 @@ import contextlib
 import contextvars
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from ._tables import Table
 from ._values import Cells
 
 FILE = "<DaphneLib>"
+CHOICE = "{} ? {} : {}"
+_FALLIBLE = re.compile(r"[/%^]|\b(sqrt|ln|asin|acos|mod|pow|as\.\w+)\(")
+# Of operations that are written out in an arm. It keeps the arm within the limit on nesting.
+_MOST_IN_ARM = 100
 _numbers = itertools.count()
 
 
@@ -63,6 +68,8 @@ class Operation:
     effects: Sequence[Operation] = ()
     # Those that it registers.
     views: Sequence[str] = ()
+    # If it works cell by cell: its expression, with `{}` for each operand.
+    expression: str = ""
     number: int = field(default_factory=lambda: next(_numbers))
     block: Block | None = field(default_factory=lambda: _open.get()[-1])
     place: str = field(default_factory=_caller)
@@ -109,6 +116,23 @@ def statement(template: str, operands: Sequence[Value | str], data: Cells | Tabl
     return Operation(lambda name, texts, _: [template.format(*texts, name=name)], operands, data)
 
 
+def cellwise(expression: str, operands: Sequence[Value | str]) -> Operation:
+    return replace(statement(f"{{name}} = {expression};", operands), expression=expression)
+
+
+def _spelt(value: Value | str, names: dict[Operation, str]) -> str:
+    return value if isinstance(value, str) else names[value.operation] + value.ending
+
+
+def _arm(value: Value | str, names: dict[Operation, str], budget: Iterator[int]) -> str:
+    """With what may fail written out, since `?:` spares only that in the cells that it does not choose."""
+    if isinstance(value, str) or not value.operation.expression or next(budget, None) is None:
+        return _spelt(value, names)
+    own = value.operation
+    text = own.expression.format(*(_arm(operand, names, budget) for operand in own.operands))
+    return f"({text})" if _FALLIBLE.search(text) else _spelt(value, names)
+
+
 def script(last: Operation, has_effects: bool = True) -> tuple[str, dict[str, Cells | Table]]:
     """With the data that it receives. Each line names the line of Python that it comes from."""
     if last.block is not None:
@@ -128,9 +152,9 @@ def script(last: Operation, has_effects: bool = True) -> tuple[str, dict[str, Ce
     def lines(block: Block | None) -> list[str]:
         written = []
         for own in blocks.get(block, []):
-            texts = [
-                value if isinstance(value, str) else names[value.operation] + value.ending for value in own.operands
-            ]
+            texts = [_spelt(value, names) for value in own.operands]
+            if own.expression == CHOICE:
+                texts[1:] = [_arm(value, names, iter(range(_MOST_IN_ARM))) for value in own.operands[1:]]
             written += [f"{line}  # {own.place}" for line in own.write(names[own], texts, listing)]
         return written
 

@@ -103,3 +103,15 @@ def test_a_float_is_a_literal_even_through_a_function(dc):
     assert " * (0.5);" in dc.function(lambda own, factor: own * factor)(x, 0.5)[0].script()
     assert (x * np.float64(0.5)).compute().dtype == np.float64
     assert ((-2.0) ** x[0, 2] - x[0, 3] ** 2).compute() == -5
+
+
+def test_the_value_that_a_cell_does_not_choose_raises_no_error(dc):
+    X = dc.from_numpy(np.array([[0], [4], [8]]))
+    assert (X > 4).ifElse((X - 4).sqrt() + 16 / X, 0.0).compute().ravel().tolist() == [0, 0, 4]
+    with pytest.raises(daphne.Error, match="sqrt"):
+        (X < 4).ifElse((X - 4).sqrt(), 0.0).compute()
+
+
+def test_a_python_float_keeps_float32(dc):
+    X = dc.from_numpy(np.ones((2, 2), np.float32))
+    assert [(X * factor).compute().dtype for factor in (-0.5, np.float64(0.5))] == [np.float32, np.float64]

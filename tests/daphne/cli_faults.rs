@@ -141,12 +141,13 @@ fn faults_on_a_device_cost_one_trial_each() {
 }
 
 #[test]
-fn a_search_in_which_most_fail_stops_and_keeps_the_default() {
+fn a_search_in_which_most_fail_stops_and_stores_nothing() {
     let wrong = Some(code_of(&row_sums("0 - a", ROWS, 1)));
     let sandbox = Sandbox::new();
-    let (report, trials) = tune(&sandbox, [vec![None], vec![wrong; 40]].concat());
+    let (report, _) = tune(&sandbox, [vec![None], vec![wrong; 40]].concat());
     assert!(report.stop == Stop::Failures && report.trials < 15, "{report:?}");
-    assert_eq!(stored_config(&sandbox), trials[0].config);
+    let database = Database::open(&sandbox.path("tuning.db"), Duration::ZERO).unwrap().unwrap();
+    assert!(database.records().unwrap().is_empty());
 }
 
 #[test]

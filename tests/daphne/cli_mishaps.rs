@@ -51,6 +51,15 @@ fn the_output_of_a_kernel_takes_the_old_description_away() {
 }
 
 #[test]
+fn a_write_through_a_link_describes_the_file_behind_it() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink("g.csv", sandbox.path("h.csv")).unwrap();
+    let writes = r#"write({"a": [1], "b": [2]}, "g.csv"); write({"b": [4], "a": [3]}, "h.csv");"#;
+    sandbox.write("s.daph", &format!(r#"{writes} print(as.scalar(readFrame("g.csv")[, "a"]));"#));
+    assert_eq!(sandbox.succeed("run s.daph").stdout, "3\n");
+}
+
+#[test]
 fn emit_replaces_only_what_it_is_told_to_or_has_written() {
     let sandbox = Sandbox::new();
     sandbox.write("s.daph", "X = rand(300, 300, 0.0, 1.0, 1, 1); print(sum(X @ X));");
@@ -72,13 +81,13 @@ fn emit_replaces_only_what_it_is_told_to_or_has_written() {
 fn running_out_of_memory_names_the_line_and_the_limit() {
     let sandbox = Sandbox::new();
     for work in [
-        "order(X, 0, true, false)",
-        r#"groupSum({"a": X, "b": X}, "a", "b")"#,
-        "recoded(X)",
-        r#"cartesian({"a": X[:9000, ]}, {"b": X[:9000, ]})"#,
+        "print(nrow(order(X, 0, true, false)));",
+        r#"print(nrow(groupSum({"a": X, "b": X}, "a", "b")));"#,
+        "codes, values = recode(X, true); print(nrow(values));",
+        r#"print(nrow(cartesian({"a": X[:9000, ]}, {"b": X[:9000, ]})));"#,
+        r#"s = "abc"; for (i in 1:28) s = s + s; print(nrow([s + 1, s + 2]));"#,
     ] {
-        let start = "def recoded(X) { a, b = recode(X, true); return b; } X = seq(0.5, 25e6);";
-        sandbox.write("s.daph", &format!("{start}\nprint(nrow({work}));"));
+        sandbox.write("s.daph", &format!("X = seq(0.5, 25e6);\n{work}"));
         let finished = sandbox.shell(&[], "ulimit -d 700000; exec daphne run s.daph --threads 2");
         let said = finished.stderr;
         assert!(

@@ -151,6 +151,12 @@ fn an_operator_is_tested_for_associativity_when_its_kernel_loads() {
             .iter()
             .for_each(|ty| sandbox.refuse(&format!("run k.mdh T={ty} N=9"), "`s` is not associative: s(s("));
     }
+    write("(a + b) / 2");
+    sandbox.write(
+        "k.mdh",
+        &format!("fn tiny(x) = as.f64(x) * 1e-12; {}", sandbox.read("k.mdh").replace("(id,", "(tiny,")),
+    );
+    sandbox.refuse("run k.mdh T=f64 N=9", "`s` is not associative");
     for body in ["a + b - a * b", "sqrt(a * a + b * b)", "ln(exp(a) + exp(b))", "a != 0 ? a : b", "a + b + 0.1", "b"] {
         write(body);
         sandbox.succeed("run k.mdh T=f32 N=9");

@@ -3,7 +3,7 @@
 use ir::{Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
 
 use super::translate::{Translated, Translator};
-use crate::ast::{Expr, ExprKind, Operator};
+use crate::ast::{DataType, Expr, ExprKind, Operator};
 use crate::{Diagnostic, Span};
 
 /// Which cells of the expression being translated are chosen.
@@ -18,12 +18,7 @@ pub struct Guard {
 impl Translator<'_> {
     pub fn conditional(&mut self, condition: &Expr, arms: [&Expr; 2], span: Span) -> Translated {
         match self.value(condition) {
-            Some(condition) if self.kind(condition) == Kind::Scalar => {
-                let guard = std::mem::take(&mut self.guard);
-                let chosen = self.choose_whole(condition, arms, span);
-                self.guard = guard;
-                chosen
-            }
+            Some(condition) if self.kind(condition) == Kind::Scalar => self.choose_whole(condition, arms, span),
             Some(condition) if self.kind(condition) == Kind::Matrix => self.choose_cells(condition, arms, span),
             condition => {
                 let arms = self.values(arms)?;
@@ -68,11 +63,11 @@ impl Translator<'_> {
             _ if self.guard.conditions.is_empty() => true,
             ExprKind::Binary(operator, ..) => *operator != Operator::MatMul,
             ExprKind::Negate(_) | ExprKind::Not(_) | ExprKind::Conditional(..) => true,
-            ExprKind::Cast { data_type, .. } => data_type.is_none(),
+            ExprKind::Cast { data_type, .. } => matches!(data_type, None | Some(DataType::Matrix)),
             ExprKind::Call(name, _) => {
                 self.definitions(name).is_empty()
                     && self.kernels(name).is_empty()
-                    && self.overloads(&name.text).next().is_some_and(Builtin::is_cellwise)
+                    && self.overloads(&name.text).next().is_some_and(|it| it.is_cellwise() || it.name == "replace")
             }
             _ => false,
         }

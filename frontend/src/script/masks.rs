@@ -7,9 +7,12 @@ use ir::{Jump, Kind, Operation, OperationKind, Program, Region, ValueId};
 use crate::Diagnostic;
 
 const TESTS: &[&str] = &["==", "!=", "<", "<=", ">", ">=", "&&", "||", "unary !", "isNan"];
+const OUTER_TESTS: &[&str] =
+    &["outerEq", "outerNeq", "outerLt", "outerLe", "outerGt", "outerGe", "outerAnd", "outerOr", "outerXor"];
 const INDEXING: &[&str] = &["[rows]", "[columns]"];
-/// They only move the cells of their first operand.
-const MOVES: &[&str] = &["[rows]", "[columns]", "[[rows]]", "[[columns]]", "t", "transpose", "reshape", "reverse"];
+/// They only choose among the cells of their first operand.
+const MOVES: &[&str] =
+    &["[rows]", "[columns]", "[[rows]]", "[[columns]]", "t", "transpose", "reshape", "reverse", "aggMin", "aggMax"];
 /// They give a mask if all their operands are masks.
 const COMBINATIONS: &[&str] = &["*", "min", "max", "rbind", "cbind"];
 
@@ -52,6 +55,10 @@ pub fn used_as_positions(program: &Program) -> Vec<Diagnostic> {
     gathers.into_iter().filter(|gather| !plain.contains(&gather.operands[1])).map(mistake).collect()
 }
 
+fn is_one(program: &Program, value: ValueId) -> bool {
+    matches!(program.values[value].constant, Some(ir::Constant::Scalar(_, number)) if number.to_f64() == 1.0)
+}
+
 impl Flows {
     fn link(&mut self, sources: &[ValueId], targets: &[ValueId]) {
         sources.iter().zip(targets).for_each(|(&source, &target)| self.targets.entry(source).or_default().push(target));
@@ -61,8 +68,9 @@ impl Flows {
         for operation @ Operation { kind, operands, results, .. } in &region.operations {
             let mut inner = exits;
             match kind {
-                _ if operation.calls(TESTS) => self.tests.extend(results),
+                _ if operation.calls(TESTS) || operation.calls(OUTER_TESTS) => self.tests.extend(results),
                 _ if operation.calls(MOVES) => self.link(operands, results),
+                _ if operation.calls(&["-"]) && is_one(program, operands[0]) => self.link(&operands[1..], results),
                 _ if operation.calls(COMBINATIONS) => operands.chunks(1).for_each(|one| self.link(one, results)),
                 OperationKind::If { then, otherwise } => {
                     [then, otherwise].iter().for_each(|arm| self.link(&arm.yields, results))

@@ -39,10 +39,15 @@ pub fn counter_example(operator: &Operator, function: &Function, operands: &[Ope
         };
         let operands = [tuple(0)?, tuple(1)?, tuple(2)?];
         let [a, b, c] = operands.each_ref().map(|tuple| Vec::from_iter(tuple.iter().copied().map(Value::from)));
-        let combine = |left: &[Value], right: &[Value]| apply(&operator.0, Use::Operator, &[left, right].concat());
-        let (left, right) = (combine(&combine(&a, &b)?, &c)?, combine(&a, &combine(&b, &c)?)?);
-        let differs = left.iter().zip(&right).any(|(&left, &right)| are_apart(left, right));
-        differs.then(|| CounterExample { operands, results: [lowest(&left, &types), lowest(&right, &types)] })
+        let groupings = |usage: Use| {
+            let combine = |left: &[Value], right: &[Value]| apply(&operator.0, usage, &[left, right].concat());
+            Some([combine(&combine(&a, &b)?, &c)?, combine(&a, &combine(&b, &c)?)?])
+        };
+        let floats = operands.iter().flatten().filter(|value| value.ty().is_float());
+        let (size, [left, right]) =
+            (floats.map(|value| value.to_f64().abs()).fold(0.0, f64::max), groupings(Use::Operator)?);
+        left.iter().zip(&right).find(|&(&left, &right)| are_apart(left, right, size))?;
+        Some(CounterExample { operands, results: groupings(Use::Pointwise)?.map(|tuple| lowest(&tuple, &types)) })
     })
 }
 
@@ -54,7 +59,9 @@ fn apply(function: &Function, usage: Use, arguments: &[Value]) -> Option<Vec<Val
         Value::Integers(_) => true,
     };
     let mut results: Vec<_> = function.results().iter().map(|result| nodes[result.index()]).collect();
-    results.iter_mut().for_each(Value::settle);
+    if usage == Use::Operator {
+        results.iter_mut().for_each(Value::settle);
+    }
     (failures.certain.is_none() && failures.doubtful.is_empty() && results.iter().all(is_finite)).then_some(results)
 }
 
@@ -62,11 +69,12 @@ fn lowest(values: &[Value], types: &[ScalarType]) -> Vec<Scalar> {
     values.iter().zip(types).map(|(value, &ty)| value.ends(ty).0).collect()
 }
 
-fn are_apart(a: Value, b: Value) -> bool {
+/// `size` is that of the operands.
+fn are_apart(a: Value, b: Value, size: f64) -> bool {
     match (a, b) {
         (Value::Integers(a), Value::Integers(b)) => a.high < b.low || b.high < a.low,
         (Value::Floats(a), Value::Floats(b)) => {
-            (b.low - a.high).max(a.low - b.high) > TOLERANCE * a.low.abs().max(b.low.abs()).max(1.0)
+            (b.low - a.high).max(a.low - b.high) > TOLERANCE * a.low.abs().max(b.low.abs()).max(size)
         }
         _ => unreachable!("both are results of one operator"),
     }

@@ -42,14 +42,14 @@ def cell_by_cell(template: str, *operands: Any) -> Lazy:
     nodes = list(map(lazy, operands))
     arrays = {position: node for position, node in enumerate(nodes) if not isinstance(node, Scalar)}
     if not arrays:
-        return Scalar._of(template, *nodes)
+        return Scalar._of(template, *nodes, is_cellwise=True)
     form = max(array._facts.form for array in arrays.values())
     may_be_reshaped = any(array._facts.may_be_reshaped for array in arrays.values())
     if len(arrays) > 1:
         flat = [position for position, array in arrays.items() if array._facts.form is Form.FLAT]
         arrays |= {position: as_column(arrays[position]) for position in flat}
         arrays |= {position: _turned(arrays[position], list(arrays.values())) for position in flat}
-    result = Matrix._of(template, *(arrays.get(position, node) for position, node in enumerate(nodes)))
+    result = Matrix._of(template, *(arrays.get(at, node) for at, node in enumerate(nodes)), is_cellwise=True)
     size = _facts.broadcast([array._facts.size for array in arrays.values()])
     return result._with(form=form, may_be_reshaped=may_be_reshaped, size=size)
 

@@ -17,7 +17,7 @@ Kind = TypeVar("Kind", bound="Cellwise")
 
 def _unary(template: str, summary: str) -> Callable[[Kind], Kind]:
     def method(self: Kind) -> Kind:
-        return self._of(template, self)._shaped_as(self)
+        return self._of(template, self, is_cellwise=True)._shaped_as(self)
 
     method.__doc__ = summary
     return method

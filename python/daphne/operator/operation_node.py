@@ -142,12 +142,14 @@ class Lazy(OperationNode):
         return _program.statement('send("result", {});', [self._value])
 
     @classmethod
-    def _of(cls, template: str, *operands: Any) -> Self:
+    def _of(cls, template: str, *operands: Any, is_cellwise: bool = False) -> Self:
         """The expression `template`, with `{}` for each operand. It has the context of the first that has one."""
         nodes = list(map(lazy, operands))
         views = next((node._facts.views for node in nodes if node._facts.views), None)
-        value = Value(_program.statement(f"{{name}} = {template};", list(map(operand, nodes))))
-        return cls(value, Facts(views=views))
+        given = list(map(operand, nodes))
+        if is_cellwise:
+            return cls(Value(_program.cellwise(template, given)), Facts(views=views))
+        return cls(Value(_program.statement(f"{{name}} = {template};", given)), Facts(views=views))
 
     @classmethod
     def _call(cls, function: str, *operands: Any) -> Self:

@@ -76,7 +76,8 @@ impl LoadedKernel {
             let (pool, scratch) = (Pool { is_interrupted, threads }, prepared.scratch.as_mut_ptr());
             // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
             // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
-            // keep the outputs apart from each other and from the inputs.
+            // keep the outputs apart from each other and from the inputs. A loop that is interrupted leaves stale cells,
+            // but every position that is loaded from memory is checked or clamped.
             unsafe { (self.run)(pointers.as_ptr(), sizes.as_ptr(), scratch, parallel_for, (&raw const pool).cast()) }
         };
         match crate::interrupt::undisturbed(run)? {

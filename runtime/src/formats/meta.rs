@@ -117,7 +117,9 @@ impl Meta {
             return Ok(());
         }
         let stated = format!("{} x {}", self.rows, self.columns);
-        Err(Problem::new(format!("it holds {rows} x {columns} values, but its .meta file says {stated}")))
+        Err(Problem::new(format!(
+            "it holds {rows} x {columns} values, but its .meta file says {stated}; delete that if it is out of date"
+        )))
     }
 }
 

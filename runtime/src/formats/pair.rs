@@ -20,8 +20,11 @@ const MAX_META_BYTES: u64 = 64 << 20;
 /// Whoever holds the folder's lock for longer is no other write.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// A symbolic link without one of its own shares that of its target.
 pub fn meta_path(data: &Path) -> PathBuf {
-    data.with_added_extension("meta")
+    let own = data.with_added_extension("meta");
+    let target = (data.is_symlink() && !own.exists()).then(|| data.canonicalize().ok()).flatten();
+    target.map(|target| target.with_added_extension("meta")).filter(|shared| shared.exists()).unwrap_or(own)
 }
 
 fn next_path(data: &Path) -> PathBuf {

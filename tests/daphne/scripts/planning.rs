@@ -115,5 +115,6 @@ fn changing_positions_and_growing_matrices_make_no_new_kernels() {
     let growing = kernels(
         "X = rand(10, 2, 0.0, 1.0, 1, 1); R = rand(1, 2, 0.0, 1.0, 1, 1); for (i in 1:40) X = rbind(X, R); print(X);",
     );
-    assert_eq!(growing.iter().map(|used| used.calls).collect::<Vec<_>>(), [1, 1, 1, 37]);
+    // From 16 rows on, it grows in place.
+    assert_eq!(growing.iter().map(|used| used.calls).collect::<Vec<_>>(), [1, 1, 1, 3]);
 }

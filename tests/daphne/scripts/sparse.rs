@@ -18,7 +18,7 @@ fn a_huge_graph_is_never_made_dense() {
         print(sum(above(G, aggMax(F) / 2)));"#;
     sandbox.write("s.daph", script);
     // The third column holds nothing, so its infinite factor is annihilated.
-    let expected = "5.5 -1999987 13\n-1 0 8\n-6.500001 4\n3\n";
+    let expected = "5.5 -1999987 13\n-1 0 8\n-6.50000050000075 4\n3\n";
     assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
 }
 

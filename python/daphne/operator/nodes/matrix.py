@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _facts, _masks
 from ..._facts import Form
+from ..._program import CHOICE
 from ..broadcasting import as_row, cell_by_cell, product
 from ..cellwise import Cellwise
 from ..indexing import assigned, select
@@ -157,7 +158,7 @@ class Matrix(Cellwise, Shaped):
     def ifElse(self, thenVal: Any, elseVal: Any) -> Any:
         """`thenVal` where a cell is not 0, and `elseVal` elsewhere."""
         arms = lazy(thenVal), lazy(elseVal)
-        return cell_by_cell("{} ? {} : {}", self, *arms)._meaning(_masks.promoted, *arms)
+        return cell_by_cell(CHOICE, self, *arms)._meaning(_masks.promoted, *arms)
 
     def asType(self, dtype: str | None = None, vtype: str | None = None) -> Any:
         """As a "matrix", a "frame" or a "scalar", or with another value type such as "f32", or both."""

@@ -24,7 +24,7 @@ fn npy_layouts_are_converted() {
     let big_endian: Vec<u8> = [1, 4, 2, 5, 3, 6].into_iter().flat_map(i32::to_be_bytes).collect();
     let cases = [
         (npy("'>i4'", "True", "(2, 3)", &big_endian), "si32: 1 2 3; 4 5 6"),
-        (npy("'|b1'", "False", "(2,)", &[1, 0]), "ui8: 1; 0"),
+        (npy("'|b1'", "False", "(2,)", &[1, 0]), "bool: true; false"),
         (npy("'<f4'", "False", "()", &2.5_f32.to_le_bytes()), "f32: 2.5"),
         (npy("'<U2'", "False", "(1,)", &[0xfc, 0, 0, 0, 0, 0, 0, 0]), "str: <ü>"),
         (npy("'|u1'", "False", "(1, 1, 1)", &[0]), "a.npy: its array of shape [1, 1, 1] is not a matrix…"),

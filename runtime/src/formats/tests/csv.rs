@@ -129,7 +129,7 @@ fn an_ambiguous_file_gets_a_warning_that_its_option_silences() {
             header(true),
             "a=si64 b=si64 c=si64: 1 2 3",
         ),
-        (AS_FRAME, "age\nnone\n\nold\n31\n", "old=si64: 31", skip(3), "old=si64: 31"),
+        (AS_FRAME, "age\nsecret\n\nold\n31\n", "old=si64: 31", skip(3), "old=si64: 31"),
         (
             AS_FRAME,
             "a,\nb,\nc,d\ne,3\n",
@@ -277,6 +277,6 @@ fn no_row_is_taken_for_a_title_and_no_integer_is_rounded() {
     let no_header = ReadOptions { header: Some(false), ..ReadOptions::default() };
     check([
         (read_with(AS_MATRIX, "m.csv", "1,2\n3,4\n", &meta(1, 2, "f64"), &no_header), "m.csv: it has 2 rows…"),
-        (read_with(AS_FRAME, "m.csv", "# note\n1,2\n", "", &no_header), "col_0=si64 col_1=si64: 1 2"),
+        (read_with(AS_FRAME, "m.csv", "# note\n1;2\n", "", &no_header), "col_0=si64 col_1=si64: 1 2"),
     ]);
 }
