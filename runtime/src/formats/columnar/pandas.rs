@@ -40,8 +40,9 @@ pub fn labels(schema: &Schema) -> Vec<Arc<str>> {
 /// Whether the column at `position` is a whole, nameless index of integers, as filtering a table leaves one.
 pub fn is_row_numbers(schema: &Schema, position: usize) -> bool {
     let field = schema.field(position);
-    field.name().starts_with(NAMELESS)
+    field.name() == "__index_level_0__"
         && field.data_type().is_integer()
+        && schema.column_with_name("__index_level_1__").is_none()
         && levels(schema).is_none_or(|all| all.len() <= 1)
 }
 

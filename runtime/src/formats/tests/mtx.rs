@@ -40,7 +40,7 @@ fn a_faulty_file_is_refused_and_a_huge_claim_is_not_allocated() {
         (
             "array real general\n1 1\n1\n",
             &meta(2, 1, "f64"),
-            "m.mtx: it holds 1 x 1 values, but its .meta file says 2 x 1",
+            "m.mtx: it holds 1 x 1 values, but its .meta file says 2 x 1; delete that if it is out of date",
         ),
         ("coordinate real general\n4000000000 2 0\n", "", "m.mtx: 4000000000 x 2 is too large…"),
         ("coordinate real general\n4000000000 2 4000000000\n1 1 1\n", "", "m.mtx: the file is cut short…"),
