@@ -100,7 +100,7 @@ impl Specialised {
 
     /// Otherwise the cells that it skips keep what they held.
     pub fn writes_all_cells(&self) -> bool {
-        self.kernel().outputs().all(|(id, buffer)| runtime::written_cells(self.kernel(), &[], id) == buffer.cells(&[]))
+        self.kernel().writes_all_cells(&[])
     }
 
     /// A failed check is shown with its place in the file.

@@ -1,11 +1,17 @@
 //! What an entry of the table of built-ins holds.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use mdh::{Scalar, ScalarType};
 
-use crate::{Constant, External, Graph, Kind, Term, Type, ValueType};
+use crate::{Constant, External, Fault, Graph, Kind, Origin, Span, Term, Type, ValueType};
+
+/// Keeps counts of bytes far from overflow, and also bounds the matrices that are never stored.
+const MAX_CELL_BITS: u32 = 40;
+/// Where most cells may never be visited.
+const MAX_SPARSE_CELL_BITS: u32 = 58;
 
 /// Those that users have supplied. Programs refer to them for as long as the process lives.
 static EXTERNAL: Mutex<Vec<&'static Builtin>> = Mutex::new(Vec::new());
@@ -62,8 +68,8 @@ type Rule = dyn Fn(&mut Graph, &[Term]) -> Result<Vec<Term>, String> + Send + Sy
 
 pub enum Definition {
     Homs(Box<Rule>),
-    /// What is no homomorphism, or has an effect, by its number in the runtime's library.
-    Library(usize),
+    /// What is no homomorphism, or has an effect. It holds its own implementation, of a type that only its executor knows.
+    Opaque(Box<dyn Any + Send + Sync>),
 }
 
 /// The kind of one result.
@@ -157,6 +163,11 @@ impl Builtin {
     }
 
     #[must_use]
+    pub fn defined_by(self, definition: Definition) -> Self {
+        Self { definition, ..self }
+    }
+
+    #[must_use]
     pub fn labelled(self, label: &str) -> Self {
         Self { label: label.into(), ..self }
     }
@@ -201,6 +212,34 @@ impl Builtin {
     pub fn accepts(&self, operands: &[Kind]) -> bool {
         let admits = |(position, &kind)| self.parameter(position).is_some_and(|p| p.accepts.admits(kind));
         operands.len() >= self.parameters.len() && operands.iter().enumerate().all(admits)
+    }
+
+    /// Adds its stages to `graph` and gives its results, or says why it cannot take these operands.
+    pub fn apply(&'static self, graph: &mut Graph, operands: &[Term], span: Span) -> Result<Vec<Term>, Fault> {
+        let earlier = graph.nodes.len();
+        let results = self.define(graph, operands, span)?;
+        let made = graph.nodes.keys().skip(earlier).flat_map(|node| graph.outputs(node)).map(|it| graph.term(it));
+        let bits = if graph.has_sparse_inputs() { MAX_SPARSE_CELL_BITS } else { MAX_CELL_BITS };
+        for [rows, columns] in results.iter().copied().chain(made).map(Term::shape) {
+            if [rows, columns, rows.saturating_mul(columns)].iter().any(|&cells| cells > 1 << bits) {
+                return Err(Fault::new(span, format!("a {rows}x{columns} matrix is past the limit of 2^{bits} cells")));
+            }
+        }
+        Ok(results)
+    }
+
+    /// As [`Self::apply`], without the limit on cells.
+    pub(crate) fn define(&'static self, graph: &mut Graph, operands: &[Term], span: Span) -> Result<Vec<Term>, Fault> {
+        let Definition::Homs(rule) = &self.definition else { panic!("`{}` is a library operation", self.name) };
+        for (position, operand) in operands.iter().enumerate() {
+            let is_text = operand.element() == ValueType::Text;
+            if matches!(operand.ty, Type::Scalar(_)) {
+                self.check_scalar(position, is_text).map_err(|message| Fault::new(span, message))?;
+            }
+            self.check_cells(is_text).map_err(|message| Fault::new(span, message))?;
+        }
+        graph.origin = Origin { span, label: &self.label };
+        rule(graph, operands).map_err(|message| Fault::new(span, message))
     }
 
     /// Refuses a string where a number is wanted, and the reverse.

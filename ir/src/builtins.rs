@@ -10,7 +10,6 @@ mod encoding;
 mod generators;
 mod images;
 mod indexing;
-pub mod internal;
 mod layers;
 mod pooling;
 mod products;
@@ -21,7 +20,9 @@ mod structure;
 use std::sync::LazyLock;
 
 pub use self::aggregates::finds_first_extreme;
+pub use self::cellwise::FINITE;
 pub use self::indexing::view_for;
+pub use self::products::symmetric_product;
 use crate::Builtin;
 
 static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {

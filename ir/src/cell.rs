@@ -1,7 +1,7 @@
 //! Scalar functions with DaphneDSL's typing: operands are promoted, and failures get a message.
 
 use cranelift_entity::EntityRef;
-use mdh::{BinaryOp, CheckId, Comparison, Function, FunctionBuilder, Scalar, UnaryOp};
+use mdh::{BinaryOp, CheckId, Combine, Comparison, Operand, Scalar, Size, Stage, StageBuilder, UnaryOp};
 
 use crate::ValueType;
 
@@ -12,15 +12,20 @@ pub(crate) struct Cell {
     pub ty: ValueType,
 }
 
-#[derive(Default)]
 pub(crate) struct CellBuilder {
-    builder: FunctionBuilder,
+    builder: StageBuilder,
+    /// The number of the first of `checks`.
+    first_check: usize,
     checks: Vec<&'static str>,
 }
 
 impl CellBuilder {
-    pub fn argument(&mut self, ty: ValueType) -> Cell {
-        Cell { node: self.builder.argument(ty.storage()), ty }
+    pub fn new(first_check: usize) -> Self {
+        Self { builder: StageBuilder::default(), first_check, checks: Vec::new() }
+    }
+
+    pub fn read(&mut self, operand: Operand, ty: ValueType) -> Cell {
+        Cell { node: self.builder.read(operand, ty.storage()), ty }
     }
 
     pub fn constant(&mut self, ty: ValueType, value: i64) -> Cell {
@@ -29,18 +34,6 @@ impl CellBuilder {
 
     pub fn number(&mut self, ty: ValueType, value: f64) -> Cell {
         Cell { node: self.builder.constant(Scalar::F64(value).cast(ty.storage())), ty }
-    }
-
-    pub fn scalar(&mut self, value: Scalar) -> Cell {
-        Cell { node: self.builder.constant(value), ty: ValueType::Number(value.ty()) }
-    }
-
-    /// Converts `arguments` to the types that `function` takes. Its checks, with these messages, must be the first.
-    pub fn call(&mut self, function: &Function, arguments: &[Cell], checks: &[&'static str]) -> Vec<Cell> {
-        assert!(self.checks.is_empty(), "the function's checks keep their numbers");
-        self.checks = checks.to_vec();
-        let results = self.builder.call(function, &arguments.iter().map(|cell| cell.node).collect::<Vec<_>>());
-        results.into_iter().map(|node| Cell { node, ty: ValueType::Number(self.builder.ty(node)) }).collect()
     }
 
     pub fn cast(&mut self, x: Cell, ty: ValueType) -> Cell {
@@ -108,11 +101,16 @@ impl CellBuilder {
     /// Stops the script with `message` where `x op constant` holds.
     pub fn refuse(&mut self, x: Cell, op: Comparison, constant: i64, message: &'static str) {
         let violated = self.test(op, x, constant);
-        self.builder.fail_if(violated.node, CheckId::new(self.checks.len()));
+        self.builder.fail_if(violated.node, CheckId::new(self.first_check + self.checks.len()));
         self.checks.push(message);
     }
 
-    pub fn finish(self, results: &[Cell]) -> (Function, Vec<&'static str>) {
-        (self.builder.finish(&results.iter().map(|cell| cell.node).collect::<Vec<_>>()), self.checks)
+    /// With the message of each check.
+    pub fn finish(
+        self,
+        dimensions: impl Iterator<Item = (Size, Combine)>,
+        results: &[Cell],
+    ) -> (Stage, Vec<&'static str>) {
+        (self.builder.finish(dimensions, &Vec::from_iter(results.iter().map(|cell| cell.node))), self.checks)
     }
 }

@@ -93,7 +93,7 @@ pub fn infer(program: &Program, library: Foresight) -> Inference {
 }
 
 /// What holds of the results of one call, or why it is sure to fail. Nothing is known of any further results.
-pub fn results_of(builtin: &Builtin, operands: &[&Fact], library: Foresight) -> Result<Vec<Fact>, String> {
+pub fn results_of(builtin: &'static Builtin, operands: &[&Fact], library: Foresight) -> Result<Vec<Fact>, String> {
     if matches!(builtin.definition, Definition::Homs(_)) {
         return rules::apply(builtin, operands, |_| None);
     }

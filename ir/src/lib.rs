@@ -1,7 +1,7 @@
 //! DaphneIR, the form of a script between parsing and running.
 //!
 //! A [`Program`] is SSA with regions. Its operations call [`builtins`], each of which is defined once, as
-//! md_homs in a [`Graph`]. A value's [`Kind`] is fixed, but its [`Type`] is known only as the script runs, so each
+//! stages in a [`Graph`]. A value's [`Kind`] is fixed, but its [`Type`] is known only as the script runs, so each
 //! straight-line [`Block`] is turned into a [`Plan`] for the types that it meets.
 //!
 //! ```
@@ -10,9 +10,9 @@
 //! let mut graph = Graph::default();
 //! let x = graph.input(Type::Matrix(MatrixType::dense(ValueType::F64, [5, 3])));
 //! let product = builtins::named("@").next().unwrap();
-//! let gram = graph.apply(product, &[x.transposed(), x], ir::Span::default()).unwrap();
+//! let gram = product.apply(&mut graph, &[x.transposed(), x], ir::Span::default()).unwrap()[0];
 //! assert_eq!(gram.shape(), [3, 3]);
-//! assert!(graph.apply(product, &[x, x], ir::Span::default()).is_err());
+//! assert!(product.apply(&mut graph, &[x, x], ir::Span::default()).is_err());
 //! ```
 
 mod builtin;
@@ -29,6 +29,7 @@ mod program;
 pub mod ranges;
 mod span;
 mod spelling;
+mod term;
 mod types;
 mod verify;
 mod view;
@@ -37,18 +38,16 @@ mod walk;
 pub use builtin::{Accepts, Builtin, Definition, Parameter, Returns};
 pub use column_type::{ColumnType, TimeUnit, Zone};
 pub use external::{External, ExternalCode, Implementation, KernelText, hinted_name};
-pub use graph::{Graph, Hom, HomOperand, Indexing, Node, NodeId, Term, TextOp};
-pub use plan::{
-    Block, BlockId, BlockInput, Check, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall,
-};
+pub use graph::{Graph, Origin, Text, TextOp};
+pub use plan::{Block, BlockId, BlockInput, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall};
 pub use print::Listing;
 pub use program::{
     Constant, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
 };
-pub use span::{Fault, Quote, Span};
+pub use span::{Check, Fault, Quote, Span};
 pub use spelling::closest;
+pub use term::Term;
 pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
 pub use verify::{Culprit, Malformed};
-pub use view::{Axis, Outside, Position, View, ViewId};
 pub use walk::{Count, Mapping, Points, Reading, ResultPattern, Walk, WalkPart};

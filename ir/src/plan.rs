@@ -3,7 +3,7 @@
 use cranelift_entity::entity_impl;
 use mdh::{Function, Kernel, Scalar};
 
-use crate::{Count, Operation, ResultPattern, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
+use crate::{Check, Count, Operation, ResultPattern, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockId(u32);
@@ -135,19 +135,6 @@ pub enum KernelInput {
     Walk(usize, WalkPart),
     /// Known when planning, yet passed at run time, so that it stays out of the kernel's key.
     Scalar(Scalar),
-}
-
-/// A way for a scalar function to fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Check {
-    pub span: Span,
-    pub message: &'static str,
-}
-
-impl From<Check> for crate::Fault {
-    fn from(check: Check) -> Self {
-        Self::new(check.span, check.message)
-    }
 }
 
 impl<K> Step<K> {

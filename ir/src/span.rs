@@ -49,3 +49,16 @@ impl Fault {
         Self { span, message: message.to_string(), calls: Vec::new(), quote: None }
     }
 }
+
+/// A way for a scalar function to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub span: Span,
+    pub message: &'static str,
+}
+
+impl From<Check> for Fault {
+    fn from(check: Check) -> Self {
+        Self::new(check.span, check.message)
+    }
+}

@@ -1,100 +1,86 @@
-//! Ways to read a matrix beyond by row and column: as a tensor, shifted, in windows, padded, or at listed positions.
+//! How the definition of a built-in says what it reads: a matrix as a tensor, shifted, in windows, padded, or at listed positions.
 
-use cranelift_entity::entity_impl;
-use mdh::Scalar;
+use mdh::{Affine, Outside};
 
-use crate::Term;
+use crate::term::Term;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ViewId(u32);
-entity_impl!(ViewId, "view");
+/// One argument of a scalar function.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Cells(View),
+    /// The index of a dimension, as an `si64`.
+    Index(usize),
+}
 
-#[derive(Clone, Debug)]
-pub struct View {
+#[derive(Clone)]
+pub(crate) struct View {
     pub term: Term,
-    /// Those into which its rows are split, and those into which its columns are. The slowest comes first.
-    pub axes: [Vec<Axis>; 2],
+    /// The axes into which its rows are split, and those into which its columns are. The slowest comes first.
+    pub axes: [Vec<(usize, Position)>; 2],
     pub outside: Outside,
 }
 
-#[derive(Clone, Debug)]
-pub struct Axis {
-    pub extent: usize,
-    pub position: Position,
-}
-
-#[derive(Clone, Debug)]
-pub enum Position {
+#[derive(Clone)]
+pub(crate) enum Position {
     /// The offset, plus the index of each listed dimension times its step.
-    Affine { offset: i64, steps: Vec<(usize, i64)> },
+    Affine(i64, Vec<(usize, i64)>),
     /// The cell of a column of integers, at the index of a dimension.
     Listed(Term, usize),
 }
 
-/// What a read past the end of an axis does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outside {
-    Never,
-    Fill(Scalar),
-    /// Stops the script with this message.
-    Fail(&'static str),
+impl Term {
+    /// Reads it at the dimensions `[row, column]`, repeating it along an axis of length 1.
+    pub(crate) fn at(self, dimensions: [usize; 2]) -> Source {
+        let position = |axis: usize| match self.shape()[axis] {
+            1 => Position::affine(0, &[]),
+            _ => Position::of(dimensions[axis]),
+        };
+        View::new(self, [0, 1].map(position)).read()
+    }
 }
 
 impl Position {
     /// The index of a dimension.
-    pub(crate) fn of(dimension: usize) -> Self {
+    pub fn of(dimension: usize) -> Self {
         Self::shifted(dimension, 0)
     }
 
-    pub(crate) fn shifted(dimension: usize, offset: i64) -> Self {
+    pub fn shifted(dimension: usize, offset: i64) -> Self {
         Self::affine(offset, &[(dimension, 1)])
     }
 
-    pub(crate) fn affine(offset: i64, steps: &[(usize, i64)]) -> Self {
-        Self::Affine { offset, steps: steps.to_vec() }
+    pub fn affine(offset: i64, steps: &[(usize, i64)]) -> Self {
+        Self::Affine(offset, steps.to_vec())
     }
+}
 
-    /// How far one step along `dimension` moves it, or moves through its list.
-    pub fn step(&self, dimension: usize) -> i64 {
-        match self {
-            Self::Affine { steps, .. } => steps.iter().filter(|(own, _)| *own == dimension).map(|(_, step)| step).sum(),
-            Self::Listed(_, own) => (*own == dimension).into(),
-        }
+impl From<&Affine> for Position {
+    fn from(affine: &Affine) -> Self {
+        Self::Affine(affine.offset.evaluate(&[]), affine.steps.iter().map(|it| it.evaluate(&[])).enumerate().collect())
     }
 }
 
 impl View {
     /// At a row and a column.
-    pub(crate) fn new(term: Term, [row, column]: [Position; 2]) -> Self {
+    pub fn new(term: Term, [row, column]: [Position; 2]) -> Self {
         Self::split(term, row, [(term.shape()[1], column)])
     }
 
     /// With each row seen as a tensor. The extents of `columns` multiply to the number of columns.
-    pub(crate) fn split(term: Term, row: Position, columns: impl IntoIterator<Item = (usize, Position)>) -> Self {
-        let rows = vec![Axis { extent: term.shape()[0], position: row }];
-        let columns = columns.into_iter().map(|(extent, position)| Axis { extent, position }).collect();
-        Self { term, axes: [rows, columns], outside: Outside::Never }
+    pub fn split(term: Term, row: Position, columns: impl IntoIterator<Item = (usize, Position)>) -> Self {
+        Self { term, axes: [vec![(term.shape()[0], row)], columns.into_iter().collect()], outside: Outside::Never }
     }
 
-    pub(crate) fn or_else(self, outside: Outside) -> Self {
+    pub fn or_else(self, outside: Outside) -> Self {
         Self { outside, ..self }
     }
 
-    pub(crate) fn or_zero(self) -> Self {
+    pub fn or_zero(self) -> Self {
         let zero = self.term.element().storage().of(0);
         self.or_else(Outside::Fill(zero))
     }
 
-    pub fn all_axes(&self) -> impl Iterator<Item = &Axis> {
-        self.axes.iter().flatten()
-    }
-
-    /// The matrix, then its lists of positions.
-    pub fn terms(&self) -> impl Iterator<Item = Term> {
-        let lists = self.all_axes().filter_map(|axis| match axis.position {
-            Position::Listed(list, _) => Some(list),
-            Position::Affine { .. } => None,
-        });
-        std::iter::once(self.term).chain(lists)
+    pub fn read(self) -> Source {
+        Source::Cells(self)
     }
 }

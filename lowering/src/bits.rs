@@ -2,6 +2,7 @@
 
 use mdh::{Access, Function, Kernel, Position, Size, Stage};
 
+use crate::algorithm::rewritten;
 use crate::config::{Config, Factor, StageConfig};
 use crate::fold::Fold;
 use crate::pipeline::Pipeline;
@@ -29,7 +30,8 @@ pub fn same_bits(kernel: &Kernel, a: &Config, b: &Config) -> bool {
 
 /// `config` with the decisions of `model` on the dimensions that combine floats, if it then gives the same bits.
 pub fn grouped_like(kernel: &Kernel, config: &Config, model: &Config) -> Option<Config> {
-    let (mut config, pipeline) = (config.clone(), Pipeline::new(kernel));
+    let (mut config, pipeline) = (config.clone(), Pipeline::new(&*rewritten(kernel, &config.rewrites).ok()?));
+    (config.rewrites == model.rewrites).then_some(())?;
     for ((own, model), stage) in config.stages.iter_mut().zip(&model.stages).zip(pipeline.stages.iter().flatten()) {
         rounding_fold(stage).inspect(|fold| adopt(own, model, &fold.dims));
     }

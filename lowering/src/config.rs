@@ -14,7 +14,7 @@ pub struct Config {
     /// Only on a processor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sweeps: Vec<Sweep>,
-    /// They change the kernel first, and so its stages. Only a strategy makes them.
+    /// They change the kernel first, and so its stages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<Rewrite>,
 }
@@ -51,10 +51,9 @@ pub struct StageConfig {
     /// It has an effect on a processor, if the operator keeps the winner's whole tuple.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skips: bool,
-    /// Whether integers that are only compared and counted are saturated to bytes first, where their keys allow it.
-    /// It has an effect on a processor, if the lanes run along the sum.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub narrows: bool,
+    /// Stored configurations may have this key. It has no effect.
+    #[serde(skip_serializing)]
+    pub narrows: Ignored,
     /// These three concern a processor's caches. A GPU ignores them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prefetches: Vec<Prefetch>,
@@ -68,6 +67,32 @@ pub struct StageConfig {
     /// Needed on a GPU, and refused on a processor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
+}
+
+/// A parameter of a stage that is on or off, and legal either way. Its entry in [`SWITCHES`] is all that printing,
+/// strategies and the random tests need.
+pub(crate) struct Switch {
+    /// In a printed configuration.
+    pub word: &'static str,
+    /// The rule of a strategy that turns it on.
+    pub rule: &'static str,
+    pub field: fn(&mut StageConfig) -> &mut bool,
+}
+
+pub(crate) const SWITCHES: &[Switch] = &[
+    Switch { word: "skip", rule: "skipLosers", field: |config| &mut config.skips },
+    Switch { word: "peel", rule: "peel", field: |config| &mut config.peels },
+    Switch { word: "stream", rule: "stream", field: |config| &mut config.streams },
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "bool")]
+pub struct Ignored;
+
+impl From<bool> for Ignored {
+    fn from(_: bool) -> Self {
+        Self
+    }
 }
 
 /// A request for the cells that are `distance` points further along a dimension.
@@ -138,6 +163,11 @@ impl Factor {
 }
 
 impl StageConfig {
+    pub(crate) fn switched_on(&self) -> impl Iterator<Item = &'static Switch> {
+        let mut copy = self.clone();
+        SWITCHES.iter().filter(move |switch| *(switch.field)(&mut copy))
+    }
+
     pub(crate) fn unroll(&self, dim: usize) -> i64 {
         self.registers.iter().find(|factor| factor.dim == dim).map_or(1, |factor| factor.size)
     }
@@ -198,12 +228,7 @@ impl fmt::Display for StageConfig {
         words.extend(self.prefetches.iter().map(|Prefetch { operand, dim, distance }| {
             format!("prefetch({} d{dim}+{distance})", operand.map_or("results".into(), |operand| format!("#{operand}")))
         }));
-        words.extend(
-            [(self.skips, "skip"), (self.narrows, "narrow"), (self.peels, "peel"), (self.streams, "stream")]
-                .iter()
-                .filter(|flag| flag.0)
-                .map(|flag| flag.1.into()),
-        );
+        words.extend(self.switched_on().map(|switch| switch.word.into()));
         if let Some(block) = &self.block {
             words.extend((!block.depth.is_empty()).then(|| group("depth", &block.depth)));
             words.extend(block.double_buffered.then(|| "double-buffered".into()));

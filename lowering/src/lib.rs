@@ -28,25 +28,25 @@ mod algorithm;
 mod bits;
 mod collapse;
 mod config;
-mod counting;
 mod fold;
 mod generate;
 mod host_plan;
 pub mod kir;
 mod machine;
 mod pipeline;
+mod refusal;
 pub mod rules;
 mod schedule;
 mod space;
-mod sweep;
 
 pub use algorithm::Rewrite;
 pub use bits::{grouped_like, same_bits};
-pub use config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
+pub use config::{Block, Config, Factor, Ignored, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
 pub use generate::{check, lower};
 pub use host_plan::{Grid, HostPlan};
 pub use machine::{Gpu, Machine};
-pub use schedule::{Refusal, Schedule, schedule};
+pub use refusal::Refusal;
+pub use schedule::{Schedule, schedule};
 pub use space::{Decide, Space, arbitrary_config, configure, default_config};
 
 /// Of positive numbers.

@@ -77,6 +77,11 @@ impl Machine {
         }
     }
 
+    /// Whether it can run a stage with an [`mdh::Grouping`].
+    pub fn runs_groups(&self) -> bool {
+        self.gpu.is_none()
+    }
+
     pub fn description(&self) -> String {
         if let Some(Gpu { threads_per_block, shared_bytes, .. }) = self.gpu {
             let (units, shared) = (self.threads, shared_bytes >> 10);

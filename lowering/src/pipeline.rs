@@ -1,13 +1,14 @@
 //! A kernel as stages of one operator each, and the ways in which a producer can join its readers.
 
+use std::ops::Range;
+
 use cranelift_entity::PrimaryMap;
 use mdh::{
-    Access, Affine, Buffer, BufferId, Combine, Function, FunctionBuilder, Grouping, Kernel, Operand, Outside, Role,
-    Size, Stage,
+    Access, Affine, Buffer, BufferId, Combine, Function, Kernel, Operand, Outside, Producer, Role, Rows, Size, Stage,
+    common_rows,
 };
 
 use crate::collapse::collapse;
-use crate::sweep::{self, Member};
 
 /// Operands that a stage may have after inlining, which multiplies them along a chain of stencils.
 const MAX_INLINED_OPERANDS: usize = 128;
@@ -19,7 +20,15 @@ pub(crate) struct Pipeline {
     /// combines stores all its results, so that it can take them up again. `None` once inlined.
     pub stages: Vec<Option<Stage>>,
     /// The runs of stages that can be swept.
-    pub runs: Vec<Vec<Member>>,
+    runs: Vec<Vec<Member>>,
+}
+
+/// A stage of a sweep.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Member {
+    pub stage: usize,
+    /// The dimension of its rows.
+    pub dim: usize,
 }
 
 /// The indices `position ..= position + spread` of a producer's dimension, which one point of its reader needs.
@@ -35,7 +44,7 @@ impl Pipeline {
         for stage in &kernel.stages {
             pipeline.push_by_operator(stage.clone());
         }
-        pipeline.runs = sweep::runs(&pipeline, 0..pipeline.stages.len());
+        pipeline.runs = pipeline.runs_among(0..pipeline.stages.len());
         for (number, stage) in pipeline.stages.iter_mut().flatten().enumerate().filter(|(_, it)| it.grouping.is_none())
         {
             let rows = pipeline.runs.iter().flatten().find(|member| member.stage == number).map(|member| member.dim);
@@ -62,13 +71,8 @@ impl Pipeline {
 
         let mut first = stage.clone();
         later.iter().for_each(|&dim| first.combine[dim] = Combine::Concat);
-        let kept: Vec<_> = (0..first.dimensions()).filter(|&dim| !first.combine[dim].collapses()).collect();
-        for (output, ty) in first.outputs.iter_mut().zip(stage.function.result_types()) {
-            if output.is_none() || !later.is_empty() {
-                let shape = kept.iter().map(|&dim| stage.extents[dim].clone()).collect();
-                let buffer = self.buffers.push(Buffer::dense("partial", ty, shape, Role::Temporary));
-                *output = Some(Access::of_dims(buffer, stage.dimensions(), &kept));
-            }
+        for result in (0..stage.outputs.len()).filter(|&result| stage.outputs[result].is_none() || !later.is_empty()) {
+            first.keep(result, &mut self.buffers, "partial");
         }
         stage.operands = first.writes().cloned().map(Operand::Read).collect();
         self.stages.push(Some(first));
@@ -81,6 +85,41 @@ impl Pipeline {
             }
             self.push_by_operator(stage);
         }
+    }
+
+    /// The longest run among `stages`, and in the same way those before and after it.
+    fn runs_among(&self, stages: Range<usize>) -> Vec<Vec<Member>> {
+        let all: Vec<_> = stages.clone().map(|stage| self.stage(stage)).collect();
+        let ending_at = |count| Some((common_rows(&self.buffers, &all[..count], &|_, _| true)?, stages.start + count));
+        let runs = (2..=all.len()).filter_map(ending_at).filter(|((dims, _), _)| dims.len() > 1);
+        let Some(((dims, _), end)) = runs.max_by_key(|((dims, rank), _)| (dims.len(), *rank)) else {
+            return Vec::new();
+        };
+        let first = end - dims.len();
+        let best = (first..).zip(dims).map(|(stage, dim)| Member { stage, dim }).collect();
+        [self.runs_among(stages.start..first), vec![best], self.runs_among(end..stages.end)].concat()
+    }
+
+    /// The runs, without the stages that have been inlined.
+    pub fn sweeps(&self) -> impl Iterator<Item = Vec<Member>> {
+        self.runs.iter().map(|run| run.iter().copied().filter(|it| self.stages[it.stage].is_some()).collect())
+    }
+
+    pub fn sweep_ending_with(&self, last_stage: usize) -> Option<Vec<Member>> {
+        self.sweeps().find(|members| members.last().is_some_and(|last| last.stage == last_stage))
+    }
+
+    /// The temporaries that only the members read, of which a tile at a time is enough.
+    pub fn private_to(&self, members: &[Member]) -> Vec<Rows> {
+        let others = (0..self.stages.len()).filter(|&stage| members.iter().all(|member| member.stage != stage));
+        let others = others.flat_map(|stage| &self.stages[stage]);
+        let needed: Vec<_> =
+            others.flat_map(|it| it.reads().map(|read| read.buffer).chain(it.group_buffer())).collect();
+        let written = members.iter().flat_map(|member| {
+            let stage = self.stage(member.stage);
+            stage.writes().filter_map(|write| stage.rows_of(write, member.dim))
+        });
+        written.filter(|it| self.buffers[it.buffer].role == Role::Temporary && !needed.contains(&it.buffer)).collect()
     }
 
     pub fn stage(&self, index: usize) -> &Stage {
@@ -110,12 +149,7 @@ impl Pipeline {
                 return None;
             }
             let positions = read.affine_positions().filter(|_| read.outside == Outside::Never)?;
-            let mut point = vec![Affine::constant(reader.dimensions(), 0); producer.dimensions()];
-            for (dim, position) in axis_dims(producer, producer.outputs[result].as_ref()?)?.into_iter().zip(positions) {
-                if let Some(dim) = dim {
-                    point[dim] = position.clone();
-                }
-            }
+            let point = producer.point_behind(result, &positions, reader.dimensions())?;
             demands.push(Demand { operand, result, point });
         }
         // A check must fail wherever the producer is placed, so none of its points may be skipped.
@@ -126,7 +160,7 @@ impl Pipeline {
         let stage = self.stage(producer);
         stage
             .writes()
-            .all(|write| self.buffers[write.buffer].role == Role::Temporary && axis_dims(stage, write).is_some())
+            .all(|write| self.buffers[write.buffer].role == Role::Temporary && stage.axis_dims(write).is_some())
     }
 
     pub fn can_inline(&self, producer: usize) -> bool {
@@ -157,40 +191,15 @@ impl Pipeline {
         for index in self.readers(producer) {
             let demands = self.demands(producer, index).unwrap_or_default();
             let (source, reader) = (self.stage(producer), self.stage(index));
-            let mut builder = FunctionBuilder::default();
-            let mut operands = Vec::new();
-            let mut declared = Vec::new();
-            let mut argument = |builder: &mut FunctionBuilder, operand: Operand, ty| {
-                let known = operands.iter().position(|known| *known == operand);
-                if known.is_none() {
-                    operands.push(operand);
-                    declared.push(builder.argument(ty));
-                }
-                declared[known.unwrap_or(declared.len() - 1)]
+            let producer_of = |read: &Access| {
+                let demand = demands.iter().find(|demand| reader.operands[demand.operand].access() == Some(read));
+                demand.map_or(Producer::Memory, |Demand { result, point, .. }| Producer::Stage {
+                    stage: source,
+                    result: *result,
+                    point: point.clone(),
+                })
             };
-            let mut arguments = Vec::new();
-            for (i, (operand, &ty)) in reader.operands.iter().zip(reader.function.argument_types()).enumerate() {
-                arguments.push(match demands.iter().find(|demand| demand.operand == i) {
-                    None => argument(&mut builder, operand.clone(), ty),
-                    Some(demand) => {
-                        let inner: Vec<_> = (source.operands.iter().zip(source.function.argument_types()))
-                            .map(|(inner, &ty)| {
-                                argument(&mut builder, inner.substitute(reader.dimensions(), &demand.point), ty)
-                            })
-                            .collect();
-                        builder.call(&source.function, &inner)[demand.result]
-                    }
-                });
-            }
-            let results = builder.call(&reader.function, &arguments);
-            let grouping = match reader.grouping {
-                Some(Grouping::Keys(old)) => {
-                    operands.iter().position(|it| *it == reader.operands[old]).map(Grouping::Keys)
-                }
-                other => other,
-            };
-            self.stages[index] =
-                Some(Stage { operands, function: builder.finish(&results), grouping, ..reader.clone() });
+            self.stages[index] = Some(reader.composed(&self.buffers, &producer_of));
         }
         self.stages[producer] = None;
     }
@@ -264,14 +273,4 @@ impl Demand {
 /// Whether the stage has more than one result along `dim`.
 pub(crate) fn has_axis(stage: &Stage, dim: usize) -> bool {
     !stage.combine[dim].collapses() && stage.extents[dim].constant() != Some(1)
-}
-
-/// The dimension along each axis of a write, if every axis is one whole dimension or the constant 0.
-pub(crate) fn axis_dims(stage: &Stage, write: &Access) -> Option<Vec<Option<usize>>> {
-    let n = stage.dimensions();
-    let along = |position: &Affine| match (0..n).find(|&dim| *position == Affine::index(n, dim)) {
-        Some(dim) => Some(Some(dim)),
-        None => (*position == Affine::constant(n, 0)).then_some(None),
-    };
-    write.affine_positions()?.into_iter().map(along).collect()
 }

@@ -18,7 +18,7 @@ pub use self::print::strategy_of;
 use self::term::State;
 pub use self::term::Term;
 use crate::algorithm::{self, Rewrite};
-use crate::config::{Config, Placement, Sweep};
+use crate::config::{Config, Placement, SWITCHES, Sweep, Switch};
 use crate::{Decide, Machine, Refusal, Space, generate};
 
 /// For one kernel at some sizes on one machine. It remembers what the cost model has ranked.
@@ -44,6 +44,7 @@ enum Rule {
     /// At a loop or at the body.
     OnStage(fn(&mut Edit) -> Outcome),
     OnLoop(fn(&mut Edit) -> Outcome),
+    Switch(&'static Switch),
 }
 
 const MANY: usize = usize::MAX;
@@ -82,19 +83,20 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ("produce", 1..=1, Rule::OnStage(|edit| edit.produce())),
     ("accumulators", 1..=1, Rule::OnStage(|edit| edit.accumulators())),
     ("doubleBuffer", 0..=0, Rule::OnStage(|edit| edit.double_buffer())),
-    ("stream", 0..=0, Rule::OnStage(|edit| switch_on(&mut edit.nest.own.streams))),
-    ("peel", 0..=0, Rule::OnStage(|edit| switch_on(&mut edit.nest.own.peels))),
-    ("skipLosers", 0..=0, Rule::OnStage(|edit| switch_on(&mut edit.nest.own.skips))),
-    ("countInBytes", 0..=0, Rule::OnStage(|edit| switch_on(&mut edit.nest.own.narrows))),
     ("separate", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Separate))),
     ("fission", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Fission))),
+    ("scatter", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Scatter))),
     ("fuse", 0..=1, Rule::OnKernel(|rules, state, given| rules.fuse(state, given))),
     ("sweep", 3..=3, Rule::OnKernel(|rules, state, given| rules.sweep(state, given))),
     ("auto", 0..=0, Rule::OnKernel(|rules, state, given| rules.auto(state, given))),
 ];
 
+fn rules() -> impl Iterator<Item = (&'static str, RangeInclusive<usize>, Rule)> {
+    RULES.iter().cloned().chain(SWITCHES.iter().map(|switch| (switch.rule, 0..=0, Rule::Switch(switch))))
+}
+
 pub fn signatures() -> impl Iterator<Item = Signature> {
-    RULES.iter().map(|(name, arguments, _)| ((*name).into(), arguments.clone()))
+    rules().map(|(name, arguments, _)| (name.into(), arguments))
 }
 
 impl<'a> Rules<'a> {
@@ -192,7 +194,8 @@ impl<'a> Rules<'a> {
             spaces.push((state.rewrites.clone(), space));
         }
         let (rewrites, space) = spaces.iter().find(|(rewrites, _)| *rewrites == state.rewrites).expect("it was added");
-        Ok(State::of(self.kernel, &Config { rewrites: rewrites.clone(), ..space.configure(&mut Holes(given)) })?)
+        let config = space.configure(&mut Holes(given));
+        Ok(State::of(self.kernel, &Config { rewrites: [&rewrites[..], &config.rewrites].concat(), ..config })?)
     }
 
     fn edit(
@@ -200,7 +203,7 @@ impl<'a> Rules<'a> {
         term: &Term,
         (number, place): (usize, usize),
         arguments: &mut Arguments,
-        rule: fn(&mut Edit) -> Outcome,
+        rule: impl FnOnce(&mut Edit) -> Outcome,
     ) -> Outcome<Term> {
         let (kernel, sizes, machine) = (self.kernel, self.sizes, self.machine);
         let (rules, state) = (Rules::new(kernel, sizes, machine), &*term.state);
@@ -216,13 +219,13 @@ impl Domain for &Rules<'_> {
     type Term = Term;
 
     fn apply(&self, name: &str, arguments: &mut Arguments<'_>, term: &Term) -> Result<Option<Term>, Failure> {
-        let Some((_, wanted, rule)) = RULES.iter().find(|(own, ..)| *own == name) else {
+        let Some((_, wanted, rule)) = rules().find(|(own, ..)| *own == name) else {
             return Err(arguments.invalid(format!("`{name}` is no rule on loops or kernels")));
         };
         if !wanted.contains(&arguments.count()) {
             return Err(arguments.invalid(format!("`{name}` needs arguments")));
         }
-        let outcome = match (*rule, term.focus) {
+        let outcome = match (rule, term.focus) {
             (Rule::Predicate(holds), _) => match holds(self, term, arguments) {
                 Ok(true) => return Ok(None),
                 Ok(false) => return Err(arguments.refusal(Fit::Unwanted, format!("does not hold at {term}"))),
@@ -230,6 +233,9 @@ impl Domain for &Rules<'_> {
             },
             (Rule::OnKernel(rule), _) if term.is_whole() => rule(self, &term.state, arguments).map(Term::whole),
             (Rule::OnStage(rule), Some(focus)) => self.edit(term, focus, arguments, rule),
+            (Rule::Switch(switch), Some(focus)) => {
+                self.edit(term, focus, arguments, |edit| switch_on((switch.field)(&mut edit.nest.own)))
+            }
             (Rule::OnLoop(rule), Some(focus)) if term.current().is_some() => self.edit(term, focus, arguments, rule),
             (Rule::OnKernel(_), _) => {
                 return Err(arguments.refusal(Fit::OtherTerm, format!("is for the whole kernel, and is at {term}")));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BufferId, CheckId, Scalar, Size};
+use crate::{BufferId, Buffers, CheckId, Scalar, ScalarType, Size};
 
 /// `offset + Σ steps[d] * (index of dimension d)`, with one step for each dimension of its stage.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -57,6 +57,12 @@ impl Affine {
         Self { offset: Size::default(), steps: (0..dimensions).map(|d| i64::from(d == dim).into()).collect() }
     }
 
+    /// The indices of a space of `dimensions`, in one that has `leading` new dimensions and then only `dims`. The others are 0.
+    pub fn onto(dimensions: usize, leading: usize, dims: &[usize]) -> Vec<Self> {
+        let (n, place) = (leading + dims.len(), |dim| dims.iter().position(|&own| own == dim));
+        (0..dimensions).map(|dim| place(dim).map_or(Self::constant(n, 0), |at| Self::index(n, leading + at))).collect()
+    }
+
     /// `self + factor * other`.
     #[must_use]
     pub fn plus(&self, factor: &Size, other: &Self) -> Self {
@@ -76,6 +82,13 @@ impl Affine {
 
     pub fn depends_on(&self, dim: usize) -> bool {
         !self.steps[dim].is_zero()
+    }
+
+    /// The dimension whose index it is.
+    pub fn dimension(&self) -> Option<usize> {
+        let mut moving = (0..self.steps.len()).filter(|&dim| self.depends_on(dim));
+        let dim = moving.next().filter(|_| moving.next().is_none() && self.offset.is_zero())?;
+        (self.steps[dim] == 1.into()).then_some(dim)
     }
 
     /// Whether it stays from 0 to below `limit` over a space of `extents`, whatever the size arguments are.
@@ -124,10 +137,22 @@ impl Access {
     }
 
     pub fn depends_on(&self, dim: usize) -> bool {
-        self.positions.iter().any(|position| match position {
-            Position::Affine(affine) => affine.depends_on(dim),
-            Position::Indirect(access) => access.depends_on(dim),
-        })
+        self.positions.iter().any(|position| position.depends_on(dim))
+    }
+
+    /// The cell that it reaches, counted from the start of its buffer, unless it is indirect.
+    pub fn address(&self, buffers: &Buffers, dimensions: usize) -> Option<Affine> {
+        let axes = self.affine_positions()?.into_iter().zip(&buffers[self.buffer].strides);
+        Some(axes.fold(Affine::constant(dimensions, 0), |sum, (position, stride)| sum.plus(stride, position)))
+    }
+
+    pub(crate) fn visit(&mut self, change: &mut dyn FnMut(&mut Self)) {
+        for position in &mut self.positions {
+            if let Position::Indirect(list) = position {
+                list.visit(change);
+            }
+        }
+        change(self);
     }
 
     /// This access, then those that its indirect positions make.
@@ -150,7 +175,20 @@ impl Access {
     }
 }
 
+impl Position {
+    pub fn depends_on(&self, dim: usize) -> bool {
+        match self {
+            Self::Affine(affine) => affine.depends_on(dim),
+            Self::Indirect(access) => access.depends_on(dim),
+        }
+    }
+}
+
 impl Operand {
+    pub fn ty(&self, buffers: &Buffers) -> ScalarType {
+        self.access().map_or(ScalarType::Si64, |access| buffers[access.buffer].ty)
+    }
+
     pub fn access(&self) -> Option<&Access> {
         match self {
             Self::Read(access) => Some(access),

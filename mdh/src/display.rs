@@ -17,6 +17,7 @@ impl fmt::Display for Kernel {
                 Role::Output => "output",
                 Role::Temporary => "temporary",
                 Role::Constant(_) => "constant",
+                Role::View(_) => "view",
             };
             write!(f, "{role} {}: {}[{}]", buffer.name, buffer.ty, list(&buffer.shape))?;
             if buffer.strides != crate::Buffer::dense("", buffer.ty, buffer.shape.clone(), Role::Input).strides {

@@ -108,6 +108,50 @@ impl Function {
     pub fn checks(&self) -> &[(NodeId, CheckId)] {
         &self.checks
     }
+
+    #[must_use]
+    pub fn with_checks_renumbered(mut self, number: impl Fn(CheckId) -> CheckId) -> Self {
+        self.checks.iter_mut().for_each(|(_, check)| *check = number(*check));
+        self
+    }
+
+    /// The nodes that `root` is computed from, itself included, short of `cut`.
+    pub fn nodes_behind(&self, root: NodeId, cut: Option<NodeId>) -> Vec<NodeId> {
+        let mut is_needed = vec![false; root.index() + 1];
+        is_needed[root.index()] = true;
+        for id in (0..=root.index()).rev().map(NodeId::new) {
+            is_needed[id.index()] &= Some(id) != cut;
+            if is_needed[id.index()] {
+                self.node(id).operands().iter().for_each(|operand| is_needed[operand.index()] = true);
+            }
+        }
+        (0..=root.index()).filter(|&index| is_needed[index]).map(NodeId::new).collect()
+    }
+
+    /// Those of [`Self::nodes_behind`] that are arguments, each with its position.
+    pub fn arguments_behind(&self, root: NodeId, cut: Option<NodeId>) -> Vec<(NodeId, usize)> {
+        let position = |id| if let Node::Argument(position) = self.node(id) { Some((id, position)) } else { None };
+        self.nodes_behind(root, cut).into_iter().filter_map(position).collect()
+    }
+
+    /// The first result, and a check that fails, as far as they follow from the arguments that are `known`.
+    pub fn fold(&self, known: impl Fn(usize) -> Option<Scalar>) -> (Option<Scalar>, Option<CheckId>) {
+        let mut values: Vec<Option<Scalar>> = Vec::new();
+        for (_, node, ty) in self.nodes() {
+            let of = |operand: NodeId| values[operand.index()];
+            values.push(match node {
+                Node::Argument(position) => known(position),
+                Node::Constant(value) => Some(value),
+                Node::Unary(op, a) => of(a).map(|a| op.apply(a)),
+                Node::Binary(op, a, b) => of(a).zip(of(b)).map(|(a, b)| op.apply(a, b)),
+                Node::Compare(op, a, b) => of(a).zip(of(b)).map(|(a, b)| ty.of(op.apply(a, b).into())),
+                Node::Select(condition, a, b) => of(condition).and_then(|it| of(if it.is_true() { a } else { b })),
+                Node::Cast(a) => of(a).map(|a| a.cast(ty)),
+            });
+        }
+        let failed = self.checks.iter().find(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
+        (values[self.results[0].index()], failed.map(|&(_, check)| check))
+    }
 }
 
 /// Most functions have no more nodes than this, and comparing with each is quicker than hashing.
@@ -220,7 +264,12 @@ impl FunctionBuilder {
         for (_, node, ty) in function.nodes() {
             let copy = match node.map(|operand| copies[operand.index()]) {
                 Node::Argument(index) => self.cast(arguments[index], ty),
-                node => self.intern(node, ty),
+                Node::Constant(value) => self.constant(value),
+                Node::Unary(op, a) => self.unary(op, a),
+                Node::Binary(op, a, b) => self.binary(op, a, b),
+                Node::Compare(op, a, b) => self.compare(op, a, b, ty),
+                Node::Select(condition, a, b) => self.select(condition, a, b),
+                Node::Cast(a) => self.cast(a, ty),
             };
             copies.push(copy);
         }

@@ -3,11 +3,13 @@
 use cranelift_entity::{PrimaryMap, entity_impl};
 use serde::{Deserialize, Serialize};
 
-use crate::{Access, Affine, Combine, Function, Operand, Outside, Scalar, ScalarType, Size};
+use crate::{Access, Affine, CheckId, Combine, Function, Operand, Operator, Outside, Scalar, ScalarType, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BufferId(u32);
 entity_impl!(BufferId, "buffer");
+
+pub type Buffers = PrimaryMap<BufferId, Buffer>;
 
 /// A pipeline of stages. It is called with its size arguments, its inputs and its outputs, the latter
 /// two in the order of `buffers`. A run-time scalar is an input with no axes.
@@ -16,7 +18,7 @@ pub struct Kernel {
     pub name: String,
     /// How many size arguments its [`Size`]s refer to.
     pub size_arguments: usize,
-    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub buffers: Buffers,
     /// A stage reads inputs, constants and what earlier stages wrote. Each buffer has one writer.
     pub stages: Vec<Stage>,
 }
@@ -39,6 +41,8 @@ pub enum Role {
     /// Written whole by one stage for later ones. It need never exist in memory.
     Temporary,
     Constant(Vec<Scalar>),
+    /// All cells of another buffer, in their order. Only a graph has views.
+    View(BufferId),
 }
 
 /// One `out_view ∘ md_hom ∘ inp_view`.
@@ -73,7 +77,7 @@ pub enum Grouping {
 impl Buffer {
     /// Dense and row-major.
     pub fn dense(name: impl Into<String>, ty: ScalarType, shape: Vec<Size>, role: Role) -> Self {
-        let stride = |axis: usize| shape[axis + 1..].iter().fold(Size::from(1), |product, size| product * size);
+        let stride = |axis: usize| shape[axis + 1..].iter().product();
         Self { name: name.into(), ty, strides: (0..shape.len()).map(stride).collect(), shape, role }
     }
 
@@ -86,6 +90,10 @@ impl Buffer {
     pub fn cells(&self, sizes: &[i64]) -> usize {
         if self.shape.iter().any(|size| size.evaluate(sizes) <= 0) { 0 } else { self.span().evaluate(sizes) as usize }
     }
+}
+
+pub(crate) fn base(buffers: &Buffers, buffer: BufferId) -> BufferId {
+    if let Role::View(base) = buffers[buffer].role { base } else { buffer }
 }
 
 impl Kernel {
@@ -102,13 +110,23 @@ impl Kernel {
     }
 
     pub fn operand_type(&self, operand: &Operand) -> ScalarType {
-        operand.access().map_or(ScalarType::Si64, |access| self.buffers[access.buffer].ty)
+        operand.ty(&self.buffers)
     }
 
     /// The cell that an access reaches, counted from the start of its buffer, unless it is indirect.
     pub fn address(&self, access: &Access, dimensions: usize) -> Option<Affine> {
-        let axes = access.affine_positions()?.into_iter().zip(&self.buffers[access.buffer].strides);
-        Some(axes.fold(Affine::constant(dimensions, 0), |sum, (position, stride)| sum.plus(stride, position)))
+        access.address(&self.buffers, dimensions)
+    }
+
+    /// How many cells of an output a call writes. Output views are injective, so each result is another cell.
+    pub fn written_cells(&self, output: BufferId, sizes: &[i64]) -> usize {
+        let writer = self.stages.iter().find(|stage| stage.writes().any(|write| write.buffer == output));
+        writer.map_or(0, |stage| stage.results().evaluate(sizes) as usize)
+    }
+
+    /// Otherwise the cells that it skips keep what they held.
+    pub fn writes_all_cells(&self, sizes: &[i64]) -> bool {
+        self.outputs().all(|(id, buffer)| self.written_cells(id, sizes) == buffer.cells(sizes))
     }
 
     /// The points of all its index spaces: a measure of its work.
@@ -134,6 +152,53 @@ impl Stage {
         extents.into_iter().map(|extent| extent.max(0) as u64).fold(1, u64::saturating_mul)
     }
 
+    /// The dimensions that are not reduced.
+    pub fn kept(&self) -> impl Iterator<Item = usize> {
+        (0..self.dimensions()).filter(|&dim| !self.combine[dim].collapses())
+    }
+
+    /// How many cells it writes to each output.
+    pub fn results(&self) -> Size {
+        self.kept().map(|dim| &self.extents[dim]).product()
+    }
+
+    /// Whether no two of its points are combined.
+    pub fn is_elementwise(&self) -> bool {
+        let is_apart = |(extent, combine): (&Size, &Combine)| *combine == Combine::Concat || *extent == 1.into();
+        self.grouping.is_none() && self.extents.iter().zip(&self.combine).all(is_apart)
+    }
+
+    /// Writes one of its results to a new temporary, which has an axis for each dimension that is not reduced.
+    pub fn keep(&mut self, result: usize, buffers: &mut Buffers, name: &str) -> BufferId {
+        let (dims, ty) = (Vec::from_iter(self.kept()), self.function.ty(self.function.results()[result]));
+        let shape = dims.iter().map(|&dim| self.extents[dim].clone()).collect();
+        let buffer = buffers.push(Buffer::dense(name, ty, shape, Role::Temporary));
+        self.outputs[result] = Some(Access::of_dims(buffer, self.dimensions(), &dims));
+        buffer
+    }
+
+    /// Applies `change` to every access, those behind indirect positions first.
+    #[must_use]
+    pub fn with_accesses(mut self, change: &mut dyn FnMut(&mut Access)) -> Self {
+        let reads = self.operands.iter_mut().filter_map(|it| if let Operand::Read(it) = it { Some(it) } else { None });
+        reads.chain(self.outputs.iter_mut().flatten()).for_each(|access| access.visit(change));
+        self
+    }
+
+    #[must_use]
+    pub fn with_checks_renumbered(mut self, number: &dyn Fn(CheckId) -> CheckId) -> Self {
+        for combine in &mut self.combine {
+            if let Combine::Reduce(Operator(function)) | Combine::Scan(Operator(function)) = combine {
+                *function = function.clone().with_checks_renumbered(number);
+            }
+        }
+        Self { function: self.function.with_checks_renumbered(number), ..self }.with_accesses(&mut |access| {
+            if let Outside::Fail(check) = &mut access.outside {
+                *check = number(*check);
+            }
+        })
+    }
+
     /// Every access that reads, those behind indirect positions included.
     pub fn reads(&self) -> impl Iterator<Item = &Access> {
         self.operands.iter().filter_map(Operand::access).flat_map(Access::with_nested)
@@ -151,9 +216,13 @@ impl Stage {
         }
     }
 
+    pub fn checks(&self) -> impl Iterator<Item = CheckId> {
+        let functions = self.combine.iter().filter_map(Combine::operator).map(|it| &it.0).chain([&self.function]);
+        let guards = self.reads().filter_map(|it| if let Outside::Fail(it) = it.outside { Some(it) } else { None });
+        functions.flat_map(Function::checks).map(|&(_, check)| check).chain(guards)
+    }
+
     pub fn can_fail(&self) -> bool {
-        let operators = self.combine.iter().filter_map(Combine::operator).map(|operator| &operator.0);
-        operators.chain([&self.function]).any(|function| !function.checks().is_empty())
-            || self.reads().any(|access| matches!(access.outside, Outside::Fail(_)))
+        self.checks().next().is_some()
     }
 }

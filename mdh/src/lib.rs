@@ -1,29 +1,40 @@
 //! Data-parallel operations as multi-dimensional homomorphisms: `out_view ∘ md_hom ∘ inp_view`.
 //!
-//! A [`Kernel`] is a pipeline of [`Stage`]s over shared [`Buffer`]s. This crate holds that form,
-//! its checks, its canonical key and the reference interpreter. It knows no target.
+//! Every front end builds a [`graph::Graph`] of [`Stage`]s over [`Buffer`]s, and a [`Kernel`] is a part of one that is compiled
+//! as a whole. This crate holds that form, the ways to compose and fuse stages, the canonical key and the reference
+//! interpreter. It knows no target.
 
 mod access;
 mod algebra;
+mod builder;
 mod cells;
+mod components;
+mod compose;
 mod display;
 mod function;
+pub mod graph;
 mod kernel;
 mod key;
 mod lattice;
 mod operation;
 pub mod reference;
+mod rows;
 mod scalar;
+mod scatter;
 mod selection;
 mod size;
 mod verify;
 
 pub use access::{Access, Affine, Operand, Outside, Position};
 pub use algebra::{Combine, Operator};
+pub use builder::StageBuilder;
 pub use cells::Cells;
+pub use compose::Producer;
 pub use function::{CheckId, Function, FunctionBuilder, Node, NodeId};
-pub use kernel::{Buffer, BufferId, Grouping, Kernel, Role, Stage};
+pub use kernel::{Buffer, BufferId, Buffers, Grouping, Kernel, Role, Stage};
 pub use operation::{BinaryOp, Comparison, UnaryOp};
+pub use rows::{Rows, common_rows};
 pub use scalar::{Scalar, ScalarType};
+pub use scatter::{Fallback, Scatter};
 pub use size::{Factor, Size};
 pub use verify::{Invalid, Place};

@@ -9,7 +9,16 @@ use serde::{Deserialize, Serialize};
 ///
 /// Arithmetic saturates, so a size that overflows is refused as too large rather than wrapped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "Terms", from = "Terms")]
 pub struct Size {
+    /// Apart from the other terms, so that a constant size allocates nothing.
+    constant: i64,
+    terms: Vec<(Vec<Factor>, i64)>,
+}
+
+/// The form that keys are computed from.
+#[derive(Serialize, Deserialize)]
+struct Terms {
     terms: Vec<(Vec<Factor>, i64)>,
 }
 
@@ -23,24 +32,20 @@ pub enum Factor {
 
 impl Size {
     pub fn argument(index: usize) -> Self {
-        Self { terms: vec![(vec![Factor::Argument(index)], 1)] }
+        Factor::Argument(index).into()
     }
 
     pub fn constant(&self) -> Option<i64> {
-        match self.terms.as_slice() {
-            [] => Some(0),
-            [(factors, value)] if factors.is_empty() => Some(*value),
-            _ => None,
-        }
+        self.terms.is_empty().then_some(self.constant)
     }
 
     pub fn is_zero(&self) -> bool {
-        self.terms.is_empty()
+        self.constant() == Some(0)
     }
 
     /// Given that no size argument is. It may not be able to tell.
     pub fn is_never_negative(&self) -> bool {
-        self.terms.iter().all(|(_, coefficient)| *coefficient >= 0)
+        self.terms().all(|(_, coefficient)| coefficient >= 0)
     }
 
     /// How many tiles of size `tile` cover this size.
@@ -48,20 +53,21 @@ impl Size {
         match (self.constant(), tile.constant()) {
             (_, Some(1)) => self.clone(),
             (Some(size), Some(tile)) => tiles(size, tile).into(),
-            _ => Self { terms: vec![(vec![Factor::Tiles(self.clone(), tile.clone())], 1)] },
+            _ => Factor::Tiles(self.clone(), tile.clone()).into(),
         }
     }
 
     pub fn at_most(&self, limit: i64) -> Self {
         match self.constant() {
             Some(size) => size.min(limit).into(),
-            None => Self { terms: vec![(vec![Factor::Least(self.clone(), limit.into())], 1)] },
+            None => Factor::Least(self.clone(), limit.into()).into(),
         }
     }
 
     /// The products that are summed, each with its coefficient.
     pub fn terms(&self) -> impl Iterator<Item = (&[Factor], i64)> {
-        self.terms.iter().map(|(factors, coefficient)| (factors.as_slice(), *coefficient))
+        let constant = (self.constant != 0).then_some((&[][..], self.constant));
+        constant.into_iter().chain(self.terms.iter().map(|(factors, coefficient)| (factors.as_slice(), *coefficient)))
     }
 
     pub fn evaluate(&self, arguments: &[i64]) -> i64 {
@@ -86,11 +92,13 @@ impl Size {
             is_alike
         });
         terms.retain(|(_, coefficient)| *coefficient != 0);
-        Self { terms }
+        let constant = if terms.first().is_some_and(|(factors, _)| factors.is_empty()) { terms.remove(0).1 } else { 0 };
+        Self { constant, terms }
     }
 
     /// Most products have a constant factor, and need no new terms.
     fn scaled(mut self, factor: i64) -> Self {
+        self.constant = self.constant.saturating_mul(factor);
         self.terms.retain_mut(|(_, coefficient)| {
             *coefficient = coefficient.saturating_mul(factor);
             factor != 0
@@ -105,7 +113,25 @@ fn tiles(size: i64, tile: i64) -> i64 {
 
 impl From<i64> for Size {
     fn from(value: i64) -> Self {
-        Self { terms: if value == 0 { Vec::new() } else { vec![(Vec::new(), value)] } }
+        Self { constant: value, terms: Vec::new() }
+    }
+}
+
+impl From<Factor> for Size {
+    fn from(factor: Factor) -> Self {
+        Self { constant: 0, terms: vec![(vec![factor], 1)] }
+    }
+}
+
+impl From<Terms> for Size {
+    fn from(Terms { terms }: Terms) -> Self {
+        Self::from_terms(terms)
+    }
+}
+
+impl From<Size> for Terms {
+    fn from(size: Size) -> Self {
+        Self { terms: size.terms().map(|(factors, coefficient)| (factors.to_vec(), coefficient)).collect() }
     }
 }
 
@@ -120,11 +146,8 @@ impl<T: Into<Size>> Add<T> for Size {
 
     fn add(mut self, other: T) -> Size {
         let other = other.into();
-        if self.is_zero() {
-            return other;
-        }
         self.terms.extend(other.terms);
-        Size::from_terms(self.terms)
+        Size { constant: self.constant.saturating_add(other.constant), ..Size::from_terms(self.terms) }
     }
 }
 
@@ -151,6 +174,12 @@ impl<T: Into<Size>> Mul<T> for Size {
             .terms()
             .flat_map(|(left, a)| other.terms().map(move |(right, b)| ([left, right].concat(), a.saturating_mul(b))));
         Size::from_terms(products.collect())
+    }
+}
+
+impl<T: Into<Size>> std::iter::Product<T> for Size {
+    fn product<I: Iterator<Item = T>>(factors: I) -> Self {
+        factors.fold(1.into(), |product, factor| product * factor)
     }
 }
 

@@ -3,31 +3,28 @@
 mod aggregates;
 mod chain;
 mod identities;
-mod indicators;
 pub mod named;
-mod panels;
+mod packing;
 mod products;
+mod scatters;
 mod sparsity;
 
 use elevate::{ExpressionId, Program, Strategy};
-use ir::builtins::internal::PACKED_PRODUCT;
 
 use crate::expression::Expr;
 use crate::{Optimization, Options};
 
 type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
-const TRANSPOSES: &[&str] = &["t", "transpose"];
-
-/// Each with its name in a strategy, what turns it off, and whether it is only for a processor.
+/// Each with its name in a strategy, what turns it off, and whether it is only for a CPU.
 const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
     ("identities", Optimization::Rewrites, false, identities::RULES),
     ("aggregates", Optimization::Rewrites, false, aggregates::RULES),
     ("products", Optimization::Rewrites, false, products::RULES),
     ("chains", Optimization::Chains, false, chain::RULES),
     ("compression", Optimization::Sparsity, false, sparsity::RULES),
-    ("indicators", Optimization::Sparsity, true, indicators::RULES),
-    ("packing", Optimization::Invariants, true, panels::RULES),
+    ("indicators", Optimization::Sparsity, true, scatters::RULES),
+    ("packing", Optimization::Invariants, true, packing::RULES),
 ];
 
 /// A strategy's own order for the rules, and its expression that says so.
@@ -66,6 +63,6 @@ fn can_replace(old: Expr, new: Expr) -> bool {
 /// One with a diagonal factor is better left whole, to become a scaling.
 fn factors(product: Expr) -> Option<[Expr; 2]> {
     let product = product.unshared()?;
-    let found = product.speculation().map_or_else(|| product.operands_of(&["@", &PACKED_PRODUCT.name]), factors)?;
-    found.iter().all(|factor| factor.operands_of::<1>(&["diagMatrix"]).is_none()).then_some(found)
+    let found = product.speculation().map_or_else(|| product.as_product(), factors)?;
+    found.iter().all(|factor| factor.as_diagonal_matrix().is_none()).then_some(found)
 }

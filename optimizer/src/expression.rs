@@ -1,13 +1,17 @@
-//! A block as expressions over its inputs. Each call is expanded into its md_homs as it is made, which gives its type.
+//! A block as expressions over its inputs. Each call is expanded into its stages as it is made, which gives its type.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::HashMap;
 use std::fmt;
+use std::rc::Rc;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use ir::builtins::internal::FINITE;
-use ir::{Accepts, Builtin, Fault, Graph, MatrixType, Node, NodeId, Observed, Span, Term, Type, ValueId, ValueType};
-use mdh::Scalar;
+use ir::builtins::FINITE;
+use ir::{Accepts, Builtin, External, Fault, Graph, MatrixType, Observed, Span, Term, Type, ValueId, ValueType};
+use mdh::graph::NodeId;
+use mdh::{BufferId, Scalar, Stage};
+
+use crate::form::Form;
 
 /// How deep an expression is shown.
 const SHOWN_DEPTH: usize = 4;
@@ -25,7 +29,7 @@ pub struct Expressions {
 #[derive(Default)]
 struct State {
     graph: Graph,
-    origins: SecondaryMap<NodeId, Origin>,
+    results: Results,
     all: Vec<Data>,
     mostly_zero: Vec<MostlyZero>,
     /// The first result of each call. The others follow it.
@@ -40,14 +44,8 @@ pub struct MostlyZero {
     pub twin: Option<Term>,
 }
 
-/// The call that a node belongs to.
-#[derive(Clone, Copy, Default)]
-pub struct Origin {
-    pub span: Span,
-    pub label: &'static str,
-    /// If it is the call's result, and not a step towards that.
-    pub result: Option<Type>,
-}
+/// The type of each buffer that is the result of a call, and not a step towards one.
+pub type Results = SecondaryMap<BufferId, Option<Type>>;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Operand {
@@ -55,8 +53,13 @@ enum Operand {
     Expression(usize),
 }
 
+#[derive(Clone)]
 struct Data {
     term: Term,
+    /// The stage that its call made for it, unless that has been replaced by others.
+    stage: Option<NodeId>,
+    /// Of that stage, which stays true of what replaces it.
+    form: Option<Rc<Form>>,
     call: Option<Call>,
     /// The first value of the script that it stands for, and how often all of those are used.
     value: Option<ValueId>,
@@ -95,19 +98,46 @@ impl Expressions {
 
     fn leaf(&self, term: Term, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
-        state.all.push(Data { term, call: None, value: None, uses: 0, doom: None, is_invariant });
+        state.all.push(Data {
+            term,
+            stage: None,
+            form: None,
+            call: None,
+            value: None,
+            uses: 0,
+            doom: None,
+            is_invariant,
+        });
         Expr { all: self, id: state.all.len() - 1 }
     }
 
-    /// Scalars whose operands are known are computed at once, since they may decide a shape.
+    /// A product that must be symmetric to the bit is computed in one triangle and mirrored.
     pub fn call(&self, builtin: &'static Builtin, operands: &[Expr], span: Span) -> Result<Vec<Expr<'_>>, Fault> {
+        let results = self.expand(builtin, operands, span)?;
+        for &result in results.iter().filter(|result| result.data().stage.is_some() && result.shape()[0] > 1) {
+            let Some(factor) = result.as_gram().map(Expr::term).filter(|factor| factor.shape()[1] > 1) else {
+                continue;
+            };
+            let State { graph, results, all, .. } = &mut *self.state.borrow_mut();
+            let data = &mut all[result.id];
+            if !graph.may_be_sparse(factor.buffer) && !graph.has_mask_for(data.term.shape()) {
+                graph.origin = graph.origins[data.stage.take().expect("it has one")];
+                data.term = ir::builtins::symmetric_product(graph, factor);
+                results[data.term.buffer] = Some(data.term.ty);
+            }
+        }
+        Ok(results)
+    }
+
+    /// Scalars whose operands are known are computed at once, since they may decide a shape.
+    fn expand(&self, builtin: &'static Builtin, operands: &[Expr], span: Span) -> Result<Vec<Expr<'_>>, Fault> {
         let key = |operand: &Expr| {
             operand
                 .known()
                 .map_or(Operand::Expression(operand.id), |it| Operand::Constant(operand.element(), it.bits()))
         };
         let key = (std::ptr::from_ref(builtin).addr(), operands.iter().map(key).collect());
-        let State { graph, origins, all, made, .. } = &mut *self.state.borrow_mut();
+        let State { graph, results: types, all, made, .. } = &mut *self.state.borrow_mut();
         let results =
             |(first, count): (usize, usize)| (first..first + count).map(|id| Expr { all: self, id }).collect();
         if let Some(&known) = made.get(&key) {
@@ -125,33 +155,33 @@ impl Expressions {
         }
         let (inherited, first_node, first) = (dooms().next().map(|(_, fault)| fault), graph.nodes.len(), all.len());
         let is_invariant = operands.iter().all(|it| all[it.id].is_invariant || graph.known(all[it.id].term).is_some());
-        let terms = graph.apply_all(builtin, &operands.iter().map(|it| all[it.id].term).collect::<Vec<_>>(), span)?;
-        (first_node..graph.nodes.len())
-            .for_each(|node| origins[NodeId::new(node)] = Origin { span, label: &builtin.label, result: None });
+        let operands: Vec<_> = operands.iter().map(|it| (it.id, all[it.id].term)).collect();
+        let terms = builtin.apply(graph, &Vec::from_iter(operands.iter().map(|&(_, term)| term)), span)?;
+        // Whoever has chosen an implementation wants it to run.
+        let is_chosen = matches!(builtin.external, Some(External::Implementation(_)));
         for (result, mut term) in terms.into_iter().enumerate() {
-            let mut doom = None;
-            if let Node::Hom(hom) = &graph.nodes[term.node]
-                && term.node.index() >= first_node
-            {
-                origins[term.node].result = Some(term.ty);
-                if hom.dimensions.is_empty() {
-                    match hom.fold(|operand| graph.known(operand)) {
-                        (Some(value), None) => term = graph.constant(term.element(), value),
-                        (_, failure) => doom = inherited.clone().or(failure.map(|message| Fault::new(span, message))),
-                    }
+            let (mut doom, mut form) = (None, None);
+            let node = graph.producer(term.buffer).filter(|node| node.index() >= first_node);
+            if let Some(stage) = node.and_then(|node| graph.stage(node)) {
+                types[term.buffer] = Some(term.ty);
+                match (stage.dimensions() == 0).then(|| graph.fold(stage, |operand| graph.scalar_in(operand))) {
+                    Some((Some(value), None)) => term = graph.constant(term.element(), value),
+                    Some((_, failure)) => doom = inherited.clone().or(failure.map(Fault::from)),
+                    None => form = Form::of(graph, stage, term, &operands).filter(|_| !is_chosen).map(Rc::new),
                 }
             }
-            let call = Call { builtin, operands: operands.iter().map(|operand| operand.id).collect(), result, span };
-            all.push(Data { term, call: Some(call), value: None, uses: 0, doom, is_invariant });
+            let call = Some(Call { builtin, operands: operands.iter().map(|&(id, _)| id).collect(), result, span });
+            let stage = node.filter(|&node| !is_chosen && graph.stage(node).is_some());
+            all.push(Data { term, stage, form, call, value: None, uses: 0, doom, is_invariant });
         }
         let known = (first, all.len() - first);
         made.extend(self.shares.then_some((key, known)));
         Ok(results(known))
     }
 
-    pub fn finish(self) -> (Graph, SecondaryMap<NodeId, Origin>, Vec<MostlyZero>) {
-        let State { graph, origins, mostly_zero, .. } = self.state.into_inner();
-        (graph, origins, mostly_zero)
+    pub fn finish(self) -> (Graph, Results, Vec<MostlyZero>) {
+        let State { graph, results, mostly_zero, .. } = self.state.into_inner();
+        (graph, results, mostly_zero)
     }
 }
 
@@ -189,7 +219,7 @@ impl<'a> Expr<'a> {
 
     /// Whether its zeros may annihilate.
     pub fn is_from_sparse(self) -> bool {
-        self.all.state.borrow().graph.is_from_sparse(self.term())
+        self.all.state.borrow().graph.is_from_sparse(self.term().buffer)
     }
 
     pub fn is_invariant(self) -> bool {
@@ -211,10 +241,36 @@ impl<'a> Expr<'a> {
         Some((call.builtin, call.operands.into_iter().map(|id| Self { id, ..self }).collect()))
     }
 
-    /// Its operands, if it calls one of these built-ins with so many.
-    pub fn operands_of<const N: usize>(self, names: &[&str]) -> Option<[Self; N]> {
-        let is_named = self.data().call.as_ref().is_some_and(|call| names.contains(&call.builtin.name.as_str()));
-        is_named.then(|| self.as_call()?.1.try_into().ok())?
+    /// The operand whose cells it is, in another shape or order, if its call computes nothing.
+    pub fn as_view(self) -> Option<Self> {
+        self.as_call()?.1.first().copied().filter(|operand| operand.term().buffer == self.term().buffer)
+    }
+
+    pub fn form(self) -> Option<Rc<Form>> {
+        self.data().form.clone()
+    }
+
+    /// Another expression, by the number that a [`Form`] has for it.
+    pub fn numbered(self, id: usize) -> Self {
+        Self { id, ..self }
+    }
+
+    /// The buffers of those of its operands that stay the same in the loop around the block.
+    pub fn invariant_operands(self) -> Vec<BufferId> {
+        let operands = self.as_call().into_iter().flat_map(|(_, operands)| operands);
+        operands.filter(|operand| operand.is_invariant()).map(|operand| operand.term().buffer).collect()
+    }
+
+    /// The same value from other stages, which `build` adds. It is given the one that they replace, and returns their result.
+    pub fn computed_by(self, build: impl FnOnce(&mut Graph, Stage) -> Option<BufferId>) -> Option<Self> {
+        let data = self.data().clone();
+        let State { graph, results, all, .. } = &mut *self.all.state.borrow_mut();
+        let stage = graph.stage(data.stage?).filter(|stage| stage.outputs.len() == 1)?.clone();
+        graph.origin = graph.origins[data.stage?];
+        let term = Term { buffer: build(graph, stage)?, ..data.term };
+        results[term.buffer] = Some(term.ty);
+        all.push(Data { term, stage: None, value: None, uses: 0, ..data });
+        Some(self.numbered(all.len() - 1))
     }
 
     /// Unless something else needs it too, so that it would be computed anyway.
@@ -234,19 +290,17 @@ impl<'a> Expr<'a> {
 
     /// For a result that was regrouped. Where that is not finite, a NaN may have been hidden or made, so the plan fails.
     pub fn speculated(self) -> Option<Self> {
-        if self.element().is_float() { self.assuming(&FINITE, &[self]) } else { Some(self) }
+        if self.element().is_float() { self.assuming(|| self.call(&FINITE, &[self])) } else { Some(self) }
     }
 
-    /// A call that fails if an assumption is wrong. The block then runs as it is written.
-    pub fn assuming(self, builtin: &'static Builtin, operands: &[Self]) -> Option<Self> {
-        let checked = self.all.may_speculate.then(|| self.call(builtin, operands))?;
-        self.all.speculates.set(true);
-        checked
+    /// For what fails a check if an assumption is wrong. The block then runs as it is written.
+    pub fn assuming(self, build: impl FnOnce() -> Option<Self>) -> Option<Self> {
+        self.all.may_speculate.then(build)?.inspect(|_| self.all.speculates.set(true))
     }
 
     /// What [`Self::speculated`] was made of.
     pub fn speculation(self) -> Option<Self> {
-        self.operands_of(&[FINITE.name.as_str()]).map(|[regrouped]| regrouped)
+        self.as_call().filter(|(builtin, _)| std::ptr::eq(*builtin, &*FINITE)).map(|(_, operands)| operands[0])
     }
 
     pub fn constant(self, ty: ValueType, value: Scalar) -> Self {
@@ -268,7 +322,7 @@ impl<'a> Expr<'a> {
     pub fn twin(self) -> Option<Self> {
         let (term, mut state) = (self.term(), self.all.state.borrow_mut());
         let State { graph, mostly_zero, .. } = &mut *state;
-        let MostlyZero { dense, non_zeros, twin } = mostly_zero.iter_mut().find(|it| it.dense.node == term.node)?;
+        let MostlyZero { dense, non_zeros, twin } = mostly_zero.iter_mut().find(|it| it.dense.buffer == term.buffer)?;
         let twin = *twin.get_or_insert_with(|| {
             graph.input(Type::Matrix(MatrixType { entries: Some(*non_zeros), ..dense.ty.as_matrix() }))
         });

@@ -9,10 +9,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use cranelift_entity::SecondaryMap;
-use ir::{Node, NodeId};
-use mdh::Combine;
+use mdh::graph::{Node, NodeId};
+use mdh::{Access, BufferId, Outside, Position, Size, Stage, common_rows};
 
-use crate::cells::Cells;
 use crate::placement::{Placed, Placement, Read};
 
 /// Less stays in a cache anyway, and separate kernels are shared by more places.
@@ -23,7 +22,6 @@ const MOST_POINTS_A_BYTE: usize = 256;
 const MAX_STAGES: usize = 16;
 /// How many earlier readers of a matrix each is tried with.
 const SIBLINGS: usize = 4;
-const MAX_SEARCH_STEPS: usize = 1000;
 
 pub struct Group {
     /// Ascending.
@@ -36,16 +34,14 @@ struct Fusion<'a> {
     placed: &'a Placed<'a>,
     /// Of each stage.
     groups: SecondaryMap<NodeId, Option<Rc<Group>>>,
-    /// What each stage reads, and the stages among that.
-    reads: SecondaryMap<NodeId, Vec<&'a Read>>,
     producers: SecondaryMap<NodeId, Vec<NodeId>>,
     readers: SecondaryMap<NodeId, Vec<NodeId>>,
 }
 
 /// Each comes after those that it reads.
 pub fn groups(placed: &Placed, joins_rows: bool) -> Vec<Group> {
-    let (groups, reads, producers, readers) = Default::default();
-    let mut fusion = Fusion { placed, groups, reads, producers, readers };
+    let (groups, producers, readers) = Default::default();
+    let mut fusion = Fusion { placed, groups, producers, readers };
     let stages: Vec<_> =
         placed.graph.nodes.keys().filter(|&node| placed.placements[node] == Placement::Stage).collect();
     fusion.connect(&stages);
@@ -56,23 +52,20 @@ pub fn groups(placed: &Placed, joins_rows: bool) -> Vec<Group> {
     fusion.in_order(&stages)
 }
 
-impl<'a> Fusion<'a> {
+impl Fusion<'_> {
     fn connect(&mut self, stages: &[NodeId]) {
         let placed = self.placed;
         let mut edges = Vec::new();
-        for (node, read) in placed.reads.iter().flat_map(|(node, reads)| reads.iter().map(move |read| (node, read))) {
-            self.reads[read.stage].push(read);
+        for (node, read) in placed.graph.nodes.keys().flat_map(|node| placed.reads_of(node).map(move |it| (node, it))) {
             match placed.placements[read.stage] {
-                Placement::Sampled => {
-                    edges.extend(placed.reads[read.stage].iter().map(|sampler| (node, sampler.stage)))
-                }
+                Placement::Sampled => edges.extend(placed.reads_of(read.stage).map(|sampler| (node, sampler.stage))),
                 _ => edges.push((node, read.stage)),
             }
         }
         for &stage in stages {
             self.set(Group { stages: vec![stage], rows: None });
-            if let Node::Text(_, operands) = &placed.graph.nodes[stage] {
-                edges.extend(operands.iter().map(|operand| (operand.node, stage)));
+            if let Node::Opaque { inputs, .. } = &placed.graph.nodes[stage] {
+                edges.extend(inputs.iter().filter_map(|&input| Some((placed.graph.producer(input)?, stage))));
             }
         }
         for (producer, reader) in
@@ -95,17 +88,14 @@ impl<'a> Fusion<'a> {
     /// Pairs of stages of which one reads the other, or which read the same matrix. The most gainful come first.
     fn savings(&self) -> Vec<[NodeId; 2]> {
         let (placed, mut savings) = (self.placed, Vec::new());
-        for (node, reads) in placed.reads.iter() {
-            let Some(bytes) = reads.first().map(|read| read.cells.bytes()).filter(|&bytes| bytes >= BYTES_TO_SAVE)
-            else {
-                continue;
-            };
+        for (buffer, reads) in placed.reads.iter().filter(|&(buffer, _)| self.bytes(buffer) >= BYTES_TO_SAVE) {
+            let (bytes, producer) = (self.bytes(buffer), placed.graph.producer(buffer));
             let gains =
                 |&stage: &NodeId| self.can_walk_rows(stage) && placed.points(stage) / MOST_POINTS_A_BYTE <= bytes;
             let readers: Vec<_> =
                 BTreeSet::from_iter(reads.iter().map(|read| read.stage)).into_iter().filter(gains).collect();
             for (number, &reader) in readers.iter().enumerate() {
-                savings.extend(gains(&node).then_some((bytes.saturating_mul(3), [node, reader])));
+                savings.extend(producer.filter(gains).map(|producer| (bytes.saturating_mul(3), [producer, reader])));
                 savings.extend(
                     readers[number.saturating_sub(SIBLINGS)..number].iter().map(|&earlier| (bytes, [earlier, reader])),
                 );
@@ -115,9 +105,13 @@ impl<'a> Fusion<'a> {
         savings.into_iter().map(|(_, pair)| pair).collect()
     }
 
+    fn bytes(&self, buffer: BufferId) -> usize {
+        self.placed.cells(buffer).saturating_mul(self.placed.graph.buffers[buffer].ty.bytes())
+    }
+
     fn can_walk_rows(&self, node: NodeId) -> bool {
         self.placed.placements[node] == Placement::Stage
-            && matches!(&self.placed.graph.nodes[node], Node::Hom(hom) if !hom.dimensions.is_empty())
+            && self.placed.stage(node).is_some_and(|stage| stage.dimensions() > 0)
             && self.placed.points(node) > 0
             && !self.placed.meets_sparse(node)
     }
@@ -132,11 +126,10 @@ impl<'a> Fusion<'a> {
         let stages: Vec<_> = later.intersection(&earlier).copied().collect();
         let is_fit =
             |&stage: &NodeId| self.can_walk_rows(stage) && self.placed.is_once[stage] == self.placed.is_once[pair[0]];
-        let mut rows = Vec::new();
         if stages.len() <= MAX_STAGES
             && stages.iter().all(is_fit)
-            && self.can_share_buffers(&stages)
-            && self.find_rows(&stages, &mut rows, &mut 0)
+            && stages.iter().all(|&stage| can_share_buffers(self.placed, stage, &stages))
+            && let Some(rows) = self.find_rows(&stages)
         {
             self.set(Group { stages, rows: Some(rows) });
         }
@@ -153,45 +146,28 @@ impl<'a> Fusion<'a> {
         reached
     }
 
-    /// Extends `rows`, which has a dimension for each of the first stages, to all.
-    fn find_rows(&self, stages: &[NodeId], rows: &mut Vec<usize>, steps: &mut usize) -> bool {
-        let Some(&stage) = stages.get(rows.len()) else { return true };
-        let (placed, extents) = (self.placed, self.placed.extents(stage));
-        for dim in (0..extents.len()).filter(|&dim| extents[dim] > 1 && self.can_be_rows(stage, dim)) {
-            let is_met = |read: &&Read| {
-                let Some(producer) = stages.iter().position(|&stage| stage == read.cells.node) else { return true };
-                placed.hom(read.cells.node).dimensions[rows[producer]].1 == Combine::Concat
-                    && read.cells.keeps_to_its_row(dim, &extents)
-            };
-            let is_as_long = rows.first().is_none_or(|&first| placed.extents(stages[0])[first] == extents[dim]);
-            *steps += 1;
-            if is_as_long && *steps < MAX_SEARCH_STEPS && self.reads[stage].iter().all(is_met) {
-                rows.push(dim);
-                if self.find_rows(stages, rows, steps) {
-                    return true;
+    fn find_rows(&self, nodes: &[NodeId]) -> Option<Vec<usize>> {
+        let stages: Vec<_> = nodes.iter().map(|&node| self.placed.stage(node)).collect::<Option<_>>()?;
+        let allowed = |number: usize, dim| self.has_contiguous_tiles(stages[number], dim);
+        let (rows, _) = common_rows(&self.placed.graph.buffers, &stages, &allowed)?;
+        (rows.len() == nodes.len()).then_some(rows)
+    }
+
+    /// A tile of rows must be contiguous in the results, and in whatever is too large for a cache.
+    fn has_contiguous_tiles(&self, stage: &Stage, dim: usize) -> bool {
+        let is_slowest = |access: &Access| {
+            let axes = access.positions.iter().zip(&self.placed.graph.buffers[access.buffer].shape);
+            let mut long = axes.filter(|(_, size)| **size != 1.into()).map(|(position, _)| position);
+            let is_longest_step = match long.next() {
+                Some(Position::Affine(first)) if first.depends_on(dim) => {
+                    first.steps.iter().all(|step| step.evaluate(&[]).abs() <= first.steps[dim].evaluate(&[]).abs())
                 }
-                rows.pop();
-            }
-        }
-        false
-    }
-
-    /// A tile of rows must be contiguous in the result, and in whatever is too large for a cache.
-    fn can_be_rows(&self, stage: NodeId, dim: usize) -> bool {
-        let hom = self.placed.hom(stage);
-        let is_slowest = |cells: &Cells| cells.long_axes().skip(1).all(|axis| axis.at.steps[dim] == 0);
-        let is_first_combined = hom.dimensions[..dim].iter().all(|(_, combine)| *combine == Combine::Concat);
-        let can_cut = match &hom.dimensions[dim].1 {
-            Combine::Concat => !hom.is_keyed && is_slowest(&Cells::written(stage, hom)),
-            Combine::Reduce(operator) => is_first_combined || operator.is_commutative(),
-            Combine::Scan(_) => false,
+                _ => true,
+            };
+            is_longest_step && long.all(|position| !position.depends_on(dim))
         };
-        can_cut && self.reads[stage].iter().all(|read| read.cells.bytes() < BYTES_TO_SAVE || is_slowest(&read.cells))
-    }
-
-    /// A result is one buffer within its kernel, and a guard compares positions with that buffer's own axes.
-    fn can_share_buffers(&self, stages: &[NodeId]) -> bool {
-        stages.iter().all(|&stage| shape_within(self.placed, stage, stages).is_some())
+        stage.writes().all(is_slowest)
+            && stage.reads().all(|it| self.bytes(it.buffer) < BYTES_TO_SAVE || is_slowest(it))
     }
 
     /// A step towards a built-in's result goes into the kernel that reads it, which spares a launch.
@@ -201,16 +177,16 @@ impl<'a> Fusion<'a> {
         // The executor needs the positions at which a sparse matrix is read.
         let is_inside =
             |read: &Read| group.stages.contains(&read.stage) && !(read.is_list && placed.meets_sparse(read.stage));
-        let is_step = !placed.is_exported[stage] && placed.origins[stage].result.is_none();
+        let is_step = !placed.is_exported(stage) && placed.is_step(stage);
         if is_step
             && own.rows.is_none()
             && group.rows.is_none()
             && placed.is_once[stage] == placed.is_once[reader]
-            && placed.reads[stage].iter().all(is_inside)
+            && placed.reads_of(stage).all(is_inside)
         {
             let mut stages = [own.stages.as_slice(), &group.stages].concat();
             stages.sort_unstable();
-            if shape_within(placed, stage, &stages).is_some() {
+            if can_share_buffers(placed, stage, &stages) {
                 self.set(Group { stages, rows: None });
             }
         }
@@ -237,18 +213,26 @@ impl<'a> Fusion<'a> {
     }
 }
 
-/// The axes of a result's buffer in a kernel of these stages: those that a guarded read has, else those that all accesses
-/// have, else `Some(None)` for a flat one. `None` if there are no such axes.
-pub fn shape_within(placed: &Placed, node: NodeId, stages: &[NodeId]) -> Option<Option<Vec<usize>>> {
-    let reads = || placed.reads[node].iter().filter(|read| stages.contains(&read.stage)).map(|read| &read.cells);
-    let long = |cells: &Cells| cells.long_axes().map(|axis| axis.extent).collect::<Vec<_>>();
-    let own = long(&Cells::written(node, placed.hom(node)));
-    let agree = reads().all(|cells| long(cells) == own);
-    let mut guarded = reads()
-        .filter(|cells| cells.is_guarded())
-        .map(|cells| cells.axes.iter().map(|axis| axis.extent).collect::<Vec<_>>());
-    match guarded.next() {
-        None => Some(agree.then_some(own)),
-        Some(axes) => (agree && guarded.all(|other| other == axes)).then_some(Some(axes)),
+fn can_share_buffers(placed: &Placed, node: NodeId, stages: &[NodeId]) -> bool {
+    placed.graph.outputs(node).into_iter().all(|buffer| shape_within(placed, buffer, stages).is_some())
+}
+
+/// A result is one buffer within a kernel of these stages, and a guard compares positions with that buffer's own axes. So
+/// these are the axes of a guarded read, else those that suit all accesses, else `Some(None)` for a flat buffer.
+pub fn shape_within(placed: &Placed, buffer: BufferId, stages: &[NodeId]) -> Option<Option<Vec<Size>>> {
+    let (graph, writer) = (placed.graph, placed.stage(placed.graph.producer(buffer)?)?);
+    let reads = placed.reads[buffer].iter().filter(|read| stages.contains(&read.stage));
+    let reads = reads.filter_map(|read| Some((&read.access, placed.stage(read.stage)?)));
+    let (guarded, others): (Vec<_>, Vec<_>) = reads.partition(|(read, _)| read.outside != Outside::Never);
+    (graph.is_written_whole(buffer) || guarded.is_empty() && others.is_empty()).then_some(())?;
+    let shape = match guarded.first() {
+        Some((read, _)) => graph.buffers[read.buffer].shape.clone(),
+        None => placed.long_axes(buffer).map(|extent| (extent as i64).into()).collect(),
+    };
+    let write = writer.writes().filter(|write| write.buffer == buffer).map(|write| (write, writer));
+    let suits = write.chain(others).all(|(access, stage)| graph.positions_in(access, &shape, &stage.extents).is_some());
+    match guarded.first() {
+        None => Some(suits.then_some(shape)),
+        Some((first, _)) => (suits && guarded.iter().all(|(it, _)| it.buffer == first.buffer)).then_some(Some(shape)),
     }
 }

@@ -7,13 +7,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use cranelift_entity::EntityRef;
-use ir::{Check, NodeId, Span};
-use mdh::{
-    Access, Affine, Buffer, BufferId, CheckId, Combine, Grouping, Kernel, Operand, Outside, Position, Role, ScalarType,
-    Size, Stage,
-};
+use ir::Check;
+use mdh::graph::NodeId;
+use mdh::{Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage};
 
-use crate::cells::{Cells, Linear, Source};
 use crate::fusion::{Group, shape_within};
 use crate::placement::{Placed, Placement};
 
@@ -21,24 +18,31 @@ use crate::placement::{Placed, Placement};
 pub struct Pipeline {
     pub kernel: Kernel,
     pub sizes: Vec<i64>,
-    /// One for each input buffer, and for each output buffer.
-    pub inputs: Vec<NodeId>,
-    pub outputs: Vec<NodeId>,
+    /// The graph's buffer for each input of the kernel, and for each output.
+    pub inputs: Vec<BufferId>,
+    pub outputs: Vec<BufferId>,
     pub checks: Vec<Check>,
+}
+
+/// Numbers the checks of `stages` from 0, in the order of the program, and gives what each means.
+pub fn with_own_checks(placed: &Placed, stages: &mut Vec<Stage>) -> Vec<Check> {
+    let used = Vec::from_iter(BTreeSet::from_iter(stages.iter().flat_map(Stage::checks)));
+    let number = |check| CheckId::new(used.binary_search(&check).expect("it is used"));
+    *stages = stages.drain(..).map(|stage| stage.with_checks_renumbered(&number)).collect();
+    used.iter().map(|&check| placed.graph.checks[check]).collect()
 }
 
 /// The `varying` extents become size arguments.
 pub fn pipeline(placed: &Placed, group: &Group, name: &str, varying: &BTreeSet<usize>) -> Pipeline {
     let Some(rows) = &group.rows else { return Builder::build(placed, group, name, varying, Form::Free) };
-    let dimension = |(&stage, &dim): (&NodeId, &usize)| &placed.hom(stage).dimensions[dim];
+    let stages = || group.stages.iter().filter_map(|&node| placed.stage(node));
     // Each cell of a total needs all rows of the earlier stages. The tuner can afford to check that only on fewer rows.
-    let totals = group.stages.iter().zip(rows).map(dimension).filter(|(_, combine)| combine.collapses());
-    let varying = &varying.iter().copied().chain(totals.map(|&(rows, _)| rows)).collect();
-    let reads = group.stages.iter().flat_map(|&stage| &placed.reads[stage]);
-    let flat = reads
-        .into_iter()
-        .all(|read| !read.cells.is_guarded())
-        .then(|| Builder::build(placed, group, name, varying, Form::Flat));
+    let totals = stages().zip(rows).filter(|&(stage, &dim)| stage.combine[dim].collapses());
+    let totals = totals.map(|(stage, &dim)| stage.extents[dim].evaluate(&[]) as usize);
+    let varying = &varying.iter().copied().chain(totals).collect();
+    let is_unguarded =
+        group.stages.iter().flat_map(|&node| placed.reads_of(node)).all(|it| it.access.outside == Outside::Never);
+    let flat = is_unguarded.then(|| Builder::build(placed, group, name, varying, Form::Flat));
     let is_one_loop =
         |stages: &[Stage]| stages.iter().all(|stage| stage.dimensions() == 1 && stage.extents == stages[0].extents);
     flat.filter(|flat| is_one_loop(&flat.kernel.stages))
@@ -58,17 +62,18 @@ struct Builder<'a> {
     placed: &'a Placed<'a>,
     varying: &'a BTreeSet<usize>,
     pipeline: Pipeline,
-    /// The results that later stages read, with their axes unless they are flat.
-    shared: HashMap<NodeId, (BufferId, Option<Vec<usize>>)>,
+    /// The results that later stages read, with their shapes in the graph unless they are flat.
+    shared: HashMap<BufferId, (BufferId, Option<Vec<Size>>)>,
 }
 
-/// An access before the loops are merged.
+/// An access before the loops are merged. Its buffer is still the graph's.
 enum Draft {
+    /// To a buffer of the kernel.
     Done(Access),
-    /// At this address. Its buffer gets an axis for each loop that moves through it.
-    Plain(NodeId, ScalarType, Role, Affine),
-    /// Along the axes of the matrix, at positions or at the cells of lists.
-    Axes(NodeId, Buffer, Vec<Along>, Outside),
+    /// It reaches every cell once, at this address. Its buffer gets an axis for each loop that moves through it.
+    Plain(BufferId, Role, Affine),
+    /// Along the axes of its view, at positions or at the cells of lists.
+    Axes(BufferId, Buffer, Vec<Along>, Outside),
     Index(Affine),
 }
 
@@ -90,118 +95,112 @@ impl<'a> Builder<'a> {
                 if let Form::Rows(rows) = form { Some(rows[number]) } else { None },
             );
         }
+        builder.pipeline.checks = with_own_checks(placed, &mut builder.pipeline.kernel.stages);
         builder.pipeline.kernel.size_arguments = builder.pipeline.sizes.len();
         builder.pipeline
     }
 
     fn stage(&mut self, node: NodeId, group: &[NodeId], form: Form, rows: Option<usize>) {
-        let (placed, hom) = (self.placed, self.placed.hom(node));
-        let nest = placed.nest(node, false, &mut self.pipeline.checks);
-        for (source, _) in &nest.operands {
-            if let Source::Cells(Cells { node, .. }) = *source
-                && placed.placements[node] == Placement::Sampled
-                && !self.shared.contains_key(&node)
-            {
-                self.stage(node, group, form, None);
-            }
+        let (placed, graph) = (self.placed, self.placed.graph);
+        let stage = placed.stage(node).expect("it has loops of its own");
+        for read in stage.reads() {
+            let is_due = |&producer: &NodeId| {
+                placed.placements[producer] == Placement::Sampled && !self.shared.contains_key(&graph.base(read.buffer))
+            };
+            graph.producer(read.buffer).filter(is_due).into_iter().for_each(|it| self.stage(it, group, form, None));
         }
-        let (extents, sizes) =
-            (placed.extents(node), hom.dimensions.iter().map(|&(extent, _)| self.size(extent)).collect::<Vec<_>>());
-        let mut drafts: Vec<_> = nest
-            .operands
-            .iter()
-            .map(|(source, span)| match source {
-                Source::Index(index) => Draft::Index(self.affine(index)),
-                Source::Cells(cells) => self.draft(cells, &extents, Role::Input, *span),
-            })
-            .collect();
-        let written = Cells::written(node, hom);
-        self.declare(&written, group, form);
-        drafts.push(self.draft(&written, &extents, Role::Output, Span::default()));
+        let sizes: Vec<_> = stage.extents.iter().map(|extent| self.size(extent)).collect();
+        let draft = |operand: &Operand| match operand {
+            Operand::Index(index) => Draft::Index(self.affine(index)),
+            Operand::Read(read) => self.draft(read, stage, Role::Input),
+        };
+        let operands: Vec<_> = stage.operands.iter().map(draft).collect();
+        stage.writes().for_each(|write| self.declare(write.buffer, node, group, form));
+        let outputs: Vec<_> =
+            stage.outputs.iter().map(|it| Some(self.draft(it.as_ref()?, stage, Role::Output))).collect();
 
-        let spared: Vec<_> = rows.into_iter().chain(hom.is_keyed.then_some(0)).collect();
-        let affines: Vec<_> = drafts.iter().flat_map(Draft::affines).collect();
-        let loops = Loops::merged(&sizes, &nest.combine, &affines, &spared);
-        let mut operands: Vec<_> = drafts.into_iter().map(|draft| self.finish(draft, &loops)).collect();
-        let mut outputs = vec![None; nest.function.results().len()];
-        outputs[0] = operands.pop().and_then(|output| output.access().cloned());
-        let (Loops { extents, combine, .. }, grouping) =
-            (loops, hom.is_keyed.then(|| Grouping::Keys(operands.len() - 1)));
+        let spared: Vec<_> = rows.into_iter().chain(stage.grouping.map(|_| 0)).collect();
+        let affines: Vec<_> = operands.iter().chain(outputs.iter().flatten()).flat_map(Draft::affines).collect();
+        let loops = Loops::merged(&sizes, &stage.combine, &affines, &spared);
+        let operands = operands.into_iter().map(|draft| self.finish(draft, &loops)).collect();
+        let outputs = outputs.into_iter().map(|draft| self.finish(draft?, &loops).access().cloned()).collect();
+        let (Loops { extents, combine, .. }, function) = (loops, stage.function.clone());
         self.pipeline.kernel.stages.push(Stage {
             extents,
             operands,
-            function: nest.function,
+            function,
             combine,
             outputs,
-            grouping,
+            grouping: stage.grouping,
         });
     }
 
     /// Gives a result its buffer, if later stages of the kernel read it.
-    fn declare(&mut self, written: &Cells, group: &[NodeId], form: Form) {
-        let (placed, node) = (self.placed, written.node);
-        let inside = placed.reads[node].iter().filter(|read| group.contains(&read.stage)).count();
+    fn declare(&mut self, result: BufferId, node: NodeId, group: &[NodeId], form: Form) {
+        let (placed, Buffer { ty, shape: own, .. }) = (self.placed, &self.placed.graph.buffers[result]);
+        let inside = placed.reads[result].iter().filter(|read| group.contains(&read.stage)).count();
         if inside == 0 {
             return;
         }
-        let axes = shape_within(placed, node, group)
-            .expect("such stages are not joined")
-            .filter(|_| !matches!(form, Form::Flat));
+        let axes = shape_within(placed, result, group).expect("such stages are not joined");
+        let axes = axes.filter(|_| !matches!(form, Form::Flat));
         let shape = match &axes {
-            Some(axes) => axes.iter().map(|&extent| self.size(extent)).collect(),
-            None => vec![written.axes.iter().fold(Size::from(1), |cells, axis| cells * self.size(axis.extent))],
+            Some(axes) => axes.iter().map(|extent| self.size(extent)).collect(),
+            None => vec![own.iter().map(|extent| self.size(extent)).product()],
         };
-        let is_needed = placed.is_exported[node] || inside < placed.reads[node].len();
+        let is_needed = placed.exported.contains(result) || inside < placed.reads[result].len();
         let buffer = match is_needed && placed.placements[node] != Placement::Sampled {
-            true => self.argument(node, Buffer::dense("", written.ty, shape, Role::Output)),
-            false => self.pipeline.kernel.buffers.push(Buffer::dense(
-                format!("temp{}", self.shared.len()),
-                written.ty,
-                shape,
-                Role::Temporary,
-            )),
+            true => self.argument(result, Buffer::dense("", *ty, shape, Role::Output)),
+            false => {
+                let name = format!("temp{}", self.shared.len());
+                self.pipeline.kernel.buffers.push(Buffer::dense(name, *ty, shape, Role::Temporary))
+            }
         };
-        self.shared.insert(node, (buffer, axes));
+        self.shared.insert(result, (buffer, axes));
     }
 
-    fn draft(&mut self, cells: &Cells, extents: &[usize], role: Role, span: Span) -> Draft {
-        let shape = cells.axes.iter().map(|axis| self.size(axis.extent)).collect();
-        let buffer = Buffer::dense("", cells.ty, shape, role.clone());
-        let positions: Vec<_> = cells.axes.iter().map(|axis| self.affine(&axis.at)).collect();
-        let zero = Affine::constant(extents.len(), 0);
-        let long = || {
-            positions
-                .iter()
-                .zip(&buffer.strides)
-                .zip(&cells.axes)
-                .filter(|(_, axis)| axis.extent != 1)
-                .map(|(it, _)| it)
-        };
-        let address = long().fold(zero.clone(), |sum, (position, stride)| sum.plus(stride, position));
-        match self.shared.get(&cells.node) {
-            Some(&(buffer, None)) => return Draft::Done(Access::affine(buffer, [address])),
-            Some((buffer, Some(axes))) if !cells.is_guarded() => {
-                let mut long = long().map(|(position, _)| position.clone());
-                let position =
-                    |&extent: &usize| if extent == 1 { zero.clone() } else { long.next().expect("the axes agree") };
-                return Draft::Done(Access::affine(*buffer, axes.iter().map(position)));
+    fn draft(&mut self, access: &Access, stage: &Stage, role: Role) -> Draft {
+        let (graph, n) = (self.placed.graph, stage.dimensions());
+        let (base, view) = (graph.base(access.buffer), &graph.buffers[access.buffer]);
+        let is_table = matches!(graph.buffers[base].role, Role::Constant(_)) && graph.scalar_in(base).is_none();
+        let role = if is_table { graph.buffers[base].role.clone() } else { role };
+        let buffer = Buffer::dense("", view.ty, view.shape.iter().map(|it| self.size(it)).collect(), role.clone());
+        match (self.shared.get(&base).cloned(), self.plain_address(access, stage)) {
+            (Some((shared, None)), plain) => {
+                let axes = access.affine_positions().into_iter().flatten().zip(&buffer.strides);
+                let general =
+                    || axes.fold(Affine::constant(n, 0), |sum, (at, stride)| sum.plus(stride, &self.affine(at)));
+                return Draft::Done(Access::affine(shared, [plain.unwrap_or_else(general)]));
             }
-            None if cells.is_plain(extents) => return Draft::Plain(cells.node, cells.ty, role, address),
+            (Some((shared, Some(shape))), _)
+                if let Some(positions) = graph.positions_in(access, &shape, &stage.extents) =>
+            {
+                return Draft::Done(Access::affine(shared, positions.iter().map(|at| self.affine(at))));
+            }
+            (None, Some(address)) => return Draft::Plain(base, role, address),
             _ => {}
         }
-        let outside = match cells.outside {
-            ir::Outside::Never => Outside::Never,
-            ir::Outside::Fill(value) => Outside::Fill(value),
-            ir::Outside::Fail(message) => {
-                self.pipeline.checks.push(Check { span, message });
-                Outside::Fail(CheckId::new(self.pipeline.checks.len() - 1))
-            }
+        let position = |position: &Position| match position {
+            Position::Affine(affine) => Along::Position(self.affine(affine)),
+            Position::Indirect(list) => Along::List(self.draft(list, stage, Role::Input)),
         };
-        let position = |(axis, position): (&crate::cells::Axis, Affine)| {
-            axis.list_cells()
-                .map_or(Along::Position(position), |list| Along::List(self.draft(&list, extents, Role::Input, span)))
-        };
-        Draft::Axes(cells.node, buffer, cells.axes.iter().zip(positions).map(position).collect(), outside)
+        Draft::Axes(base, buffer, access.positions.iter().map(position).collect(), access.outside)
+    }
+
+    /// If the indices that move it are the digits of its address, which then runs over the whole buffer.
+    fn plain_address(&mut self, access: &Access, stage: &Stage) -> Option<Affine> {
+        let (extents, mut plain) = (stage.extents_at(&[]), Affine::constant(stage.dimensions(), 0));
+        let address = access.address(&self.placed.graph.buffers, extents.len())?;
+        let mut dims: Vec<_> = (0..extents.len()).filter(|&dim| extents[dim] != 1 && address.depends_on(dim)).collect();
+        dims.sort_by_key(|&dim| address.steps[dim].evaluate(&[]));
+        let (mut cells, mut stride) = (1, Size::from(1));
+        for dim in dims {
+            (address.steps[dim] == cells.into()).then_some(())?;
+            plain.steps[dim] = stride.clone();
+            (cells, stride) = (extents[dim].saturating_mul(cells), stride * self.size(&stage.extents[dim]));
+        }
+        let is_whole = cells as usize == self.placed.cells(access.buffer) && cells > 0;
+        (access.outside == Outside::Never && address.offset.is_zero() && is_whole).then_some(plain)
     }
 
     fn finish(&mut self, draft: Draft, loops: &Loops) -> Operand {
@@ -209,14 +208,14 @@ impl<'a> Builder<'a> {
         Operand::Read(match draft {
             Draft::Index(index) => return Operand::Index(index.substitute(n, &loops.indices)),
             Draft::Done(access) => access.substitute(n, &loops.indices),
-            Draft::Plain(node, ty, role, address) => {
-                let steps = address.substitute(n, &loops.indices).steps;
+            Draft::Plain(base, role, address) => {
+                let (steps, ty) = (address.substitute(n, &loops.indices).steps, self.placed.graph.buffers[base].ty);
                 let mut dims: Vec<_> = (0..n).filter(|&dim| !steps[dim].is_zero()).collect();
                 dims.sort_by_key(|&dim| Reverse(steps[dim].evaluate(&self.pipeline.sizes)));
                 let (shape, strides) = dims.iter().map(|&dim| (loops.extents[dim].clone(), steps[dim].clone())).unzip();
-                Access::of_dims(self.argument(node, Buffer { name: String::new(), ty, shape, strides, role }), n, &dims)
+                Access::of_dims(self.argument(base, Buffer { name: String::new(), ty, shape, strides, role }), n, &dims)
             }
-            Draft::Axes(node, buffer, positions, outside) => {
+            Draft::Axes(base, buffer, positions, outside) => {
                 let position = |position: Along| match position {
                     Along::Position(affine) => Position::Affine(affine.substitute(n, &loops.indices)),
                     Along::List(list) => {
@@ -224,45 +223,53 @@ impl<'a> Builder<'a> {
                     }
                 };
                 let positions = positions.into_iter().map(position).collect();
-                let shared = self.shared.get(&node).map(|&(buffer, _)| buffer);
-                Access { buffer: shared.unwrap_or_else(|| self.argument(node, buffer)), positions, outside }
+                let shared = self.shared.get(&base).map(|&(buffer, _)| buffer);
+                Access { buffer: shared.unwrap_or_else(|| self.argument(base, buffer)), positions, outside }
             }
         })
     }
 
-    /// The buffer through which a matrix in memory is seen in this way.
-    fn argument(&mut self, node: NodeId, buffer: Buffer) -> BufferId {
+    /// The buffer through which the kernel sees one of the graph in this way.
+    fn argument(&mut self, base: BufferId, buffer: Buffer) -> BufferId {
         let Pipeline { kernel, inputs, outputs, .. } = &mut self.pipeline;
-        let is_same = |&((_, known), &input): &((BufferId, &Buffer), &NodeId)| {
-            input == node && known.shape == buffer.shape && known.strides == buffer.strides
+        let is_same = |&((_, known), &input): &((BufferId, &Buffer), &BufferId)| {
+            input == base && known.shape == buffer.shape && known.strides == buffer.strides
         };
         if let Some(((id, _), _)) = kernel.inputs().zip(&*inputs).find(is_same) {
             return id;
         }
-        let (prefix, nodes) = if buffer.role == Role::Input { ("in", inputs) } else { ("out", outputs) };
-        nodes.push(node);
-        kernel.buffers.push(Buffer { name: format!("{prefix}{}", nodes.len() - 1), ..buffer })
+        let (prefix, all) = match buffer.role {
+            Role::Input => ("in", inputs),
+            Role::Output => ("out", outputs),
+            _ => {
+                let table = Buffer { name: self.placed.graph.buffers[base].name.clone(), ..buffer };
+                let known = kernel.buffers.iter().find(|(_, known)| **known == table).map(|(id, _)| id);
+                return known.unwrap_or_else(|| kernel.buffers.push(table));
+            }
+        };
+        all.push(base);
+        kernel.buffers.push(Buffer { name: format!("{prefix}{}", all.len() - 1), ..buffer })
     }
 
-    fn size(&mut self, extent: usize) -> Size {
-        if !self.varying.contains(&extent) {
-            return (extent as i64).into();
+    fn size(&mut self, extent: &Size) -> Size {
+        let (value, sizes) = (extent.evaluate(&[]), &mut self.pipeline.sizes);
+        if !self.varying.contains(&(value as usize)) {
+            return extent.clone();
         }
-        let sizes = &mut self.pipeline.sizes;
-        Size::argument(sizes.iter().position(|&size| size == extent as i64).unwrap_or_else(|| {
-            sizes.push(extent as i64);
+        Size::argument(sizes.iter().position(|&size| size == value).unwrap_or_else(|| {
+            sizes.push(value);
             sizes.len() - 1
         }))
     }
 
     /// An offset that is an extent's last index, or minus an extent, changes with that extent.
-    fn affine(&mut self, Linear { offset, steps }: &Linear) -> Affine {
-        let offset = match *offset {
+    fn affine(&mut self, Affine { offset, steps }: &Affine) -> Affine {
+        let offset = match offset.evaluate(&[]) {
             0 => 0.into(),
-            1.. => self.size(*offset as usize + 1) - 1,
-            ..0 => self.size(offset.unsigned_abs() as usize) * -1,
+            last @ 1.. => self.size(&(last + 1).into()) - 1,
+            negative @ ..0 => self.size(&(-negative).into()) * -1,
         };
-        Affine { offset, steps: steps.iter().map(|&step| step.into()).collect() }
+        Affine { offset, steps: steps.clone() }
     }
 }
 

@@ -30,15 +30,15 @@
 //! ```
 
 mod algebra;
-mod cells;
 mod expression;
+mod form;
 mod fusion;
 mod history;
 mod kernel;
-mod nest;
 mod normalize;
 mod options;
 mod passes;
+mod patterns;
 mod placement;
 mod sparse;
 

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cranelift_entity::EntityRef;
 use ir::{
-    Block, Fault, Graph, KernelCall, KernelInput, MatrixType, Node, NodeId, Observed, Plan, ScalarCall, Span, Step,
-    Term, TextCall, Type, ValueId, ValueType,
+    Block, Fault, Graph, KernelCall, KernelInput, MatrixType, Observed, Plan, ScalarCall, Span, Step, Term, Text,
+    TextCall, Type, ValueId, ValueType,
 };
-use mdh::{FunctionBuilder, Scalar};
+use mdh::graph::{Node, NodeId};
+use mdh::{BufferId, FunctionBuilder, Producer, Role, Scalar};
 
-use crate::cells::Source;
-use crate::expression::{Expr, Expressions};
+use crate::expression::{Expr, Expressions, Results};
 use crate::fusion::{self, Group};
-use crate::kernel::{Pipeline, pipeline};
+use crate::kernel::{Pipeline, pipeline, with_own_checks};
 use crate::placement::Placed;
 use crate::sparse::{self, Sparse};
 use crate::{Optimization, Options, ShapeHistory, algebra};
@@ -38,23 +38,30 @@ pub fn normalize(
     expressions.may_speculate = block.may_speculate;
     let values = expand(&expressions, block, observed, options, observer)?;
     let speculates = expressions.speculates.get();
-    let (terms, (graph, origins, mostly_zero)) =
+    let (terms, (graph, results, mostly_zero)) =
         (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
     let invariants: Vec<_> =
-        block.inputs.iter().filter(|input| input.is_invariant).map(|input| terms[&input.value].node).collect();
+        block.inputs.iter().filter(|input| input.is_invariant).map(|input| terms[&input.value].buffer).collect();
     let invariants = (has(Optimization::Invariants) && !invariants.is_empty()).then_some(&invariants[..]);
-    let placed = Placed::new(&graph, &origins, &outputs, invariants, options.optimizations);
+    let placed =
+        Placed::new(&graph, &results, outputs.iter().map(|term| term.buffer), invariants, options.optimizations);
 
     let mut sparse = Sparse::among(block, observed);
     let twins: Vec<_> = mostly_zero.iter().filter_map(|it| Some((it.dense, it.twin?))).collect();
     let mut varying = history.varying(terms.values().flat_map(|term| term.shape()).chain(extents(&graph)).collect());
     varying.retain(|_| sparse.is_empty() && twins.is_empty());
-    let mut planner = Planner { placed: &placed, homes: HashMap::new(), next_slot: block.first_spare.index(), varying };
+    let mut planner = Planner {
+        placed: &placed,
+        results: &results,
+        homes: HashMap::new(),
+        next_slot: block.first_spare.index(),
+        varying,
+    };
     for &(value, term) in &values {
-        if matches!(graph.nodes[term.node], Node::Input | Node::Text(..)) || origins[term.node].result == Some(term.ty)
-        {
-            planner.homes.entry(term.node).or_insert((value, term.ty));
+        let is_opaque = graph.producer(term.buffer).is_some_and(|node| graph.stage(node).is_none());
+        if graph.buffers[term.buffer].role == Role::Input || is_opaque || results[term.buffer] == Some(term.ty) {
+            planner.homes.entry(term.buffer).or_insert((value, term.ty));
         }
     }
     let (once, rest): (Vec<_>, Vec<_>) = fusion::groups(&placed, has(Optimization::Fusion))
@@ -63,9 +70,9 @@ pub fn normalize(
     let mut steps = Vec::new();
     for &(dense, twin) in &twins {
         let result = planner.spare_slot();
-        planner.homes.insert(twin.node, (result, twin.ty));
+        planner.homes.insert(twin.buffer, (result, twin.ty));
         sparse.insert(result, Sparse { ty: twin.ty.as_matrix(), pattern: (result, false), holds_ones: false });
-        steps.push(Step::Compress { source: planner.homes[&dense.node].0, result });
+        steps.push(Step::Compress { source: planner.homes[&dense.buffer].0, result });
     }
     steps.extend(once.iter().chain(&rest).map(|group| planner.step(group)));
     sparse::rewrite(&mut steps, sparse, options);
@@ -75,7 +82,7 @@ pub fn normalize(
                 steps.push(constant(value, result, term));
                 (result, term.as_scalar().ty)
             }
-            None => planner.homes[&term.node],
+            None => planner.homes[&term.buffer],
         };
         if source != (result, term.ty) {
             steps.push(Step::View { source: source.0, result, ty: term.ty });
@@ -86,14 +93,10 @@ pub fn normalize(
     Ok(with_releases(steps, rest, block, planner.next_slot, speculates, is_matrix))
 }
 
-/// Of all md_homs, and of the axes of their views.
+/// Of all stages, and of the axes of all buffers.
 fn extents(graph: &Graph) -> impl Iterator<Item = usize> {
-    let dimensions = graph.nodes.values().flat_map(|node| match node {
-        Node::Hom(hom) => hom.dimensions.as_slice(),
-        _ => &[],
-    });
-    let axes = graph.views.values().flat_map(ir::View::all_axes);
-    dimensions.map(|&(extent, _)| extent).chain(axes.map(|axis| axis.extent))
+    let dimensions = graph.nodes.keys().filter_map(|node| graph.stage(node)).flat_map(|stage| &stage.extents);
+    dimensions.chain(graph.buffers.values().flat_map(|buffer| &buffer.shape)).map(|size| size.evaluate(&[]) as usize)
 }
 
 /// What each value of the block is once it has been rewritten, in the order of their definitions.
@@ -155,8 +158,9 @@ fn expand<'a>(
 
 struct Planner<'a> {
     placed: &'a Placed<'a>,
-    /// The slot that holds a node's cells, and the type that they have there.
-    homes: HashMap<NodeId, (ValueId, Type)>,
+    results: &'a Results,
+    /// The slot that holds a buffer's cells, and the type that they have there.
+    homes: HashMap<BufferId, (ValueId, Type)>,
     next_slot: usize,
     varying: BTreeSet<usize>,
 }
@@ -164,27 +168,29 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn step(&mut self, group: &Group) -> Step {
         let node = group.stages[0];
-        if let Node::Text(op, operands) = &self.placed.graph.nodes[node] {
-            let operands = operands.iter().map(|term| (self.input(term.node), term.ty)).collect();
+        if let Node::Opaque { operation: Text { op, operands }, outputs, .. } = &self.placed.graph.nodes[node] {
+            let operands = operands.iter().map(|term| (self.input(term.buffer), term.ty)).collect();
             return Step::Text(TextCall {
                 op: *op,
                 operands,
-                result: self.homes[&node],
+                result: self.homes[&outputs[0]],
                 consumes: false,
-                span: self.placed.origins[node].span,
+                span: self.placed.graph.origins[node].span,
             });
         }
         match group.stages[..] {
-            [_] if self.placed.hom(node).dimensions.is_empty() => Step::Scalar(self.scalar_call(node)),
+            [_] if self.placed.stage(node).is_some_and(|stage| stage.dimensions() == 0) => {
+                Step::Scalar(self.scalar_call(node))
+            }
             _ => Step::Kernel(self.kernel_call(group)),
         }
     }
 
-    fn input(&self, node: NodeId) -> KernelInput {
-        match self.placed.graph.nodes[node] {
-            Node::Constant(value) => KernelInput::Scalar(value),
-            _ => KernelInput::Value(self.homes[&node].0),
-        }
+    fn input(&self, buffer: BufferId) -> KernelInput {
+        self.placed
+            .graph
+            .scalar_in(buffer)
+            .map_or_else(|| KernelInput::Value(self.homes[&buffer].0), KernelInput::Scalar)
     }
 
     fn spare_slot(&mut self) -> ValueId {
@@ -193,38 +199,32 @@ impl Planner<'_> {
     }
 
     /// A result that is no value of the script gets a spare slot.
-    fn home(&mut self, node: NodeId) -> (ValueId, Type) {
-        if let Some(&home) = self.homes.get(&node) {
+    fn home(&mut self, buffer: BufferId) -> (ValueId, Type) {
+        if let Some(&home) = self.homes.get(&buffer) {
             return home;
         }
-        let hom = self.placed.hom(node);
-        let element = ValueType::Number(hom.function.result_types()[0]);
-        let own = if hom.dimensions.is_empty() {
-            Type::Scalar(element)
-        } else {
-            Type::Matrix(MatrixType::dense(element, hom.shape()))
+        let (graph, term) = (self.placed.graph, self.placed.graph.term(buffer));
+        let element = ValueType::Number(graph.buffers[buffer].ty);
+        let own = match graph.producer(buffer).and_then(|node| graph.stage(node)) {
+            Some(stage) if stage.dimensions() == 0 => Type::Scalar(element),
+            _ => Type::Matrix(MatrixType::dense(element, term.shape())),
         };
-        let home = (self.spare_slot(), self.placed.origins[node].result.unwrap_or(own));
-        *self.homes.entry(node).or_insert(home)
+        let home = (self.spare_slot(), self.results[buffer].unwrap_or(own));
+        *self.homes.entry(buffer).or_insert(home)
     }
 
     fn scalar_call(&mut self, node: NodeId) -> ScalarCall {
-        let (mut checks, (value, ty)) = (Vec::new(), self.home(node));
-        let nest = self.placed.nest(node, true, &mut checks);
-        let argument = |(source, _): &(Source, Span)| match source {
-            Source::Cells(cells) => self.homes[&cells.node].0,
-            Source::Index(_) => unreachable!("it has no dimension"),
-        };
-        ScalarCall {
-            arguments: nest.operands.iter().map(argument).collect(),
-            function: nest.function,
-            result: (value, ty.as_matrix().element),
-            checks,
-        }
+        let (graph, stage) = (self.placed.graph, self.placed.stage(node).expect("it is no opaque node"));
+        let known = |read: &mdh::Access| graph.scalar_in(read.buffer).map_or(Producer::Memory, Producer::Constant);
+        let mut stages = vec![stage.composed(&graph.buffers, &known)];
+        let (checks, (value, ty)) = (with_own_checks(self.placed, &mut stages), self.home(graph.outputs(node)[0]));
+        let stage = stages.remove(0);
+        let arguments = stage.reads().map(|read| self.homes[&graph.base(read.buffer)].0).collect();
+        ScalarCall { arguments, function: stage.function, result: (value, ty.as_matrix().element), checks }
     }
 
     fn kernel_call(&mut self, group: &Group) -> KernelCall {
-        let origins = || group.stages.iter().map(|&stage| self.placed.origins[stage]);
+        let origins = || group.stages.iter().map(|&stage| self.placed.graph.origins[stage]);
         let mut labels = Vec::new();
         origins().for_each(|origin| {
             labels.extend((labels.len() < LABELS && !labels.contains(&origin.label)).then_some(origin.label))
@@ -232,8 +232,8 @@ impl Planner<'_> {
         let spans = origins().map(|origin| origin.span).collect();
         let Pipeline { kernel, sizes, inputs, outputs, checks } =
             pipeline(self.placed, group, &labels.join("+"), &self.varying);
-        let inputs = inputs.into_iter().map(|node| self.input(node)).collect();
-        let outputs = outputs.into_iter().map(|node| self.home(node)).collect();
+        let inputs = inputs.into_iter().map(|buffer| self.input(buffer)).collect();
+        let outputs = outputs.into_iter().map(|buffer| self.home(buffer)).collect();
         KernelCall {
             kernel,
             sizes,

@@ -74,7 +74,7 @@ pub fn rewrite(steps: &mut [Step], mut sparse: HashMap<ValueId, Sparse>, options
 
 fn rewrite_call(call: &mut KernelCall, sparse: &mut HashMap<ValueId, Sparse>, options: Options) {
     let dense = match call.outputs[..] {
-        [(_, Type::Matrix(ty))] if ty.layout == Layout::RowMajor => Some(ty),
+        [(_, Type::Matrix(ty))] if ty.layout == Layout::RowMajor && call.kernel.writes_all_cells(&[]) => Some(ty),
         _ => None,
     };
     let Rewritten { kernel, counts, inputs, walks, result } =

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mdh::{Buffer, BufferId, CheckId, Kernel, ScalarType};
+use mdh::{Buffer, CheckId, Kernel, ScalarType};
 
 use crate::{OutOfMemory, gpu};
 
@@ -76,16 +76,6 @@ impl Signature {
         }
         Ok(())
     }
-}
-
-/// How many cells of an output a call writes. Output views are injective, so each result is another cell.
-pub fn written_cells(kernel: &Kernel, sizes: &[i64], output: BufferId) -> usize {
-    let of_stage = |stage: &mdh::Stage| {
-        let kept = stage.extents.iter().zip(&stage.combine).filter(|(_, combine)| !combine.collapses());
-        let results = kept.map(|(extent, _)| extent.evaluate(sizes) as usize).fold(1, usize::saturating_mul);
-        results.saturating_mul(stage.writes().filter(|write| write.buffer == output).count())
-    };
-    kernel.stages.iter().map(of_stage).sum()
 }
 
 fn arguments(kernel: &Kernel) -> impl Iterator<Item = &Buffer> {

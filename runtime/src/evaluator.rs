@@ -1,10 +1,10 @@
 //! The first tier: runs any verified kernel without compiling it, a tile of points at a time.
 
+mod contraction;
 mod function;
 mod groups;
 mod loops;
 mod nested;
-mod product;
 mod reduction;
 mod scan;
 mod space;
@@ -77,6 +77,7 @@ impl Evaluator {
             Role::Output => Storage::Output,
             Role::Temporary => Storage::Temporary { bytes: buffer.cells(sizes).saturating_mul(buffer.ty.bytes()) },
             Role::Constant(values) => Storage::Constant(Cells::encode(values.iter().copied())),
+            Role::View(_) => unreachable!("a kernel has no views"),
         };
         let (mut kernel, mut passes, mut work) = (Cow::Borrowed(kernel), Vec::new(), 0_u64);
         for number in 0..kernel.stages.len() {

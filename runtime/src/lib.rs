@@ -40,12 +40,12 @@ pub mod value;
 mod word;
 
 pub use array::Array;
-pub use call::{CallError, Timing, written_cells};
+pub use call::{CallError, Timing};
 pub use evaluator::{EvaluationError, Evaluator};
 pub use executor::{Ending, LaunchError, Planner, blocks, execute};
 pub use foreign::ForeignFunction;
-pub use library::{DryFiles, Exchange, Mode, World, builtins, foresee, register_operation};
+pub use library::{DryFiles, Exchange, Mode, World, builtins, define_operation, foresee};
 pub use memory::{Memory, MemoryReuse, OutOfMemory};
 pub use place::{Hints, Place, Resources};
-pub use process::{release_program_pages, survive_file_size_limit, take_standard_output};
+pub use process::{survive_file_size_limit, take_standard_output};
 pub use query::Queries;

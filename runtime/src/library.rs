@@ -25,7 +25,7 @@ mod text;
 
 use std::error::Error;
 use std::io::Write;
-use std::sync::{LazyLock, PoisonError, RwLock};
+use std::sync::LazyLock;
 
 use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
@@ -54,11 +54,8 @@ enum Action {
     Relate(relations::Relational),
 }
 
-/// Those of extensions, whose numbers follow the library's own.
-static REGISTERED: RwLock<Vec<&'static Entry>> = RwLock::new(Vec::new());
-
 /// The entries that are the same in every mode, then those of each mode in turn.
-static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+static LIBRARY: LazyLock<Vec<(Builtin, Option<Mode>)>> = LazyLock::new(|| {
     let families = [
         categories::all,
         exchange::all,
@@ -83,11 +80,7 @@ static LIBRARY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         .into_iter()
         .flat_map(|family| family())
         .chain([Mode::Plain, Mode::SelectSparse].into_iter().flat_map(of_mode));
-    let numbered = |(number, mut entry): (usize, Entry)| {
-        entry.builtin.definition = Definition::Library(number);
-        entry
-    };
-    entries.enumerate().map(numbered).collect()
+    entries.map(|Entry { builtin, mode, operation }| (builtin.defined_by(operation.into()), mode)).collect()
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,13 +115,24 @@ impl World<'_> {
 
 struct Entry {
     builtin: Builtin,
-    /// Otherwise it is given a dense copy of a sparse matrix.
-    takes_sparse: bool,
     /// Unless it serves all.
     mode: Option<Mode>,
+    operation: Operation,
+}
+
+/// What a [`Definition::Opaque`] holds.
+struct Operation {
+    /// Otherwise it is given a dense copy of a sparse matrix.
+    takes_sparse: bool,
     action: Action,
     /// What can be told before it runs. The default tells nothing.
     rule: Box<foresight::Rule>,
+}
+
+impl From<Operation> for Definition {
+    fn from(operation: Operation) -> Self {
+        Self::Opaque(Box::new(operation))
+    }
 }
 
 impl Entry {
@@ -146,9 +150,9 @@ impl Entry {
     }
 
     fn doing(name: &str, parameters: &[(&'static str, Accepts)], returns: &[Returns], action: Action) -> Self {
-        let builtin = Builtin::new(name, parameters, returns, Definition::Library(0));
+        let builtin = Builtin::new(name, parameters, returns, Definition::Opaque(Box::new(())));
         let rule = Box::new(|_: &foresight::Preview| Foreseen::Gives(Vec::new()));
-        Self { builtin, takes_sparse: false, mode: None, action, rule }
+        Self { builtin, mode: None, operation: Operation { takes_sparse: false, action, rule } }
     }
 
     /// One that has one result, and touches neither the world nor its operands.
@@ -171,39 +175,34 @@ impl Entry {
     }
 
     fn taking_sparse(self) -> Self {
-        Self { takes_sparse: true, ..self }
+        Self { operation: Operation { takes_sparse: true, ..self.operation }, ..self }
     }
 }
 
 /// Everything that a script may call. Of several with one name, the first that fits is called.
 pub fn builtins(mode: Mode) -> Vec<&'static Builtin> {
-    let library = LIBRARY.iter().filter(|entry| entry.mode.is_none_or(|own| own == mode));
-    ir::builtins::all().iter().chain(library.map(|entry| &entry.builtin)).collect()
+    let library = LIBRARY.iter().filter(|(_, own)| own.is_none_or(|own| own == mode));
+    ir::builtins::all().iter().chain(library.map(|(builtin, _)| builtin)).collect()
 }
 
-/// Defines a further library operation, for as long as the process lives. `routine` is given its matrices dense, and
+/// Defines a further library operation. `routine` is given its matrices dense, and
 /// `rule` tells what is known before the script runs.
-pub fn register_operation(
+pub fn define_operation(
     routine: impl Fn(&[Value]) -> Outcome<Vec<Value>> + Send + Sync + 'static,
     rule: impl Fn(&[&Fact]) -> Foreseen + Send + Sync + 'static,
 ) -> Definition {
     let entry = Entry::new("", &[], &[], move |operands, _| routine(&operands));
-    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
-    registered.push(Box::leak(Box::new(Entry { rule: Box::new(move |call| rule(call.operands)), ..entry })));
-    Definition::Library(LIBRARY.len() + registered.len() - 1)
+    Operation { rule: Box::new(move |call| rule(call.operands)), ..entry.operation }.into()
 }
 
-fn entry_of(builtin: &Builtin) -> &'static Entry {
-    let Definition::Library(number) = builtin.definition else { panic!("md_homs define `{}`", builtin.name) };
-    LIBRARY
-        .get(number)
-        .unwrap_or_else(|| REGISTERED.read().unwrap_or_else(PoisonError::into_inner)[number - LIBRARY.len()])
+fn operation_of(builtin: &Builtin) -> Option<&Operation> {
+    let Definition::Opaque(operation) = &builtin.definition else { return None };
+    operation.downcast_ref()
 }
 
 /// Whether its frames may be [`Value::Query`], and its result too.
 pub(crate) fn builds_query(builtin: &Builtin) -> bool {
-    matches!(builtin.definition, Definition::Library(_))
-        && matches!(entry_of(builtin).action, Action::Relate(relations::Relational::Algebra(_)))
+    operation_of(builtin).is_some_and(|it| matches!(it.action, Action::Relate(relations::Relational::Algebra(_))))
 }
 
 /// If its result `is_awaited`, only a built-in that [`builds_query`] will read it.
@@ -215,7 +214,7 @@ pub(crate) fn call(
     planner: &mut impl Planner,
 ) -> Outcome<Vec<Value>> {
     let builtin = operation.builtin().expect("it is a call");
-    let entry = entry_of(builtin);
+    let entry = operation_of(builtin).expect("it is a library operation");
     for (position, operand) in operands.iter_mut().enumerate() {
         operand.fetch()?;
         match operand {

@@ -63,7 +63,6 @@ impl Run {
         if let Some(address) = (self.common.choice == Some(Choice::Auto)).then(devices::accelerator).flatten() {
             engine.accelerator = Some(self.common.engine(Target::Gpu(address))?.into());
         }
-        runtime::release_program_pages();
         script.run(&mut engine, options, &mut io::stdout(), &mut io::stderr())?;
         if let Some(gpu) = engine.device().gpu().filter(|_| self.common.verbose) {
             let Traffic { calls, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = gpu.traffic();

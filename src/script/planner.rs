@@ -69,6 +69,8 @@ pub struct Planned {
     /// `None` if an extent is zero or an input empty, which only the evaluator handles.
     points: Option<u64>,
     work: u64,
+    /// Otherwise its outputs must start as zeros.
+    writes_all_cells: bool,
 }
 
 struct Entry {
@@ -324,8 +326,7 @@ impl TieredPlanner<'_> {
         let preparing = start.map(|start| start.elapsed());
 
         let mut call = || {
-            // A script's kernels write every cell.
-            if !matches!(entry.code, Some(Loaded::Gpu(_))) {
+            if planned.writes_all_cells && !matches!(entry.code, Some(Loaded::Gpu(_))) {
                 outputs.iter_mut().try_for_each(Array::prepare_overwriting).map_err(CallError::from)?;
             }
             match &mut entry.code {
@@ -362,7 +363,8 @@ impl Planned {
         let has_points = has_points(kernel, sizes);
         debug_assert!(!has_points || kernel.verify().and_then(|()| kernel.verify_sizes(sizes)).is_ok(), "{kernel:#?}");
         let (evaluator, points) = (Evaluator::new(kernel, sizes), has_points.then(|| kernel.points(sizes)));
-        Self { entry, sizes: sizes.to_vec(), work: evaluator.work(), evaluator, points }
+        let writes_all_cells = kernel.writes_all_cells(sizes);
+        Self { entry, sizes: sizes.to_vec(), work: evaluator.work(), evaluator, points, writes_all_cells }
     }
 
     fn evaluate(&self, inputs: &[Arc<Array>], outputs: &mut [Array]) -> Result<(), LaunchError> {

@@ -59,7 +59,7 @@ fn divide(mut searches: Vec<Vec<Lesson>>, winner: &Config) -> (Vec<Lesson>, Vec<
         timed.min_by(|&a, &b| lessons[a].seconds.total_cmp(&lessons[b].seconds)).map(|best| lessons.remove(best))
     };
     let rematches: Vec<_> = searches.iter_mut().rev().take(REMATCHES).filter_map(take_best).collect();
-    let bets = |config: &Config| Vec::from_iter(config.stages.iter().map(|stage| (stage.skips, stage.narrows)));
+    let bets = |config: &Config| Vec::from_iter(config.stages.iter().map(|stage| stage.skips));
     let is_settled = |lesson: &Lesson| {
         bets(&lesson.config) == bets(winner) && rematches.iter().all(|again| again.config != lesson.config)
     };

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use mdh::reference::{self, Expected};
 use mdh::{CheckId, Kernel};
 use runtime::cpu::Flush;
-use runtime::{Memory, Timing, written_cells};
+use runtime::{Memory, Timing};
 
 use super::buffers::{self, Buffers, Guard, Position};
 use super::protocol::{Checked, Code, Reference, Setup};
@@ -172,7 +172,7 @@ impl Testbed {
                 4 => count_unwritten::<4>(first.bytes, second.bytes),
                 _ => count_unwritten::<8>(first.bytes, second.bytes),
             };
-            let holes = buffer.cells(&self.sizes).saturating_sub(written_cells(&self.kernel, &self.sizes, id));
+            let holes = buffer.cells(&self.sizes).saturating_sub(self.kernel.written_cells(id, &self.sizes));
             ensure!(
                 unwritten == holes,
                 "wrong result: {unwritten} cells of `{}` stay unwritten, not {holes}",

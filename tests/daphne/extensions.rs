@@ -132,12 +132,3 @@ fn tuning_and_emitting_see_the_extensions() {
     let code = sandbox.read("out/kernel1.mlir");
     assert!(emitted.stdout.contains("tropical at a.daph:1") && code.contains("arith.cmpf"), "{}", emitted.stdout);
 }
-
-#[test]
-fn the_commands_of_the_manual_run() {
-    let blocks = include_str!("../../docs/extending.md").split("```sh\n").skip(1);
-    let commands: String = blocks.map(|block| block.split_once("```").unwrap().0).collect();
-    let finished = Sandbox::new().shell(&[], &format!("cp -r '{}/examples' .\n{commands}", env!("CARGO_MANIFEST_DIR")));
-    assert_eq!(finished.code, Some(0), "{}", finished.stderr);
-    assert!(finished.stdout.ends_with("1\nDenseMatrix(3x3, int64_t)\n0 4 6\n4 0 2\n6 2 0\n"), "{}", finished.stdout);
-}

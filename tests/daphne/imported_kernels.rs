@@ -3,7 +3,7 @@
 use daphne::engine::Engine;
 use daphne::script::{Options, Script, Settings, Tiers, external_builtin};
 
-use crate::support::Sandbox;
+use crate::support::{Finished, Sandbox};
 
 const PRELUDE: &str = "def same(a, b) { print(nrow(a) == nrow(b) && ncol(a) == ncol(b) && sum(a != b) == 0); }
     X = rand(5, 6, -9, 9, 1, 1); Y = rand(6, 4, -9, 9, 1, 2); v = rand(6, 1, -9, 9, 1, 3);";
@@ -93,6 +93,7 @@ fn an_output_view_may_transpose_reverse_and_leave_gaps() {
         copy("Turned", "Y: (i,j) -> (j,i)"),
         copy("Flipped", "Y: (i,j) -> (I - 1 - i, j)"),
         copy("Flat", "Y: (i,j) -> (J*i + j)"),
+        copy("Woven", "Y: (i,j) -> (2*i + 3*j)"),
         copy("Spread", "Y[2*I + 1, J + 2]: (i,j) -> (2*i + 1, J - j)"),
     ];
     agree(
@@ -100,6 +101,7 @@ fn an_output_view_may_transpose_reverse_and_leave_gaps() {
         "same(Turned(X), t(X)); same(Flipped(X), reverse(X)); same(Flat(t(X)), reshape(t(X), 30, 1));
         same(Turned(sparse(X)), t(X)); same(Flat(sparse(X)), reshape(X, 30, 1)); same(Turned(v), t(v));
         Z = fill(0, 11, 8); for (i in 0:4) Z[2 * i + 1, 1:7] = t(reverse(t(X[i, ])));
+        same(Woven([1, 2, 3, 4, 5, 6](3, 2)), [1, 0, 3, 2, 5, 4, 0, 6]);
         same(Spread(X), Z); same(Spread(sparse(X)) + 1, Z + 1);",
     );
 }
@@ -130,7 +132,6 @@ fn a_failed_check_names_the_call_and_the_kernels_line() {
 
 #[test]
 fn mistakes_are_found_before_the_run() {
-    let woven = "Woven<T |> := out_view( y: (i,j) -> (2*i + 3*j) ) o md_hom<3, 2>( id, (++, ++) ) o inp_view( x: (i,j) -> (i,j) )";
     for (call, cause) in [
         ("MatVec(X, X)", "takes a column or a row, not a 5x6 matrix"),
         ("MatVec(Y, v)", "K=4 follows from `M`"),
@@ -147,9 +148,8 @@ fn mistakes_are_found_before_the_run() {
         ("MatVec(fill(1, 0, 6), v)", "is empty"),
         ("MatVec::fast(X, v)", "takes no kernel hint"),
         ("Strided(v)", "no value is known for `N`, `S`"),
-        ("Woven(X[0:3, 0:2])", "interleaves"),
     ] {
-        script(&[MATVEC, STRIDED, woven], &format!("print(1); print({call});")).refuse("a.daph", cause);
+        script(&[MATVEC, STRIDED], &format!("print(1); print({call});")).refuse("a.daph", cause);
     }
     script(&[MATVEC, MATVEC], "print(MatVec(X, v));").refuse("a.daph", "the kernel of k0.mdh or that of k1.mdh");
     script(&["\nBroken<T :="], "").refuse("a.daph", "k0.mdh:2");
@@ -159,7 +159,7 @@ fn mistakes_are_found_before_the_run() {
 fn it_is_fused_with_its_producers_and_tuned() {
     let sandbox = script(
         &[MATVEC],
-        "A = rand(400, 300, 0.0, 1.0, 1, 1); print(nrow(A)); print(MatVec(A + 1, t(A[0, ]))[[0], ]);",
+        "A = rand(400, 300, 0.0, 1.0, 1, 1); print(nrow(A)); print(aggMax(MatVec(A + 1, t(A[0, ]))));",
     );
     let listing = sandbox.succeed("run a.daph --explain fusion").stderr;
     assert!(listing.contains("kernel MatVec") && !listing.contains("kernel add"), "{listing}");
@@ -182,4 +182,83 @@ fn a_built_in_is_rebuilt_from_its_description() {
 fn the_example_finds_the_far_side_of_its_ring() {
     let finished = Sandbox::new().succeed(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/shortest_paths.daph"));
     assert_eq!(finished.stdout, "longest distance: 100\n");
+}
+
+/// The keys of the kernels that it runs, in their order.
+fn keys(kernels: &[&str], statements: &str) -> Vec<String> {
+    let data = "A = rand(300, 200, 0.0, 1.0, 1, 1); B = rand(200, 400, 0.0, 1.0, 1, 2); b = rand(1, 400, 0.0, 1.0, 1, 3); now();";
+    let sandbox = script(kernels, &format!("{data} print({statements});"));
+    let script = Script::load(&sandbox.path("a.daph"), &[], &Settings::default()).unwrap_or_else(|why| panic!("{why}"));
+    let used = script.survey(&mut Engine::new(1, None, |_| {}), &mut || true).unwrap().kernels;
+    used.iter().map(|used| used.kernel.key()).collect()
+}
+
+const MATMUL: &str = "MatMul<T | I, J, K> := out_view( C: (i,j,k) -> (i,j) ) o md_hom<I, J, K>( *, (++, ++, +) ) o
+    inp_view( A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j) )";
+
+fn with_vector(name: &str, term: &str, index: &str) -> String {
+    format!(
+        "fn f(x, y) = {term}; {name}<T | I, J> := out_view( Y: (i,j) -> (i,j) ) o md_hom<I, J>( f, (++, ++) ) o
+        inp_view( X: (i,j) -> (i,j), v: (i,j) -> ({index}) )"
+    )
+}
+
+fn of_rows(name: &str, operator: &str) -> String {
+    format!(
+        "{name}<T | I, J> := out_view( y: (i,j) -> (i) ) o md_hom<I, J>( id, (++, {operator}) ) o inp_view( X: (i,j) -> (i,j) )"
+    )
+}
+
+#[test]
+fn a_computation_gives_the_same_kernels_from_built_ins_and_from_kernel_files() {
+    let bias = with_vector("BiasRelu", "max(x + y, 0)", "j");
+    let imported = keys(&[MATMUL, &bias], "BiasRelu(MatMul(A, B), b)");
+    assert_eq!((imported.len(), &imported), (1, &keys(&[], "relu(A @ B + b)")));
+
+    let parts = [
+        of_rows("Peak", "max"),
+        of_rows("Total", "+"),
+        with_vector("Mass", "exp(x - y)", "i"),
+        with_vector("Share", "x / y", "i"),
+    ];
+    let imported = keys(&parts.each_ref().map(String::as_str), "Share(Mass(A, Peak(A)), Total(Mass(A, Peak(A))))");
+    assert_eq!((imported.len(), &imported), (1, &keys(&[], "softmax(A)")));
+    assert_eq!(imported, keys(&[], "exp(A - aggMax(A, 0)) / sum(exp(A - aggMax(A, 0)), 0)"));
+}
+
+#[test]
+fn rewrites_see_the_structure_of_a_kernel() {
+    let gram = "Gram<T | N, K> := out_view( G: (k,j,i) -> (i,j) ) o md_hom<K, N, N>( *, (+, ++, ++) ) o
+        inp_view( X: (k,j,i) -> (k,j), (k,j,i) -> (k,i) )";
+    let kernels = [MATMUL, MATVEC, gram, &of_rows("Total", "+")];
+    for (imported, written) in [
+        ("MatVec(MatMul(A, B), t(b))", "A @ B @ t(b)"),
+        ("Total(MatMul(A, B))", "sum(A @ B, 0)"),
+        ("diagVector(MatMul(A, t(A)))", "diagVector(A @ t(A))"),
+        ("Gram(A)", "t(A) @ A"),
+    ] {
+        assert_eq!(keys(&kernels, imported), keys(&[], written), "{imported}");
+    }
+}
+
+#[test]
+fn an_invariant_operand_of_any_reduction_is_packed_once() {
+    let statements = "import \"minplus.mdh\"; W = rand(300, 250, -9, 9, 1, 4); R = rand(5, 300, -9, 9, 1, 5);
+        for (i in 1:2) { P = MinPlus(R, W); R = R + 1; same(P[0, ], aggMin(t(R[0, ]) - 1 + W, 1)); }";
+    let Finished { stdout, stderr, .. } = script(&[], statements).succeed("run a.daph --explain rewrites");
+    assert!(stdout == "1\n1\n" && stderr.contains("pack an invariant factor"), "{stdout}{stderr}");
+}
+
+#[test]
+fn a_kernel_of_five_axes_and_two_outputs_is_one_stage() {
+    let kernel =
+        "fn f(x) = (x, -x); Turn<T |> := out_view( P: (a,b,c,d,e) -> (e,d,c,b,a), N: (a,b,c,d,e) -> (a,b,c,d,e) ) o
+        md_hom<2, 3, 2, 5, 2>( f, (++, ++, ++, ++, ++) ) o inp_view( X: (a,b,c,d,e) -> (a,b,c,d,e) )";
+    let statements =
+        "Z = reshape(seq(0, 119), 2, 60); P, N = Turn(Z); same(N, -Z); same(P[0, 0:4], t([0, 60, 20, 80]));";
+    agree(&[kernel], statements);
+    let listing = script(&[kernel], "P, N = Turn(rand(2, 60, 0, 9, 1, 1)); Q = rbind(P, N); now(); print(Q);");
+    let listing = listing.succeed("run a.daph --explain fusion").stderr;
+    let own = listing.split("kernel ").find(|kernel| kernel.starts_with("Turn")).unwrap();
+    assert!(own.matches("md_hom<").count() == 1 && own.contains("md_hom<2, 3, 2, 5, 2>"), "{listing}");
 }

@@ -4,7 +4,6 @@
 //! runs others.
 
 mod bits;
-mod counting;
 mod emulated;
 mod harness;
 mod instructions;
@@ -12,6 +11,7 @@ mod large;
 mod limits;
 mod numerics;
 mod pipelines;
+mod scatters;
 pub mod seeds;
 mod shim;
 mod strategies;

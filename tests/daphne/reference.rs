@@ -1,20 +1,20 @@
-//! `docs/builtins.md` is what the table of built-ins says. `DAPHNE_UPDATE=1 cargo test reference` writes it anew.
+//! `docs/reference/builtins.md` is what the table of built-ins says. `DAPHNE_UPDATE=1 cargo test reference` writes it anew.
 
 use std::collections::BTreeMap;
 
 use ir::{Builtin, Definition};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/builtins.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/builtins.md");
 const INTRODUCTION: &str = "# Built-in functions
 
 This page is generated from the table of built-ins. Arguments in brackets are optional, and any may be given by name after
-the positional ones. Operators and indexing are in [the language manual](language.md).
+the positional ones. Operators and indexing are in [the language manual](../scripts/language.md).
 ";
 const SECTIONS: [(bool, &str); 2] = [
     (true, "Kernels\n\nEach is defined as md_homs, so it is fused, tuned and run on the target."),
     (
         false,
-        "Library operations\n\nThese run on the processor. `sql`, joins, groups and set operations make [kernels of their own](sql.md#how-a-query-runs).",
+        "Library operations\n\nThese run on the processor. `sql`, joins, groups and set operations make [kernels of their own](../scripts/tables.md#how-a-query-runs).",
     ),
 ];
 

@@ -27,8 +27,7 @@ impl KernelFile {
         self.infer_from_terms(operands, &mut arguments).map_err(|mistake| describe(&mistake))?;
         let instance = self.instantiate(&arguments).map_err(|mistakes| describe(&mistakes.list()[0]))?;
         let checks: Vec<_> = instance.checks.values().map(|check| interned(&describe(check))).collect();
-        let embedded = graph.embed(&instance.kernel, operands, &checks);
-        embedded.map_err(|why| describe(&Diagnostic::new(self.definition.name.span, why)))
+        Ok(graph.embed(&instance.kernel, operands, &checks))
     }
 
     pub fn type_parameters(&self) -> impl Iterator<Item = &str> {
@@ -47,7 +46,6 @@ impl KernelFile {
             outputs.map(|it| if it.rank() == 0 { Returns::Scalar } else { Returns::Matrix }).collect();
         let parameters: Vec<_> = self.definition.parameters().map(|parameter| interned(&parameter.text)).collect();
         let (label, count) = (self.name().to_owned(), inputs.len());
-        // With the prefix, no rewrite takes it for a built-in of the same name.
         let builtin = Builtin::several_homs(&format!("mdh.{label}"), &inputs, &returns, move |graph, operands| {
             let arguments = self.given(graph, &operands[count..])?;
             self.apply(graph, &operands[..count], arguments)

@@ -1,6 +1,7 @@
 //! Turning a definition and its arguments into a [`Kernel`] of constant sizes.
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use mdh::graph::{Graph, Node};
 use mdh::{Access, Buffer, BufferId, CheckId, Combine, Invalid, Kernel, Operand, Place, Role, Size, Stage};
 
 use super::functions::Functions;
@@ -20,8 +21,8 @@ impl KernelFile {
     /// Every parameter must have a value by now.
     pub fn instantiate(&self, arguments: &Arguments) -> Result<Instance, Diagnostics> {
         let definition = &self.definition;
-        let (kernel, functions) = (Kernel::new(self.name()), Functions::new(definition, arguments));
-        let builder = Builder { definition, arguments, functions, kernel, views: PrimaryMap::new() };
+        let (graph, functions) = (Graph::default(), Functions::new(definition, arguments));
+        let builder = Builder { definition, arguments, functions, graph, views: PrimaryMap::new() };
         builder.build().map_err(|mistake| mistake.in_source(&self.source))
     }
 }
@@ -30,7 +31,7 @@ struct Builder<'a> {
     definition: &'a Definition,
     arguments: &'a Arguments,
     functions: Functions<'a>,
-    kernel: Kernel,
+    graph: Graph,
     views: PrimaryMap<BufferId, &'a BufferView>,
 }
 
@@ -48,16 +49,17 @@ impl<'a> Builder<'a> {
             true => Ok(None),
             false => arguments.ty(definition.type_name(output)?).map(Some),
         })?;
-        let operand_types: Vec<_> = operands.iter().map(|operand| self.kernel.operand_type(operand)).collect();
+        let operand_types: Vec<_> = operands.iter().map(|operand| operand.ty(&self.graph.buffers)).collect();
         let function = self.functions.scalar(&operand_types, &wanted)?;
         let combine = collect(&definition.combine, |operator| match operator {
             CombineOperator::Concat => Ok(Combine::Concat),
             CombineOperator::Reduce(name) => self.functions.operator(name, &function, &operands).map(Combine::Reduce),
             CombineOperator::Scan(name) => self.functions.operator(name, &function, &operands).map(Combine::Scan),
         })?;
-        self.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
-        self.kernel.verify().and_then(|()| self.kernel.verify_sizes(&[])).map_err(|invalid| self.locate(invalid))?;
-        Ok(Instance { kernel: self.kernel, checks: self.functions.checks })
+        self.graph.push(Node::Stage(Stage { extents, operands, function, combine, outputs, grouping: None }));
+        let kernel = std::mem::take(&mut self.graph).into_kernel(&definition.name.text, 0);
+        kernel.verify().and_then(|()| kernel.verify_sizes(&[])).map_err(|invalid| self.locate(invalid))?;
+        Ok(Instance { kernel, checks: self.functions.checks })
     }
 
     fn declare(&mut self, view: &'a BufferView, mut role: Role) -> Parsed<BufferId> {
@@ -72,12 +74,7 @@ impl<'a> Builder<'a> {
             role = Role::Constant(collect(&values.cells, |cell| self.functions.constant(cell, ty))?);
         }
         self.views.push(view);
-        Ok(self.kernel.buffers.push(Buffer::dense(
-            &view.name.text,
-            ty,
-            shape.into_iter().map(Size::from).collect(),
-            role,
-        )))
+        Ok(self.graph.add(Buffer::dense(&view.name.text, ty, shape.into_iter().map(Size::from).collect(), role)))
     }
 
     fn operand(&self, operand: &OperandView) -> Parsed<Operand> {

@@ -5,7 +5,8 @@ use mdh::{BinaryOp, Combine, Comparison, FunctionBuilder, Operator, Scalar, Scal
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
-use crate::{Builtin, Graph, HomOperand, Term, ValueType};
+use crate::view::Source;
+use crate::{Builtin, Graph, Term, ValueType};
 
 /// Whether the row index, and whether the column index, is reduced.
 type Reduced = [bool; 2];
@@ -51,7 +52,7 @@ fn cumulative(name: &str, what: &str, op: BinaryOp) -> Builtin {
         let ty = if matches!(op, BinaryOp::Min | BinaryOp::Max) { element } else { element.widened() };
         let scan = Combine::Scan(Operator::componentwise(op, &[ty.storage()]));
         let dimensions = vec![(rows, scan), (columns, Combine::Concat)];
-        Ok(graph.hom(dimensions, &[x[0].at([0, 1])], [Some(0), Some(1)], |f, x| vec![f.cast(x[0], ty)]))
+        Ok(graph.hom(dimensions, &[x[0].at([0, 1])], |f, x| vec![f.cast(x[0], ty)]))
     })
     .gives(format!("The running {what} down each column"))
 }
@@ -79,12 +80,13 @@ pub(super) fn reduce(
     shape: [usize; 2],
     over: Reduced,
     operator: &Operator,
-    operands: &[HomOperand],
+    operands: &[Source],
     body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Vec<Cell>,
 ) -> Term {
     let combine = |axis: usize| if over[axis] { Combine::Reduce(operator.clone()) } else { Combine::Concat };
     let dimensions = (0..2).map(|axis| (shape[axis], combine(axis))).collect();
-    graph.hom(dimensions, operands, [0, 1].map(|axis| (!over[axis]).then_some(axis)), body)
+    let result = graph.hom(dimensions, operands, body);
+    graph.typed(result.buffer, result.reshaped([0, 1].map(|axis| if over[axis] { 1 } else { shape[axis] })).ty)
 }
 
 pub(super) fn addition(ty: ValueType) -> Operator {
@@ -138,8 +140,7 @@ fn extreme(graph: &mut Graph, x: Term, over: Reduced, op: BinaryOp) -> Result<Te
 
 fn position_of_extreme(graph: &mut Graph, x: Term, over: Reduced, op: BinaryOp) -> Result<Term, String> {
     require_cells(x, over, op)?;
-    let (operands, operator) =
-        ([HomOperand::Index(usize::from(over[1])), x.at([0, 1])], first_extreme(op, x.element()));
+    let (operands, operator) = ([Source::Index(usize::from(over[1])), x.at([0, 1])], first_extreme(op, x.element()));
     Ok(reduce(graph, x.shape(), over, &operator, &operands, |_, x| x.to_vec()))
 }
 

@@ -1,5 +1,7 @@
 //! Operations on a scalar, or on each cell of a matrix.
 
+use std::sync::LazyLock;
+
 use mdh::{BinaryOp, Comparison, ScalarType, UnaryOp};
 
 use crate::Accepts::{Matrix, ScalarOrMatrix, ScalarOrText};
@@ -16,6 +18,15 @@ const COMPARISONS: [(&str, &str, &str, Comparison); 6] = [
     (">", "outerGt", "is greater than", Comparison::Gt),
     (">=", "outerGe", "is at least", Comparison::Ge),
 ];
+
+/// Its operand, which must be finite. No script can call it: see [`crate::Block::may_speculate`].
+pub static FINITE: LazyLock<Builtin> = LazyLock::new(|| {
+    unary("finite", |f, x| {
+        let zero_or_nan = f.subtract(x, x);
+        f.refuse(zero_or_nan, Comparison::Ne, 0, "a regrouped result is not finite");
+        x
+    })
+});
 
 pub(super) fn all() -> Vec<Builtin> {
     let mut table = unary_operations();

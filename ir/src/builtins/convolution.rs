@@ -5,7 +5,8 @@ use super::cellwise::promoted;
 use super::images::{Backward, Images, Windows, counts};
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
-use crate::{Accepts, Builtin, Graph, Position, Term};
+use crate::view::Position;
+use crate::{Accepts, Builtin, Graph, Term};
 
 const FORWARD: [(&str, Accepts); 13] = [
     ("input", Matrix),
@@ -63,7 +64,7 @@ fn forward(graph: &mut Graph, x: &[Term]) -> Result<Vec<Term>, String> {
 
     let extents = [count, filters.extents[0], windows.count[0], windows.count[1]];
     let cell = windows.read(graph, input, input.zero(), [[0, 4], [2, 3], [5, 6]]);
-    let weight = graph.view(filters.view([1, 4, 5, 6].map(Position::of)));
+    let weight = filters.view([1, 4, 5, 6].map(Position::of)).read();
     let sum = Some((&filters.extents[1..], addition(promoted(&x[..2]).arithmetic())));
     let mut term = graph.tensor(&extents, sum, &[cell, weight], |f, x| vec![f.multiply(x[0], x[1])]);
     if let Some(&bias) = x.get(12) {
@@ -103,7 +104,7 @@ fn filter_gradient(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
     let Pass { windows, input, filters, gradients } = Pass::new(graph, x)?;
     let input = Images::new("input", x[0], input)?;
     let cell = windows.read(graph, input, input.zero(), [[4, 1], [5, 6], [2, 3]]);
-    let gradient = graph.view(gradients.view([4, 0, 5, 6].map(Position::of)));
+    let gradient = gradients.view([4, 0, 5, 6].map(Position::of)).read();
     let reduced = [input.extents[0], windows.count[0], windows.count[1]];
     let sum = Some((&reduced[..], addition(promoted(&x[..2]).arithmetic())));
     Ok(graph.tensor(&filters, sum, &[cell, gradient], |f, x| vec![f.multiply(x[0], x[1])]))
@@ -117,7 +118,7 @@ fn data_gradient(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
     let [row, column] = [0, 1].map(|axis| {
         Position::affine(0, &[(Backward::BACK[axis], windows.stride[axis] as i64), (Backward::PHASE[axis], 1)])
     });
-    let weight = graph.view(framed.view([Position::of(Backward::OTHER), Position::of(1), row, column]));
+    let weight = framed.view([Position::of(Backward::OTHER), Position::of(1), row, column]).read();
     let operands = [backward.gradient(graph, gradients, Backward::OTHER), weight];
     let (extents, addition) = ([input[0], input[1], filters.extents[0]], addition(promoted(&x[..2]).arithmetic()));
     Ok(backward.sum(graph, extents, addition, &operands, |f, x| f.multiply(x[0], x[1])))

@@ -5,7 +5,8 @@ use mdh::BinaryOp;
 use super::cellwise::promoted;
 use crate::Accepts::{ScalarOrText, Shaping};
 use crate::builtin::Returns;
-use crate::{Builtin, Constant, HomOperand, ValueType, extent};
+use crate::view::Source;
+use crate::{Builtin, Constant, ValueType, extent};
 
 pub(super) fn all() -> Vec<Builtin> {
     let fill = [("value", ScalarOrText), ("numRows", Shaping), ("numCols", Shaping)];
@@ -19,7 +20,7 @@ pub(super) fn all() -> Vec<Builtin> {
         Builtin::homs("seq", &[("from", Shaping), ("to", Shaping)], Returns::Matrix, |graph, x| {
             let ty = promoted(x);
             let length = sequence_length([0, 1, 2].map(|operand| graph.shaping(x[operand])), ty)?;
-            Ok(graph.generate([length, 1], &[x[0].at([0, 1]), x[2].at([0, 1]), HomOperand::Index(0)], |f, x| {
+            Ok(graph.generate([length, 1], &[x[0].at([0, 1]), x[2].at([0, 1]), Source::Index(0)], |f, x| {
                 let [from, step, index] = [x[0], x[1], x[2]].map(|cell| f.cast(cell, ty));
                 let distance = f.binary(BinaryOp::Mul, index, step);
                 f.binary(BinaryOp::Add, from, distance)

@@ -1,9 +1,10 @@
 //! What convolutions, pooling and normalisation share: matrices seen as batches of images, and windows that slide on them.
 
-use mdh::{Operator, Scalar};
+use mdh::{Operator, Outside, Scalar};
 
 use crate::cell::{Cell, CellBuilder};
-use crate::{Graph, HomOperand, Outside, Position, Term, ValueType, View};
+use crate::view::{Position, Source, View};
+use crate::{Graph, Term, ValueType};
 
 /// Keeps every sum and product of two arguments far from overflow.
 const MAX_EXTENT: usize = 1 << 30;
@@ -71,8 +72,8 @@ impl Images {
     }
 
     /// Reads it at the dimensions 0 to 3.
-    pub fn whole(self, graph: &mut Graph) -> HomOperand {
-        graph.view(self.view([0, 1, 2, 3].map(Position::of)))
+    pub fn whole(self) -> Source {
+        self.view([0, 1, 2, 3].map(Position::of)).read()
     }
 
     /// A copy of the given `size`, with `margin` cells of `fill` before each image. A negative margin crops.
@@ -87,7 +88,7 @@ impl Images {
             |axis: usize| margin[axis] <= 0 && size[axis] as i64 - margin[axis] <= self.extents[2 + axis] as i64;
         let outside = if is_inside(0) && is_inside(1) { Outside::Never } else { Outside::Fill(fill) };
         let [row, column] = [0, 1].map(|axis| Position::shifted(2 + axis, -margin[axis]));
-        let operand = graph.view(self.view([Position::of(0), Position::of(1), row, column]).or_else(outside));
+        let operand = self.view([Position::of(0), Position::of(1), row, column]).or_else(outside).read();
         Self { term: graph.tensor(&extents, None, &[operand], |_, x| vec![x[0]]), extents }
     }
 
@@ -96,7 +97,7 @@ impl Images {
     }
 
     /// Reads a named row or column, with a cell for each channel, at `dimension`.
-    pub fn per_channel(self, name: &str, vector: Term, dimension: usize) -> Result<HomOperand, String> {
+    pub fn per_channel(self, name: &str, vector: Term, dimension: usize) -> Result<Source, String> {
         let channels = self.extents[1];
         if ![[channels, 1], [1, channels]].contains(&vector.shape()) {
             let found = vector.dimensions();
@@ -111,10 +112,10 @@ impl Images {
     pub fn map(
         self,
         graph: &mut Graph,
-        others: &[HomOperand],
+        others: &[Source],
         body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Cell,
     ) -> Term {
-        let operands = [&[self.whole(graph)], others].concat();
+        let operands = [&[self.whole()], others].concat();
         graph.tensor(&self.extents, None, &operands, |f, x| vec![body(f, x)])
     }
 }
@@ -149,12 +150,12 @@ impl Windows {
         images: Images,
         fill: Scalar,
         [outer, window, within]: [[usize; 2]; 3],
-    ) -> HomOperand {
+    ) -> Source {
         let size = [0, 1].map(|axis| self.image[axis] + 2 * self.padding[axis]);
         let padded = images.framed(graph, self.padding.map(|padding| padding as i64), size, fill);
         let [row, column] =
             [0, 1].map(|axis| Position::affine(0, &[(window[axis], self.stride[axis] as i64), (within[axis], 1)]));
-        graph.view(padded.view([Position::of(outer[0]), Position::of(outer[1]), row, column]))
+        padded.view([Position::of(outer[0]), Position::of(outer[1]), row, column]).read()
     }
 }
 
@@ -194,16 +195,16 @@ impl Backward {
     }
 
     /// Reads the covering window's cell of `framed`, which has one for each window within [`Self::reach`].
-    pub fn covering(self, graph: &mut Graph, framed: Images, channel: usize) -> HomOperand {
+    pub fn covering(self, framed: Images, channel: usize) -> Source {
         let [row, column] =
             [0, 1].map(|axis| Position::affine(self.margin()[axis], &[(Self::BLOCK[axis], 1), (Self::BACK[axis], -1)]));
-        graph.view(framed.view([Position::of(0), Position::of(channel), row, column]))
+        framed.view([Position::of(0), Position::of(channel), row, column]).read()
     }
 
     /// Reads the gradient of the covering window, or 0 if there is no such window.
-    pub fn gradient(self, graph: &mut Graph, gradients: Images, channel: usize) -> HomOperand {
+    pub fn gradient(self, graph: &mut Graph, gradients: Images, channel: usize) -> Source {
         let framed = gradients.framed(graph, self.margin(), self.reach(), gradients.zero());
-        self.covering(graph, framed, channel)
+        self.covering(framed, channel)
     }
 
     /// Adds up `body` for each cell of the images, over its windows and over `other`.
@@ -212,7 +213,7 @@ impl Backward {
         graph: &mut Graph,
         [count, channels, other]: [usize; 3],
         addition: Operator,
-        operands: &[HomOperand],
+        operands: &[Source],
         body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Cell,
     ) -> Term {
         let (Windows { image, stride, padding, .. }, blocks) = (self.windows, self.blocks);

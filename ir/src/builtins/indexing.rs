@@ -2,12 +2,13 @@
 
 use std::sync::LazyLock;
 
-use mdh::{Comparison, UnaryOp};
+use mdh::{Comparison, Outside, UnaryOp};
 
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
 use crate::ranges::{self, LINES};
-use crate::{Builtin, Graph, Kind, Outside, Position, Term, ValueType, View};
+use crate::view::{Position, View};
+use crate::{Builtin, Graph, Kind, Term, ValueType};
 
 pub(super) fn all() -> Vec<Builtin> {
     vec![
@@ -40,7 +41,7 @@ fn view(axis: usize, parameters: &[(&'static str, crate::Accepts)]) -> Builtin {
             return Ok(x[0]);
         }
         let positions = [0, 1].map(|own| Position::shifted(own, if own == axis { range.start as i64 } else { 0 }));
-        let operand = graph.view(View::new(x[0], positions));
+        let operand = View::new(x[0], positions).read();
         Ok(graph.generate(shape, &[operand], |_, x| x[0]))
     })
     .taking_text()
@@ -65,7 +66,7 @@ fn gather(lines: &'static str, axis: usize, out_of_bounds: &'static str) -> Buil
         }
         let mut positions = [0, 1].map(Position::of);
         positions[axis] = Position::Listed(from_start(graph, x[1], shape[axis]), axis);
-        let operand = graph.view(View::new(x[0], positions).or_else(Outside::Fail(out_of_bounds)));
+        let operand = View::new(x[0], positions).or_else(Outside::Fail(graph.check(out_of_bounds))).read();
         shape[axis] = count;
         Ok(graph.generate(shape, &[operand], |_, x| x[0]))
     })

@@ -9,7 +9,8 @@ use super::products::product;
 use crate::Accepts::{Matrix, Scalar, ScalarOrMatrix};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
-use crate::{Builtin, Graph, Position, Term};
+use crate::view::Position;
+use crate::{Builtin, Graph, Term};
 
 pub(super) fn all() -> Vec<Builtin> {
     let matrices = |names: &[&'static str]| names.iter().map(|&name| (name, Matrix)).collect::<Vec<_>>();
@@ -92,9 +93,11 @@ fn normalization_gradients(graph: &mut Graph, x: &[Term]) -> Result<Vec<Term>, S
     };
 
     let ([mean, scale], reduced) = (statistics(0)?, [count, height, width]);
-    let [cell, gradient] = [input, gradients].map(|images| graph.view(images.view([1, 0, 2, 3].map(Position::of))));
+    let [cell, gradient] = [input, gradients].map(|images| images.view([1, 0, 2, 3].map(Position::of)).read());
     let for_beta =
-        graph.tensor(&[channels], Some((&reduced, addition(ty))), &[gradient], |f, x| vec![f.cast(x[0], ty)]);
+        graph.tensor(&[channels], Some((&reduced, addition(ty))), std::slice::from_ref(&gradient), |f, x| {
+            vec![f.cast(x[0], ty)]
+        });
     let for_gamma =
         graph.tensor(&[channels], Some((&reduced, addition(ty))), &[cell, mean, scale, gradient], |f, x| {
             let [cell, gradient] = [x[0], x[3]].map(|cell| f.cast(cell, ty));
@@ -104,7 +107,7 @@ fn normalization_gradients(graph: &mut Graph, x: &[Term]) -> Result<Vec<Term>, S
 
     let ([mean, scale], gamma) = (statistics(1)?, input.per_channel("gamma", x[4], 1)?);
     let cells = graph.count(count * height * width);
-    let others = [mean, scale, gamma, gradients.whole(graph), for_gamma.at([1, 1]), for_beta.at([1, 1]), cells];
+    let others = [mean, scale, gamma, gradients.whole(), for_gamma.at([1, 1]), for_beta.at([1, 1]), cells];
     let for_input = input.map(graph, &others, |f, x| {
         let [cell, mean, scale, gamma, gradient, for_gamma, for_beta, cells] =
             std::array::from_fn(|at| f.cast(x[at], ty));

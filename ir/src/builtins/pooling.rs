@@ -1,13 +1,14 @@
 //! The maximum or the mean of each window of an image, and their gradients.
 
-use mdh::{BinaryOp, Comparison, Operator};
+use mdh::{BinaryOp, Comparison, Operator, Outside};
 
 use super::aggregates::{addition, first_extreme};
 use super::images::{Backward, Images, Windows, counts};
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
-use crate::{Accepts, Builtin, Graph, HomOperand, Outside, Position, Term, ValueType};
+use crate::view::{Position, Source};
+use crate::{Accepts, Builtin, Graph, Term, ValueType};
 
 /// What follows the matrices.
 const GEOMETRY: [(&str, Accepts); 10] = [
@@ -103,13 +104,13 @@ fn gathered(
     gradients: Images,
     backward: Backward,
     ty: ValueType,
-    others: &[HomOperand],
+    others: &[Source],
     given: impl FnOnce(&mut CellBuilder, [Cell; 2], &[Cell]) -> Cell,
 ) -> Term {
     let (Windows { size, stride, .. }, [count, channels, ..]) = (backward.windows, gradients.extents);
-    let indices = [Backward::BACK, Backward::PHASE].concat().into_iter().map(HomOperand::Index);
+    let indices = [Backward::BACK, Backward::PHASE].concat().into_iter().map(Source::Index);
     let operands: Vec<_> =
-        indices.chain([backward.gradient(graph, gradients, 1)]).chain(others.iter().copied()).collect();
+        indices.chain([backward.gradient(graph, gradients, 1)]).chain(others.iter().cloned()).collect();
     backward.sum(graph, [count, channels, 1], addition(ty), &operands, |f, x| {
         let within = [0, 1].map(|axis| flat_index(f, x[axis], stride[axis], x[2 + axis]));
         let mut value = given(f, within, &x[4..]);
@@ -135,13 +136,12 @@ fn maximum_gradient(graph: &mut Graph, [input, gradients]: [Images; 2], backward
     });
     let cell =
         input.view([Position::of(0), Position::of(1), row, column]).or_else(Outside::Fill(element.storage().lowest()));
-    let (operands, extents) =
-        ([HomOperand::Index(4), HomOperand::Index(5), graph.view(cell)], with_size(input, backward.reach()));
+    let (operands, extents) = ([Source::Index(4), Source::Index(5), cell.read()], with_size(input, backward.reach()));
     let term = graph.tensor(&extents, Some((&size, first_extreme(BinaryOp::Max, element))), &operands, |f, x| {
         let place = flat_index(f, x[0], size[1], x[1]);
         vec![place, x[2]]
     });
-    let winner = backward.covering(graph, Images { term, extents }, 1);
+    let winner = backward.covering(Images { term, extents }, 1);
     gathered(graph, gradients, backward, gradients.term.element().arithmetic(), &[winner], |f, [row, column], x| {
         let place = flat_index(f, row, size[1], column);
         let has_won = f.compare(Comparison::Eq, place, x[1]);

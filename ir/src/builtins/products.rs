@@ -6,7 +6,8 @@ use super::aggregates::addition;
 use crate::Accepts::Matrix;
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
-use crate::{Builtin, Graph, HomOperand, Position, Term, View};
+use crate::view::{Position, Source, View};
+use crate::{Builtin, Graph, Term};
 
 /// With this many bands, a symmetric product computes 9/16 of its cells.
 const MAX_BANDS: usize = 8;
@@ -45,22 +46,19 @@ pub(super) fn product(graph: &mut Graph, a: Term, b: Term) -> Result<Term, Strin
             "cannot multiply a {a} by a {b} matrix: the first needs as many columns as the second has rows"
         ));
     }
-    if b == a.transposed() && rows > 1 && inner > 1 && !graph.may_be_sparse(a) && !graph.has_mask_for([rows, rows]) {
-        return Ok(symmetric_product(graph, a));
-    }
     Ok(contraction(graph, [a, b], [rows, columns], [a.at([0, 2]), b.at([2, 1])]))
 }
 
 /// `operands` read `a` and `b`, with dimension 2 as the inner one.
-fn contraction(graph: &mut Graph, [a, b]: [Term; 2], [rows, columns]: [usize; 2], operands: [HomOperand; 2]) -> Term {
+fn contraction(graph: &mut Graph, [a, b]: [Term; 2], [rows, columns]: [usize; 2], operands: [Source; 2]) -> Term {
     let sum = Combine::Reduce(addition(a.element().promote(b.element()).arithmetic()));
     let dimensions = vec![(rows, Combine::Concat), (columns, Combine::Concat), (a.shape()[1], sum)];
-    graph.hom(dimensions, &operands, [Some(0), Some(1)], |f, x| vec![f.multiply(x[0], x[1])])
+    graph.hom(dimensions, &operands, |f, x| vec![f.multiply(x[0], x[1])])
 }
 
 /// `a @ t(a)`. Its rows are computed in bands, each only as far as the diagonal. Every cell is then taken from the
 /// lower triangle, so the result is symmetric however the sums were grouped.
-fn symmetric_product(graph: &mut Graph, a: Term) -> Term {
+pub fn symmetric_product(graph: &mut Graph, a: Term) -> Term {
     let [n, inner] = a.shape();
     let worthwhile = (n.saturating_mul(n).saturating_mul(inner) / BAND_WORK).isqrt();
     let bands = worthwhile.min(n.min(inner) / BAND_EXTENT).clamp(1, MAX_BANDS);
@@ -71,16 +69,16 @@ fn symmetric_product(graph: &mut Graph, a: Term) -> Term {
         let factors = if bands == 1 {
             [a.at([0, 2]), a.at([1, 2])]
         } else {
-            [Position::shifted(0, skipped), Position::of(1)].map(|row| graph.view(View::new(a, [row, Position::of(2)])))
+            [Position::shifted(0, skipped), Position::of(1)].map(|row| View::new(a, [row, Position::of(2)]).read())
         };
         let band = contraction(graph, [a, a], [end - first, end], factors);
         operands.push(graph.count(first));
         for [row, column] in [[0, 1], [1, 0]] {
             let view = View::new(band, [Position::shifted(row, -skipped), Position::of(column)]);
-            operands.push(graph.view(if bands == 1 { view } else { view.or_zero() }));
+            operands.push((if bands == 1 { view } else { view.or_zero() }).read());
         }
     }
-    operands.extend([HomOperand::Index(0), HomOperand::Index(1)]);
+    operands.extend([Source::Index(0), Source::Index(1)]);
     graph.generate([n, n], &operands, |f, x| {
         let (bands, &[row, column]) = x.as_chunks::<3>() else { unreachable!("two indices follow the bands") };
         let (as_is, mirrored) = (in_band_of(f, row, bands, 1), in_band_of(f, column, bands, 2));

@@ -6,7 +6,8 @@ use super::aggregates::reduce;
 use super::cellwise::common_element;
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
-use crate::{Builtin, Graph, HomOperand, Position, Term, ValueType, View};
+use crate::view::{Position, Source, View};
+use crate::{Builtin, Graph, Term, ValueType};
 
 pub(super) fn all() -> Vec<Builtin> {
     let of_matrix = |name, returns, rule: fn(&mut Graph, Term) -> Result<Term, String>| {
@@ -39,9 +40,9 @@ fn bind(name: &'static str, axis: usize) -> Builtin {
         shape[axis] += x[1].shape()[axis];
         let [lhs, rhs] = [(x[0], 0), (x[1], first as i64)].map(|(part, start)| {
             let positions = [0, 1].map(|own| Position::shifted(own, if own == axis { -start } else { 0 }));
-            graph.view(View::new(part, positions).or_zero())
+            View::new(part, positions).or_zero().read()
         });
-        let operands = [lhs, rhs, HomOperand::Index(axis), graph.count(first)];
+        let operands = [lhs, rhs, Source::Index(axis), graph.count(first)];
         Ok(graph.generate(shape, &operands, |f, x| {
             let is_first = f.compare(Comparison::Lt, x[2], x[3]);
             f.select(is_first, x[0], x[1])
@@ -52,7 +53,7 @@ fn bind(name: &'static str, axis: usize) -> Builtin {
 
 fn reverse(graph: &mut Graph, x: Term) -> Result<Term, String> {
     let row = Position::affine(x.shape()[0] as i64 - 1, &[(0, -1)]);
-    let operand = graph.view(View::new(x, [row, Position::of(1)]));
+    let operand = View::new(x, [row, Position::of(1)]).read();
     Ok(graph.generate(x.shape(), &[operand], |_, x| x[0]))
 }
 
@@ -60,7 +61,7 @@ fn diagonal_matrix(graph: &mut Graph, x: Term) -> Result<Term, String> {
     let [n, 1] = x.shape() else {
         return Err(format!("`diagMatrix` needs a column, but was given a {} matrix", x.dimensions()));
     };
-    Ok(graph.generate([n, n], &[x.at([0, 1]), HomOperand::Index(0), HomOperand::Index(1)], |f, x| {
+    Ok(graph.generate([n, n], &[x.at([0, 1]), Source::Index(0), Source::Index(1)], |f, x| {
         let is_diagonal = f.compare(Comparison::Eq, x[1], x[2]);
         f.keep_if(is_diagonal, x[0])
     }))
@@ -74,7 +75,7 @@ fn side(name: &str, x: Term) -> Result<usize, String> {
 }
 
 fn diagonal(graph: &mut Graph, x: Term) -> Result<Term, String> {
-    let (n, operand) = (side("diagVector", x)?, graph.view(View::new(x, [0, 0].map(Position::of))));
+    let (n, operand) = (side("diagVector", x)?, View::new(x, [0, 0].map(Position::of)).read());
     Ok(graph.generate([n, 1], &[operand], |_, x| x[0]))
 }
 
@@ -84,7 +85,7 @@ fn is_symmetric(graph: &mut Graph, x: Term) -> Result<Term, String> {
     if n <= 1 {
         return Ok(graph.constant(ValueType::Bool, mdh::Scalar::Ui8(1)));
     }
-    let operands = [x.at([0, 1]), x.at([1, 0]), HomOperand::Index(0), HomOperand::Index(1)];
+    let operands = [x.at([0, 1]), x.at([1, 0]), Source::Index(0), Source::Index(1)];
     let holds = reduce(graph, [n, n], [true, true], &all, &operands, |f, x| {
         let [agrees, is_diagonal] = [[x[0], x[1]], [x[2], x[3]]].map(|[a, b]| {
             let is_equal = f.compare(Comparison::Eq, a, b);
@@ -100,7 +101,7 @@ fn triangle(name: &'static str, side_of_diagonal: &str, inside: [Comparison; 2])
     let parameters = [("arg", Matrix), ("diag", Shaping), ("values", Shaping)];
     Builtin::homs(name, &parameters, Returns::Matrix, move |graph, x| {
         let (n, [with_diagonal, keeps_values]) = (side(name, x[0])?, [x[1], x[2]].map(|flag| graph.shaping(flag).is_true()));
-        Ok(graph.generate([n, n], &[x[0].at([0, 1]), HomOperand::Index(0), HomOperand::Index(1)], |f, x| {
+        Ok(graph.generate([n, n], &[x[0].at([0, 1]), Source::Index(0), Source::Index(1)], |f, x| {
             let (is_inside, zero) = (f.compare(inside[usize::from(with_diagonal)], x[1], x[2]), f.constant(x[0].ty, 0));
             let value = if keeps_values { x[0] } else { f.compare(Comparison::Ne, x[0], zero) };
             f.keep_if(is_inside, value)

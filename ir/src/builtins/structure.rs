@@ -4,7 +4,7 @@ use mdh::Scalar;
 
 use crate::Accepts::{Matrix, ScalarOrMatrix, Shaping};
 use crate::builtin::Returns;
-use crate::{Builtin, MatrixType, Term, Type, ValueType, extent};
+use crate::{Builtin, Term, Type, ValueType, extent};
 
 pub(super) fn all() -> Vec<Builtin> {
     let transpose = |name| {
@@ -24,7 +24,7 @@ pub(super) fn all() -> Vec<Builtin> {
             if rows.checked_mul(columns) != Some(cells) {
                 return Err(format!("cannot arrange {cells} cells as a {rows}x{columns} matrix"));
             }
-            Ok(Term { ty: Type::Matrix(MatrixType::dense(x[0].element(), [rows, columns])), ..graph.row_major(x[0]) })
+            Ok(graph.row_major(x[0]).reshaped([rows, columns]))
         })
         .gives("The same cells, taken row by row, in another shape"),
         Builtin::homs("as.matrix", &[("arg", ScalarOrMatrix)], Returns::Matrix, |_, x| {

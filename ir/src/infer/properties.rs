@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
-use mdh::Scalar;
+use mdh::{Access, Affine, BufferId, Scalar, Stage};
 
 use super::{Fact, Sparsity, sparsity, symmetry};
-use crate::{Graph, MatrixType, Node, NodeId, Term};
+use crate::{Graph, MatrixType, Term};
 
 /// The default claims nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,7 +31,7 @@ struct Origin {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     Value(u32),
-    Node(NodeId),
+    Buffer(BufferId),
 }
 
 impl From<Sparsity> for Properties {
@@ -69,12 +69,11 @@ impl Properties {
     }
 }
 
-/// The properties of all nodes of one call's graph.
+/// The properties of all buffers of one call's graph.
 pub(super) struct Derived<'a> {
     pub graph: &'a Graph,
-    pub values: &'a SecondaryMap<NodeId, Option<Scalar>>,
-    /// With the shape that they hold for.
-    nodes: SecondaryMap<NodeId, ([usize; 2], Properties)>,
+    pub values: &'a SecondaryMap<BufferId, Option<Scalar>>,
+    buffers: SecondaryMap<BufferId, Properties>,
 }
 
 impl<'a> Derived<'a> {
@@ -83,26 +82,26 @@ impl<'a> Derived<'a> {
         graph: &'a Graph,
         inputs: &[Term],
         operands: &[&Fact],
-        values: &'a SecondaryMap<NodeId, Option<Scalar>>,
+        values: &'a SecondaryMap<BufferId, Option<Scalar>>,
     ) -> Self {
-        let mut derived = Self { graph, values, nodes: SecondaryMap::new() };
+        let mut derived = Self { graph, values, buffers: SecondaryMap::new() };
         for (input, fact) in inputs.iter().zip(operands) {
-            derived.nodes[input.node] = (input.shape(), fact.properties());
+            derived.buffers[input.buffer] = fact.properties();
         }
-        for (id, node) in &graph.nodes {
-            if let Node::Hom(hom) = node
-                && !hom.dimensions.is_empty()
-            {
-                let (sparsity, is_symmetric) = (sparsity::of(hom, &derived), symmetry::holds(hom, &derived));
-                derived.nodes[id] = (hom.shape(), Properties { sparsity, is_symmetric, ..Properties::default() });
-            }
+        for stage in graph.nodes.keys().filter_map(|node| graph.stage(node)).filter(|stage| stage.dimensions() > 0) {
+            // Only the first result is followed.
+            let Some(write) = stage.outputs[0].as_ref().filter(|it| graph.is_written_whole(it.buffer)) else {
+                continue;
+            };
+            let (sparsity, is_symmetric) = (sparsity::of(stage, &derived), symmetry::holds(stage, write, &derived));
+            derived.buffers[write.buffer] = Properties { sparsity, is_symmetric, ..Properties::default() };
         }
         derived
     }
 
     pub fn of(&self, term: Term) -> Properties {
-        let own = &self.nodes[term.node].1;
-        let sparsity = self.values[term.node].map_or(own.sparsity, Sparsity::of_value);
+        let own = &self.buffers[term.buffer];
+        let sparsity = self.values[term.buffer].map_or(own.sparsity, Sparsity::of_value);
         match self.is_transposed(term) {
             Some(false) => Properties { sparsity, ..own.clone() },
             Some(true) => {
@@ -113,17 +112,19 @@ impl<'a> Derived<'a> {
         }
     }
 
-    /// Whose cells it has, and whether transposed. `None` if they are reshaped.
-    pub fn source(&self, term: Term) -> Option<(Source, bool)> {
-        let is_transposed = self.is_transposed(term)?;
-        Some(match self.nodes[term.node].1.origin {
-            Some(origin) => (Source::Value(origin.matrix), origin.is_transposed != is_transposed),
-            None => (Source::Node(term.node), is_transposed),
+    /// Whose cell an unguarded access reads, and at which row and column of theirs.
+    pub fn cell(&self, stage: &Stage, access: &Access) -> Option<(Source, [Affine; 2])> {
+        let term = self.graph.term(access.buffer);
+        let [row, column] = self.graph.row_and_column(term, access, &stage.extents)?;
+        Some(match self.buffers[term.buffer].origin {
+            Some(Origin { matrix, is_transposed: true }) => (Source::Value(matrix), [column, row]),
+            Some(Origin { matrix, .. }) => (Source::Value(matrix), [row, column]),
+            None => (Source::Buffer(term.buffer), [row, column]),
         })
     }
 
     fn is_transposed(&self, term: Term) -> Option<bool> {
-        let own = MatrixType::dense(term.element(), self.nodes[term.node].0);
+        let own = MatrixType::dense(term.element(), self.graph.term(term.buffer).shape());
         [own, own.transposed()].iter().position(|&ty| ty == term.ty.as_matrix()).map(|position| position == 1)
     }
 }

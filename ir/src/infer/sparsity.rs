@@ -1,10 +1,9 @@
 //! Estimates how many of an md_hom's results are not 0, by following zeros through its scalar function.
 
 use cranelift_entity::EntityRef;
-use mdh::{BinaryOp, Combine, Comparison, Node, Scalar, ScalarType, UnaryOp};
+use mdh::{BinaryOp, Combine, Comparison, Node, Operand, Scalar, ScalarType, Stage, UnaryOp};
 
 use super::properties::Derived;
-use crate::{Hom, HomOperand};
 
 /// The share of a matrix's cells that are expected not to be 0, if zeros are spread evenly and independently and no
 /// sum cancels. It is a range, as it may depend on values that are not known. No result may rest on it.
@@ -102,10 +101,10 @@ impl Cells {
     }
 }
 
-pub(super) fn of(hom: &Hom, derived: &Derived) -> Sparsity {
-    let combined = |sparsity: Sparsity, (extent, combine): &(usize, Combine)| {
+pub(super) fn of(stage: &Stage, derived: &Derived) -> Sparsity {
+    let combined = |sparsity: Sparsity, (extent, combine): (i64, &Combine)| {
         let Some(operator) = combine.operator() else { return sparsity };
-        let any = sparsity.any_of(*extent);
+        let any = sparsity.any_of(extent as usize);
         match operator.simple_operation(0) {
             Some(BinaryOp::Add | BinaryOp::Or) if combine.collapses() => any,
             Some(BinaryOp::Add | BinaryOp::Or) => any.or(sparsity),
@@ -113,15 +112,14 @@ pub(super) fn of(hom: &Hom, derived: &Derived) -> Sparsity {
             None => Sparsity::UNKNOWN,
         }
     };
-    hom.dimensions.iter().fold(of_points(hom, derived), combined)
+    stage.extents_at(&[]).into_iter().zip(&stage.combine).fold(of_points(stage, derived), combined)
 }
 
-fn of_points(hom: &Hom, derived: &Derived) -> Sparsity {
-    let function = &hom.function;
+fn of_points(stage: &Stage, derived: &Derived) -> Sparsity {
+    let function = &stage.function;
     let cell_read = |id| {
         let Node::Argument(position) = function.node(id) else { return None };
-        let HomOperand::Read(term, indexing) = hom.operands[position] else { return None };
-        Some((derived.source(term)?, indexing))
+        derived.cell(stage, stage.operands[position].access()?)
     };
     let mut all: Vec<Cells> = Vec::new();
     for (_, node, ty) in function.nodes() {
@@ -133,7 +131,7 @@ fn of_points(hom: &Hom, derived: &Derived) -> Sparsity {
         };
         let cells = match node {
             Node::Constant(value) => Cells::Constant(value),
-            Node::Argument(position) => operand(hom, hom.operands[position], derived),
+            Node::Argument(position) => operand(stage, &stage.operands[position], derived),
             Node::Cast(a) => match of(a) {
                 Cells::Constant(value) => Cells::Constant(value.cast(ty)),
                 cells if function.ty(a).is_float() && !ty.is_float() => {
@@ -155,13 +153,15 @@ fn of_points(hom: &Hom, derived: &Derived) -> Sparsity {
     all[function.results()[0].index()].sparsity()
 }
 
-fn operand(hom: &Hom, operand: HomOperand, derived: &Derived) -> Cells {
+fn operand(stage: &Stage, operand: &Operand, derived: &Derived) -> Cells {
     let term = match operand {
-        HomOperand::Index(dimension) => return Cells::Index(hom.dimensions[dimension].0),
-        HomOperand::Read(term, _) => term,
-        HomOperand::View(view) => derived.graph.views[view].term,
+        Operand::Read(access) => derived.graph.term(access.buffer),
+        Operand::Index(index) => {
+            let whole = |dim: usize| Cells::Index(stage.extents[dim].evaluate(&[]) as usize);
+            return index.dimension().map_or(Cells::Varying(Sparsity::UNKNOWN), whole);
+        }
     };
-    derived.values[term.node].map_or_else(|| Cells::Varying(derived.of(term).sparsity), Cells::Constant)
+    derived.values[term.buffer].map_or_else(|| Cells::Varying(derived.of(term).sparsity), Cells::Constant)
 }
 
 fn unary(op: UnaryOp, x: Case) -> Sparsity {

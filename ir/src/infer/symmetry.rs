@@ -1,10 +1,9 @@
 //! Proves an md_hom's result symmetric: a cell below the diagonal and its mirror image must be the same expression.
 
 use cranelift_entity::EntityRef;
-use mdh::{BinaryOp, Combine, Comparison, Node, Scalar, ScalarType, UnaryOp};
+use mdh::{Access, Affine, BinaryOp, Combine, Comparison, Node, Operand, Scalar, ScalarType, Stage, UnaryOp};
 
 use super::properties::{Derived, Source};
-use crate::{Hom, HomOperand, Outside, Position, Term};
 
 /// An expression's place among those of both cells. Equal ones share it.
 type Id = usize;
@@ -16,7 +15,7 @@ enum Expression {
     Index(usize),
     /// An offset, and indices with their steps.
     Affine(i64, Vec<(Id, i64)>),
-    Cell(Source, [Id; 2], Outside),
+    Cell(Source, [Id; 2]),
     Unary(UnaryOp, Id),
     Binary(BinaryOp, [Id; 2]),
     Compare(Comparison, [Id; 2], ScalarType),
@@ -31,27 +30,30 @@ struct Expressions<'a> {
     all: Vec<Expression>,
 }
 
-pub(super) fn holds(hom: &Hom, derived: &Derived) -> bool {
-    let [Some(row), Some(column)] = hom.output else { return false };
-    let (rows, columns) = (&hom.dimensions[row], &hom.dimensions[column]);
-    if hom.is_tensor || rows != columns || rows.1 != Combine::Concat {
+pub(super) fn holds(stage: &Stage, write: &Access, derived: &Derived) -> bool {
+    let Some(&[Some(row), Some(column)]) = stage.axis_dims(write).as_deref() else {
+        return false;
+    };
+    if stage.extents[row] != stage.extents[column]
+        || [row, column].iter().any(|&dim| stage.combine[dim] != Combine::Concat)
+    {
         return false;
     }
     let mut expressions = Expressions { derived, axes: [row, column], all: Vec::new() };
-    let mut indices: Vec<_> = (0..hom.dimensions.len()).map(|own| expressions.intern(Expression::Index(own))).collect();
-    let below = expressions.results(hom, &indices);
+    let mut indices: Vec<_> = (0..stage.dimensions()).map(|own| expressions.intern(Expression::Index(own))).collect();
+    let below = expressions.results(stage, &indices);
     indices.swap(row, column);
-    below.is_some() && below == expressions.results(hom, &indices)
+    below.is_some() && below == expressions.results(stage, &indices)
 }
 
 impl Expressions<'_> {
     /// At the point where each dimension has its index among `indices`.
-    fn results(&mut self, hom: &Hom, indices: &[Id]) -> Option<Vec<Id>> {
+    fn results(&mut self, stage: &Stage, indices: &[Id]) -> Option<Vec<Id>> {
         let mut ids: Vec<Id> = Vec::new();
-        for (_, node, ty) in hom.function.nodes() {
+        for (_, node, ty) in stage.function.nodes() {
             let of = |operand: mdh::NodeId| ids[operand.index()];
             let id = match node {
-                Node::Argument(position) => self.operand(hom.operands[position], indices)?,
+                Node::Argument(position) => self.operand(stage, &stage.operands[position], indices)?,
                 Node::Constant(value) => self.intern(Expression::Constant(value)),
                 Node::Unary(op, a) => self.intern(Expression::Unary(op, of(a))),
                 Node::Binary(op, a, b) => {
@@ -66,7 +68,7 @@ impl Expressions<'_> {
             };
             ids.push(id);
         }
-        Some(hom.function.results().iter().map(|result| ids[result.index()]).collect())
+        Some(stage.function.results().iter().map(|result| ids[result.index()]).collect())
     }
 
     fn compare(&mut self, op: Comparison, operands: [Id; 2], ty: ScalarType) -> Id {
@@ -77,33 +79,22 @@ impl Expressions<'_> {
         })
     }
 
-    fn operand(&mut self, operand: HomOperand, indices: &[Id]) -> Option<Id> {
-        match operand {
-            HomOperand::Index(dimension) => Some(indices[dimension]),
-            HomOperand::Read(term, indexing) => {
-                let first = self.intern(Expression::Affine(0, Vec::new()));
-                self.cell(term, indexing.map(|dimension| dimension.map_or(first, |own| indices[own])), Outside::Never)
-            }
-            HomOperand::View(view) => {
-                let view = &self.derived.graph.views[view];
-                let [row, column] = view.axes.each_ref().map(|axes| {
-                    let [axis] = &axes[..] else { return None };
-                    let Position::Affine { offset, steps } = &axis.position else { return None };
-                    let steps = steps.iter().map(|&(dimension, step)| (indices[dimension], step)).collect();
-                    Some(self.intern(Expression::Affine(*offset, steps)))
-                });
-                self.cell(view.term, [row?, column?], view.outside)
-            }
-        }
+    fn operand(&mut self, stage: &Stage, operand: &Operand, indices: &[Id]) -> Option<Id> {
+        let access = match operand {
+            Operand::Index(index) => return Some(self.position(index, indices)),
+            Operand::Read(access) => access,
+        };
+        let (source, place) = self.derived.cell(stage, access)?;
+        let is_symmetric = self.derived.of(self.derived.graph.term(access.buffer)).is_symmetric;
+        let place = sorted_if(is_symmetric, place.map(|position| self.position(&position, indices)));
+        Some(self.intern(Expression::Cell(source, place)))
     }
 
-    fn cell(&mut self, term: Term, [row, column]: [Id; 2], outside: Outside) -> Option<Id> {
-        let (source, is_transposed) = match term.shape() {
-            [1, 1] => (Source::Node(term.node), false),
-            _ => self.derived.source(term)?,
-        };
-        let place = if is_transposed { [column, row] } else { [row, column] };
-        Some(self.intern(Expression::Cell(source, sorted_if(self.derived.of(term).is_symmetric, place), outside)))
+    fn position(&mut self, position: &Affine, indices: &[Id]) -> Id {
+        let steps = indices.iter().zip(&position.steps).map(|(&index, step)| (index, step.evaluate(&[])));
+        let steps = steps.filter(|&(_, step)| step != 0).collect();
+        let general = Expression::Affine(position.offset.evaluate(&[]), steps);
+        position.dimension().map_or_else(|| self.intern(general), |dim| indices[dim])
     }
 
     fn intern(&mut self, expression: Expression) -> Id {

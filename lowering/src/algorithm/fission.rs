@@ -1,8 +1,8 @@
 //! Map fission: a part of a scalar function becomes a stage of its own.
 
-use mdh::{Combine, Function, Kernel, Node, NodeId, Operand, Stage};
+use mdh::{Combine, Function, Kernel, Node, NodeId, Operand, Stage, StageBuilder};
 
-use super::{Part, nodes_behind, temporary};
+use super::temporary;
 
 /// A stage that combines becomes a map and a plain fold. A map is cut below its last operation, at the largest operand.
 pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<[Stage; 2], &'static str> {
@@ -27,11 +27,14 @@ pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<[Stage; 2], &'
         return Err("it can fail, and its checks would have to be divided");
     }
     let below = function.results().iter().flat_map(|&result| function.node(result).operands()).filter(is_computed);
-    let cut = below.max_by_key(|&node| nodes_behind(function, node, None).len()).ok_or("it is a single operation")?;
+    let cut = below.max_by_key(|&node| function.nodes_behind(node, None).len()).ok_or("it is a single operation")?;
     let between = temporary(kernel, function.ty(cut), &stage.extents, &all)?;
-    let (mut first, mut second) = (Part::default(), Part::default());
+    let (mut first, mut second) = (StageBuilder::default(), StageBuilder::default());
     let (written, read) = (first.copy(stage, cut, None), second.read(Operand::Read(between.clone()), function.ty(cut)));
     let results: Vec<_> =
         function.results().iter().map(|&result| second.copy(stage, result, Some((cut, read)))).collect();
-    Ok([first.finish(&[written], Stage { outputs: vec![Some(between)], ..map.clone() }), second.finish(&results, map)])
+    Ok([
+        first.finish_like(Stage { outputs: vec![Some(between)], ..map.clone() }, &[written]),
+        second.finish_like(map, &results),
+    ])
 }

@@ -8,7 +8,9 @@ use mdh::{
     Scalar, Size, Stage,
 };
 
-use super::{Part, operands_behind, temporary};
+use mdh::StageBuilder;
+
+use super::temporary;
 
 /// How far the product of two weights may be from the given one, in units of the last place.
 const ULPS: f64 = 4.0;
@@ -109,7 +111,7 @@ impl Window<'_> {
                 continue;
             };
             let operands = || {
-                operands_behind(&stage.function, node, None).into_iter().map(|(_, position)| &stage.operands[position])
+                stage.function.arguments_behind(node, None).into_iter().map(|(_, position)| &stage.operands[position])
             };
             if operands().all(|operand| self.summed.iter().all(|&dim| dim == down || !operand.depends_on(dim))) {
                 outer.push(factor.clone());
@@ -168,17 +170,17 @@ impl Window<'_> {
     }
 
     fn product(&self, factors: &[Factor], rest: Stage) -> Stage {
-        let (mut part, ty, mut total) = (Part::default(), self.stage.function.result_types()[0], None);
+        let (mut part, ty, mut total) = (StageBuilder::default(), self.stage.function.result_types()[0], None);
         for factor in factors {
             let (op, value) = match factor {
                 &Factor::Times(node) => (BinaryOp::Mul, part.copy(self.stage, node, None)),
                 &Factor::Over(node) => (BinaryOp::Div, part.copy(self.stage, node, None)),
                 Factor::Weights(operand) => (BinaryOp::Mul, part.read(operand.clone(), ty)),
             };
-            total = Some(total.map_or(value, |total| part.builder.binary(op, total, value)));
+            total = Some(total.map_or(value, |total| part.binary(op, total, value)));
         }
-        let total = total.unwrap_or_else(|| part.builder.constant(ty.of(1)));
-        part.finish(&[total], rest)
+        let total = total.unwrap_or_else(|| part.constant(ty.of(1)));
+        part.finish_like(rest, &[total])
     }
 
     /// Constant weights over `down` and one other summed dimension, as a column times a row.

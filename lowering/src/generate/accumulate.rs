@@ -112,15 +112,10 @@ impl Generator<'_> {
     }
 
     fn reduce(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) {
-        let (b, in_full) = (self.b, || self.totals(fold, loops, cursor, cells).concat());
-        let totals = match (loops, self.nest.stage.grouping) {
-            (_, Some(Grouping::Runs(starts))) => self.totals_of_run(starts, fold, loops, cursor, cells),
-            (&[over], _) if self.nest.narrows => b.branch(
-                self.keys_fit_bytes(over.1.dim, cursor, cells),
-                || self.count_in_bytes(over, cursor, cells),
-                in_full,
-            ),
-            _ => in_full(),
+        let b = self.b;
+        let totals = match self.nest.stage.grouping {
+            Some(Grouping::Runs(starts)) => self.totals_of_run(starts, fold, loops, cursor, cells),
+            _ => self.totals(fold, loops, cursor, cells).concat(),
         };
         let store = || {
             self.add_to_results(

@@ -9,7 +9,7 @@ use super::{Generator, LINE_BYTES};
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::kir::{Arithmetic, Value};
-use crate::pipeline::{Window, axis_dims};
+use crate::pipeline::Window;
 use crate::schedule::{Loop, Nest, Step, narrowed};
 
 /// Generates what is inside a loop, and maps the values carried into it to those carried out.
@@ -161,7 +161,7 @@ impl Generator<'_> {
         let spans: Vec<_> = windows.iter().zip(&nest.stage.extents).map(needed).collect();
         let mut after = cursor.clone();
         for write in nest.stage.writes() {
-            let dims = axis_dims(&nest.stage, write).expect("a producer in a tile writes whole dimensions");
+            let dims = nest.stage.axis_dims(write).expect("a producer in a tile writes whole dimensions");
             let shape = dims.iter().map(|dim| dim.map_or(1.into(), |dim| spans[dim].bound.clone())).collect();
             let tile = Buffer::dense("", self.schedule.buffers[write.buffer].ty, shape, Role::Temporary);
             let corner = dims

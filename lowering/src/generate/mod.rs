@@ -3,7 +3,6 @@
 mod access;
 mod accumulate;
 mod block;
-mod bytes;
 mod cursor;
 mod exchange;
 mod groups;

@@ -7,7 +7,7 @@ use mdh::{Buffer, Role};
 use super::Generator;
 use super::cursor::{Cursor, Span, View};
 use crate::schedule::{Step, Swept, SweptNest, narrowed};
-use crate::sweep::Rows;
+use mdh::Rows;
 
 /// `generators` has one for each member.
 pub(super) fn task(swept: &Swept, mut generators: Vec<Generator>) {

@@ -73,14 +73,8 @@ fn of_nest(Nest { loops, own, guests, .. }: &Nest, dimensions: usize) -> Vec<Str
         ));
     }
     let is_double = own.block.as_ref().is_some_and(|block| block.double_buffered);
-    let flags = [
-        (is_double, "doubleBuffer"),
-        (own.streams, "stream"),
-        (own.peels, "peel"),
-        (own.skips, "skipLosers"),
-        (own.narrows, "countInBytes"),
-    ];
-    steps.extend(flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.to_owned()));
+    steps.extend(is_double.then(|| "doubleBuffer".into()));
+    steps.extend(own.switched_on().map(|switch| switch.rule.into()));
     steps
 }
 

@@ -97,9 +97,6 @@ impl Schedule {
         if nest.skips {
             write!(f, ", skipping losers")?;
         }
-        if nest.narrows {
-            write!(f, ", counting in bytes")?;
-        }
         for ahead in &nest.prefetches {
             let name = ahead.operand.map_or("results", |operand| self.operand_name(&stage.operands[operand]));
             write!(f, ", prefetching {name} at d{} + {}", ahead.dim, ahead.distance)?;

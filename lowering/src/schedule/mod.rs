@@ -16,11 +16,7 @@ pub(crate) use self::sweep::{Swept, SweptNest};
 use crate::algorithm;
 use crate::config::{Config, Factor, Layout, Placement, Prefetch};
 use crate::pipeline::{Pipeline, Window};
-
-/// Why a configuration does not fit a kernel.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the configuration does not fit the kernel: {0}")]
-pub struct Refusal(pub String);
+pub(crate) use crate::refusal::Refusal;
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -58,7 +54,6 @@ pub(crate) struct Nest {
     pub accumulators: usize,
     pub prefetches: Vec<Prefetch>,
     pub skips: bool,
-    pub narrows: bool,
     pub streams: bool,
     pub peels: bool,
     /// For a part of a scan other than the first: what all before it combine to.

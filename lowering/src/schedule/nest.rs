@@ -6,7 +6,6 @@ use mdh::{Combine, Grouping, Size, Stage};
 
 use super::{Loop, Nest, Refusal, Step, block, narrowed};
 use crate::config::{Factor, Layout, Prefetch, StageConfig};
-use crate::counting::{MOST_VECTORS, TILES_IN_A_BYTE, counts};
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::pipeline::Window;
@@ -99,7 +98,6 @@ pub(super) fn build(stage: &Stage, config: &StageConfig, guests: &[Guest], bound
         accumulators: loops.accumulators(),
         prefetches: config.prefetches.iter().copied().filter(|_| threads.is_none()).collect(),
         skips: config.skips && threads.is_none(),
-        narrows: lanes.is_some() && loops.narrows(),
         streams: config.streams && threads.is_none(),
         peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
         threads,
@@ -150,7 +148,7 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
         let members = stage.dimensions() - 1;
         let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);
         let is_plain = config.block.is_none() && config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
-        refuse_unless(is_plain && !config.narrows, "groups run on a processor, without tiles or copies")?;
+        refuse_unless(is_plain, "groups run on a processor, without tiles or copies")?;
         refuse_unless(config.register_size(0) == 1, "groups are taken one at a time")?;
         match grouping {
             Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,
@@ -198,9 +196,6 @@ impl Loops<'_> {
         if self.fold.as_ref().is_some_and(Fold::adds_f32) && !is_grouped {
             self.shorten_register_sums(&combined)?;
         }
-        if let Some(lanes) = self.config.lanes.filter(|_| self.narrows()) {
-            self.push_tile_loop(lanes.dim, TILES_IN_A_BYTE * self.config.register_size(lanes.dim))?;
-        }
         let first_staged = self.list.len();
         for tile in self.config.block.iter().filter(|_| !self.config.packs.is_empty()).flat_map(|block| &block.depth) {
             // A scan carries on from its last thread, so only the last tile may leave threads idle.
@@ -222,15 +217,6 @@ impl Loops<'_> {
 
     fn assumed_bound(&self, dim: usize) -> i64 {
         self.bound(dim).constant().unwrap_or(ASSUMED_EXTENT)
-    }
-
-    fn narrows(&self) -> bool {
-        let suits =
-            |lanes: Factor| lanes.size > 1 && self.combines(lanes.dim) && self.config.unroll(lanes.dim) <= MOST_VECTORS;
-        self.config.narrows
-            && self.config.block.is_none()
-            && self.config.lanes.is_some_and(suits)
-            && self.fold.as_ref().is_some_and(|fold| counts(self.stage, fold))
     }
 
     fn accumulators(&self) -> usize {

@@ -7,8 +7,9 @@ use super::tasks::{self, Parted};
 use super::{Launch, Nest, Refusal, Schedule, Step, narrowed};
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::fold::Fold;
+use crate::pipeline::Member;
 use crate::pipeline::Pipeline;
-use crate::sweep::{self, Member, Rows};
+use mdh::Rows;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Swept {
@@ -34,7 +35,8 @@ pub(crate) struct SweptNest {
 /// Of each sweep of the configuration.
 pub(super) fn members<'a>(pipeline: &Pipeline, config: &'a Config) -> Result<Vec<(&'a Sweep, Vec<Member>)>, Refusal> {
     let of = |(number, how): (usize, &'a Sweep)| {
-        let members = sweep::ending_with(pipeline, how.last_stage)
+        let members = pipeline
+            .sweep_ending_with(how.last_stage)
             .filter(|_| config.sweeps[..number].iter().all(|earlier| earlier.last_stage != how.last_stage))
             .ok_or_else(|| Refusal(format!("no further sweep can end with stage {}", how.last_stage)))?;
         let is_plain =
@@ -90,7 +92,7 @@ pub(super) fn launch(
         let lasting = nest.steps.iter().take_while(|step| lasts(step)).count();
         nests.push(SweptNest { nest, dim, numbered_by, lasting });
     }
-    let private = sweep::private(pipeline, members);
+    let private = pipeline.private_to(members);
     schedule.launches.push(Launch::Swept(Swept { rows, chunk, parts, tile: how.rows, members: nests, private }));
     merges.iter().try_for_each(|(how, merge)| tasks::launch(schedule, merge, how, &[]))
 }

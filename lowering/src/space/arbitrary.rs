@@ -2,12 +2,11 @@
 
 use mdh::Kernel;
 
+use super::Variant;
 use super::profile::Profile;
 use super::{Asker, Decide, gpu, grouped};
-use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
+use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, SWITCHES, StageConfig, Sweep};
 use crate::machine::{Gpu, Machine};
-use crate::pipeline::Pipeline;
-use crate::sweep;
 
 const MAX_LAYERS: usize = 3;
 /// Keeps the code small enough to compile by the hundred.
@@ -17,7 +16,8 @@ const MAX_UNROLLED_DIMS: usize = 2;
 const MAX_THREADS: i64 = 96;
 
 pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut dyn Decide) -> Config {
-    let mut pipeline = Pipeline::new(kernel);
+    let scattered = Variant::scattered(kernel, machine).filter(|_| Asker::new(decide, 0, 1).flag("scatter", false));
+    let Variant { rewrites, mut pipeline } = scattered.unwrap_or_else(|| Variant::plain(kernel));
     let count = pipeline.stages.len();
     let mut stages = vec![StageConfig::default(); count];
     for (stage, config) in stages.iter_mut().enumerate() {
@@ -27,7 +27,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         }
     }
     let (mut sweeps, mut is_swept) = (Vec::new(), vec![false; count]);
-    for members in pipeline.runs.iter().map(|run| sweep::remaining(&pipeline, run)).filter(|_| machine.gpu.is_none()) {
+    for members in pipeline.sweeps().filter(|_| machine.gpu.is_none()) {
         let [_, .., last] = members[..] else { continue };
         let ask = &mut Asker::new(decide, last.stage, count);
         if ask.number("sweep", 0..3, 0) > 0 {
@@ -56,9 +56,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         config.layers = layers(&profile, config, ask);
         config.packs = packs(&profile, ask, config.layers.len());
         if machine.gpu.is_none() {
-            (config.streams, config.peels) = (ask.flag("stream", false), ask.number("peel", 0..3, 0) == 2);
-            config.skips = ask.flag("skip", false);
-            config.narrows = ask.flag("narrow", false);
+            SWITCHES.iter().for_each(|switch| *(switch.field)(config) = ask.flag(switch.word, false));
             config.prefetches = prefetches(&profile, ask);
         }
         if let Some(gpu) = &machine.gpu {
@@ -71,7 +69,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             }
         }
     }
-    Config { stages, sweeps, rewrites: Vec::new() }
+    Config { stages, sweeps, rewrites }
 }
 
 fn tasks(profile: &Profile, ask: &mut Asker) -> Vec<Factor> {

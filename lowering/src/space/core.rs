@@ -157,12 +157,6 @@ impl Model<'_> {
     fn step(&self) -> f64 {
         let Self { profile, shape, .. } = *self;
         let (units, mut arithmetic) = (self.units(), self.units() * profile.operations + self.across_lanes());
-        if let Some(factor) = profile.narrowing(shape.lanes).filter(|_| self.config.is_none_or(|config| config.narrows))
-        {
-            let saturated: f64 =
-                profile.operands.iter().filter(|o| o.moves_with(profile.combined()[0])).map(|o| self.values(o)).sum();
-            arithmetic = arithmetic / factor as f64 + 1.5 * saturated;
-        }
         // As the generator walks them: the dimension with the fewest units is the fastest.
         let mut order: Vec<_> = shape.unrolled().collect();
         order.sort_by_key(|&dim| (!profile.combines(dim), Reverse(shape.units[dim]), Some(dim) == shape.lanes));
@@ -212,13 +206,7 @@ impl Model<'_> {
         });
         let (instructions, looping) = (arithmetic + loads, (1.0 + profile.operands.len() as f64) / unrolled);
         let issue = if instructions * unrolled > DECODED_INSTRUCTIONS { ISSUE_WIDTH / 2.0 } else { ISSUE_WIDTH };
-        let latency = if profile.counts {
-            1.0
-        } else if fold.interleaves() {
-            LATENCY
-        } else {
-            LATENCY.max(profile.combine_operations)
-        };
+        let latency = if fold.interleaves() { LATENCY } else { LATENCY.max(profile.combine_operations) };
         let ports = [
             arithmetic / ARITHMETIC_PORTS,
             loads / LOAD_PORTS,

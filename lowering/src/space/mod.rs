@@ -27,10 +27,10 @@ pub use self::arbitrary::arbitrary_config;
 use self::candidates::{Advice, Candidate};
 use self::cost::Cost;
 use self::profile::Profile;
+use crate::algorithm::{Rewrite, rewritten, scattering_pays};
 use crate::config::{Config, Placement, StageConfig};
 use crate::machine::Machine;
 use crate::pipeline::{Pipeline, Window};
-use crate::sweep;
 
 /// A producer this large goes into its reader's tiles even if that computes it more than once.
 const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;
@@ -53,10 +53,33 @@ pub fn configure(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut
 /// The configurations of a kernel that suit some sizes. It remembers what the model has ranked, which takes
 /// milliseconds, so a search should keep it.
 pub struct Space<'a> {
-    pipeline: Pipeline,
+    plain: Variant,
+    /// If it has stages that can be scatters: that form, and whether it is preferred.
+    scattered: Option<(Variant, bool)>,
     sizes: &'a [i64],
     machine: &'a Machine,
     ranked: RefCell<Vec<(Profile<'a>, Rc<[Candidate]>)>>,
+}
+
+/// A kernel after some rewrites.
+#[derive(Clone)]
+struct Variant {
+    rewrites: Vec<Rewrite>,
+    pipeline: Pipeline,
+}
+
+impl Variant {
+    fn plain(kernel: &Kernel) -> Self {
+        Self { rewrites: Vec::new(), pipeline: Pipeline::new(kernel) }
+    }
+
+    fn scattered(kernel: &Kernel, machine: &Machine) -> Option<Self> {
+        // From the last, so that the others keep their numbers.
+        let stages = (0..kernel.stages.len()).rev().filter(|_| machine.runs_groups());
+        let all = stages.map(Rewrite::Scatter).filter(|&rewrite| rewritten(kernel, &[rewrite]).is_ok());
+        let rewrites = Some(Vec::from_iter(all)).filter(|all| !all.is_empty())?;
+        Some(Self { pipeline: Pipeline::new(&*rewritten(kernel, &rewrites).ok()?), rewrites })
+    }
 }
 
 /// For each stage that runs in the tiles of its reader: that reader, and what it needs.
@@ -64,7 +87,9 @@ type Hosts = Vec<Option<(usize, Vec<Option<Window>>)>>;
 
 impl<'a> Space<'a> {
     pub fn new(kernel: &Kernel, sizes: &'a [i64], machine: &'a Machine) -> Self {
-        Self { pipeline: Pipeline::new(kernel), sizes, machine, ranked: RefCell::default() }
+        let pays = || kernel.stages.iter().any(|stage| scattering_pays(kernel, stage, sizes, machine));
+        let scattered = Variant::scattered(kernel, machine).map(|variant| (variant, pays()));
+        Self { plain: Variant::plain(kernel), scattered, sizes, machine, ranked: RefCell::default() }
     }
 
     /// Takes every preferred answer.
@@ -80,7 +105,9 @@ impl<'a> Space<'a> {
 
     /// The configuration that `decide` picks. It is right for any sizes.
     pub fn configure(&self, decide: &mut dyn Decide) -> Config {
-        let (mut pipeline, sizes, count) = (self.pipeline.clone(), self.sizes, self.pipeline.stages.len());
+        let scattered = self.scattered.as_ref().filter(|(_, pays)| Asker::new(decide, 0, 1).flag("scatter", *pays));
+        let Variant { rewrites, mut pipeline } = scattered.map_or(&self.plain, |(variant, _)| variant).clone();
+        let (sizes, count) = (self.sizes, pipeline.stages.len());
         let mut stages = vec![StageConfig::default(); count];
         for (stage, config) in stages.iter_mut().enumerate() {
             if pipeline.can_inline(stage)
@@ -100,7 +127,7 @@ impl<'a> Space<'a> {
             return Config { stages, ..Config::default() };
         }
         let mut sweeps = Vec::new();
-        for members in pipeline.runs.iter().map(|run| sweep::remaining(&pipeline, run)).filter(|run| run.len() > 1) {
+        for members in pipeline.sweeps().filter(|run| run.len() > 1) {
             let last_stage = members[members.len() - 1].stage;
             if let Some(how) = sweeps::choose(&profiles, &members, &mut Asker::new(decide, last_stage, count)) {
                 sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
@@ -130,19 +157,20 @@ impl<'a> Space<'a> {
             (stages[stage], outer_tiles[stage]) =
                 (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
         }
-        Config { stages, sweeps, rewrites: Vec::new() }
+        Config { stages, sweeps, rewrites }
     }
 
     /// The cycles that the model expects of a legal configuration on a processor, and then their parts: computing,
     /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
     pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
-        let mut pipeline = self.pipeline.clone();
+        let mut variants = self.scattered.iter().map(|(variant, _)| variant).chain([&self.plain]);
+        let mut pipeline = variants.find(|variant| variant.rewrites == config.rewrites)?.pipeline.clone();
         let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
         inlined.for_each(|(stage, _)| pipeline.inline(stage));
         let mut sums = [0.0; 7];
         let (mut profiles, mut repeats) = (self.profiles(&pipeline), vec![1.0; config.stages.len()]);
         for how in &config.sweeps {
-            let members = sweep::ending_with(&pipeline, how.last_stage)?;
+            let members = pipeline.sweep_ending_with(how.last_stage)?;
             let rows = pipeline.stage(how.last_stage).extents[members[members.len() - 1].dim].evaluate(self.sizes);
             let tiles = rows as f64 / (how.rows * how.tasks.min(self.machine.threads as i64)).min(rows) as f64;
             members.iter().for_each(|member| repeats[member.stage] = tiles);

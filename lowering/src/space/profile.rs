@@ -4,7 +4,6 @@ use mdh::{Access, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
 pub(super) use super::stream::{CACHE_LINE, Stream};
 use crate::config::StageConfig;
-use crate::counting::counts;
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::machine::Machine;
@@ -12,8 +11,6 @@ use crate::pipeline::Pipeline;
 
 /// In random order, the best of this many terms changes in few register tiles.
 pub(super) const RUN_TO_SKIP: f64 = 2048.0;
-/// Terms that repay widening the bytes again.
-const RUN_TO_NARROW: i64 = 256;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Profile<'a> {
@@ -33,8 +30,6 @@ pub(super) struct Profile<'a> {
     pub combine_operations: f64,
     /// Whether the operator keeps a winner's tuple and the run is long, so that most terms need only be compared.
     pub skips: bool,
-    /// Whether it is a long count, which can run in bytes.
-    pub counts: bool,
     /// Whether a product feeds a sum, which makes one instruction and needs no register between them.
     pub is_fused: bool,
     /// Instructions that the producers in its tiles run, for each of its own points.
@@ -68,9 +63,7 @@ impl<'a> Profile<'a> {
         let combine_operations =
             fold.as_ref().map_or(0.0, |fold| if skips { 2.0 } else { instructions(&fold.operator.0) });
         let in_memory = stage.reads().chain(stage.writes()).map(|access| pipeline.buffers[access.buffer].ty);
-        let is_long_count = |fold: &Fold| counts(stage, fold) && extents[fold.dims[0]] >= RUN_TO_NARROW;
         Self {
-            counts: machine.gpu.is_none() && fold.as_ref().is_some_and(is_long_count),
             machine,
             extents,
             skips,
@@ -125,11 +118,6 @@ impl<'a> Profile<'a> {
 
     pub fn combined(&self) -> &[usize] {
         self.fold.as_ref().map_or(&[], |fold| &fold.dims)
-    }
-
-    /// How many vectors along `lanes` become one of bytes, if they can.
-    pub fn narrowing(&self, lanes: Option<usize>) -> Option<i64> {
-        lanes.filter(|&dim| self.counts && self.combines(dim)).map(|_| self.machine.vector_bytes as i64 / self.width)
     }
 
     pub fn keeps_order(&self) -> bool {

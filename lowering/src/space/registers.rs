@@ -47,9 +47,6 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         ask.order("reduction", &mut combined);
     }
 
-    let narrowing = profile.narrowing(shape.lanes).filter(|_| ask.flag("narrow", true));
-    config.narrows = narrowing.is_some();
-
     let instructions = (profile.operations + profile.operands.len() as f64 / 4.0).max(1.0);
     let most_copies = MAX_UNROLLED.min(MAX_POINTS / config.lanes.map_or(1, |lanes| lanes.size));
     let mut copies = 1;
@@ -73,10 +70,8 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         let (needed, room) = (profile.extents[dim], (PREFERRED_BODY / (instructions * copies as f64)) as i64);
         let preferred = match Some(dim) == shape.lanes {
             // A short row is read in one go, which leaves no loop and reads memory in order.
-            true if narrowing.is_none() && cells <= SHORT_ROW && needed <= SHORT_ROW * shape.width => {
-                div_ceil(needed, shape.width)
-            }
-            true => narrowing.unwrap_or(shape.units[dim]),
+            true if cells <= SHORT_ROW && needed <= SHORT_ROW * shape.width => div_ceil(needed, shape.width),
+            true => shape.units[dim],
             false if Some(dim) == window => needed,
             false if !inner_loops_vanish => 1,
             false if needed <= 2 * room => needed,
@@ -92,7 +87,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: 
         inner_loops_vanish &= preferred == needed;
         unroll(dim, &[1, 2, 3, 4, 8, 16], preferred, &mut copies);
     }
-    if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) && !config.narrows {
+    if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) {
         let unrolled = copies / cells;
         let options =
             [1, 2, 4, 8, unrolled].into_iter().filter(|&chains| chains <= unrolled && (chains - 1) * cells < 32);

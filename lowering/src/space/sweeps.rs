@@ -6,8 +6,8 @@ use super::Asker;
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::{Profile, Stream};
 use crate::config::Sweep;
+use crate::pipeline::Member;
 use crate::pipeline::Pipeline;
-use crate::sweep::{self, Member};
 
 /// Most are whole numbers of the usual register tiles.
 const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 6144, 12288, 24576, 49152];
@@ -75,7 +75,7 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
 
 /// Makes the profiles those of one tile.
 pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], members: &[Member], rows: i64) {
-    let private: Vec<_> = sweep::private(pipeline, members).into_iter().map(|rows| Some(rows.buffer)).collect();
+    let private: Vec<_> = pipeline.private_to(members).into_iter().map(|rows| Some(rows.buffer)).collect();
     let users = |buffer, among: &[Member]| {
         let stages = among.iter().map(|member| pipeline.stage(member.stage));
         stages.filter(|stage| stage.reads().chain(stage.writes()).any(|access| Some(access.buffer) == buffer)).count()

@@ -141,6 +141,7 @@ impl<'a> Interpreter<'a> {
                 Role::Input => Contents::Given(*inputs.next().expect("cells for each input")),
                 Role::Constant(values) => Contents::Constant(values),
                 Role::Output | Role::Temporary => Contents::Written(Vec::new()),
+                Role::View(_) => unreachable!("a kernel has no views"),
             })
             .collect();
         for (stage, plan) in plans.iter().enumerate().filter(|(_, plan)| !plan.extents.contains(&0)) {

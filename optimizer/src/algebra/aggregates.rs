@@ -1,11 +1,10 @@
 //! Rules for sums and extremes. They regroup, and do nothing else that rounds.
 
-use super::{Rule, TRANSPOSES, factors};
-use crate::expression::Expr;
+use mdh::BinaryOp::{Add, Mul};
 
-const AGGREGATES: &[&str] = &["sum", "mean", "var", "stddev", "aggMin", "aggMax"];
-/// Those that can be taken in two steps.
-const FOLDS: &[&str] = &["sum", "aggMin", "aggMax"];
+use super::{Rule, factors};
+use crate::expression::Expr;
+use crate::patterns::Aggregate;
 
 pub const RULES: &[Rule] = &[
     ("aggregate of a rearrangement", of_rearrangement),
@@ -15,33 +14,38 @@ pub const RULES: &[Rule] = &[
     ("sum of a sum", of_addition),
 ];
 
+fn total(it: Expr) -> Option<Aggregate> {
+    it.as_aggregate().filter(|aggregate| aggregate.axis.is_none())
+}
+
+/// The matrix of which it is the sum.
+pub fn summed(it: Expr) -> Option<Expr> {
+    total(it).filter(|total| total.op == Add).map(|total| total.matrix)
+}
+
 fn of_rearrangement(it: Expr) -> Option<Expr> {
-    let [matrix] = it.operands_of(AGGREGATES)?;
-    let transposed = matrix.operands_of(TRANSPOSES).or_else(|| matrix.unshared()?.operands_of(&["reverse"]));
-    let original = transposed
-        .map(|[original]| original)
-        .or_else(|| matrix.operands_of(&["reshape"]).map(|[original, _, _]| original))?;
-    it.call(it.as_call()?.0, &[original])
+    let total = total(it)?;
+    let original = total.matrix.as_view().filter(|it| !it.is_scalar() && it.element() == total.matrix.element());
+    total.of(it, original.or_else(|| total.matrix.unshared()?.as_reversal())?)
 }
 
 /// Such as the row sums of one column.
 fn of_single_cells(it: Expr) -> Option<Expr> {
-    let [matrix, _] = it.operands_of(&["sum", "mean", "aggMin", "aggMax"])?;
-    (matrix.shape() == it.shape()).then_some(matrix)
+    it.as_aggregate().map(|aggregate| aggregate.matrix).filter(|matrix| matrix.shape() == it.shape())
 }
 
 fn of_aggregates(it: Expr) -> Option<Expr> {
-    let ([inner], (builtin, _)) = (it.operands_of(FOLDS)?, it.as_call()?);
-    let [matrix, _] = inner.unshared()?.operands_of(&[builtin.name.as_str()])?;
-    it.call(builtin, &[matrix])
+    let total = total(it)?;
+    total.of(it, total.matrix.unshared()?.as_aggregate().filter(|inner| inner.op == total.op)?.matrix)
 }
 
 fn factor_out(it: Expr) -> Option<Expr> {
-    let [product] = it.operands_of(&["sum"])?;
-    let [a, b] = product.unshared()?.operands_of(&["*"])?;
+    let [a, b] = summed(it)?.unshared()?.as_binary(Mul)?;
     let can_leave = |factor: Expr| factor.known().is_some_and(|value| value.to_f64().is_normal());
+    let is_whole =
+        |matrix: Expr| matrix.element() == it.element() && Some(matrix.shape()) == summed(it).map(Expr::shape);
     let [factor, matrix] =
-        [[a, b], [b, a]].into_iter().find(|&[factor, matrix]| can_leave(factor) && matrix.element() == it.element())?;
+        [[a, b], [b, a]].into_iter().find(|&[factor, matrix]| can_leave(factor) && is_whole(matrix))?;
     let scaled = it.apply("*", &[factor, it.apply("sum", &[matrix])?])?;
     // No sum is -0.
     it.apply("+", &[scaled, it.constant(it.element(), it.element().storage().of(0))])?.speculated()
@@ -49,8 +53,8 @@ fn factor_out(it: Expr) -> Option<Expr> {
 
 /// Dense cells are added faster in one pass. This spares a union of patterns, or lets a product be summed by its factors.
 fn of_addition(it: Expr) -> Option<Expr> {
-    let [addition] = it.operands_of(&["sum"])?;
-    let parts: [_; 2] = addition.unshared()?.operands_of(&["+"])?;
+    let addition = summed(it)?;
+    let parts = addition.unshared()?.as_binary(Add)?;
     let are_alike = parts
         .iter()
         .all(|part| !part.is_scalar() && part.shape() == addition.shape() && part.element() == it.element());

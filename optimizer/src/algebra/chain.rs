@@ -42,7 +42,7 @@ impl Estimate {
 
 fn reorder(it: Expr) -> Option<Expr> {
     let mut chain = Vec::new();
-    let [left, right] = it.operands_of(&["@"])?.map(|factor| flatten(factor, 1, &mut chain));
+    let [left, right] = it.as_product()?.map(|factor| flatten(factor, 1, &mut chain));
     let (written, n) = (left.times(right).cost, chain.len());
     // Two dense factors around a sparse one would lose its annihilating zeros in one order and not in the other.
     let is_sparse = |factor: &&Expr| factor.term().ty.as_matrix().entries.is_some();

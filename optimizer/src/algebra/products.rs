@@ -1,8 +1,12 @@
 //! Rules that compute only the needed part of a matrix product.
 
+use mdh::BinaryOp;
+
+use super::aggregates::summed;
 use super::chain::{LEAST_WORK, is_short};
 use super::{Rule, factors};
 use crate::expression::Expr;
+use crate::patterns::{Aggregate, Selection};
 
 pub const RULES: &[Rule] = &[
     ("diagonal of a product", diagonal),
@@ -14,17 +18,24 @@ pub const RULES: &[Rule] = &[
 
 /// The trace is then a sum of sums.
 fn diagonal(it: Expr) -> Option<Expr> {
-    let [product] = it.operands_of(&["diagVector"])?;
+    let product = it.as_diagonal()?;
     let [a, b] = factors(product)?;
     as_sure_as(product, it.apply("sum", &[it.apply("*", &[a, it.apply("t", &[b])?])?, it.integer(0)])?)
 }
 
+/// The call that picks rows or columns of the product is made on one factor instead, if it picks the same ones there.
 fn slice(it: Expr) -> Option<Expr> {
-    let (builtin, mut operands) = it.as_call()?;
-    let axis = ["[rows]", "[columns]"].iter().position(|name| *name == builtin.name)?;
-    let mut factors = dense_factors(operands[0]).filter(|_| it.shape()[axis] < operands[0].shape()[axis])?;
-    let product = std::mem::replace(&mut operands[0], factors[axis]);
-    factors[axis] = it.call(builtin, &operands)?;
+    let (Selection { matrix: product, place }, form) = (it.as_selection()?, it.form()?);
+    let is_whole = |axis: usize| place[axis] == Some(form.along(axis)) && it.shape()[axis] == product.shape()[axis];
+    let is_apart = |axis: usize| place[axis].as_ref().is_none_or(|position| !position.depends_on(1 - axis));
+    let axis = (0..2).find(|&axis| is_whole(1 - axis) && is_apart(axis) && it.shape()[axis] < product.shape()[axis])?;
+    let (mut factors, (builtin, mut operands)) = (dense_factors(product)?, it.as_call()?);
+    let factor = factors[axis];
+    *operands.iter_mut().find(|operand| operand.term() == product.term())? = factor;
+    factors[axis] = it.call(builtin, &operands).filter(|part| part.shape()[1 - axis] == factor.shape()[1 - axis])?;
+    let mut wanted = place.clone();
+    wanted[1 - axis] = Some(factors[axis].form()?.along(1 - axis));
+    factors[axis].as_selection().filter(|part| part.place == wanted && part.matrix.term() == factor.term())?;
     as_sure_as(product, it.apply("@", &factors)?)
 }
 
@@ -34,14 +45,14 @@ fn as_sure_as<'a>(product: Expr, part: Expr<'a>) -> Option<Expr<'a>> {
 
 /// They are a chain that ends in a vector of ones, taken in its cheaper order.
 fn sums_along_axis(it: Expr) -> Option<Expr> {
-    let [product, axis] = it.operands_of(&["sum"])?;
-    let (mut factors, side) = (summable(product)?, usize::from(!axis.known()?.is_true()));
-    factors[side] = it.apply("sum", &[factors[side], axis]).filter(|_| product.shape()[side] > 1)?;
+    let sums @ Aggregate { matrix: product, axis, .. } = it.as_aggregate().filter(|it| it.op == BinaryOp::Add)?;
+    let (mut factors, side) = (summable(product)?, 1 - axis?);
+    factors[side] = sums.of(it, factors[side]).filter(|_| product.shape()[side] > 1)?;
     it.apply("@", &factors)?.speculated()
 }
 
 fn sum(it: Expr) -> Option<Expr> {
-    let [product] = it.operands_of(&["sum"])?;
+    let product = summed(it)?;
     let [a, b] = summable(product).filter(|_| product.shape() != [1, 1])?;
     let sums = [it.apply("sum", &[a, it.integer(1)])?, it.apply("sum", &[b, it.integer(0)])?];
     it.apply("as.scalar", &[it.apply("@", &sums)?.speculated()?])
@@ -49,10 +60,10 @@ fn sum(it: Expr) -> Option<Expr> {
 
 /// It scales rows or columns. The zeros that this leaves out matter only beside a cell that is not finite.
 fn scaling(it: Expr) -> Option<Expr> {
-    let [a, b] = it.operands_of(&["@"])?;
-    let [matrix, scales] = match [a, b].map(|factor| factor.operands_of(&["diagMatrix"])) {
-        [Some([column]), _] => [b, column],
-        [_, Some([column])] => [a, it.apply("t", &[column])?],
+    let [a, b] = it.as_product()?;
+    let [matrix, scales] = match [a, b].map(Expr::as_diagonal_matrix) {
+        [Some(column), _] => [b, column],
+        [_, Some(column)] => [a, it.apply("t", &[column])?],
         _ => return None,
     };
     let is_plain = |operand: Expr| operand.element() == it.element() && !operand.is_from_sparse();

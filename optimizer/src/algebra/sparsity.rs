@@ -13,7 +13,7 @@ const MOST_DENSITY: f64 = 0.03;
 /// The zeros of a dense matrix do not annihilate. So a cell is NaN if a value that is not finite would have met one, which
 /// a second product finds out by counting those that met an entry.
 fn compress(it: Expr) -> Option<Expr> {
-    let factors: [_; 2] = it.operands_of(&["@"])?;
+    let factors = it.as_product()?;
     let is_fit = |side: &usize| {
         factors[*side].density().is_some_and(|density| density <= MOST_DENSITY) && !factors[1 - side].is_from_sparse()
     };

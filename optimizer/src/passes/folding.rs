@@ -1,6 +1,6 @@
 //! Computes the scalars that follow from constants, and keeps only the branch that a constant condition takes.
 
-use ir::{Constant, Graph, Kind, Node, Operation, OperationKind, Program, Type, ValueId};
+use ir::{Constant, Graph, Kind, Operation, OperationKind, Program, ValueId};
 
 use super::{Renames, each_body};
 
@@ -37,13 +37,10 @@ fn folded(program: &Program, operation: &Operation) -> Option<Constant> {
     let numbers: Vec<_> = operation.operands.iter().map(|&operand| number(program, operand)).collect::<Option<_>>()?;
     let mut graph = Graph::default();
     let operands: Vec<_> = numbers.into_iter().map(|(ty, number)| graph.constant(ty, number)).collect();
-    let result = graph.apply(builtin, &operands, operation.span).ok()?;
-    match (result.ty, &graph.nodes[result.node]) {
-        (Type::Scalar(ty), &Node::Constant(value)) => Some(Constant::Scalar(ty, value)),
-        (Type::Scalar(ty), Node::Hom(hom)) => match hom.fold(|operand| graph.known(operand)) {
-            (value, None) => Some(Constant::Scalar(ty, value?)),
-            _ => None,
-        },
+    let result = builtin.apply(&mut graph, &operands, operation.span).ok()?[0];
+    let computed = || match graph.fold(graph.stage(graph.producer(result.buffer)?)?, |buffer| graph.scalar_in(buffer)) {
+        (value, None) => value,
         _ => None,
-    }
+    };
+    Some(Constant::Scalar(result.element(), graph.known(result).or_else(computed)?))
 }

@@ -134,8 +134,8 @@ pub fn cast([from, to]: [ScalarType; 2], a: &[Word], out: &mut [Word]) {
 /// A commutative operator whose partial results may stay 64 bits wide until they are stored.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Plain {
-    op: BinaryOp,
-    ty: ScalarType,
+    pub op: BinaryOp,
+    pub ty: ScalarType,
 }
 
 impl Plain {

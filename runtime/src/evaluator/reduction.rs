@@ -1,7 +1,7 @@
 //! Stages that combine nothing, or reduce with plain operators. Each place in a tile keeps its own total, and those
 //! of one result meet at the end.
 
-use mdh::CheckId;
+use mdh::{BinaryOp, CheckId};
 
 use super::loops::{self, Plain};
 use super::space::{Side, Tile};
@@ -53,16 +53,16 @@ pub fn run(mut points: Points, tiling: &Tiling, operators: &[Plain], written: &m
 
 /// Combines all the tiles that the loops reach, place by place.
 fn accumulate(points: &mut Points, loops: &[Side], operators: &[Plain], totals: &mut [Vec<Word>]) {
-    let product = points.body.factors().filter(|_| operators[0].is_float_sum());
-    let wanted = |node| product.is_none_or(|(result, _)| node != result);
+    let product = points.body.last_operation().filter(|&(_, op, _)| op == BinaryOp::Mul && operators[0].is_float_sum());
+    let wanted = |node| product.is_none_or(|(result, ..)| node != result);
     points.compute(wanted);
-    product.into_iter().for_each(|(result, _)| points.rows.compute(result));
+    product.into_iter().for_each(|(result, ..)| points.rows.compute(result));
     for (component, totals) in totals.iter_mut().enumerate() {
         points.rows.result(component).clone_into(totals);
     }
     while points.advance(loops) {
         points.compute(wanted);
-        if let Some((_, [a, b])) = product {
+        if let Some((.., [a, b])) = product {
             loops::multiply_add(&mut totals[0], points.rows.row(a), points.rows.row(b));
         } else {
             for (component, (operator, totals)) in operators.iter().zip(&mut *totals).enumerate() {

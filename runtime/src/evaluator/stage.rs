@@ -3,9 +3,9 @@
 use cranelift_entity::EntityRef;
 use mdh::{BinaryOp, BufferId, CheckId, Combine, Function, Kernel, Node, NodeId, Operator, Stage};
 
+use super::contraction::Contraction;
 use super::function::{Rows, note_failure};
 use super::loops::Plain;
-use super::product::Product;
 use super::space::{Mask, SHAPE, Side, Space, Tile, bit};
 use super::tiling::Tiling;
 use super::view::{Direct, View};
@@ -43,7 +43,7 @@ pub struct Level {
 enum Method {
     /// There is no cell to write.
     Nothing,
-    Product(Product),
+    Contraction(Contraction),
     /// With a plain operator for each component, or with none if nothing is combined.
     Reduction(Tiling, Vec<Plain>),
     Scan(Tiling, Option<Vec<Plain>>),
@@ -62,7 +62,7 @@ impl Walk {
         const PER_ACCESS: usize = 2;
         let operations = stage.function.nodes().len() + PER_ACCESS * (stage.operands.len() + stage.outputs.len());
         let per_point = match &self.method {
-            Method::Nothing | Method::Product(_) => 1,
+            Method::Nothing | Method::Contraction(_) => 1,
             Method::Reduction(..) | Method::Scan(_, Some(_)) => operations,
             Method::Scan(_, None) | Method::Nested(_) => 5 * operations,
         };
@@ -78,7 +78,7 @@ impl Walk {
         let points = |rows, columns| Points::new(&self.body, &read, rows, columns);
         match &self.method {
             Method::Nothing => None,
-            Method::Product(product) => product.run(&self.body, &read, &mut written),
+            Method::Contraction(contraction) => contraction.run(&self.body, &read, &mut written),
             Method::Reduction(tiling, operators) => {
                 reduction::run(points(tiling.rows, tiling.columns), tiling, operators, &mut written)
             }
@@ -100,8 +100,8 @@ impl Method {
         let is_one_reduction = body.levels.iter().all(|level| !level.scans && level.operator == first.operator);
         match Plain::components(&first.operator) {
             _ if body.levels.iter().any(|level| is_empty(level.dimension)) => Self::Nested(Tiling::ordered(body)),
-            Some(plain) if is_one_reduction => match Product::find(body, &plain) {
-                Some(product) => Self::Product(product),
+            Some(plain) if is_one_reduction => match Contraction::find(body, &plain) {
+                Some(contraction) => Self::Contraction(contraction),
                 None => Self::Reduction(Tiling::free(body, &plain), plain),
             },
             plain if first.scans && body.levels.len() == 1 => Self::Scan(Tiling::ordered(body), plain),
@@ -143,12 +143,12 @@ impl Body {
         Self { space, function, operands, dependences, unused_guarded, outputs, concatenated, levels }
     }
 
-    /// The function's only result and its two factors, if it is a product and nothing else reads it.
-    pub fn factors(&self) -> Option<(NodeId, [NodeId; 2])> {
+    /// The function's only result and the operation that gives it, if nothing else reads that.
+    pub fn last_operation(&self) -> Option<(NodeId, BinaryOp, [NodeId; 2])> {
         let &[result] = self.function.results() else { return None };
-        let Node::Binary(BinaryOp::Mul, a, b) = self.function.node(result) else { return None };
+        let Node::Binary(op, a, b) = self.function.node(result) else { return None };
         let is_checked = self.function.checks().iter().any(|&(violated, _)| violated >= result);
-        (!is_checked).then_some((result, [a, b]))
+        (!is_checked).then_some((result, op, [a, b]))
     }
 
     /// Writes the words of each component to the cells of a tile.

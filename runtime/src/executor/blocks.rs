@@ -104,12 +104,12 @@ pub fn varying(program: &Program, repetition: &Operation) -> Option<HashSet<Valu
     collect(repetition.regions(), &mut varying);
     let is_candidate = |operation: &&Operation| {
         let is_matrix = |&value: &ValueId| program.values[value].kind == Kind::Matrix;
-        let has_steady_factor =
-            operation.calls(&["@"]) && operation.operands.iter().any(|factor| !varying.contains(factor));
-        has_steady_factor
-            || operation.is_planned()
-                && !varying.contains(&operation.results[0])
-                && operation.operands.iter().any(is_matrix)
+        // An operand of a reduction may be packed or compressed once.
+        let may_reduce = operation.builtin().is_some_and(|builtin| !builtin.is_cellwise());
+        let matrices: Vec<_> = operation.operands.iter().filter(|operand| is_matrix(operand)).collect();
+        operation.is_planned()
+            && matrices.iter().any(|matrix| !varying.contains(matrix))
+            && (may_reduce && matrices.len() > 1 || !varying.contains(&operation.results[0]))
     };
     let returns = inside.iter().any(|operation| matches!(operation.kind, OperationKind::Jump(Jump::Return)));
     (inside.iter().any(is_candidate) && !returns && !repetition.may_read_clock()).then_some(varying)

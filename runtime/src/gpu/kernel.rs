@@ -7,7 +7,7 @@ use mdh::{Cells, CheckId, Kernel, ScalarType};
 use super::driver::{Code, Launch, Module};
 use super::{Buffer, Device, Error, object};
 use crate::Array;
-use crate::call::{CallError, NO_FAILURE, Signature, Timing, written_cells};
+use crate::call::{CallError, NO_FAILURE, Signature, Timing};
 
 /// CUDA's limit for the first dimension of a grid.
 const MOST_BLOCKS: u32 = i32::MAX as u32;
@@ -98,7 +98,7 @@ impl LoadedKernel {
             copies.push(if is_elsewhere { Some(Buffer::copy_of(&self.device, array.fetch()?)?) } else { None });
         }
         let inputs: Vec<_> = inputs.into_iter().zip(&copies).map(|(own, copy)| copy.as_ref().unwrap_or(own)).collect();
-        let mut written = self.kernel.outputs().map(|(output, _)| written_cells(&self.kernel, sizes, output));
+        let mut written = self.kernel.outputs().map(|(output, _)| self.kernel.written_cells(output, sizes));
         let outputs = outputs.iter_mut().map(|array| array.on_device_mut(&self.device, written.next().unwrap_or(0)));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         drop(written);

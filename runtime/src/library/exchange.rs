@@ -22,7 +22,7 @@ pub(super) fn all() -> Vec<Entry> {
         Entry::steering("receiveMatrix", &[name], &[Returns::Matrix], |x, host| {
             received(&x[0], host, "matrix", |value| matches!(value, Value::Matrix(_)))
         })
-        .gives("The matrix that [Python](python.md#scripts) or a Rust program has given this name"),
+        .gives("The matrix that [Python](../scripts/python.md#scripts) or a Rust program has given this name"),
         Entry::steering("receiveFrame", &[name], &[Returns::Frame], |x, host| {
             received(&x[0], host, "frame", |value| matches!(value, Value::Frame(_)))
         })

@@ -33,7 +33,7 @@ pub(super) fn all() -> Vec<Entry> {
         let optional =
             |builtin: Builtin, name| builtin.optional(name, Accepts::Anything, Constant::number(Scalar::F64(f64::NAN)));
         let entry = entry.with(|builtin| read_options::NAMES.into_iter().fold(builtin, optional));
-        entry.gives("The same with [options](files.md#options-for-reading)")
+        entry.gives("The same with [options](../scripts/files.md#options-for-reading)")
     };
     let writers = |name: &'static str, summary: &str| {
         let parameters = [("arg", MatrixOrFrame), FILE, ("header", Accepts::Scalar)];

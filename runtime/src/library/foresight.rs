@@ -7,7 +7,7 @@ use std::path::Path;
 use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
 use ir::{Builtin, ColumnType, ValueType};
 
-use super::{Action, Entry, Outcome, World, entry_of, literals};
+use super::{Action, Entry, Operation, Outcome, World, literals, operation_of};
 use crate::value::{Column, Frame, Matrix, Value, Vector};
 
 /// Wider frames and longer literals are not followed, as that would take long.
@@ -18,17 +18,21 @@ pub(super) type Rule = dyn Fn(&Preview) -> Foreseen + Send + Sync;
 /// A call that has not been made yet.
 pub(super) struct Preview<'a> {
     pub operands: &'a [&'a Fact],
-    entry: &'a Entry,
+    entry: &'a Operation,
     pub surroundings: &'a Surroundings,
 }
 
 /// The library's [`ir::infer::Foresight`].
 pub fn foresee(builtin: &Builtin, operands: &[&Fact], surroundings: &Surroundings) -> Foreseen {
-    let entry = entry_of(builtin);
+    let entry = operation_of(builtin).expect("it is a library operation");
     (entry.rule)(&Preview { operands, entry, surroundings })
 }
 
 impl Entry {
+    pub(super) fn ruled_by(self, rule: impl Fn(&Preview) -> Foreseen + Send + Sync + 'static) -> Self {
+        Self { operation: Operation { rule: Box::new(rule), ..self.operation }, ..self }
+    }
+
     /// With a rule for all its results.
     pub(super) fn previewing(
         self,
@@ -38,7 +42,7 @@ impl Entry {
             Ok(facts) => Foreseen::Gives(facts.unwrap_or_default()),
             Err(why) => Foreseen::Fails(why.to_string()),
         };
-        Self { rule: Box::new(rule), ..self }
+        self.ruled_by(rule)
     }
 
     /// With a rule for its first result.
@@ -51,7 +55,7 @@ impl Entry {
     }
 
     pub(super) fn with_effect(self, effect: fn() -> Foreseen) -> Self {
-        Self { rule: Box::new(move |_| effect()), ..self }
+        self.ruled_by(move |_| effect())
     }
 
     /// Its results are found by a [rehearsal](Preview::rehearse). `rows` tells how many rows they have.

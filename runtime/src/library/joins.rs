@@ -28,7 +28,7 @@ pub(super) fn all() -> Vec<Entry> {
             .with_row_hint()
             .gives("Each row of `lhs` beside each row of `rhs` that has its key"),
         Entry::relational("leftOuterJoin", &on, &frame, |x, on| outer(x, on, JoinKind::Left), any)
-            .gives("As `innerJoin`, and each other row of `lhs` beside [missing values](sql.md#missing-values)"),
+            .gives("As `innerJoin`, and each other row of `lhs` beside [missing values](../scripts/tables.md#missing-values)"),
         Entry::relational("fullOuterJoin", &on, &frame, |x, on| outer(x, on, JoinKind::Full), any)
             .gives("As `leftOuterJoin`, and then each other row of `rhs`"),
         Entry::relational("semiJoin", &on, &frame_and_rows, semi, any)

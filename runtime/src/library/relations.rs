@@ -67,8 +67,8 @@ pub(super) fn all() -> Vec<Entry> {
         |call: &Preview| Foreseen::NamesView(call.operands[0].text().cloned(), call.operands[1].as_frame().cloned());
     let sql = Entry::doing("sql", &[("query", Accepts::Text)], &[Returns::Frame], Action::Relate(Relational::Sql));
     let own = [
-        Entry { rule: Box::new(named), ..register }.gives("Gives the frame, as it is now, a name for later queries"),
-        Entry { rule: Box::new(foresee_sql), ..sql }.gives("The result of an [SQL query](sql.md) on the views"),
+        register.ruled_by(named).gives("Gives the frame, as it is now, a name for later queries"),
+        sql.ruled_by(foresee_sql).gives("The result of an [SQL query](../scripts/tables.md#sql) on the views"),
     ];
     own.into_iter().chain(joins::all()).collect()
 }

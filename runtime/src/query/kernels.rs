@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ir::ColumnType;
+use mdh::graph::{Graph, Node};
 use mdh::{
-    Access, Affine, BinaryOp, Buffer, BufferId, CheckId, Combine, Grouping, Kernel, NodeId, Operand, Operator, Outside,
+    Access, Affine, BinaryOp, Buffer, BufferId, CheckId, Combine, Grouping, NodeId, Operand, Operator, Outside,
     Position, Role, Scalar, ScalarType, Size, Stage,
 };
 use relational::{Column, ColumnId, Datum, Expr, Op};
@@ -26,7 +27,8 @@ pub struct Total {
 
 struct Pipeline<'a> {
     flow: &'a Flow,
-    kernel: Kernel,
+    label: &'a str,
+    graph: Graph,
     /// The first is the number of rows.
     sizes: Vec<i64>,
     inputs: Vec<Input>,
@@ -47,7 +49,6 @@ enum Input {
 struct Body {
     dimensions: usize,
     scalars: Scalars,
-    operands: Vec<Operand>,
     columns: HashMap<ColumnId, Nullable>,
     /// Literals by their identity: equal ones must not share an argument, or the kernel would depend on their values.
     literals: HashMap<*const Op, NodeId>,
@@ -119,12 +120,12 @@ impl Runner<'_> {
     /// If the kernel fails, one of the `needed` values does.
     fn launch(&mut self, pipeline: Pipeline, needed: impl FnOnce() -> Vec<Expr>) -> Outcome<Vec<Array>> {
         crate::interrupt::check()?;
-        let Pipeline { flow, mut kernel, sizes, inputs, mut outputs, .. } = pipeline;
+        let Pipeline { flow, label, graph, sizes, inputs, mut outputs, .. } = pipeline;
         let array = |input| match input {
             Input::Array(array) => Ok(array),
             Input::Scalar(value) => single_cell(value),
         };
-        kernel.size_arguments = sizes.len();
+        let kernel = graph.into_kernel(label, sizes.len());
         let inputs = inputs.into_iter().map(array).collect::<Result<Vec<_>, _>>()?;
         match self.planner.launch_for_query(kernel, &sizes, self.span, &inputs, &mut outputs) {
             Ok(()) => Ok(outputs),
@@ -144,16 +145,15 @@ impl Body {
     }
 
     fn read(&mut self, operand: Operand, ty: ScalarType) -> NodeId {
-        self.operands.push(operand);
-        self.scalars.0.argument(ty)
+        self.scalars.0.read(operand, ty)
     }
 }
 
 impl<'a> Pipeline<'a> {
-    fn new(label: &str, flow: &'a Flow) -> Self {
-        let (buffers, positions) = Default::default();
+    fn new(label: &'a str, flow: &'a Flow) -> Self {
+        let (graph, buffers, positions) = Default::default();
         let sizes = vec![flow.rows as i64];
-        Self { flow, kernel: Kernel::new(label), sizes, inputs: Vec::new(), buffers, positions, outputs: Vec::new() }
+        Self { flow, label, graph, sizes, inputs: Vec::new(), buffers, positions, outputs: Vec::new() }
     }
 
     fn fold(&mut self, counts: &Expr, totals: &[Total]) {
@@ -189,14 +189,13 @@ impl<'a> Pipeline<'a> {
         outputs: Vec<Access>,
         groups: Option<usize>,
     ) {
-        self.kernel.stages.push(Stage {
-            extents: groups.into_iter().chain([0]).map(Size::argument).collect(),
-            operands: body.operands,
-            function: body.scalars.0.finish(results),
-            combine,
-            outputs: outputs.into_iter().map(Some).collect(),
-            grouping: groups.map(|_| Grouping::Keys(0)),
-        });
+        let extents = groups.into_iter().chain([0]).map(Size::argument);
+        let (outputs, grouping) = (outputs.into_iter().map(Some).collect(), groups.map(|_| Grouping::Keys(0)));
+        self.graph.push(Node::Stage(Stage {
+            outputs,
+            grouping,
+            ..body.scalars.0.finish(extents.zip(combine), results)
+        }));
     }
 
     /// The number of a new size argument.
@@ -206,8 +205,8 @@ impl<'a> Pipeline<'a> {
     }
 
     fn buffer(&mut self, ty: ScalarType, length: Option<usize>, role: Role) -> BufferId {
-        let name = format!("v{}", self.kernel.buffers.len());
-        self.kernel.buffers.push(Buffer::dense(name, ty, length.map(Size::argument).into_iter().collect(), role))
+        let name = format!("v{}", self.graph.buffers.len());
+        self.graph.add(Buffer::dense(name, ty, length.map(Size::argument).into_iter().collect(), role))
     }
 
     /// Along the first dimension, if it has a length: the number of a size argument, and its value.

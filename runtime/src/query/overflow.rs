@@ -42,7 +42,8 @@ impl Scalars {
         let (cast, range) = (self.0.cast(value, ty.storage()), ty.range());
         if ty.is_float() {
             let [was_finite, is_finite] = [value, cast].map(|node| {
-                let (size, infinity) = (self.0.unary(UnaryOp::Abs, node), self.0.constant(self.0.ty(node).highest()));
+                let infinity = self.0.ty(node).highest();
+                let (size, infinity) = (self.0.unary(UnaryOp::Abs, node), self.0.constant(infinity));
                 self.0.compare(Comparison::Lt, size, infinity, Si32)
             });
             return (cast, self.0.compare(Comparison::Ne, was_finite, is_finite, Si32));

@@ -2,7 +2,7 @@
 
 use ir::ColumnType;
 use mdh::ScalarType::Si32;
-use mdh::{BinaryOp, Comparison, FunctionBuilder, NodeId, Scalar, ScalarType};
+use mdh::{BinaryOp, Comparison, NodeId, Scalar, ScalarType, StageBuilder};
 use relational::{LIMB_BITS, Op};
 
 /// A truth value is an `si32`, and is 0 where it is missing. A float is NaN there.
@@ -16,7 +16,7 @@ pub struct Nullable {
 }
 
 #[derive(Default)]
-pub struct Scalars(pub FunctionBuilder);
+pub struct Scalars(pub StageBuilder);
 
 pub fn node_type(ty: ColumnType) -> ScalarType {
     if ty == ColumnType::Bool { Si32 } else { ty.storage() }
@@ -58,7 +58,8 @@ impl Scalars {
                 (self.0.binary(BinaryOp::Div, values[0], unit), passed_on)
             }
             Op::HighLimb => {
-                let base = self.0.constant(self.0.ty(values[0]).of(1 << LIMB_BITS));
+                let base = self.0.ty(values[0]).of(1 << LIMB_BITS);
+                let base = self.0.constant(base);
                 let high = self.0.binary(BinaryOp::Div, values[0], base);
                 (self.0.cast(high, ty.storage()), any_null)
             }

@@ -25,7 +25,7 @@ pub(super) fn builtin(entry: &Implementation) -> Result<&'static Builtin, String
         }
         ExternalCode::Library(path) => {
             let (function, previewed) = (ForeignFunction::load(path, &entry.name)?, Signature::new(entry)?);
-            let definition = runtime::register_operation(
+            let definition = runtime::define_operation(
                 move |operands| {
                     let known =
                         |value: &Value| (value.ty(), matches!(value, Value::Scalar(..)).then(|| value.scalar()));
@@ -53,14 +53,14 @@ pub(super) fn test(entry: &Implementation) -> Result<&'static Builtin, String> {
     Ok(Builtin::external(External::Fits(entry.clone()), test.taking_text()))
 }
 
-fn takes(builtin: &Builtin, operands: &[(Type, Option<Scalar>)]) -> bool {
+fn takes(builtin: &'static Builtin, operands: &[(Type, Option<Scalar>)]) -> bool {
     let mut trial = Graph::default();
     let term = |&(ty, value): &(Type, Option<Scalar>)| match (ty, value) {
         (Type::Scalar(ty), Some(value)) => trial.constant(ty, value),
         _ => trial.input(ty),
     };
     let terms: Vec<_> = operands.iter().map(term).collect();
-    trial.apply_all(builtin, &terms, ir::Span::default()).is_ok()
+    builtin.apply(&mut trial, &terms, ir::Span::default()).is_ok()
 }
 
 fn known(graph: &Graph, operands: &[Term]) -> Vec<(Type, Option<Scalar>)> {

@@ -3,16 +3,6 @@
 use crate::support::{Finished, Sandbox};
 
 #[test]
-fn the_guide_gets_from_a_script_to_an_edited_run() {
-    let (guide, sandbox) = (include_str!("../../../docs/ir.md"), Sandbox::new());
-    let blocks = |language| guide.split(language).skip(1).map(|block| block.split_once("```").unwrap().0);
-    let Finished { code, stdout, stderr } = sandbox.shell(&[], &String::from_iter(blocks("```sh\n")));
-    assert_eq!((code, stdout.as_str()), (Some(0), "90\n36\nexit code 1\n"), "{stderr}");
-    assert_eq!(Some(sandbox.read("squares.mlir").as_str()), blocks("```mlir\n").next());
-    assert_eq!(Some(stderr.as_str()), blocks("```text\n").next());
-}
-
-#[test]
 fn what_explain_prints_runs_with_the_same_representation() {
     let sandbox = Sandbox::new();
     sandbox.write("s.daph", "print([0, 0, 0, 0, $n]);");

@@ -151,7 +151,7 @@ fn a_factor_of_mostly_zeros_is_compressed_and_still_does_not_annihilate() {
 fn an_indicator_matrix_becomes_sums_by_group_where_that_is_right() {
     let marks = "y = X[, 0] + X[, 1] * 0.5; M = outerEq(y, t(seq(-3.0, 6.0)));";
     let both = format!("{marks} print(t(M) @ X / max(t(sum(M, 1)), 1.0));");
-    assert_eq!(rules(&both), ["product with an indicator", "sums of an indicator", "transpose twice"]);
+    assert_eq!(rules(&both), ["product with an indicator", "sums of an indicator"]);
     let listing = shown(Stage::Fusion, &both);
     assert!(listing.matches("by the keys").count() == 2 && !listing.contains("md_hom<3000, 10>"), "{listing}");
     for statements in [

@@ -1,0 +1,6 @@
+//! The one error of the lowering.
+
+/// Why a configuration does not fit a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the configuration does not fit the kernel: {0}")]
+pub struct Refusal(pub String);

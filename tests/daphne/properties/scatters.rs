@@ -1,0 +1,69 @@
+//! A reduction over a comparison with labels runs as a scatter, and is right whether or not the labels fit its table.
+
+use frontend::Source;
+use mdh::{Cells, Kernel, Scalar, ScalarType};
+
+use super::harness::{Space, Target, check};
+use crate::generator::Call;
+
+const LABELS: usize = 70;
+const MEMBERS: usize = 1300;
+
+fn kernel(term: &str, ty: ScalarType, result: ScalarType, operator: &str) -> Kernel {
+    let text = format!(
+        "fn term(label, x, w) = {term};
+         K := out_view(O<{result}>: (b,c,y,x) -> (c,b)) o md_hom<{LABELS}, 2, 13, 100>(term, (++, ++, {operator}, {operator})) o
+              inp_view(L<{ty}>: (b,c,y,x) -> (b), X<{ty}>: (b,c,y,x) -> (y,x), W<{result}>: (b,c,y,x) -> (y,x,c))"
+    );
+    let file = frontend::kernel::parse(&Source::new("scatter.mdh", &text)).unwrap();
+    file.instantiate(&file.arguments([]).unwrap()).unwrap().kernel
+}
+
+fn is_scattered(kernel: &Kernel) -> bool {
+    !lowering::default_config(kernel, &[], &lowering::Machine::host(1)).rewrites.is_empty()
+}
+
+#[test]
+fn any_labels_and_terms_give_what_comparing_gives() {
+    use ScalarType::{F32, F64, Si8, Si32, Si64, Ui64};
+    let cases = [
+        ("as.si32(label == x)", Si32, Si32, "+"),
+        ("x == label ? w : 0", Si8, Si64, "+"),
+        ("as.f32(label == x) * w", F32, F32, "+"),
+        ("label == x ? w : inf", F64, F64, "min"),
+        ("as.si32(label == x && w > 0)", Ui64, Si32, "+"),
+    ];
+    let labels: [fn(usize) -> f64; 6] = [
+        |at| at as f64,
+        |at| 30.0 - (at * 3 % 64) as f64,
+        |at| (at * at * at) as f64,
+        |at| at as f64 / 2.0,
+        |at| if at == 5 { f64::NAN } else { at as f64 },
+        |at| if at == 5 { f64::NEG_INFINITY } else { at as f64 + 1e-20 },
+    ];
+    for (seed, (term, ty, result, operator)) in (0..).zip(cases) {
+        let cells = |ty, count, value: &dyn Fn(usize) -> f64| {
+            Cells::encode((0..count).map(|at| Scalar::F64(value(at)).cast(ty)))
+        };
+        let value = |at: usize| {
+            [f64::NAN, 1e30, -0.0, 2.5, 1e-20].get(at % 50).copied().unwrap_or((at * 7 % 140) as f64 - 40.0)
+        };
+        let call = |label: fn(usize) -> f64, odd_weight| {
+            let weights = cells(result, 2 * MEMBERS, &|at| if at == 2 { odd_weight } else { (at % 7) as f64 - 3.0 });
+            Call { sizes: Vec::new(), inputs: vec![cells(ty, LABELS, &label), cells(ty, MEMBERS, &value), weights] }
+        };
+        let calls: Vec<_> =
+            labels.map(|label| call(label, 1.0)).into_iter().chain([call(labels[0], f64::INFINITY)]).collect();
+        let kernel = kernel(term, ty, result, operator);
+        assert!(is_scattered(&kernel), "{term}");
+        check(&kernel, &calls, &[Space::Default, Space::Searched, Space::Arbitrary], seed, Target::Cpu);
+    }
+}
+
+#[test]
+fn a_term_that_counts_for_other_labels_is_no_scatter() {
+    for term in ["label == x ? w : 1", "label <= x ? w : 0", "label == x ? label : 0", "min(as.f64(label == x) * w, 5)"]
+    {
+        assert!(!is_scattered(&kernel(term, ScalarType::F64, ScalarType::F64, "+")), "{term}");
+    }
+}
