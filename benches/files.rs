@@ -1,12 +1,12 @@
 //! How fast a matrix of random numbers is read and written. `files.py` sets CSV against pyarrow.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use formats::{Contents, ReadOptions, read_matrix, write};
 use ir::ValueType;
 use mdh::Scalar;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runtime::formats::{Contents, ReadOptions, read_matrix, write};
-use runtime::value::Matrix;
+use values::Matrix;
 
 const SHAPE: [usize; 2] = [100_000, 20];
 

@@ -3,13 +3,13 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use daphne::engine::{Engine, compile};
-use daphne::target::Loaded;
+use devices::compile_for_cpu;
+use engine::Engine;
 use frontend::{Source, kernel};
-use lowering::{Machine, default_config};
+use lowering::default_config;
+use machine::{Machine, available_cores};
 use mdh::{Cells, Kernel};
-use runtime::Memory;
-use runtime::cpu::available_cores;
+use values::Memory;
 
 /// A name, a kernel file and its parameters.
 const CASES: [(&str, &str, &str); 6] = [
@@ -36,7 +36,9 @@ fn compile_time(criterion: &mut Criterion) {
     group.sample_size(20);
     for (name, kernel) in kernels() {
         group.bench_function(name, |bencher| {
-            bencher.iter(|| compile(&kernel, &default_config(black_box(&kernel), &[], &machine), &machine).unwrap());
+            bencher.iter(|| {
+                compile_for_cpu(&kernel, &default_config(black_box(&kernel), &[], &machine), &machine).unwrap()
+            });
         });
     }
 }
@@ -53,9 +55,9 @@ fn run_time(criterion: &mut Criterion) {
         let inputs: Vec<_> = inputs.iter().map(|(ty, bytes)| Cells { ty: *ty, bytes }).collect();
         let mut outputs: Vec<_> = kernel.outputs().map(filled).collect();
         let mut outputs: Vec<_> = outputs.iter_mut().map(|(_, bytes)| &mut bytes[..]).collect();
-        let Loaded::Cpu(mut code, threads) = engine.load(&kernel, &[]).unwrap() else { unreachable!() };
+        let mut code = engine.load(&kernel, &[]).unwrap();
         group.throughput(Throughput::Elements(kernel.points(&[])));
-        group.bench_function(name, |bencher| bencher.iter(|| code.call(&threads, &[], &inputs, &mut outputs).unwrap()));
+        group.bench_function(name, |bencher| bencher.iter(|| code.call_in_place(&[], &inputs, &mut outputs).unwrap()));
     }
 }
 

@@ -1,14 +1,14 @@
 //! The command line. Only this module prints, or chooses an exit code.
 
-mod bench;
+mod benchmark;
 mod db;
 mod destinations;
-mod devices;
 mod emit;
 mod emit_ir;
 mod options;
 mod report;
 mod run;
+mod targets;
 mod tune;
 mod upstream;
 
@@ -17,12 +17,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use engine::script;
+use engine::tune::{ScriptFailure, WORKER_COMMAND};
 use frontend::Diagnostics;
 
-use crate::script;
-use crate::tune::{ScriptFailure, WORKER_COMMAND};
-
-pub use crate::process::{THIS_PROGRAM, set_launcher};
+pub use engine::process::{THIS_PROGRAM, set_launcher};
 pub use options::duration;
 
 /// An auto-tuning array compiler. `daphne FILE ...` is short for `daphne run FILE ...`.
@@ -42,14 +41,14 @@ enum Command {
     /// Write the code of the best known configuration
     Emit(emit::Emit),
     /// Time a suite of kernels and scripts, and compare it with a baseline or another daphne
-    Bench(bench::Bench),
+    Bench(benchmark::Bench),
     /// Write a web page on the records and the benchmark history
     Report(report::Report),
     /// Look after the tuning database
     #[command(subcommand)]
     Db(db::Db),
     /// List the targets of this machine
-    Devices(devices::Devices),
+    Devices(targets::Devices),
     /// Print the script with which a shell completes these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -57,13 +56,13 @@ enum Command {
 /// `arguments` start with the program's name. Gives the exit code.
 pub fn run(arguments: Vec<OsString>) -> u8 {
     let done = |result: anyhow::Result<()>| result.map(|()| 0);
-    runtime::survive_file_size_limit();
+    engine::survive_file_size_limit();
     // Kept from clap, which suggests even hidden commands.
     if matches!(&arguments[..], [_, only] if only == WORKER_COMMAND) {
-        return done(crate::tune::serve()).unwrap_or_else(|error| fail(&error));
+        return done(engine::tune::serve()).unwrap_or_else(|error| fail(&error));
     }
-    if matches!(&arguments[..], [_, only] if only == crate::bench::WORKER_COMMAND) {
-        return done(crate::bench::serve()).unwrap_or_else(|error| fail(&error));
+    if matches!(&arguments[..], [_, only] if only == bench::WORKER_COMMAND) {
+        return done(bench::serve()).unwrap_or_else(|error| fail(&error));
     }
     let result = match Cli::parse_from(with_command(arguments)).command {
         Command::Run(command) => done(command.execute()),

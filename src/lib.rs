@@ -23,42 +23,16 @@
 //! What is exported here at the root is the interface. The modules serve the command line and its tests, and may change.
 
 #[doc(hidden)]
-pub mod bench;
-#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod emit;
-#[doc(hidden)]
-pub mod engine;
-#[doc(hidden)]
-pub mod exchange;
-mod kernel_call;
-mod process;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod roofline;
-#[doc(hidden)]
-pub mod script;
-mod session;
-#[doc(hidden)]
-pub mod strategy;
-#[doc(hidden)]
-pub mod target;
-mod text;
-mod timing;
-#[doc(hidden)]
-pub mod tune;
 
+pub use devices::Target;
+pub use engine::script::Script;
+pub use engine::tune::{Deadline, Report};
+pub use engine::{Compiled, Search, Session, Setup, Specialised, Tuned};
 pub use frontend::Source;
 pub use ir::{ColumnType, TimeUnit, ValueType};
 pub use mdh::{Cells, Scalar, ScalarType};
-pub use runtime::value::{Column, Frame, Matrix, Value, Vector};
-pub use runtime::{Array, Exchange};
-#[doc(inline)]
-pub use script::Script;
-pub use session::{Compiled, Search, Session, Setup, Specialised, Tuned};
-#[doc(inline)]
-pub use target::Target;
-#[doc(inline)]
-pub use tune::{Deadline, Report};
+pub use runtime::Exchange;
+pub use values::{Array, Column, Frame, Matrix, Value, Vector};

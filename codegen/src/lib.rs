@@ -27,7 +27,7 @@
 //!     outputs: vec![Some(Access::of_dims(to, 1, &[0]))],
 //!     grouping: None,
 //! });
-//! let machine = lowering::Machine::host(1);
+//! let machine = machine::Machine::host(1);
 //! let program = lowering::lower(&kernel, &lowering::default_config(&kernel, &[], &machine), &machine)?;
 //! assert!(codegen::mlir_text(&program)?.contains("vector.store"));
 //! assert!(codegen::compile(&program)?.starts_with(b"\x7fELF"));

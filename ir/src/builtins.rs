@@ -19,11 +19,12 @@ mod structure;
 
 use std::sync::LazyLock;
 
+use crate::Builtin;
+
 pub use self::aggregates::finds_first_extreme;
 pub use self::cellwise::FINITE;
 pub use self::indexing::view_for;
 pub use self::products::symmetric_product;
-use crate::Builtin;
 
 static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
     let families = [

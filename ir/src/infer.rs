@@ -13,15 +13,15 @@ mod symmetry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use calls::Call;
-pub use fact::{Fact, FrameFact, ListFact};
-pub use properties::Properties;
-pub use sparsity::Sparsity;
-
 use crate::{
     Builtin, Constant, Definition, Fault, Jump, Operation, OperationKind, Program, Quote, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, Span, Type, ValueId, ValueType,
 };
+use calls::Call;
+
+pub use fact::{Fact, FrameFact, ListFact};
+pub use properties::Properties;
+pub use sparsity::Sparsity;
 
 /// After this many operations it gives up, so that it never takes long.
 const BUDGET: usize = 20_000;

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
+use machine::Machine;
 use mdh::{Access, Buffer, Combine, Fallback, Kernel, Role, ScalarType, Size, Stage};
 use serde::{Deserialize, Serialize};
 
 use crate::collapse::collapse;
-use crate::machine::Machine;
 use crate::refusal::Refusal;
 
 const MAX_REWRITES: usize = 16;

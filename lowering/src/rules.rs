@@ -11,15 +11,17 @@ use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
 use elevate::{Arguments, Domain, Failure, Fit, Signature, Word};
+use machine::Machine;
 use mdh::{Combine, Kernel};
 
 use self::loops::Edit;
-pub use self::print::strategy_of;
 use self::term::State;
-pub use self::term::Term;
-use crate::algorithm::{self, Rewrite};
+use crate::algorithm::Rewrite;
 use crate::config::{Config, Placement, SWITCHES, Sweep, Switch};
-use crate::{Decide, Machine, Refusal, Space, generate};
+use crate::{Decide, Refusal, Space, algorithm, generate};
+
+pub use self::print::strategy_of;
+pub use self::term::Term;
 
 /// For one kernel at some sizes on one machine. It remembers what the cost model has ranked.
 pub struct Rules<'a> {

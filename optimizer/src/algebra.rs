@@ -16,7 +16,7 @@ use crate::{Optimization, Options};
 
 type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
-/// Each with its name in a strategy, what turns it off, and whether it is only for a CPU.
+/// Each with its name in a strategy, what turns it off, and whether it is only for a device that runs groups.
 const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
     ("identities", Optimization::Rewrites, false, identities::RULES),
     ("aggregates", Optimization::Rewrites, false, aggregates::RULES),
@@ -42,8 +42,8 @@ pub fn strategy<'a>(options: Options<'a>) -> Strategy<'a, Expr<'a>> {
 /// With the names of their families.
 fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static Rule)> {
     let families = FAMILIES.into_iter();
-    let on = families.filter(move |&(_, switch, needs_cpu, _)| {
-        options.optimizations.has(switch) && !(needs_cpu && options.is_for_gpu)
+    let on = families.filter(move |&(_, switch, needs_groups, _)| {
+        options.optimizations.has(switch) && !(needs_groups && options.lacks_groups)
     });
     on.flat_map(|(family, .., rules)| rules.iter().map(move |rule| (family, rule)))
 }

@@ -11,11 +11,11 @@ use mdh::graph::{Node, NodeId};
 use mdh::{BufferId, FunctionBuilder, Producer, Role, Scalar};
 
 use crate::expression::{Expr, Expressions, Results};
-use crate::fusion::{self, Group};
+use crate::fusion::Group;
 use crate::kernel::{Pipeline, pipeline, with_own_checks};
 use crate::placement::Placed;
-use crate::sparse::{self, Sparse};
-use crate::{Optimization, Options, ShapeHistory, algebra};
+use crate::sparse::Sparse;
+use crate::{Optimization, Options, ShapeHistory, algebra, fusion, sparse};
 
 /// A fused kernel is named after this many of its operations.
 const LABELS: usize = 3;

@@ -71,6 +71,6 @@ impl Optimizations {
 pub struct Options<'a> {
     pub algebra: Option<crate::Order<'a>>,
     pub optimizations: Optimizations,
-    /// A GPU cannot run an [`mdh::Grouping`], so the lines of a sparse matrix are reduced by a scan over all entries.
-    pub is_for_gpu: bool,
+    /// Whether the device cannot run an [`mdh::Grouping`]. The lines of a sparse matrix are then reduced by a scan over all entries.
+    pub lacks_groups: bool,
 }

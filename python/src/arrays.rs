@@ -9,7 +9,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayOb
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods, dtype};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
-use runtime::Array;
+use values::Array;
 
 const CACHE_LINE: usize = 64;
 /// A smaller array gains less from starting on a cache line than that costs.

@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use anyhow::{Result, anyhow};
 use daphne::{Compiled, Session, Setup, Specialised, Target};
 use pyo3::exceptions::{PyRuntimeWarning, PyValueError};
 use pyo3::prelude::*;
-use runtime::Place;
 
 static SETUP: LazyLock<Mutex<Setup>> = LazyLock::new(Mutex::default);
 /// Counts the changes of the setup and of the records, after which all sessions start anew.
@@ -67,15 +67,14 @@ impl State {
 /// `None` stands for the default.
 #[pyfunction]
 pub fn configure(target: &str, threads: Option<usize>, database: Option<PathBuf>) -> PyResult<()> {
-    let (default, limit) = (Setup::default(), runtime::cpu::MOST_THREADS);
-    let target = match (target.parse().map_err(PyValueError::new_err)?, threads) {
-        (Place::Cpu, None) => default.target,
-        (Place::Cpu, Some(threads)) if (1..=limit).contains(&threads) => Target::Cpu { threads },
-        (Place::Cpu, Some(_)) => return Err(PyValueError::new_err(format!("`threads` must be from 1 to {limit}"))),
-        (Place::Gpu(address), _) => Target::Gpu(address),
-    };
+    let (default, limit) = (Setup::default(), machine::MOST_THREADS);
+    if threads.is_some_and(|threads| !(1..=limit).contains(&threads)) {
+        return Err(PyValueError::new_err(format!("`threads` must be from 1 to {limit}")));
+    }
+    let place = target.parse().map_err(PyValueError::new_err)?;
+    let target = Target::at(place, threads.unwrap_or_else(machine::available_cores));
     target.describe().map_err(crate::raised)?;
-    runtime::formats::limit_threads(threads.unwrap_or(0));
+    values::parallel::limit_threads(threads.unwrap_or(0));
     let database = database.map(std::path::absolute).transpose()?.or(default.database);
     *SETUP.lock().unwrap_or_else(PoisonError::into_inner) = Setup { target, database };
     invalidate();

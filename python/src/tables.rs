@@ -9,7 +9,7 @@ use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use runtime::value::Frame;
+use values::Frame;
 
 use crate::raised;
 
@@ -42,7 +42,7 @@ impl Batch {
                 *cells = cells.copy().map_err(raised)?.into();
             }
         }
-        frame.to_arrow().map(Self).map_err(raised)
+        formats::to_arrow(&frame).map(Self).map_err(raised)
     }
 }
 
@@ -52,5 +52,5 @@ pub fn frame(table: &Bound<'_, PyAny>) -> PyResult<Frame> {
     // SAFETY: a capsule of this name holds such a stream, which its consumer may move out.
     let reader = unsafe { RecordBatchStreamReader::from_raw(stream) }.map_err(raised)?;
     let (schema, batches) = (reader.schema(), reader.collect::<Result<Vec<_>, _>>().map_err(raised)?);
-    table.py().detach(|| Frame::from_batches(&schema, &batches)).map_err(PyValueError::new_err)
+    table.py().detach(|| formats::from_arrow(&schema, &batches)).map_err(PyValueError::new_err)
 }

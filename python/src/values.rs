@@ -8,12 +8,11 @@ use numpy::PyUntypedArrayMethods;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use runtime::Array;
-use runtime::value::{Matrix, Pattern, Value};
+use values::{Array, Matrix, Pattern, Value};
 
 use crate::arrays::{Lent, handed_over};
-use crate::raised;
-use crate::tables::{self, Batch};
+use crate::tables::Batch;
+use crate::{raised, tables};
 
 #[derive(FromPyObject)]
 pub enum Given<'py> {

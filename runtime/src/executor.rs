@@ -12,15 +12,16 @@ mod walks;
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use evaluator::Registers;
 use ir::{
     Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ResultPattern, ScalarCall, Step,
     TextCall, ValueId, ValueType,
 };
-use mdh::CheckId;
+use query::LaunchError;
+use query::Queries;
+use values::{Array, Matrix, Value, remarked, share_strings, single_cell};
 
-use crate::evaluator::Registers;
-use crate::value::{Matrix, Value, remarked, share_strings, single_cell};
-use crate::{Array, CallError, Queries, Resources, World, library};
+use crate::{Resources, World, library};
 use control::Control;
 use routine::{Instruction, Routine, Use};
 use walks::Visit;
@@ -41,21 +42,6 @@ pub trait Planner: Resources + Queries {
         inputs: &[Arc<Array>],
         outputs: &mut [Array],
     ) -> Result<(), LaunchError>;
-}
-
-#[derive(Debug)]
-pub enum LaunchError {
-    Failed(CheckId),
-    Other(String),
-}
-
-impl From<CallError> for LaunchError {
-    fn from(error: CallError) -> Self {
-        match error {
-            CallError::Failed(check) => Self::Failed(check),
-            other => Self::Other(other.to_string()),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +81,7 @@ type Slots = PrimaryMap<ValueId, Value>;
 
 /// Most slots hold a number already, and then there is nothing to drop.
 #[inline(always)]
-fn set_scalar(slot: &mut Value, ty: ir::ValueType, word: crate::word::Word) {
+fn set_scalar(slot: &mut Value, ty: ir::ValueType, word: values::word::Word) {
     match slot {
         Value::Scalar(old_ty, old_word) => (*old_ty, *old_word) = (ty, word),
         _ => *slot = Value::Scalar(ty, word),
@@ -210,7 +196,7 @@ impl<P: Planner> Executor<'_, '_, P> {
         };
         let mut visits = Vec::new();
         for walk in &call.walks {
-            visits.push(Visit::of(walk, &visits, &self.slots).map_err(|error| fault(error.into()))?);
+            visits.push(Visit::of(walk, &visits, &self.slots).map_err(fault)?);
         }
         let stored = |value| &self.slots[value].matrix().storage;
         let inputs = call.inputs.iter().map(|input| match *input {

@@ -8,9 +8,7 @@ use std::path::Path;
 use ir::{MatrixType, Type};
 use libloading::Library;
 use mdh::ScalarType;
-
-use crate::Array;
-use crate::value::Value;
+use values::{Array, Value};
 
 const ERROR_BYTES: usize = 512;
 

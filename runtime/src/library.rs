@@ -20,7 +20,6 @@ mod read_options;
 mod relations;
 mod sorting;
 mod strings;
-pub(crate) mod table;
 mod text;
 
 use std::error::Error;
@@ -29,15 +28,14 @@ use std::sync::LazyLock;
 
 use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
+use values::Value;
 
-pub use exchange::Exchange;
+use crate::Resources;
+
 pub use files::DryFiles;
 pub use foresight::foresee;
 pub(crate) use relations::{QueryError, Views};
 pub(crate) use strings::apply_text;
-
-use crate::value::Value;
-use crate::{Planner, Resources};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -211,7 +209,7 @@ pub(crate) fn call(
     mut operands: Vec<Value>,
     is_awaited: bool,
     (world, views): (&mut World, &mut Views),
-    planner: &mut impl Planner,
+    planner: &mut (impl Resources + query::Queries),
 ) -> Outcome<Vec<Value>> {
     let builtin = operation.builtin().expect("it is a call");
     let entry = operation_of(builtin).expect("it is a library operation");

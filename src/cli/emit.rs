@@ -6,19 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
+use devices::Target;
+use devices::gpu::Nvrtc;
+use engine::kernel_call::{self, KernelCall};
+use engine::tune::is_worth_compiling;
+use engine::{Engine, describe, untuned};
 use lowering::Config;
+use machine::{Address, Api};
 use mdh::Kernel;
-use runtime::gpu::{Address, Api, Nvrtc};
 
 use super::destinations::Destinations;
-use super::devices::Choice;
 use super::options::{Common, Program};
+use super::targets::Choice;
 use super::{emit_ir, say};
 use crate::emit::{Cpu, Destination, Format, emit, is_emitted};
-use crate::engine::{Engine, describe, untuned};
-use crate::kernel_call::{self, KernelCall};
-use crate::target::Target;
-use crate::tune::is_worth_compiling;
 
 #[derive(Args)]
 pub(super) struct Emit {
@@ -29,7 +30,7 @@ pub(super) struct Emit {
     format: Format,
     /// The stage after which to write --format ir [default: parsing, or that of a .mlir file]
     #[arg(long, value_parser = emit_ir::stage())]
-    stage: Option<crate::script::Stage>,
+    stage: Option<engine::script::Stage>,
     /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
@@ -138,13 +139,13 @@ impl Emit {
         }
         if let Target::Gpu(Address { api, index }) = target {
             ensure!(self.arch.is_none() || index == 0, "give --arch or --target {target}, not both");
-            if index == 0 && (self.arch.is_some() || api.devices().is_err()) {
+            if index == 0 && (self.arch.is_some() || devices::gpu::devices(api).is_err()) {
                 return Ok((Destination::absent(self.format, self.arch.clone()), None));
             }
         }
         let engine = self.common.engine(target)?;
-        let gpu = engine.device().description().gpu.as_ref();
-        Ok((Destination::present(self.format, engine.machine(), gpu), Some(engine)))
+        let gpu = if let Target::Gpu(address) = target { Some(devices::gpu::info(address)?) } else { None };
+        Ok((Destination::present(self.format, engine.machine(), gpu.as_ref()), Some(engine)))
     }
 
     fn best_config(

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use runtime::formats::write_atomically;
+use engine::script::Stage;
+use formats::write_atomically;
 
 use super::destinations::Destinations;
 use super::options::{Common, Program};
-use crate::script::Stage;
 
 /// Without a stage, the first that the file has.
 pub(super) fn emit(program: &Program, stage: Option<Stage>, output: &Path, common: &Common) -> Result<()> {

@@ -8,17 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use devices::Target;
+use engine::script::{Optimization, Optimizations, Script, Settings, Stage};
+use engine::strategy::Strategy;
+use engine::target::Steering;
+use engine::{self, Engine, Event, Origin};
 use frontend::Source;
-use runtime::cpu::MOST_THREADS;
+use machine::MOST_THREADS;
 use tuning_db::Database;
 
-use super::devices::{self, Choice};
-use super::say;
+use super::targets::Choice;
 use super::upstream::Upstream;
-use crate::engine::{self, Engine, Event, Origin};
-use crate::script::{Optimization, Optimizations, Script, Settings, Stage};
-use crate::strategy::Strategy;
-use crate::target::{Steering, Target};
+use super::{say, targets};
 
 /// For a locked database.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -50,7 +51,7 @@ pub(super) struct Location {
 #[derive(Args)]
 pub(super) struct Common {
     /// The device to run on: cpu, opencl[:N], cuda[:N], or auto for a script that may use both; see `daphne devices` [default: cpu]
-    #[arg(long = "target", value_name = "TARGET", value_parser = devices::parse_target)]
+    #[arg(long = "target", value_name = "TARGET", value_parser = targets::parse_target)]
     pub choice: Option<Choice>,
     /// How many threads a kernel may use on the cpu [default: the cores this process may use]
     #[arg(long, alias = "num-threads", value_name = "N", value_parser = threads)]
@@ -75,7 +76,7 @@ pub(super) struct Common {
 
 impl Program {
     pub fn is_kernel(&self) -> bool {
-        crate::kernel_call::is_kernel(&self.file)
+        engine::kernel_call::is_kernel(&self.file)
     }
 
     pub fn source(&self) -> Result<Source> {
@@ -148,7 +149,7 @@ impl Common {
     }
 
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(runtime::cpu::available_cores)
+        self.threads.unwrap_or_else(machine::available_cores)
     }
 
     pub fn strategy(&self) -> Result<Option<Strategy>> {
@@ -164,12 +165,14 @@ impl Common {
 
     pub fn engine(&self, target: Target) -> Result<Engine> {
         let verbose = self.verbose;
-        self.threads.into_iter().for_each(runtime::formats::limit_threads);
-        let mut engine =
-            Engine::on(target.open()?.steered(self.steering()?), self.location.find(), move |event| match event {
+        self.threads.into_iter().for_each(values::parallel::limit_threads);
+        let mut engine = Engine::on(
+            engine::target::Device::open(target)?.steered(self.steering()?),
+            self.location.find(),
+            move |event| match event {
                 Event::Chose { kernel, sizes, origin, why } if verbose => {
                     let place = match (target, origin) {
-                        (Target::Cpu { .. }, _) => String::new(),
+                        _ if target.threads().is_some() => String::new(),
                         (_, Origin::Evaluator) => " on the host".into(),
                         _ => format!(" on {target}"),
                     };
@@ -182,7 +185,8 @@ impl Common {
                 Event::Chose { .. } => {}
                 Event::Shows(text) => say(text),
                 Event::Unusable(warning) => say(format_args!("warning: {warning}")),
-            });
+            },
+        );
         engine.traces = self.trace;
         Ok(engine)
     }

@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use bench::report::Contents;
+use bench::roofline::Roofline;
 use clap::Args;
+use engine::text;
 
 use super::destinations::Destinations;
 use super::options::Location;
 use super::say;
-use crate::report::Contents;
-use crate::roofline::Roofline;
-use crate::target::Target;
-use crate::text;
 
 #[derive(Args)]
 pub(super) struct Report {
@@ -34,7 +33,7 @@ impl Report {
         let mut contents = Contents::read(&database).with_context(|| self.location.unreadable())?;
         for platform in BTreeSet::from_iter(contents.platforms()) {
             let is_wanted = self.measure || !contents.rooflines.contains_key(&platform);
-            let Some(target) = is_wanted.then(|| Target::of(&platform)).flatten() else { continue };
+            let Some(target) = is_wanted.then(|| engine::target::target_of(&platform)).flatten() else { continue };
             say(format_args!("measuring the roofline of {}", text::platform(&platform)));
             let kept = Roofline::measure(target).and_then(|roofline| {
                 let rates = serde_json::to_string(&roofline)?;
@@ -44,6 +43,6 @@ impl Report {
             kept.unwrap_or_else(|error| say(format_args!("warning: the roofline is not stored: {error:#}")));
         }
         let page = contents.page();
-        Ok(runtime::formats::write_atomically(&self.output, |out| out.write_all(page.as_bytes()))?)
+        Ok(formats::write_atomically(&self.output, |out| out.write_all(page.as_bytes()))?)
     }
 }

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use runtime::Array;
-use runtime::gpu::Traffic;
+use devices::Target;
+use devices::gpu::Traffic;
+use engine::kernel_call::{self, KernelCall};
+use engine::script::{self, Stage};
+use engine::timing;
+use values::Array;
 
 use super::destinations::Destinations;
-use super::devices::{self, Choice};
 use super::options::{Common, Program, pair};
-use super::say;
-use crate::kernel_call::{self, KernelCall};
-use crate::script::{self, Stage};
-use crate::target::Target;
-use crate::timing;
+use super::targets::Choice;
+use super::{say, targets};
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -60,15 +60,15 @@ impl Run {
         let options =
             script::Options { verbose: self.common.verbose, timing: self.timing, ..script::Options::default() };
         let mut engine = self.common.engine(self.common.target())?;
-        if let Some(address) = (self.common.choice == Some(Choice::Auto)).then(devices::accelerator).flatten() {
+        if let Some(address) = (self.common.choice == Some(Choice::Auto)).then(targets::accelerator).flatten() {
             engine.accelerator = Some(self.common.engine(Target::Gpu(address))?.into());
         }
         script.run(&mut engine, options, &mut io::stdout(), &mut io::stderr())?;
-        if let Some(gpu) = engine.device().gpu().filter(|_| self.common.verbose) {
-            let Traffic { calls, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = gpu.traffic();
+        if let Some(traffic) = engine.device().traffic().filter(|_| self.common.verbose) {
+            let Traffic { calls, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = traffic;
             say(format_args!(
                 "{}: {calls} calls, {uploaded_bytes} bytes uploaded, {downloaded_bytes} downloaded, {peak_bytes} in use at most",
-                gpu.info().address
+                engine.device().description().target
             ));
         }
         Ok(())
@@ -111,7 +111,7 @@ impl Run {
         let mut out = BufWriter::new(io::stdout().lock());
         for (name, array) in names.iter().zip(&outputs) {
             if let Some((_, path)) = self.outputs.iter().find(|(wanted, _)| wanted == name) {
-                runtime::formats::write_npy(path.as_ref(), array)?;
+                formats::write_npy(path.as_ref(), array)?;
             } else if self.outputs.is_empty() {
                 print(&mut out, name, array)?;
             }

@@ -5,8 +5,13 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bench::{Benchmark, Suite};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use engine::kernel_call::KernelCall;
+use engine::script::Script;
+use engine::text;
+use engine::tune::{Compilers, Deadline, Event, Options, Report, Tuner};
 use frontend::Source;
 use indicatif::{ProgressBar, ProgressStyle};
 use mdh::{Combine, Kernel};
@@ -15,12 +20,6 @@ use tuning_db::Outcome;
 
 use super::options::{Common, Program, duration, pair};
 use super::{print_json, say};
-use crate::bench::{Benchmark, Suite};
-use crate::kernel_call::KernelCall;
-use crate::script::Script;
-use crate::target::Target;
-use crate::text;
-use crate::tune::{Compilers, Deadline, Event, Options, Report, Tuner};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 /// Kept from the budget for the last commit, ending the workers and printing.
@@ -101,13 +100,13 @@ impl Tune {
                 "seed": options.seed,
                 "technique": options.technique.name(),
                 "target": options.target.to_string(),
-                "threads": if let Target::Cpu { threads } = options.target { Some(threads) } else { None },
+                "threads": options.target.threads(),
                 "elapsed_s": started.elapsed().as_secs_f64(),
             }))?;
         } else {
             summarise(&reports, complete, &options, started.elapsed())?;
         }
-        let is_inexact = || options.target.describe().is_ok_and(|target| target.gpu.is_some_and(|gpu| !gpu.is_exact));
+        let is_inexact = || options.target.describe().is_ok_and(|target| !target.is_exact);
         let blame = if has_own_operator {
             ASSOCIATIVITY
         } else if is_inexact() {

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args};
+use engine::script::Extension;
 use frontend::script::ImportPaths;
 use serde_json::{Map, Value};
 
 use super::say;
-use crate::script::Extension;
 
 const HEADING: &str = "Options of upstream DAPHNE";
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
@@ -59,8 +59,8 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub fn settings(&self) -> Result<crate::script::Settings> {
-        Ok(crate::script::Settings {
+    pub fn settings(&self) -> Result<engine::script::Settings> {
+        Ok(engine::script::Settings {
             extensions: read_catalogues(&self.kernel_ext)?,
             imports: self.import_paths()?,
             select_matrix_repr: self.select_matrix_repr == Some(true),

@@ -57,7 +57,7 @@ int {name}({parameters});
 ",
         version = env!("CARGO_PKG_VERSION"),
         threads = to.machine.threads,
-        processor = to.cpu.as_ref().map_or_else(runtime::cpu::identity, |cpu| cpu.name.clone()).replace('*', ""),
+        processor = to.cpu.as_ref().map_or_else(machine::identity, |cpu| cpu.name.clone()).replace('*', ""),
         parameters = parameters.join(", "),
     ))
 }

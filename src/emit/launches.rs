@@ -1,8 +1,8 @@
 //! What another program must know to launch emitted GPU code.
 
+use devices::gpu::{EXACT_DIVISION_OPTION, NVRTC_OPTIONS, OPENCL_OPTIONS};
 use lowering::{Grid, HostPlan};
 use mdh::{Buffer, Kernel, Role, Size};
-use runtime::gpu::{EXACT_DIVISION_OPTION, NVRTC_OPTIONS, OPENCL_OPTIONS};
 use serde::Serialize;
 
 use super::{Destination, Format};

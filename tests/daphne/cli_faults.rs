@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use daphne::engine;
-use daphne::target::Target;
-use daphne::tune::{Batch, Compiler, Compilers, Deadline, Event, Fault, Options, Report, Tuner};
+use devices::Target;
+use engine::tune::{Batch, Compiler, Compilers, Deadline, Event, Fault, Options, Report, Tuner};
 use frontend::Source;
-use lowering::{Grid, HostPlan, Machine};
+use lowering::{Grid, HostPlan};
+use machine::Machine;
 use mdh::Kernel;
 use tuner::{Stop, Technique};
 use tuning_db::{Database, Outcome, Trial};
 
-use crate::support::{self, DAPHNE, Sandbox};
+use crate::support;
+use crate::support::{DAPHNE, Sandbox};
 
 const ROWS: u64 = 100_000;
 
@@ -29,7 +30,7 @@ fn row_sums(body: &str, rows: u64, repeats: u64) -> Kernel {
 
 fn code_of(kernel: &Kernel) -> Result<Vec<u8>, Fault> {
     let machine = Machine::host(1);
-    Ok(engine::compile(kernel, &lowering::default_config(kernel, &[], &machine), &machine).unwrap())
+    Ok(devices::compile_for_cpu(kernel, &lowering::default_config(kernel, &[], &machine), &machine).unwrap())
 }
 
 /// Hands out `objects` in turn, where `None` stands for honest work.

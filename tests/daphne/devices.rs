@@ -1,10 +1,11 @@
 //! The executor of host plans and NVRTC, on code that is written here and not generated.
 
+use devices::CallError;
+use devices::gpu::{Buffer, Device, Error, LoadedKernel};
 use frontend::Source;
 use lowering::{Grid, HostPlan};
-use mdh::{Cells, CheckId, Kernel, ScalarType::Si32};
-use runtime::CallError;
-use runtime::gpu::{Buffer, Device, Error, LoadedKernel};
+use mdh::ScalarType::Si32;
+use mdh::{Cells, CheckId, Kernel};
 
 use crate::support;
 

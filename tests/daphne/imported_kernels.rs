@@ -1,7 +1,7 @@
 //! Kernel files as functions of a script, against the same computations written with built-ins.
 
-use daphne::engine::Engine;
-use daphne::script::{Options, Script, Settings, Tiers, external_builtin};
+use engine::Engine;
+use engine::script::{Options, Script, Settings, Tiers, external_builtin};
 
 use crate::support::{Finished, Sandbox};
 

@@ -5,8 +5,8 @@ mod fuzz;
 mod mistakes;
 mod round_trips;
 
-use daphne::engine::Engine;
-use daphne::script::{Error, Options, Script, Settings, Stage};
+use engine::Engine;
+use engine::script::{Error, Options, Script, Settings, Stage};
 use frontend::Source;
 
 /// With a listing of every stage.

@@ -15,9 +15,9 @@ mod sparse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use daphne::engine::Engine;
-use daphne::script::{Error, Optimizations, Options, Script, Settings, Stage, Tiers};
-use daphne::target::Device;
+use engine::Engine;
+use engine::script::{Error, Optimizations, Options, Script, Settings, Stage, Tiers};
+use engine::target::Device;
 use frontend::Source;
 
 fn scripts_in(folder: &str) -> Vec<PathBuf> {
@@ -76,7 +76,7 @@ fn scripts_give_their_output_with_every_kernel_compiled() {
 #[test]
 fn scripts_give_their_output_with_every_kernel_on_a_device() {
     let Some(device) = crate::support::opencl() else { return };
-    check_all(|| device.clone().into(), Tiers::CompileAll);
+    check_all(|| engine::target::Device::of(Box::new(device.clone())), Tiers::CompileAll);
     assert!(device.traffic().calls > 50 && device.traffic().live_bytes == 0, "{:?}", device.traffic());
 }
 

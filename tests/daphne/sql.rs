@@ -8,9 +8,9 @@ mod random;
 use std::fs;
 use std::ops::Range;
 
-use daphne::engine::Engine;
-use daphne::script::{Optimization, Optimizations, Options, Tiers};
-use daphne::target::Device;
+use engine::Engine;
+use engine::script::{Optimization, Optimizations, Options, Tiers};
+use engine::target::Device;
 use rusqlite::types::ValueRef;
 
 use crate::properties::seeds;

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
-use runtime::gpu::{Api, Device, Nvrtc};
+use devices::gpu::{Device, Nvrtc};
+use machine::Api;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -158,7 +159,7 @@ pub fn skip<T>(why: impl Display) -> Option<T> {
 /// Device 0, or a [`skip`].
 #[track_caller]
 pub fn opencl() -> Option<Device> {
-    Api::OpenCl.devices().map_or_else(skip, |devices| Some(Device::open(devices[0].address).unwrap()))
+    devices::gpu::devices(Api::OpenCl).map_or_else(skip, |devices| Some(Device::open(devices[0].address).unwrap()))
 }
 
 #[track_caller]
@@ -168,7 +169,7 @@ pub fn nvrtc() -> Option<&'static Nvrtc> {
 
 #[track_caller]
 pub fn ptxas() -> Option<PathBuf> {
-    runtime::gpu::find_ptxas().or_else(|| skip("ptxas was not found: run tools/test"))
+    devices::gpu::find_ptxas().or_else(|| skip("ptxas was not found: run tools/test"))
 }
 
 /// A program on the `PATH`, such as `oclgrind`, or a [`skip`].

@@ -29,16 +29,20 @@ pub fn define<'c>(
     entries: Entries<'c>,
     export: Export,
 ) -> Result<FunctionValue<'c>, Error> {
-    let text = standalone_text(program.workers, export.processor.architecture());
-    let text = MemoryBuffer::create_from_memory_range_copy(text.as_bytes(), "standalone.ll");
-    let standalone = context.create_module_from_ir(text).map_err(internal("reading the thread pool"))?;
-    standalone.set_triple(&module.get_triple());
-    standalone.set_data_layout(&module.get_data_layout());
-    module.link_in_module(standalone).map_err(internal("linking the thread pool"))?;
+    let bitcode: &[u8] = match export.processor.architecture() {
+        Architecture::X86_64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-x86_64.bc")),
+        Architecture::AArch64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-aarch64.bc")),
+    };
+    // The binding wants a buffer that ends with a zero, and leaves that out.
+    let bitcode = MemoryBuffer::create_from_memory_range_copy(&[bitcode, &[0]].concat(), "pool");
+    let pool = Module::parse_bitcode_from_buffer(&bitcode, context).map_err(internal("reading the thread pool"))?;
+    pool.set_triple(&module.get_triple());
+    pool.set_data_layout(&module.get_data_layout());
+    module.link_in_module(pool).map_err(internal("linking the thread pool"))?;
 
-    let call = module.get_function("standalone.call").expect("standalone.ll defines it");
+    let call = module.get_function("daphne_call").expect("pool.c defines it");
     for (function, name) in
-        [(entries.run, "kernel.run"), (entries.scratch_bytes, "kernel.scratch_bytes"), (call, "standalone.call")]
+        [(entries.run, "kernel.run"), (entries.scratch_bytes, "kernel.scratch_bytes"), (call, "pool.call")]
     {
         function.set_linkage(Linkage::Internal);
         function.as_global_value().set_name(name);
@@ -51,19 +55,6 @@ pub fn define<'c>(
     define_body(context, module, program, call, export)
         .and_then(|body| define_guard(context, module, body, export))
         .map_err(internal("building the exported function"))
-}
-
-fn standalone_text(workers: usize, architecture: Architecture) -> String {
-    let pause = match architecture {
-        Architecture::X86_64 => "llvm.x86.sse2.pause()",
-        // Most cores do nothing for `yield`, whereas a barrier takes a moment.
-        Architecture::AArch64 => "llvm.aarch64.isb(i32 15)",
-    };
-    format!(
-        "{}@pool.seats = internal global [{workers} x %Seat] zeroinitializer, align 128
-        define internal void @pool.pause() alwaysinline {{ call void @{pause} ret void }}\0",
-        include_str!("standalone.ll")
-    )
 }
 
 /// The exported function: it refuses a processor that would die of an illegal instruction in `body`.
@@ -132,6 +123,9 @@ fn define_body<'c>(
         word.const_array(&export.sizes.iter().map(|&size| word.const_int(size as u64, true)).collect::<Vec<_>>());
     let sizes = b.build_alloca(values.get_type(), "sizes")?;
     b.build_store(sizes, values)?;
-    let status = b.build_call(call, &[buffers.into(), sizes.into()], "")?.try_as_basic_value().unwrap_basic();
+    let status = b
+        .build_call(call, &[buffers.into(), sizes.into(), word.const_int(program.workers as u64, false).into()], "")?
+        .try_as_basic_value()
+        .unwrap_basic();
     b.build_return(Some(&status)).map(|_| function)
 }

@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use inkwell::OptimizationLevel;
 use inkwell::targets::{CodeModel, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
-use lowering::Machine;
+use machine::Machine;
 
 use super::subtarget;
 use crate::{Error, internal};

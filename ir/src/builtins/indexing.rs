@@ -6,9 +6,9 @@ use mdh::{Comparison, Outside, UnaryOp};
 
 use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
-use crate::ranges::{self, LINES};
+use crate::ranges::LINES;
 use crate::view::{Position, View};
-use crate::{Builtin, Graph, Kind, Term, ValueType};
+use crate::{Builtin, Graph, Kind, Term, ValueType, ranges};
 
 pub(super) fn all() -> Vec<Builtin> {
     vec![

@@ -5,10 +5,8 @@
 use cranelift_entity::EntityRef;
 use mdh::{
     Access, Affine, BinaryOp, Buffer, BufferId, Combine, Kernel, Node, NodeId, Operand, Outside, Position, Role,
-    Scalar, Size, Stage,
+    Scalar, Size, Stage, StageBuilder,
 };
-
-use mdh::StageBuilder;
 
 use super::temporary;
 

@@ -1,11 +1,11 @@
 //! Handing values from one thread of a block to another: within a warp directly, else through shared memory.
 
+use machine::Gpu;
 use mdh::ScalarType::{self, Ui32, Ui64};
 
 use super::Generator;
 use super::storage::SharedUse;
 use crate::kir::{Element, Value};
-use crate::machine::Gpu;
 
 /// All values travel as one of these, so that two memories serve every type.
 const WORDS: [ScalarType; 2] = [Ui32, Ui64];

@@ -1,9 +1,9 @@
 //! Whether a schedule fits its machine.
 
+use machine::Machine;
 use mdh::{Access, Affine, Operand, Position, Size};
 
 use crate::kir::Program;
-use crate::machine::Machine;
 use crate::schedule::{Nest, Refusal, Schedule, Step};
 
 /// Half of what 32 bits hold, which leaves room for the sum of two indices.

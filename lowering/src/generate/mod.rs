@@ -22,18 +22,20 @@ mod transpose;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use machine::Machine;
 use mdh::{Grouping, Kernel, Size};
 
 use self::cursor::{Cursor, Span};
-pub(crate) use self::exchange::exchange_bytes;
-pub(crate) use self::prefetch::LINE_BYTES;
 use self::storage::Storage;
-pub(crate) use self::transpose::PIECE_BYTES;
 use crate::config::Config;
 use crate::fold::Fold;
-use crate::kir::{self, Builder, Program};
-use crate::machine::Machine;
-use crate::schedule::{self, Launch, Nest, Refusal, Schedule, Split};
+use crate::kir::{Builder, Program};
+use crate::schedule::{Launch, Nest, Refusal, Schedule, Split};
+use crate::{kir, schedule};
+
+pub(crate) use self::exchange::exchange_bytes;
+pub(crate) use self::prefetch::LINE_BYTES;
+pub(crate) use self::transpose::PIECE_BYTES;
 
 pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Program, Refusal> {
     let schedule = schedule::schedule(kernel, config)?;

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use mdh::{Buffer, Role};
+use mdh::{Buffer, Role, Rows};
 
 use super::Generator;
 use super::cursor::{Cursor, Span, View};
 use crate::schedule::{Step, Swept, SweptNest, narrowed};
-use mdh::Rows;
 
 /// `generators` has one for each member.
 pub(super) fn task(swept: &Swept, mut generators: Vec<Generator>) {

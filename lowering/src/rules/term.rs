@@ -6,7 +6,8 @@ use std::rc::Rc;
 use mdh::{Kernel, Stage};
 
 use super::nest::Nest;
-use crate::algorithm::{self, Rewrite};
+use crate::algorithm;
+use crate::algorithm::Rewrite;
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::pipeline::Pipeline;
 use crate::schedule::{Refusal, schedule};

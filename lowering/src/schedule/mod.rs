@@ -9,13 +9,14 @@ mod tasks;
 use cranelift_entity::PrimaryMap;
 use mdh::{Access, Buffer, BufferId, Kernel, Size, Stage};
 
+use crate::algorithm;
+use crate::config::{Config, Factor, Layout, Placement, Prefetch};
+use crate::pipeline::{Pipeline, Window};
+
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
 pub(crate) use self::display::verb;
 pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 pub(crate) use self::sweep::{Swept, SweptNest};
-use crate::algorithm;
-use crate::config::{Config, Factor, Layout, Placement, Prefetch};
-use crate::pipeline::{Pipeline, Window};
 pub(crate) use crate::refusal::Refusal;
 
 #[derive(Clone, Debug)]

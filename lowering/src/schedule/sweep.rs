@@ -1,15 +1,13 @@
 //! One launch for the stages of a [`Sweep`]. Those that combine its rows leave a total for each task, which a later launch merges.
 
-use mdh::Size;
+use mdh::{Rows, Size};
 
-use super::nest::{self, F32_ADDITIONS_IN_REGISTERS, MAX_FACTOR};
-use super::tasks::{self, Parted};
-use super::{Launch, Nest, Refusal, Schedule, Step, narrowed};
+use super::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_FACTOR};
+use super::tasks::Parted;
+use super::{Launch, Nest, Refusal, Schedule, Step, narrowed, nest, tasks};
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::fold::Fold;
-use crate::pipeline::Member;
-use crate::pipeline::Pipeline;
-use mdh::Rows;
+use crate::pipeline::{Member, Pipeline};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Swept {

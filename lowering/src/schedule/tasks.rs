@@ -2,8 +2,8 @@
 
 use mdh::{Access, Affine, Buffer, Combine, Function, Operand, Role, Size, Stage};
 
-use super::nest::{self, Guest};
-use super::{Launch, Refusal, Schedule, Split, block};
+use super::nest::Guest;
+use super::{Launch, Refusal, Schedule, Split, block, nest};
 use crate::config::{Factor, StageConfig};
 use crate::fold::Fold;
 use crate::pipeline::has_axis;

@@ -1,12 +1,11 @@
 //! Any legal configuration, however slow. It puts the lowering to the test where a search never goes.
 
+use machine::{Gpu, Machine};
 use mdh::Kernel;
 
-use super::Variant;
 use super::profile::Profile;
-use super::{Asker, Decide, gpu, grouped};
+use super::{Asker, Decide, Variant, gpu, grouped};
 use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, SWITCHES, StageConfig, Sweep};
-use crate::machine::{Gpu, Machine};
 
 const MAX_LAYERS: usize = 3;
 /// Keeps the code small enough to compile by the hundred.

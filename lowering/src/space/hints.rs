@@ -1,10 +1,11 @@
 //! Decisions that only tell the caches what to do: streaming stores, peeling and prefetching.
 
+use machine::Machine;
+
 use super::Asker;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
 use crate::div_ceil;
-use crate::machine::Machine;
 
 /// Peeling gives each run two edges, so it is offered only for this many vectors, and preferred for more.
 const VECTORS_TO_PEEL: i64 = 8;

@@ -21,16 +21,17 @@ mod threads;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use machine::Machine;
 use mdh::{Kernel, Size};
 
-pub use self::arbitrary::arbitrary_config;
 use self::candidates::{Advice, Candidate};
 use self::cost::Cost;
 use self::profile::Profile;
 use crate::algorithm::{Rewrite, rewritten, scattering_pays};
 use crate::config::{Config, Placement, StageConfig};
-use crate::machine::Machine;
 use crate::pipeline::{Pipeline, Window};
+
+pub use self::arbitrary::arbitrary_config;
 
 /// A producer this large goes into its reader's tiles even if that computes it more than once.
 const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;

@@ -1,13 +1,14 @@
 //! The facts about a stage that preferences rest on, with run-time sizes put in.
 
+use machine::Machine;
 use mdh::{Access, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
-pub(super) use super::stream::{CACHE_LINE, Stream};
 use crate::config::StageConfig;
 use crate::div_ceil;
 use crate::fold::Fold;
-use crate::machine::Machine;
 use crate::pipeline::Pipeline;
+
+pub(super) use super::stream::{CACHE_LINE, Stream};
 
 /// In random order, the best of this many terms changes in few register tiles.
 pub(super) const RUN_TO_SKIP: f64 = 2048.0;

@@ -6,8 +6,7 @@ use super::Asker;
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::{Profile, Stream};
 use crate::config::Sweep;
-use crate::pipeline::Member;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Member, Pipeline};
 
 /// Most are whole numbers of the usual register tiles.
 const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 6144, 12288, 24576, 49152];

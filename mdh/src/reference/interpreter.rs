@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 
-use super::value::{self, Failures, Use, Value};
+use super::value;
+use super::value::{Failures, Use, Value};
 use crate::lattice::{Equation, Linear};
 use crate::{
     Access, BufferId, Cells, Combine, Grouping, Kernel, Operand, Operator, Outside, Position, Role, Scalar, Stage,

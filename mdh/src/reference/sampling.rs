@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::Expected;
-use super::interpreter::{self, Interpreter, Plan, Stopped};
+use super::interpreter::{Interpreter, Plan, Stopped};
+use super::{Expected, interpreter};
 use crate::{Cells, Combine, Kernel, Role};
 
 /// For each stage that writes an output.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use cranelift_entity::EntityRef;
 
 use super::floats::Floats;
-use super::integers::{self, Integers};
+use super::integers;
+use super::integers::Integers;
 use crate::{BinaryOp, CheckId, Comparison, Function, Node, NodeId, Scalar, ScalarType};
 
 /// Everything that a legal implementation may compute here. Its type is known from where it stands.

@@ -1,8 +1,8 @@
 //! A stage's operands at the points of a walk.
 
 use ir::{Count, KernelInput, Points, Walk, WalkPart};
-use mdh::ScalarType::{Si64, Ui32};
-use mdh::{Access, Affine, Buffer, Combine, Operand, Outside, Position, Role, ScalarType, Size, Stage};
+use mdh::ScalarType::{self, Si64, Ui32};
+use mdh::{Access, Affine, Buffer, Combine, Operand, Outside, Position, Role, Size, Stage};
 
 use super::plane::Plane;
 use super::reading::Read;

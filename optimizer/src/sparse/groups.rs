@@ -1,8 +1,8 @@
 //! Reductions along the lines of a plane as stages with a [`Grouping`], and products at its points alone.
 
 use ir::{Count, Mapping, Points, Walk, WalkPart};
-use mdh::ScalarType::{Si64, Ui32};
-use mdh::{Access, Affine, BinaryOp, Combine, Grouping, Operand, Operator, Outside, Role, ScalarType, Stage};
+use mdh::ScalarType::{self, Si64, Ui32};
+use mdh::{Access, Affine, BinaryOp, Combine, Grouping, Operand, Operator, Outside, Role, Stage};
 
 use super::Rewriter;
 use super::gather::Space;
@@ -96,7 +96,7 @@ impl Rewriter<'_> {
             .collect();
         let (ty, function) = (stage.function.result_types()[0], self.annihilating(stage.clone()).function);
         let results = Access::of_dims(self.temporary(ty, vec![reader.points.clone()]), 1, &[0]);
-        if self.options.is_for_gpu {
+        if self.options.lacks_groups {
             let sum = stage.combine[2].operator().expect("it is a sum");
             let total = self.each_line(&space, operands, function, sum, reader.points.clone());
             self.copy(&space, reader.points.clone(), total, results.clone());

@@ -4,8 +4,8 @@ use ir::KernelInput;
 use mdh::{Affine, Combine, Function, FunctionBuilder, Operand, Scalar, ScalarType, Stage};
 
 use super::reading::Read;
-use super::zeros::{self, Known};
-use super::{Rewriter, extent};
+use super::zeros::Known;
+use super::{Rewriter, extent, zeros};
 
 /// Beyond this share of a plane, a dense matrix makes it dense.
 const MAX_DENSE_SHARE: f64 = 0.25;

@@ -1,10 +1,10 @@
 //! The ways in which the points of a walk make a result: one cell for each, one for all, or one for each line.
 
 use ir::{Count, Points, ResultPattern, Walk, WalkPart};
-use mdh::ScalarType::{Si32, Si64, Ui32};
+use mdh::ScalarType::{self, Si32, Si64, Ui32};
 use mdh::{
     Access, Affine, BinaryOp, Buffer, Combine, Comparison, Function, FunctionBuilder, Operand, Operator, Outside,
-    Position, Role, ScalarType, Size, Stage,
+    Position, Role, Size, Stage,
 };
 
 use super::gather::Space;
@@ -33,7 +33,8 @@ impl Rewriter<'_> {
             _ => return false,
         };
         let (keeps_lines, lines) = (!stage.combine[dims[0]].collapses(), stage.extents[dims[0]].clone());
-        if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines && !self.options.is_for_gpu) {
+        if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines && !self.options.lacks_groups)
+        {
             let is_dense_enough = !others.is_empty() && plane.points() as f64 > DENSE_SHARE * plane.cells();
             return !is_dense_enough && {
                 self.each_group(plane, dims, operator, op, output);

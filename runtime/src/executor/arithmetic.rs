@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use cranelift_entity::EntityRef;
 use ir::{Block, Check, Plan, ScalarCall, Step, Type, ValueId, ValueType};
-use mdh::ScalarType::{F64, Si64, Ui64};
-use mdh::{BinaryOp, Comparison, Function, Node, NodeId, ScalarType, UnaryOp};
+use mdh::ScalarType::{self, F64, Si64, Ui64};
+use mdh::{BinaryOp, Comparison, Function, Node, NodeId, UnaryOp};
+use values::Value;
+use values::word::{self, Word, float};
 
 use super::{Slots, set_scalar};
-use crate::value::Value;
-use crate::word::{self, Word, float};
 
 /// A byte, so that no index needs a bounds check. A plan that needs more registers runs step by step.
 pub type Register = u8;

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use cranelift_entity::SecondaryMap;
 use ir::{Fault, Operation, Overloads, Program, Span, ValueId, ValueType};
+use values::word::{self, Word};
+use values::{Matrix, Strings, Value};
 
 use super::hot_loop::Heat;
 use super::routine::{Instruction, Label, Routine, Use};
 use super::site::{Kept, Site};
 use super::{Executor, Planner, Stop, set_scalar};
-use crate::value::{Matrix, Strings, Value};
-use crate::word::{self, Word};
 
 /// How deep the calls of functions may nest.
 const MAX_CALL_DEPTH: usize = 100_000;
@@ -108,7 +108,7 @@ impl<P: Planner> Executor<'_, '_, P> {
                     let value = self.operand(*matrix);
                     value.fetch().map_err(|error| Fault::new(*span, error))?;
                     let (mut results, [rows, columns]) = (Vec::new(), value.matrix().ty.shape);
-                    crate::memory::reserve(&mut results, rows * columns).map_err(|error| Fault::new(*span, error))?;
+                    values::memory::reserve(&mut results, rows * columns).map_err(|error| Fault::new(*span, error))?;
                     self.control.maps.push(Mapping {
                         matrix: value.matrix().clone(),
                         results,

@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use ir::{ValueId, ValueType};
+use values::Value;
+use values::word::Word;
 
-use super::Slots;
-use super::arithmetic::{self, Arithmetic, Code, Flow, Link, Operation, Register, Registers};
+use super::arithmetic::{Arithmetic, Code, Flow, Link, Operation, Register, Registers};
 use super::control::Counter;
 use super::routine::{Instruction, Routine};
-use crate::value::Value;
-use crate::word::Word;
+use super::{Slots, arithmetic};
 
 /// Iterations before the code is made. Each time that it proves useless, the wait grows fourfold.
 const FIRST_WAIT: u64 = 64;

@@ -1,10 +1,10 @@
 //! A block with the plans that were made for it.
 
 use ir::{Block, BlockInput, Fault, Observed, Plan, Program, ValueId};
+use values::{Value, remarked};
 
 use super::arithmetic::Arithmetic;
 use super::{Planner, Slots};
-use crate::value::{Value, remarked};
 
 /// Beyond these, the plan that was used longest ago is dropped.
 const MAX_PLANS: usize = 16;

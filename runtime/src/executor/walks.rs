@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use ir::{Mapping, Points, Reading, Walk, WalkPart};
+use values::memory::reserve;
+use values::{Array, OutOfMemory, Pattern, vector};
 
 use super::Slots;
-use crate::memory::reserve;
-use crate::value::{Pattern, vector};
-use crate::{Array, CallError, OutOfMemory};
+use query::LaunchError;
 
 pub struct Visit {
     pub points: Arc<Pattern>,
@@ -18,7 +18,7 @@ pub struct Visit {
 
 impl Visit {
     /// `earlier` are those of the walks before it.
-    pub fn of(walk: &Walk, earlier: &[Self], slots: &Slots) -> Result<Self, CallError> {
+    pub fn of(walk: &Walk, earlier: &[Self], slots: &Slots) -> Result<Self, LaunchError> {
         if let Some(is_flipped) = walk.flips_one_pattern() {
             let points = slots[walk.readings[0].value].matrix().oriented_pattern(is_flipped)?;
             return Ok(Self { orders: points.order().into_iter().collect(), result: points.clone(), points });
@@ -68,7 +68,7 @@ enum Positions {
 }
 
 impl Positions {
-    fn new(mapping: Mapping, extent: usize, slots: &Slots) -> Result<Self, CallError> {
+    fn new(mapping: Mapping, extent: usize, slots: &Slots) -> Result<Self, LaunchError> {
         match mapping {
             Mapping::Shifted { offset, is_reversed } => {
                 Ok(Self::Shifted { offset, step: if is_reversed { -1 } else { 1 }, extent })
@@ -78,7 +78,7 @@ impl Positions {
                 let cells = list.fetch()?;
                 let position = |index| usize::try_from(cells.get(index).to_i128()).ok().filter(|&at| at < extent);
                 let positions = (0..cells.bytes.len() / cells.ty.bytes()).map(position);
-                positions.collect::<Option<_>>().map(Self::Listed).ok_or(CallError::Failed(check))
+                positions.collect::<Option<_>>().map(Self::Listed).ok_or(LaunchError::Failed(check))
             }
         }
     }
@@ -107,7 +107,7 @@ struct Source {
 }
 
 impl Source {
-    fn new(reading: &Reading, [_, length]: [usize; 2], slots: &Slots) -> Result<Self, CallError> {
+    fn new(reading: &Reading, [_, length]: [usize; 2], slots: &Slots) -> Result<Self, LaunchError> {
         let (matrix, is_flipped) = (slots[reading.value].matrix(), reading.coordinates[0].0 == 1);
         let pattern = matrix.pattern.is_some().then(|| matrix.oriented_pattern(is_flipped)).transpose()?;
         let [lines, places] = [is_flipped, !is_flipped]
@@ -151,7 +151,7 @@ impl Source {
     }
 }
 
-fn all(reading: &Reading, shape: [usize; 2], slots: &Slots) -> Result<Visit, CallError> {
+fn all(reading: &Reading, shape: [usize; 2], slots: &Slots) -> Result<Visit, LaunchError> {
     let pattern = slots[reading.value].matrix().oriented_pattern(false)?;
     let [lines, places] = [0, 1].map(|own| Positions::new(reading.coordinates[own].1, reading.shape[own], slots));
     let (lines, places, [line_axis, place_axis]) = (lines?, places?, reading.coordinates.map(|(axis, _)| axis));

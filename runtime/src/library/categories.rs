@@ -3,13 +3,11 @@
 use ir::infer::Fact;
 use ir::{Accepts, Returns, ValueType};
 use mdh::Scalar;
+use values::memory::{admit, reserve};
+use values::{Array, Matrix, Value, word};
 
-use super::table::cells;
-use super::table::keys;
 use super::{Entry, Outcome, foresight};
-use crate::memory::{admit, reserve};
-use crate::value::{Matrix, Value};
-use crate::{Array, word};
+use values::table::{cells, keys};
 
 pub(super) fn all() -> Vec<Entry> {
     let parameters = [("arg", Accepts::Matrix), ("orderPreserving", Accepts::Scalar)];

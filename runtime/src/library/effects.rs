@@ -8,9 +8,9 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use ir::Accepts::{Anything, Scalar, ScalarOrText, Text};
 use ir::infer::Foreseen;
 use ir::{Constant, Returns, ValueType};
+use values::Value;
 
 use super::{Entry, Mode, World, text};
-use crate::value::Value;
 
 thread_local! {
     /// When each open region of `startProfiling` began. A script runs on one thread.
@@ -50,7 +50,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
         .taking_sparse()
         .giving_scalar(ValueType::Text)
         .gives("A scalar's type by its name in C++, or the line that `print` puts above any other value"),
-        Entry::new("stop", &[], &[], |x, _| Err(format!("system stopped: {}", text::joinable(&x[0])).into()))
+        Entry::new("stop", &[], &[], |x, _| Err(format!("system stopped: {}", x[0].to_text()).into()))
             .with(|builtin| builtin.optional("message", ScalarOrText, Constant::Text("unspecified reason".into())))
             .with_effect(|| Foreseen::EndsScript)
             .gives("Ends the script with an error"),

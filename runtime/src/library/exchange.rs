@@ -1,20 +1,10 @@
 //! Values that a script gets from the program that runs it, and hands back.
 
-use std::collections::HashMap;
-
 use ir::{Accepts, Returns};
+use values::Value;
 
 use super::{Entry, Outcome};
 use crate::Resources;
-use crate::value::Value;
-
-#[derive(Debug, Default)]
-pub struct Exchange {
-    /// For `receiveMatrix` and `receiveFrame`. They are never changed.
-    pub given: HashMap<String, Value>,
-    /// By `send`.
-    pub sent: HashMap<String, Value>,
-}
 
 pub(super) fn all() -> Vec<Entry> {
     let name = ("name", Accepts::Text);

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use formats::{self, Contents, FileError, ReadOptions, Unwritten};
 use ir::Accepts::{self, MatrixOrFrame, Text};
 use ir::infer::{Fact, Foreseen};
 use ir::{Builtin, Constant, Returns};
 use mdh::Scalar;
+use values::Value;
 
 use super::foresight::MAX_COLUMNS;
 use super::{Entry, Outcome, World, read_options};
-use crate::formats::{self, Contents, FileError, ReadOptions, Unwritten};
-use crate::value::Value;
 
 #[derive(Default)]
 pub struct DryFiles(HashMap<PathBuf, Unwritten>);

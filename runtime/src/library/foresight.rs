@@ -6,9 +6,9 @@ use std::path::Path;
 
 use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
 use ir::{Builtin, ColumnType, ValueType};
+use values::{Column, Frame, Matrix, Value, Vector};
 
 use super::{Action, Entry, Operation, Outcome, World, literals, operation_of};
-use crate::value::{Column, Frame, Matrix, Value, Vector};
 
 /// Wider frames and longer literals are not followed, as that would take long.
 pub(super) const MAX_COLUMNS: usize = 1024;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use ir::infer::{Fact, FrameFact};
 use ir::{Accepts, ColumnType, Returns, ValueType};
+use values::{Array, Column, Frame, Value, Vector};
 
-use super::foresight::{self, same_rows};
+use super::foresight::same_rows;
 use super::frames::{giving_frame, to_frame};
-use super::table::{self, cells};
-use super::{Entry, Outcome, indexing};
-use crate::Array;
-use crate::value::{Column, Frame, Value, Vector};
+use super::{Entry, Outcome, foresight, indexing};
+use values::table;
+use values::table::cells;
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 
@@ -103,7 +103,7 @@ impl Axis {
             }
             Value::Matrix(matrix) => match matrix.ty.shape {
                 [rows, 1] => {
-                    crate::memory::admit(rows, 2 * size_of::<usize>())?;
+                    values::memory::admit(rows, 2 * size_of::<usize>())?;
                     (0..rows).map(|row| one(&matrix.cell(row, 0))).collect()
                 }
                 [rows, columns] => Err(format!("positions must be a single column, but are {rows}x{columns}").into()),

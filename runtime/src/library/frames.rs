@@ -5,11 +5,12 @@ use std::sync::Arc;
 use ir::infer::{Fact, FrameFact};
 use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
 use mdh::{Scalar, ScalarType};
+use values::{Column, Frame, Matrix, Value};
 
-use super::foresight::{self, Preview, same_rows};
-use super::table::{self, cells};
-use super::{Entry, Outcome};
-use crate::value::{Column, Frame, Matrix, Value};
+use super::foresight::{Preview, same_rows};
+use super::{Entry, Outcome, foresight};
+use values::table;
+use values::table::cells;
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 pub(super) const PAIR: [(&str, Accepts); 2] = [("lhs", Accepts::Frame), ("rhs", Accepts::Frame)];
@@ -178,7 +179,7 @@ pub(super) fn to_frame(value: &Value) -> Outcome<Frame> {
     let matrix = Matrix { ty: value.ty().as_matrix(), storage: value.storage()?, pattern: None };
     let [rows, columns] = matrix.ty.shape;
     // Even a column of no rows takes memory.
-    crate::memory::admit(columns, 512)?;
+    values::memory::admit(columns, 512)?;
     let columns = (0..columns).map(|column| cells::column(&matrix, column)).collect::<Result<Vec<_>, _>>()?;
     Ok(Frame { rows, columns: numbered(columns)? })
 }

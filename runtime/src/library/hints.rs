@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use ir::infer::Fact;
 use ir::{Accepts, Builtin, Returns, ValueType};
+use machine::MOST_THREADS;
+use machine::Place;
+use values::{Array, Matrix, Pattern, Value};
 
 use super::{Entry, Outcome};
-use crate::value::{Matrix, Pattern, Value};
-use crate::{Array, Place, Resources, cpu};
+use crate::Resources;
 
 pub(super) fn all() -> Vec<Entry> {
     let arg = ("arg", Accepts::Matrix);
@@ -84,7 +86,7 @@ fn set_threads(operands: Vec<Value>, resources: &mut dyn Resources) -> Outcome<V
 
 fn thread_count(value: mdh::Scalar) -> Outcome<usize> {
     let count = ir::extent("n", value).ok().filter(|_| value.to_f64().fract() == 0.0);
-    count.filter(|count| (1..=cpu::MOST_THREADS).contains(count)).ok_or_else(|| {
-        format!("the number of threads must be a whole number from 1 to {}, not {value}", cpu::MOST_THREADS).into()
+    count.filter(|count| (1..=MOST_THREADS).contains(count)).ok_or_else(|| {
+        format!("the number of threads must be a whole number from 1 to {MOST_THREADS}, not {value}").into()
     })
 }

@@ -8,10 +8,9 @@ use ir::Accepts::{self, Scalar, ScalarOrMatrix, ScalarOrText};
 use ir::infer::{Fact, Sparsity};
 use ir::ranges::{self, LINES};
 use ir::{Layout, MatrixType, Returns, Type, ValueType};
+use values::{Array, Matrix, OutOfMemory, Value, word};
 
 use super::{Entry, Outcome, foresight};
-use crate::value::{Matrix, Value};
-use crate::{Array, OutOfMemory, word};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Matrix);
 
@@ -180,7 +179,7 @@ pub(super) fn chosen(bits: &Matrix, extent: usize, lines: &str) -> Outcome<Vec<R
     for at in (0..extent).filter(|&at| cells.get(at).is_true()) {
         match runs.last_mut() {
             Some(run) if run.end == at => run.end += 1,
-            _ => crate::memory::reserve(&mut runs, 1).map(|()| runs.push(at..at + 1))?,
+            _ => values::memory::reserve(&mut runs, 1).map(|()| runs.push(at..at + 1))?,
         }
     }
     Ok(runs)

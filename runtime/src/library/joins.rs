@@ -6,11 +6,11 @@ use mdh::Comparison;
 use relational::{
     Aggregate, Column, Expr, Function, Join, JoinKind, Operator, Output, Query, Relation, SetOperation, SortKey,
 };
+use values::Frame;
 
 use super::Entry;
 use super::frames::PAIR;
-use super::table::check_same_types;
-use crate::value::Frame;
+use values::table::check_same_types;
 
 type Built<T = Query> = Result<T, String>;
 

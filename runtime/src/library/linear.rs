@@ -4,9 +4,9 @@ use ir::infer::Fact;
 use ir::{Accepts, Returns, ValueType};
 use linalg::Dense;
 use mdh::Scalar;
+use values::{Matrix, Value};
 
 use super::{Entry, Outcome, foresight, promoted};
-use crate::value::{Matrix, Value};
 
 /// faer aborts when memory ends. A decomposition holds about this many matrices of its operand's size.
 const WORKING_COPIES: usize = 8;
@@ -77,7 +77,7 @@ fn entry<const RESULTS: usize>(
 
 fn widened(matrix: &Matrix) -> Outcome<Dense> {
     let [rows, columns] = matrix.ty.shape;
-    crate::memory::admit(rows * columns, WORKING_COPIES * size_of::<f64>())?;
+    values::memory::admit(rows * columns, WORKING_COPIES * size_of::<f64>())?;
     let cells = (0..rows * columns).map(|at| matrix.get(at / columns, at % columns).to_f64()).collect();
     Ok(Dense { shape: matrix.ty.shape, cells })
 }

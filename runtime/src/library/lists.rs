@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ir::infer::{Fact, ListFact};
 use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
 use mdh::Scalar;
+use values::{List, Matrix, Value};
 
 use super::{Entry, Outcome};
-use crate::value::{List, Matrix, Value};
 
 pub(super) fn all() -> Vec<Entry> {
     let (lst, elm) = (("lst", Accepts::List), ("elm", Accepts::Matrix));

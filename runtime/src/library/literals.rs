@@ -2,9 +2,9 @@
 
 use ir::infer::{Fact, Properties, Sparsity};
 use ir::{Accepts, Builtin, Returns, ValueType};
+use values::{Matrix, Value};
 
-use super::{Entry, Mode, Outcome, foresight, promoted, text};
-use crate::value::{Matrix, Value};
+use super::{Entry, Mode, Outcome, foresight, promoted};
 
 pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let parameters = [("element", Accepts::ScalarOrText)];
@@ -19,7 +19,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
 pub(super) fn column(elements: &[Value], mode: Mode) -> Outcome<Matrix> {
     let element = promoted(elements);
     if element == ValueType::Text {
-        return Ok(Matrix::of_strings([elements.len(), 1], elements.iter().map(text::joinable))?);
+        return Ok(Matrix::of_strings([elements.len(), 1], elements.iter().map(Value::to_text))?);
     }
     let cell = |value: &Value| value.scalar().cast(element.storage());
     let (cells, shape) = (elements.iter().map(cell), [elements.len(), 1]);

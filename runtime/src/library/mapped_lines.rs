@@ -6,10 +6,9 @@ use ir::Accepts::{Matrix as AMatrix, Scalar, ScalarOrMatrix};
 use ir::infer::Fact;
 use ir::ranges::LINES;
 use ir::{MatrixType, Returns, ValueType};
+use values::{Array, Matrix, Value, word};
 
 use super::{Entry, Outcome, foresight};
-use crate::value::{Matrix, Value};
-use crate::{Array, word};
 
 pub(super) fn all() -> Vec<Entry> {
     let parameters = [("earlier", AMatrix), ("line", ScalarOrMatrix), ("position", Scalar), ("count", Scalar)];

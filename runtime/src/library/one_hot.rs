@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use ir::{Accepts, MatrixType, Returns, ValueType};
+use values::{Array, Matrix, word};
 
 use super::{Entry, Outcome};
-use crate::value::Matrix;
-use crate::{Array, word};
 
 pub(super) fn all() -> Vec<Entry> {
     let parameters = [("arg", Accepts::Matrix), ("info", Accepts::Matrix)];

@@ -7,10 +7,9 @@ use ir::infer::{Fact, Sparsity};
 use ir::{Accepts, Returns, ValueType, extent};
 use mdh::Scalar;
 use rand_mt::Mt;
+use values::{Array, Matrix, Pattern, word};
 
 use super::{Entry, Mode, Outcome, foresight, promoted};
-use crate::value::{Matrix, Pattern};
-use crate::{Array, word};
 
 const ANY_SEED: i64 = -1;
 /// For each value of a sample: itself, its place in the set of those drawn, and its cell.
@@ -31,7 +30,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let sample = Entry::pure("sample", &parameters, Returns::Matrix, |x| {
         let (element, size) = (promoted(&x[..1]).arithmetic(), extent("size", x[1].scalar())?);
         let mut generator = Mt::new(seed_of(x[3].scalar().to_i128() as i64));
-        crate::memory::admit(size, SAMPLING_BYTES)?;
+        values::memory::admit(size, SAMPLING_BYTES)?;
         let values = sample(&mut generator, x[0].scalar().cast(element.storage()), size, x[2].is_true())?;
         Ok(Matrix::collect(element, [size, 1], values.into_iter())?.into())
     });
@@ -98,7 +97,7 @@ pub fn matrix(
     let count = (density.min(1.0 - density) * shape[1] as f64 * shape[0] as f64).round() as usize;
     let positions = Mt::new(seed.wrapping_mul(3));
     if mode.selects(density) && shape.iter().all(|&extent| extent <= Pattern::MAX_EXTENT) {
-        crate::memory::admit(count, SAMPLING_BYTES)?;
+        values::memory::admit(count, SAMPLING_BYTES)?;
         let picked =
             if cells <= MAX_VISITED { pick(positions, cells, count).collect() } else { few(positions, cells, count) };
         return Ok(Matrix::of_entries(element, shape, &Vec::from_iter(picked.into_iter().zip(values)))?);

@@ -1,10 +1,10 @@
 //! The options of `readMatrix` and `readFrame`, from a script's values.
 
+use formats::{Columns, ReadOptions};
 use ir::ValueType;
+use values::Value;
 
 use super::text;
-use crate::formats::{Columns, ReadOptions};
-use crate::value::Value;
 
 /// Each is NaN unless it is given.
 pub const NAMES: [&str; 7] = ["header", "sep", "decimal", "missing", "columns", "types", "skip"];

@@ -1,4 +1,4 @@
-//! The relational built-ins and `sql`. Each only builds a query, which [`crate::query`] runs.
+//! The relational built-ins and `sql`. Each only builds a query, which [`query`] runs.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 use ir::infer::{Fact, Foreseen, FrameFact};
 use ir::{Accepts, Builtin, ColumnType, Constant, Operation, Quote, Returns, ValueType};
 use mdh::Scalar;
+use query::{Queries, table_of};
 use relational::sql::{self, Mistake};
 use relational::{Query, Table};
+use values::{Frame, Frames, Pending, Value, remarked};
 
 use super::foresight::Preview;
 use super::{Action, Entry, Outcome, joins};
-use crate::query::{Frames, Pending, Queries, table_of};
-use crate::value::{Frame, Value, remarked};
 
 /// A longer chain of built-ins is run in parts, so that no plan is deep.
 const MOST_OPERATORS: usize = 64;
@@ -39,7 +39,7 @@ impl Views {
             query.to_ascii_lowercase(),
             columns.filter_map(|column| Some((column, column.values.cells.strings().remark.clone()?))),
         );
-        let distance = |(column, remark): (&crate::value::Column, Arc<str>)| {
+        let distance = |(column, remark): (&values::Column, Arc<str>)| {
             let label = column.label.to_ascii_lowercase();
             Some((query.match_indices(&label).map(|(at, _)| if place.contains(&at) { 0 } else { 1 }).min()?, remark))
         };
@@ -209,7 +209,7 @@ impl Relational {
         if may_wait {
             return Ok(vec![Value::Query(Pending { query, frames }.into())]);
         }
-        let mut frame = Pending { query, frames }.run(planner, span).map_err(|why| match self {
+        let mut frame = query::run(Pending { query, frames }, planner, span).map_err(|why| match self {
             Self::Sql => remarked(why.to_string(), views.remarks(operands[0].text(), &(0..usize::MAX))).into(),
             _ => why,
         })?;

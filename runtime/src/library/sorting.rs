@@ -2,12 +2,12 @@
 
 use ir::infer::Fact;
 use ir::{Accepts, Builtin, Returns, ValueType};
+use values::{Column, Value, Vector};
 
-use super::foresight::{self, same_rows};
-use super::table::keys;
-use super::table::{self, cells};
-use super::{Entry, Outcome};
-use crate::value::{Column, Value, Vector};
+use super::foresight::same_rows;
+use super::{Entry, Outcome, foresight};
+use values::table;
+use values::table::{cells, keys};
 
 pub(super) fn all() -> Vec<Entry> {
     let entry = |arg, returns, routine: fn(&[Value]) -> Outcome<Value>| {

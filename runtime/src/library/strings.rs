@@ -4,12 +4,10 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry::{Occupied, Vacant};
 use ir::infer::Fact;
 use ir::{Accepts, Constant, MatrixType, Returns, TextOp, Type, ValueType};
-use mdh::Scalar;
+use values::word::{self, Word};
+use values::{Array, Matrix, Strings, Value};
 
-use super::{Entry, Outcome, text};
-use crate::Array;
-use crate::value::{Matrix, Strings, Value};
-use crate::word::{self, Word};
+use super::{Entry, Outcome};
 
 /// Past this, joining strings is refused. Doubling one in a loop would otherwise end in a signal.
 const MAX_TEXT_BYTES: usize = 1 << 30;
@@ -43,7 +41,7 @@ pub fn apply_text(op: TextOp, mut operands: Vec<Value>, result: Type) -> Outcome
         return Err("these strings would be joined or compared with a number as text".into());
     }
     if let (TextOp::Join, Type::Scalar(_), [Value::Text(start), more]) = (op, result, &mut operands[..]) {
-        let more = text::joinable(more);
+        let more = more.to_text();
         check_length(start.len() + more.len())?;
         start.append(&more)?;
         return Ok(operands.swap_remove(0));
@@ -102,30 +100,13 @@ fn cellwise(operands: &[Value], result: Type, body: impl Fn(&[Value]) -> Outcome
 }
 
 pub(super) fn on_scalars(op: TextOp, operands: &[Value]) -> Outcome<Value> {
-    let parts: Vec<_> = operands.iter().map(text::joinable).collect();
+    let parts: Vec<_> = operands.iter().map(Value::to_text).collect();
     match op {
         TextOp::Join => {
             check_length(parts.iter().map(|part| part.len()).sum())?;
             Ok(Value::Text(parts.concat().into()))
         }
         TextOp::Compare(op) => Ok(Value::integer(op.holds(&parts[0], &parts[1]).into())),
-        TextOp::Parse(ty) => parse(&parts[0], ty),
+        TextOp::Parse(ty) => Ok(Value::parse(&parts[0], ty)?),
     }
-}
-
-fn parse(text: &str, ty: ValueType) -> Outcome<Value> {
-    let trimmed = text.trim();
-    let whole = trimmed.parse().map(Scalar::Si64).or_else(|_| trimmed.parse().map(Scalar::Ui64));
-    let number =
-        whole.or_else(|_| trimmed.parse().map(Scalar::F64)).map_err(|_| format!("{text:?} is not a number"))?;
-    if ty == ValueType::Bool {
-        return Ok(Value::number(ty, Scalar::Ui8(number.is_true().into())));
-    }
-    let (cast, is_spelt) = (number.cast(ty.storage()), !trimmed.contains(|it: char| it.is_ascii_digit()));
-    let fits = match ty.is_float() {
-        true => cast.to_f64().is_finite() || is_spelt,
-        false if number.ty().is_float() => cast.to_i128() == number.to_f64() as i128 && number.to_f64().is_finite(),
-        false => cast.to_i128() == number.to_i128(),
-    };
-    if fits { Ok(Value::number(ty, cast)) } else { Err(format!("{text:?} is outside the range of {ty}").into()) }
 }

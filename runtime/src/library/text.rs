@@ -4,10 +4,9 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use ir::{MatrixType, ValueType};
-use mdh::Scalar;
+use values::{Column, Value, Vector};
 
 use super::Mode;
-use crate::value::{Column, Value, Vector};
 
 const DIGITS: usize = 6;
 
@@ -81,23 +80,10 @@ pub fn type_name(ty: ValueType) -> &'static str {
 pub fn printable(scalar: &Value) -> Cow<'_, str> {
     match scalar {
         Value::Text(text) => Cow::Borrowed(text),
-        number_value => number(number_value.scalar(), general).into(),
-    }
-}
-
-/// A string or scalar as part of a longer string, where a float has just the digits that it needs to read back.
-pub fn joinable(value: &Value) -> Cow<'_, str> {
-    match value {
-        Value::Text(text) => Cow::Borrowed(text),
-        scalar => number(scalar.scalar(), |_| scalar.scalar().to_string()).into(),
-    }
-}
-
-fn number(value: Scalar, finite: impl Fn(f64) -> String) -> String {
-    match value.to_f64() {
-        x if x.is_nan() => "nan".into(),
-        x if x.is_finite() && value.ty().is_float() => finite(x),
-        _ => value.to_string(),
+        number => match number.scalar() {
+            x if x.ty().is_float() && x.to_f64().is_finite() => general(x.to_f64()).into(),
+            _ => number.to_text(),
+        },
     }
 }
 

@@ -4,15 +4,15 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bench::exchange;
 use clap::Args;
+use engine::text;
 use serde_json::json;
 use tuning_db::{Database, Pruned, Pruning, Record};
 
 use super::view::select;
 use crate::cli::options::{Location, duration};
 use crate::cli::print_json;
-use crate::target::Target;
-use crate::{exchange, text};
 
 #[derive(Args)]
 pub(in crate::cli) struct Prune {
@@ -76,7 +76,7 @@ impl Prune {
         let is_old =
             |record: &Record| self.older_than.is_some_and(|age| record.stored_at.elapsed().is_ok_and(|own| own >= age));
         for record in &all {
-            let is_foreign = self.other_devices && Target::of(&record.key.platform()).is_none();
+            let is_foreign = self.other_devices && engine::target::target_of(&record.key.platform()).is_none();
             let is_unusable = self.unusable
                 && exchange::validate(&record.key, &database.definition(record)?, &record.winner.config).is_err();
             records.extend((is_old(record) || is_foreign || is_unusable).then_some(record.id));

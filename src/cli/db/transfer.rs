@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use bench::exchange::{self, Shipment};
 use clap::Args;
+use engine::text;
 use frontend::Source;
 use serde_json::json;
 use tuning_db::Merged;
@@ -12,8 +14,6 @@ use tuning_db::Merged;
 use crate::cli::destinations::Destinations;
 use crate::cli::options::Location;
 use crate::cli::{print_json, say};
-use crate::exchange::{self, Shipment};
-use crate::text;
 
 #[derive(Args)]
 pub(in crate::cli) struct Export {
@@ -53,7 +53,7 @@ impl Export {
             path.display()
         );
         Destinations::beside([], &self.location).claim("-o", path)?;
-        Ok(runtime::formats::write_atomically(path, |out| out.write_all(text.as_bytes()))?)
+        Ok(formats::write_atomically(path, |out| out.write_all(text.as_bytes()))?)
     }
 }
 

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
+use bench::exchange;
 use clap::Args;
+use engine::{strategy, target, text};
 use serde_json::{Value, json};
 use tuning_db::{BaselineSummary, Database, Key, Outcome, Platform, Record, Trial};
 
 use crate::cli::options::Location;
 use crate::cli::print_json;
-use crate::{exchange, strategy, target, text};
 
 /// How many trials are shown without `--json`.
 const BEST_TRIALS: usize = 5;
@@ -82,7 +83,7 @@ pub(super) fn select(mut records: Vec<Record>, wanted: &str, location: &Location
 }
 
 fn list(records: &[Record]) -> Result<()> {
-    let device = runtime::cpu::identity();
+    let device = machine::identity();
     let row = |record: &Record| {
         let Record { winner, key, .. } = record;
         let (hardware, steering) = target::hardware(&key.device);

@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use daphne::engine::Engine;
-use daphne::script::{Error, Stage};
+use engine::Engine;
+use engine::script::{Error, Stage};
 use ir::Kind;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use daphne::script::{Error, Script, Stage};
+use engine::script::{Error, Script, Stage};
 use frontend::Source;
 use ir::{Constant, Kind, Operation, OperationKind, Program, ValueType};
 use mdh::{Scalar, ScalarType};

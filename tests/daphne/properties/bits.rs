@@ -1,9 +1,9 @@
 //! Configurations that are said to give the same bits do.
 
+use devices::cpu::Flush;
 use mdh::{Cells, Scalar};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runtime::cpu::Flush;
 
 use super::harness::{Compiled, Dice, Space, Target};
 use super::seeds;

@@ -1,12 +1,13 @@
 //! Compiling a kernel under a random configuration, and calling it between guard pages or on a device.
 
 use codegen::Dialect;
-use lowering::{Config, Decide, Gpu, Machine};
+use devices::cpu::{Flush, Guarded, LoadedKernel, Threads};
+use devices::{CallError, gpu};
+use lowering::{Config, Decide};
+use machine::{Gpu, Machine};
 use mdh::{Cells, CheckId, Kernel, reference};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runtime::cpu::{Flush, Guarded, LoadedKernel, Threads};
-use runtime::{CallError, gpu};
 
 use super::shim::Shim;
 use crate::generator::Call;

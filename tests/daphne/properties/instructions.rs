@@ -1,7 +1,8 @@
 //! Each capability of the lowering shows in the code that it makes, and that code is right.
 
+use lowering::Config;
 use lowering::kir::{Op, Statement};
-use lowering::{Config, Machine};
+use machine::Machine;
 use mdh::reference;
 use serde_json::{Value, json};
 

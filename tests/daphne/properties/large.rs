@@ -1,8 +1,8 @@
 //! Addresses past 2^31 and 2^32 bytes.
 
-use lowering::Machine;
+use devices::cpu::{Flush, Guarded, LoadedKernel, Threads};
+use machine::Machine;
 use mdh::{Cells, ScalarType};
-use runtime::cpu::{Flush, Guarded, LoadedKernel, Threads};
 
 use super::harness::{Dice, Space};
 
@@ -24,7 +24,7 @@ fn rows_that_lie_gigabytes_apart_are_found() {
     {
         let config = space.draw(&kernel, &[], &machine, &mut Dice::new(seed));
         let mut code =
-            LoadedKernel::load(&kernel, &daphne::engine::compile(&kernel, &config, &machine).unwrap()).unwrap();
+            LoadedKernel::load(&kernel, &devices::compile_for_cpu(&kernel, &config, &machine).unwrap()).unwrap();
         let mut sums = [0; ROWS];
         code.call(&threads, &[], &[Cells { ty: ScalarType::Ui8, bytes: &input }], &mut [&mut sums]).unwrap();
         assert_eq!(sums, std::array::from_fn(|row| (37 * (row + 1)) as u8), "{config}");

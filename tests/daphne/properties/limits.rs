@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use codegen::Dialect;
 use frontend::Source;
-use lowering::{Config, Gpu, Machine};
+use lowering::Config;
+use machine::{Gpu, Machine};
 use mdh::Kernel;
 use serde_json::{Value, json};
 

@@ -1,12 +1,13 @@
 //! The rules for numbers, on the values and lengths that random kernels rarely meet.
 
-use lowering::{Config, Gpu, Machine, StageConfig};
-use mdh::ScalarType::{F32, F64};
+use devices::cpu::Flush;
+use lowering::{Config, StageConfig};
+use machine::{Gpu, Machine};
+use mdh::ScalarType::{self, F32, F64};
 use mdh::{
     Access, BinaryOp, Buffer, Cells, Combine, Function, FunctionBuilder, Kernel, Operand, Operator, Role, Scalar,
-    ScalarType, Stage, UnaryOp,
+    Stage, UnaryOp,
 };
-use runtime::cpu::Flush;
 
 use super::harness::{Compiled, Space, Target};
 use crate::generator::{BINARY_OPS, COMPARISONS, Call, UNARY_OPS, special_values};

@@ -1,7 +1,7 @@
 //! The fused and the sparse kernels of random scripts, on their real inputs, under any configuration.
 
-use daphne::engine::Engine;
-use daphne::script::{KernelUse, Optimizations};
+use engine::Engine;
+use engine::script::{KernelUse, Optimizations};
 
 use super::harness::{Space, Target, check};
 use super::seeds;
@@ -41,7 +41,7 @@ fn the_default_seeds_have_sweeps_with_totals_and_both_kinds_of_groups() {
         let config = lowering::default_config(
             &used.kernel,
             &used.sizes,
-            &lowering::Machine { l2_bytes: 1 << 16, ..lowering::Machine::host(2) },
+            &machine::Machine { l2_bytes: 1 << 16, ..machine::Machine::host(2) },
         );
         format!("{}{}", used.kernel, lowering::schedule(&used.kernel, &config).unwrap())
     };

@@ -20,7 +20,7 @@ fn kernel(term: &str, ty: ScalarType, result: ScalarType, operator: &str) -> Ker
 }
 
 fn is_scattered(kernel: &Kernel) -> bool {
-    !lowering::default_config(kernel, &[], &lowering::Machine::host(1)).rewrites.is_empty()
+    !lowering::default_config(kernel, &[], &machine::Machine::host(1)).rewrites.is_empty()
 }
 
 #[test]

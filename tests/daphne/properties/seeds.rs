@@ -32,7 +32,7 @@ pub(super) fn for_each(usual: Range<u64>, target: Target, check: fn(u64, Target)
     let (queue, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let next_seed = || queue.lock().unwrap().next();
     std::thread::scope(|scope| {
-        for _ in 0..runtime::cpu::available_cores() {
+        for _ in 0..machine::available_cores() {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
                     let failure = failure_in_own_process(&test, seed, target, &[]).and_then(|report| {

@@ -1,8 +1,9 @@
 //! A strategy is refused or gives right code, and any configuration can be said as one.
 
-use daphne::strategy::{self, Strategy};
+use engine::strategy::{self, Strategy};
 use frontend::Source;
-use lowering::{Config, Machine};
+use lowering::Config;
+use machine::Machine;
 use mdh::{Cells, Kernel, Scalar, reference};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -171,7 +172,7 @@ fn every_step_of_both_ladders_is_right_at_awkward_sizes() {
         ("gpu", "threadPerCell registerTiles sharedMemory doubleBuffering tuned", Target::CudaShim),
     ];
     for (library, steps, target) in ladders.into_iter().filter(|(.., target)| target.is_present()) {
-        let machine = if target == Target::Cpu { Machine::host(2) } else { Machine::of_gpu(4, lowering::Gpu::NVIDIA) };
+        let machine = if target == Target::Cpu { Machine::host(2) } else { Machine::of_gpu(4, machine::Gpu::NVIDIA) };
         for step in steps.split(' ') {
             let (config, _) = configure(&format!("import \"{library}\"\n{step}"), &kernel, &[], &machine)
                 .unwrap_or_else(|why| panic!("{why}"));

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use codegen::Dialect;
 use frontend::Source;
-use lowering::{Gpu, Machine};
+use machine::{Gpu, Machine};
 use mdh::{Cells, Kernel, reference};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -14,7 +14,8 @@ use serde_json::json;
 use super::harness::{Compiled, Space, Target, input_cells};
 use super::seeds;
 use crate::generator::Call;
-use crate::support::{self, Sandbox};
+use crate::support;
+use crate::support::Sandbox;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/workloads");
 
@@ -173,7 +174,7 @@ fn whole_workloads_as_cuda() {
         let expected =
             reference::sample(&kernel, &[], &input_cells(&kernel, &call.inputs), seed, &mut || true).unwrap();
         let mut compiled = Compiled::new(&kernel, &lowering::default_config(&kernel, &[], &h100()), &h100(), target);
-        let outputs = compiled.call(&call, runtime::cpu::Flush::End).unwrap();
+        let outputs = compiled.call(&call, devices::cpu::Flush::End).unwrap();
         expected.compare(&compiled.output_cells(&outputs)).unwrap_or_else(|mismatch| panic!("{mismatch}"));
     });
 }

@@ -1,10 +1,10 @@
 //! The evaluator agrees with the reference interpreter.
 
+use evaluator::{EvaluationError, Evaluator};
 use frontend::Source;
 use mdh::{Cells, Kernel, Scalar, ScalarType, reference};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use runtime::{EvaluationError, Evaluator};
 
 use crate::generator::{Call, Case};
 

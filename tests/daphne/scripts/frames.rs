@@ -1,8 +1,8 @@
 //! What the library says to wrong uses of frames, lists and generators.
 
-use daphne::engine::Engine;
-use daphne::script::{Options, Script};
-use daphne::target::Device;
+use engine::Engine;
+use engine::script::{Options, Script};
+use engine::target::Device;
 use frontend::Source;
 
 const PRELUDE: &str =

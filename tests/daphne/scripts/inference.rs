@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use daphne::engine::Engine;
-use daphne::script::{Error, Options, Script};
-use daphne::target::Device;
+use engine::Engine;
+use engine::script::{Error, Options, Script};
+use engine::target::Device;
 use frontend::Source;
 use ir::infer::{Fact, Sparsity};
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ir::{Block, Fault, Observed, Plan};
-use runtime::{Array, LaunchError, Place, Planner, Queries, Resources, World};
+use machine::Place;
+use query::{LaunchError, Queries};
+use runtime::{Planner, Resources, World};
+use values::Array;
 
 /// Notes where X lies when a kernel reads it, and computes nothing.
 #[derive(Default)]

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 
-use daphne::engine::Engine;
-use daphne::script::{Optimization, Optimizations, Options, Tiers};
-use daphne::target::Device;
+use engine::Engine;
+use engine::script::{Optimization, Optimizations, Options, Tiers};
+use engine::target::Device;
 
 use super::load_with;
 use crate::generator::random_script;
@@ -66,5 +66,5 @@ fn random_scripts_with_every_kernel_compiled() {
 #[test]
 fn random_scripts_on_a_device() {
     let Some(device) = crate::support::opencl() else { return };
-    compare(170..173, || device.clone().into(), Tiers::CompileAll);
+    compare(170..173, || engine::target::Device::of(Box::new(device.clone())), Tiers::CompileAll);
 }

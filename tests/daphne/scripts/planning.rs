@@ -5,8 +5,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use daphne::engine::{Engine, Event};
-use daphne::script::{KernelUse, Options};
+use engine::script::{KernelUse, Options};
+use engine::{Engine, Event};
 
 use super::load;
 

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use daphne::engine::{Engine, Event};
-use daphne::script::{Optimizations, Options, Stage};
+use engine::script::{Optimizations, Options, Stage};
+use engine::{Engine, Event};
 
 use super::load_with;
 use crate::support::Sandbox;
@@ -223,7 +223,7 @@ fn timing_names_the_lines_of_each_pipeline_and_options_are_checked() {
 fn an_accelerator_gets_only_the_kernels_that_repay_the_move() {
     let Some(device) = crate::support::opencl() else { return };
     let mut engine = Engine::new(1, None, |_| {});
-    engine.accelerator = Some(Engine::on(device.clone().into(), None, |_| {}).into());
+    engine.accelerator = Some(Engine::on(engine::target::Device::of(Box::new(device.clone())), None, |_| {}).into());
     let text =
         "X = fill(1.0f, 1024, 1024); print(sum(X[0:9, ])); for (i in 1:30) X = X @ X / 1024.0f; print(aggMax(X));";
     let (script, mut printed) = (load_with(text, "unused".as_ref(), Optimizations::default(), Vec::new()), Vec::new());

@@ -6,14 +6,16 @@ mod tilings;
 
 use std::cmp::Reverse;
 
-pub(super) use self::sharing::fits;
+use machine::Gpu;
+
 use self::tilings::Tiling;
 use super::Asker;
 use super::profile::Profile;
 use crate::config::{Block, Factor, StageConfig};
 use crate::div_ceil;
-use crate::machine::Gpu;
 use crate::schedule::MAX_UNROLLED;
+
+pub(super) use self::sharing::fits;
 
 /// Scalar instructions in the innermost loop that the default unrolls up to, and that no candidate exceeds.
 const PREFERRED_BODY: f64 = 640.0;

@@ -1,9 +1,10 @@
 //! A small model of a multiprocessor, which ranks tilings. Its constants are typical of NVIDIA's recent GPUs.
 
+use machine::Gpu;
+
 use super::tilings::Tiling;
 use crate::config::StageConfig;
 use crate::div_ceil;
-use crate::machine::Gpu;
 use crate::space::profile::{Profile, Stream};
 
 /// Warp instructions a cycle.

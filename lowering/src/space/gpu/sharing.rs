@@ -1,11 +1,12 @@
 //! Decisions on the copies in shared memory: which operands, how deep, in what layout, and whether twice over.
 
+use machine::Gpu;
+
 use super::model::prefers_staging;
 use super::tilings::Tiling;
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
 use crate::div_ceil;
 use crate::generate::exchange_bytes;
-use crate::machine::Gpu;
 use crate::schedule::MAX_COPIED_BY_A_THREAD;
 use crate::space::Asker;
 use crate::space::profile::{Profile, Stream};

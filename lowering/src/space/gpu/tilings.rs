@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use machine::Gpu;
+
 use super::{LONGEST_BODY, MAX_BLOCKS, MAX_PARTIAL_RESULTS, model, most_threads};
 use crate::div_ceil;
-use crate::machine::Gpu;
 use crate::space::profile::Profile;
 
 /// With this many, two blocks of 256 threads fit a multiprocessor.

@@ -1,0 +1,184 @@
+//! The most that a device can compute and read in a second, measured with generated kernels.
+
+use anyhow::{Context, Result, ensure};
+use devices::Target;
+use engine::kernel_call::KernelCall;
+use engine::target::Device;
+use engine::timing;
+use frontend::Source;
+use mdh::{Combine, Function, Kernel, Node, ScalarType};
+use serde::{Deserialize, Serialize};
+
+use crate::Runner;
+
+const PRODUCT: &str = "Product<T | N> := out_view(C: (i,j,k) -> (i,j)) o md_hom<N, N, N>(*, (++, ++, +))
+    o inp_view(A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j))";
+const SUM: &str = "Sum<T | N> := out_view(s: (i) -> ()) o md_hom<N>(id, (+)) o inp_view(X: (i) -> (i))";
+/// The working sets whose bandwidth is measured, as powers of two.
+const WORKING_SETS: [u32; 8] = [16, 18, 19, 21, 23, 25, 27, 29];
+const PASSES: usize = 10;
+const MANY_UNITS: usize = 8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Roofline {
+    pub f32_operations: f64,
+    /// The same as for f32 on a device that has no f64.
+    pub f64_operations: f64,
+    /// By the size of the working set in bytes, ascending.
+    pub bandwidths: Vec<(u64, f64)>,
+}
+
+/// What one call of a kernel must do at least.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    pub operations: f64,
+    /// Of its inputs and outputs, each once.
+    pub bytes: f64,
+    pub is_wide: bool,
+}
+
+impl Roofline {
+    /// It takes a few seconds, and wants a quiet machine.
+    pub fn measure(target: Target) -> Result<Self> {
+        let device = engine::target::Device::open(target)?;
+        let devices::Description { has_f64, own_memory_bytes, .. } = **device.description();
+        // A GPU needs a large product to be busy, and a processor a small one to stay in its caches.
+        let is_large = device.description().machine.threads > MANY_UNITS;
+        let sides = if is_large { [768, 1536, 4096] } else { [192, 384, 768] };
+        let products =
+            |ty| sides.map(|side| Probe::new(&device, PRODUCT, ty, side)).into_iter().collect::<Result<Vec<_>>>();
+        let (mut narrow, mut wide) = (products("f32")?, if has_f64 { products("f64")? } else { Vec::new() });
+        let sizes = WORKING_SETS
+            .into_iter()
+            .map(|power| 1 << power)
+            .filter(|&bytes| own_memory_bytes.is_none_or(|memory| bytes <= memory / 4));
+        let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, "f32", bytes / 4)).collect::<Result<Vec<_>>>()?;
+        // In turns, so that no spell of noise lowers one of them alone.
+        for _ in 0..PASSES {
+            narrow.iter_mut().chain(&mut wide).chain(&mut sums).try_for_each(Probe::sample)?;
+        }
+        let peak =
+            |probes: &[Probe]| probes.iter().map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max);
+        let f32_operations = peak(&narrow).unwrap_or(1.0).max(peak(&wide).unwrap_or(1.0));
+        let bandwidths =
+            sums.iter().map(|it| (it.work.bytes as u64 - 4, (it.work.bytes / it.seconds).round())).collect();
+        Ok(Self { f32_operations, f64_operations: peak(&wide).unwrap_or(f32_operations), bandwidths })
+    }
+
+    /// Raises the roofs that a call of so many seconds has passed. Returns whether there was one.
+    pub fn admit(&mut self, work: Work, seconds: f64) -> bool {
+        let (peak, bandwidth, before) = (work.operations / seconds, work.bytes / seconds, self.clone());
+        let own = if work.is_wide { &mut self.f64_operations } else { &mut self.f32_operations };
+        *own = own.max(peak);
+        let level = self.level(work);
+        self.bandwidths[level].1 = self.bandwidths[level].1.max(bandwidth);
+        peak > before.peak(work) || bandwidth > before.bandwidth(work)
+    }
+
+    fn level(&self, work: Work) -> usize {
+        self.bandwidths.iter().rposition(|&(bytes, _)| bytes as f64 <= work.bytes).unwrap_or(0)
+    }
+
+    pub fn parse(json: &str) -> Result<Self> {
+        let own: Self = serde_json::from_str(json).context("a roofline cannot be read")?;
+        let mut rates = own.bandwidths.iter().map(|&(_, rate)| rate).chain([own.f32_operations, own.f64_operations]);
+        ensure!(
+            !own.bandwidths.is_empty() && rates.all(|rate| (1.0..1e30).contains(&rate)),
+            "a roofline's rate is out of range"
+        );
+        Ok(own)
+    }
+
+    pub fn peak(&self, work: Work) -> f64 {
+        if work.is_wide { self.f64_operations } else { self.f32_operations }
+    }
+
+    /// The best from the largest working set that it covers on. Smaller ones may have measured only the cost of a call.
+    pub fn bandwidth(&self, work: Work) -> f64 {
+        self.bandwidths[self.level(work)..].iter().map(|&(_, rate)| rate).fold(0.0, f64::max)
+    }
+
+    /// The share of the roofline that a call of so many seconds reaches.
+    pub fn efficiency(&self, work: Work, seconds: f64) -> f64 {
+        ((work.operations / self.peak(work)).max(work.bytes / self.bandwidth(work)) / seconds).min(1.0)
+    }
+}
+
+impl Work {
+    /// Every operation of a scalar function or an operator counts once, and a point that has none as one.
+    pub fn of(kernel: &Kernel, sizes: &[i64]) -> Self {
+        let count = |function: &Function| {
+            function.nodes().filter(|(_, node, _)| !matches!(node, Node::Argument(_) | Node::Constant(_))).count()
+        };
+        let in_stage = |stage: &mdh::Stage| {
+            let combining =
+                stage.combine.iter().rev().find_map(Combine::operator).map_or(0, |operator| count(&operator.0));
+            stage.points(sizes) as f64 * (count(&stage.function) + combining).max(1) as f64
+        };
+        let buffers = || kernel.inputs().chain(kernel.outputs()).map(|(_, buffer)| buffer);
+        let largest = buffers().max_by_key(|buffer| buffer.cells(sizes));
+        Self {
+            operations: kernel.stages.iter().map(in_stage).sum::<f64>().max(1.0),
+            bytes: buffers().map(|buffer| buffer.cells(sizes) as f64 * buffer.ty.bytes() as f64).sum::<f64>().max(1.0),
+            is_wide: largest.is_some_and(|buffer| buffer.ty.bytes() == ScalarType::F64.bytes()),
+        }
+    }
+}
+
+/// A kernel in its default configuration, and its best time so far.
+struct Probe {
+    runner: Runner,
+    work: Work,
+    seconds: f64,
+}
+
+impl Probe {
+    fn new(device: &Device, text: &str, ty: &str, size: usize) -> Result<Self> {
+        let parameters = [("T".into(), ty.into()), ("N".into(), size.to_string())];
+        let call = KernelCall::without_inputs(Source::new("roofline.mdh", text), &parameters)?;
+        let config = lowering::default_config(call.kernel(), &[], &device.description().machine);
+        let runner = Runner::new(device, &call, &device.compile(call.kernel(), &config)?)?;
+        Ok(Self { runner, work: Work::of(call.kernel(), &[]), seconds: f64::INFINITY })
+    }
+
+    /// Twice, since the others have taken its place in the caches.
+    fn sample(&mut self) -> Result<()> {
+        for _ in 0..2 {
+            self.seconds = self.seconds.min(timing::sample(|times| self.runner.run(times))?);
+        }
+        Ok(())
+    }
+}
+
+/// Pennycook, Sewall and Lee's performance portability: the harmonic mean of the efficiencies on a set of devices.
+pub fn portability(efficiencies: &[f64]) -> f64 {
+    efficiencies.len() as f64 / efficiencies.iter().map(|efficiency| efficiency.recip()).sum::<f64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_is_bound_by_arithmetic_and_a_sum_by_the_memory_that_holds_it() {
+        let mut roofline =
+            Roofline { f32_operations: 2e9, f64_operations: 1e9, bandwidths: vec![(1, 1e9), (1000, 8e9), (8000, 4e9)] };
+        let work = |text, pairs: &[(&str, &str)]| {
+            let pairs: Vec<_> = pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+            Work::of(KernelCall::without_inputs(Source::new("k.mdh", text), &pairs).unwrap().kernel(), &[])
+        };
+        let product = work(PRODUCT, &[("T", "f64"), ("N", "100")]);
+        assert_eq!(product, Work { operations: 2e6, bytes: 24e4, is_wide: true });
+        assert_eq!(roofline.efficiency(product, 4e-3), 0.5);
+        let [small, large] = ["9", "9999"].map(|cells| work(SUM, &[("T", "f32"), ("N", cells)]));
+        assert_eq!([small, large].map(|work| roofline.bandwidth(work)), [8e9, 4e9]);
+        assert_eq!(roofline.efficiency(large, 4e-5), 0.25);
+        assert!(!roofline.admit(product, 4e-3) && roofline.admit(product, 1e-3));
+        assert_eq!(roofline.efficiency(product, 4e-3), 0.25);
+    }
+
+    #[test]
+    fn portability_follows_the_worst_device() {
+        assert_eq!([portability(&[1.0, 0.25]), portability(&[0.5, 0.0])], [0.4, 0.0]);
+    }
+}

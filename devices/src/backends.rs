@@ -1,0 +1,119 @@
+//! The implementations of [`Device`].
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use codegen::Dialect;
+use lowering::Config;
+use machine::{Api, Machine};
+use mdh::{Cells, Kernel};
+use values::Array;
+
+use crate::buffers::{Buffers, Guard};
+use crate::call::CallError;
+use crate::cpu::{self, Threads};
+use crate::description::{Description, Target};
+use crate::device::{Code, Device, Loaded, Outcome};
+use crate::gpu;
+
+impl Target {
+    pub fn open(self) -> Result<Box<dyn Device>, gpu::Error> {
+        Ok(match self {
+            Self::Cpu { threads } => Box::new(Cpu(Description::of_cpu(threads), Threads::new(threads).into())),
+            Self::Gpu(address) => Box::new(gpu::Device::open(address)?),
+        })
+    }
+}
+
+struct Cpu(Description, Rc<Threads>);
+
+struct OnCpu(cpu::LoadedKernel, Rc<Threads>);
+
+/// The relocatable object of one configuration.
+pub fn compile_for_cpu(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Vec<u8>> {
+    Ok(codegen::compile(&lowering::lower(kernel, config, machine)?)?)
+}
+
+impl Device for Cpu {
+    fn describe(&self) -> Description {
+        self.0.clone()
+    }
+
+    fn compile(&self, kernel: &Kernel, config: &Config) -> Result<Vec<u8>> {
+        compile_for_cpu(kernel, config, &self.0.machine)
+    }
+
+    fn load(&self, kernel: &Kernel, object: &[u8]) -> Result<Loaded> {
+        Ok(Box::new(OnCpu(cpu::LoadedKernel::load(kernel, object)?, self.1.clone())))
+    }
+}
+
+impl Code for OnCpu {
+    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome {
+        let inputs = inputs.iter().map(|array| array.fetch()).collect::<Result<Vec<_>, _>>()?;
+        let mut outputs = outputs.iter_mut().map(Array::fetch_mut).collect::<Result<Vec<_>, _>>()?;
+        self.0.run(&self.1, sizes, &inputs, &mut outputs, times)
+    }
+
+    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome {
+        let (inputs, mut outputs) = buffers.host_arguments();
+        self.0.run(&self.1, sizes, &inputs, &mut outputs, times)
+    }
+
+    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
+        self.0.call(&self.1, sizes, inputs, outputs)
+    }
+
+    fn poison_scratch(&mut self) {
+        self.0.poison_scratch();
+    }
+}
+
+pub fn dialect(api: Api) -> Dialect {
+    match api {
+        Api::OpenCl => Dialect::OpenCl,
+        Api::Cuda => Dialect::Cuda,
+    }
+}
+
+impl Device for gpu::Device {
+    fn describe(&self) -> Description {
+        Description::of_gpu(self.info())
+    }
+
+    fn compile(&self, kernel: &Kernel, config: &Config) -> Result<Vec<u8>> {
+        let program = lowering::lower(kernel, config, &self.info().machine)?;
+        Ok(self.compile(&codegen::device_source(&program, dialect(self.info().address.api)), &program.host_plan())?)
+    }
+
+    fn load(&self, kernel: &Kernel, object: &[u8]) -> Result<Loaded> {
+        Ok(Box::new(gpu::LoadedKernel::load(self, kernel, object)?))
+    }
+
+    fn adopt(&self, buffers: &mut Buffers, guard: Guard) -> Result<()> {
+        buffers.move_to(self, guard)
+    }
+
+    fn traffic(&self) -> Option<gpu::Traffic> {
+        Some(self.traffic())
+    }
+}
+
+impl Code for gpu::LoadedKernel {
+    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome {
+        self.run_on_arrays(sizes, inputs, outputs, times)
+    }
+
+    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome {
+        let (inputs, mut outputs) = buffers.device_arguments();
+        self.run(sizes, &inputs, &mut outputs, times)
+    }
+
+    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
+        self.call(sizes, inputs, outputs)
+    }
+
+    fn poison_scratch(&mut self) {
+        self.poison_scratch();
+    }
+}

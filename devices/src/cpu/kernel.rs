@@ -1,0 +1,119 @@
+//! A compiled kernel that checks its arguments before it runs.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::transmute;
+use std::time::Instant;
+
+use mdh::{Cells, CheckId, Kernel};
+use values::Memory;
+
+use super::image::{Image, LoadError};
+use super::threads::{ParallelFor, Threads, daphne_parallel_for};
+use crate::call::{CallError, NO_FAILURE, Signature, Timing};
+
+// As the `codegen` crate documents them.
+type ScratchBytes = unsafe extern "C" fn(sizes: *const i64) -> i64;
+type Run = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, ParallelFor, *const c_void) -> u32;
+
+pub struct LoadedKernel {
+    kernel: Kernel,
+    run: Run,
+    scratch_bytes: ScratchBytes,
+    /// Holds the code behind both functions.
+    _image: Image,
+    prepared: Option<Prepared>,
+    poisons_scratch: bool,
+}
+
+/// What depends only on the size arguments, kept from the last call.
+struct Prepared {
+    signature: Signature,
+    scratch: Memory,
+}
+
+impl LoadedKernel {
+    /// `object` must have been compiled from `kernel`. It is machine code, and is trusted as such.
+    pub fn load(kernel: &Kernel, object: &[u8]) -> Result<Self, LoadError> {
+        let image = Image::load(object)?;
+        let (run, scratch_bytes) = (image.function("daphne_run")?, image.function("daphne_scratch_bytes")?);
+        // SAFETY: the code generator defines these two symbols as functions of these types.
+        let (run, scratch_bytes) =
+            unsafe { (transmute::<*const u8, Run>(run), transmute::<*const u8, ScratchBytes>(scratch_bytes)) };
+        Ok(Self { kernel: kernel.clone(), run, scratch_bytes, _image: image, prepared: None, poisons_scratch: false })
+    }
+
+    /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
+    pub fn poison_scratch(&mut self) {
+        self.poisons_scratch = true;
+    }
+
+    /// Every extent must be at least 1.
+    pub fn call(
+        &mut self,
+        threads: &Threads,
+        sizes: &[i64],
+        inputs: &[Cells],
+        outputs: &mut [&mut [u8]],
+    ) -> Result<(), CallError> {
+        let prepared = match self.prepared.take() {
+            Some(prepared) if prepared.signature.sizes == sizes => prepared,
+            other => {
+                threads.forget_durations();
+                self.prepare(sizes, other.map(|prepared| prepared.scratch))?
+            }
+        };
+        let prepared = self.prepared.insert(prepared);
+        let given = inputs.iter().map(|cells| cells.bytes).chain(outputs.iter().map(|bytes| &**bytes));
+        let given = given.map(|bytes| (bytes.as_ptr().addr(), bytes.len()));
+        prepared.signature.check(&self.kernel, inputs.iter().map(|cells| cells.ty), given)?;
+        let written = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast_const());
+        let pointers: Vec<_> = inputs.iter().map(|cells| cells.bytes.as_ptr()).chain(written).collect();
+        if std::mem::take(&mut self.poisons_scratch) {
+            prepared.scratch.fill(0xff);
+        }
+        let run = |is_interrupted| {
+            let (pool, scratch) = (threads.call(is_interrupted), prepared.scratch.as_mut_ptr());
+            // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
+            // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
+            // keep the outputs apart from each other and from the inputs. A loop that is interrupted leaves stale cells,
+            // but every position that is loaded from memory is checked or clamped.
+            unsafe {
+                (self.run)(pointers.as_ptr(), sizes.as_ptr(), scratch, daphne_parallel_for, (&raw const pool).cast())
+            }
+        };
+        match values::interrupt::undisturbed(run)? {
+            NO_FAILURE => Ok(()),
+            check => Err(CallError::Failed(CheckId::from_u32(check))),
+        }
+    }
+
+    /// Makes `times` calls back to back. Returns their time, and the check that failed.
+    pub fn run(
+        &mut self,
+        threads: &Threads,
+        sizes: &[i64],
+        inputs: &[Cells],
+        outputs: &mut [&mut [u8]],
+        times: u32,
+    ) -> Result<(Timing, Option<CheckId>), CallError> {
+        let (mut failure, start) = (None, Instant::now());
+        for _ in 0..times {
+            match self.call(threads, sizes, inputs, outputs) {
+                Err(CallError::Failed(check)) => failure = Some(check),
+                other => other?,
+            }
+        }
+        let span = start.elapsed();
+        Ok((Timing { span, busy: span / times.max(1) }, failure))
+    }
+
+    fn prepare(&self, sizes: &[i64], old_scratch: Option<Memory>) -> Result<Prepared, CallError> {
+        let signature = Signature::new(&self.kernel, sizes)?;
+        // SAFETY: it reads one number for each size argument.
+        let needed = unsafe { (self.scratch_bytes)(sizes.as_ptr()) } as usize;
+        let scratch =
+            old_scratch.filter(|scratch| scratch.len() >= needed).map_or_else(|| Memory::zeroed(needed), Ok)?;
+        Ok(Prepared { signature, scratch })
+    }
+}

@@ -1,0 +1,12 @@
+//! The CPU as a device: its threads, and compiled kernels loaded without LLVM.
+
+mod guarded;
+mod image;
+mod kernel;
+mod relocation;
+mod threads;
+
+pub use guarded::{Flush, Guarded};
+pub use image::LoadError;
+pub use kernel::LoadedKernel;
+pub use threads::Threads;

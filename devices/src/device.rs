@@ -1,0 +1,56 @@
+//! What every device can do.
+
+use anyhow::Result;
+use lowering::Config;
+use mdh::{Cells, CheckId, Kernel};
+use values::Array;
+
+use crate::buffers::{Buffers, Guard};
+use crate::call::{CallError, Timing};
+use crate::description::Description;
+use crate::gpu::Traffic;
+
+/// An open target.
+pub trait Device {
+    fn describe(&self) -> Description;
+
+    /// An object for [`Self::load`], in this process or another.
+    fn compile(&self, kernel: &Kernel, config: &Config) -> Result<Vec<u8>>;
+
+    fn load(&self, kernel: &Kernel, object: &[u8]) -> Result<Loaded>;
+
+    /// Moves them to where its code reads them.
+    fn adopt(&self, _: &mut Buffers, _: Guard) -> Result<()> {
+        Ok(())
+    }
+
+    /// What has crossed to its own memory and back, if it has any.
+    fn traffic(&self) -> Option<Traffic> {
+        None
+    }
+}
+
+pub type Loaded = Box<dyn Code>;
+
+/// The time of some calls, without that of moving their arguments, and the check that failed.
+pub type Outcome = Result<(Timing, Option<CheckId>), CallError>;
+
+/// A kernel that is ready to be called.
+pub trait Code {
+    /// Makes `times` calls back to back. It brings the arrays to where the code runs, and leaves them there.
+    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome;
+
+    /// The same on buffers that its device has adopted.
+    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome;
+
+    /// One call on the caller's own memory.
+    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError>;
+
+    /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
+    fn poison_scratch(&mut self);
+
+    fn call(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array]) -> Result<Timing, CallError> {
+        let (timing, failure) = self.repeat(sizes, inputs, outputs, 1)?;
+        failure.map_or(Ok(timing), |check| Err(CallError::Failed(check)))
+    }
+}

@@ -1,0 +1,148 @@
+//! An open device: its memory, and a count of what crosses to it and back.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lowering::HostPlan;
+
+use super::driver::{Allocation, Code, Driver};
+use super::{Address, Api, Error, Info, cuda, object, opencl};
+
+/// Allocating takes a GPU longer than most kernels do, and loops ask for the same sizes again and again. So this
+/// many freed allocations are kept, in at most this part of the memory, until a request fails.
+const SPARES: usize = 64;
+const SPARE_PART: usize = 8;
+
+/// Clones share the device.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    // Before the driver, which must outlive the spare allocations.
+    ledger: Mutex<Ledger>,
+    driver: Box<dyn Driver>,
+    info: Info,
+}
+
+#[derive(Default)]
+struct Ledger {
+    traffic: Traffic,
+    /// The oldest first.
+    spares: VecDeque<Block>,
+}
+
+/// An allocation, and what it was asked for.
+pub(super) struct Block {
+    pub allocation: Box<dyn Allocation>,
+    pub bytes: usize,
+    pub margin: usize,
+}
+
+/// Since the device was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub uploaded_bytes: usize,
+    pub downloaded_bytes: usize,
+    /// Of kernels, each of which may have several launches.
+    pub calls: usize,
+    /// In buffers that are alive now, and the most that ever were.
+    pub live_bytes: usize,
+    pub peak_bytes: usize,
+}
+
+impl Device {
+    pub fn open(address: Address) -> Result<Self, Error> {
+        let info = super::info(address)?;
+        let driver = match address.api {
+            Api::OpenCl => opencl::open(address.index)?,
+            Api::Cuda => cuda::open(address.index)?,
+        };
+        Ok(Self(Arc::new(Shared { ledger: Mutex::default(), driver, info })))
+    }
+
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.ledger().traffic
+    }
+
+    /// An object for [`super::LoadedKernel::load`].
+    pub fn compile(&self, source: &str, plan: &HostPlan) -> Result<Vec<u8>, Error> {
+        self.info().check_fit(plan)?;
+        if self.info().compiles_at_launch {
+            // Asked for a binary, PoCL compiles for all block sizes, and then compiles again for the real one.
+            return Ok(object::pack(plan, Code::Source(source)));
+        }
+        Ok(object::pack(plan, Code::Binary(&self.driver().compile(source)?)))
+    }
+
+    pub(super) fn driver(&self) -> &dyn Driver {
+        &*self.0.driver
+    }
+
+    pub(super) fn count(&self, change: impl FnOnce(&mut Traffic)) {
+        change(&mut self.ledger().traffic);
+    }
+
+    pub(super) fn take(&self, bytes: usize, margin: usize) -> Result<Block, Error> {
+        let mut ledger = self.ledger();
+        let (live, total) = (ledger.traffic.live_bytes, self.info().memory_bytes);
+        let refusal = || Error::OutOfMemory(format!("{bytes} bytes are wanted, with {live} of {total} in use"));
+        // A driver that shares the host's memory would grant it, and the system would punish that with a signal.
+        if bytes > total.saturating_sub(live) {
+            return Err(refusal());
+        }
+        let spare = ledger.spares.iter().rposition(|spare| (spare.bytes, spare.margin) == (bytes, margin));
+        let block = if let Some(block) = spare.and_then(|position| ledger.spares.remove(position)) {
+            block
+        } else {
+            // OpenCL allocates on first use, when it is too late to make room.
+            if live + bytes > total / 2 {
+                ledger.spares.clear();
+            }
+            let allocate = || self.driver().allocate(bytes.max(1), margin);
+            let allocation = allocate().or_else(|_| {
+                ledger.spares.clear();
+                allocate()
+            });
+            match allocation {
+                Err(Error::OutOfMemory(_)) => return Err(refusal()),
+                other => Block { allocation: other?, bytes, margin },
+            }
+        };
+        let traffic = &mut ledger.traffic;
+        traffic.live_bytes += bytes;
+        traffic.peak_bytes = traffic.peak_bytes.max(traffic.live_bytes);
+        Ok(block)
+    }
+
+    pub(super) fn give_back(&self, block: Block) {
+        let Ledger { traffic, spares } = &mut *self.ledger();
+        traffic.live_bytes -= block.bytes;
+        spares.push_back(block);
+        let room = self.info().memory_bytes / SPARE_PART;
+        while spares.len() > SPARES || spares.iter().map(|spare| spare.bytes).sum::<usize>() > room {
+            spares.pop_front();
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.0.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PartialEq for Device {
+    /// Whether both are the same opening, and so can share buffers.
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.info().address)
+    }
+}

@@ -1,0 +1,186 @@
+//! Carries out a [`HostPlan`] on either kind of device, after checking the arguments.
+#![allow(unsafe_code)]
+
+use lowering::{Grid, HostPlan};
+use mdh::{Cells, CheckId, Kernel, ScalarType};
+use values::Array;
+
+use super::driver::{Code, Launch, Module};
+use super::{Buffer, Device, Error, object};
+use crate::call::{CallError, NO_FAILURE, Signature, Timing};
+
+/// CUDA's limit for the first dimension of a grid.
+const MOST_BLOCKS: u32 = i32::MAX as u32;
+
+pub struct LoadedKernel {
+    kernel: Kernel,
+    plan: HostPlan,
+    module: Box<dyn Module>,
+    device: Device,
+    /// Kept from the last call.
+    prepared: Option<Prepared>,
+    poisons_scratch: bool,
+    fences_copies: bool,
+}
+
+/// What depends only on the size arguments.
+struct Prepared {
+    signature: Signature,
+    launches: Vec<Launch>,
+}
+
+impl LoadedKernel {
+    /// `source` and `plan` must have been generated from `kernel`. They are trusted as machine code is.
+    pub fn from_source(device: &Device, kernel: &Kernel, source: &str, plan: HostPlan) -> Result<Self, Error> {
+        Self::new(device, kernel, Code::Source(source), plan)
+    }
+
+    /// `object` must come from [`Device::compile`], for `kernel`.
+    pub fn load(device: &Device, kernel: &Kernel, object: &[u8]) -> Result<Self, Error> {
+        let (plan, code) = object::unpack(object).ok_or_else(|| Error::Compilation("it is no object".into()))?;
+        Self::new(device, kernel, code, plan)
+    }
+
+    fn new(device: &Device, kernel: &Kernel, code: Code<'_>, plan: HostPlan) -> Result<Self, Error> {
+        device.info().check_fit(&plan)?;
+        Ok(Self {
+            kernel: kernel.clone(),
+            module: device.driver().load(code, &plan.grids)?,
+            plan,
+            device: device.clone(),
+            prepared: None,
+            poisons_scratch: false,
+            fences_copies: false,
+        })
+    }
+
+    /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
+    pub fn poison_scratch(&mut self) {
+        self.poisons_scratch = true;
+    }
+
+    /// From now on, [`Self::call`] makes its copies [`Buffer::fenced`]. A simulator that checks each access
+    /// sees more without.
+    pub fn fence_copies(&mut self) {
+        self.fences_copies = true;
+    }
+
+    /// Copies all buffers to the device, and the outputs back. Every extent must be at least 1.
+    pub fn call(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
+        let allocate = if self.fences_copies { Buffer::fenced } else { Buffer::new };
+        let copy = |ty, bytes: &[u8]| {
+            let mut buffer = allocate(&self.device, ty, bytes.len())?;
+            buffer.upload(bytes).map(|()| buffer)
+        };
+        let inputs = inputs.iter().map(|cells| copy(cells.ty, cells.bytes)).collect::<Result<Vec<_>, _>>()?;
+        let mut copies = outputs.iter().map(|bytes| copy(ScalarType::Ui8, bytes)).collect::<Result<Vec<_>, _>>()?;
+        let (_, failure) = self.run(sizes, &Vec::from_iter(&inputs), &mut Vec::from_iter(&mut copies), 1)?;
+        for (copy, bytes) in copies.iter().zip(outputs) {
+            copy.download(bytes)?;
+        }
+        failure.map_or(Ok(()), |check| Err(CallError::Failed(check)))
+    }
+
+    /// As [`Self::run`]. The arrays are brought to the device, and stay there.
+    pub fn run_on_arrays(
+        &mut self,
+        sizes: &[i64],
+        arrays: &[&Array],
+        outputs: &mut [Array],
+        times: u32,
+    ) -> Result<(Timing, Option<CheckId>), CallError> {
+        self.prepare(sizes)?;
+        let inputs = arrays
+            .iter()
+            .map(|array| array.on_device(|host| Buffer::holding(&self.device, array.ty(), array.bytes(), host)))
+            .collect::<Result<Vec<_>, _>>()?;
+        // An array stays on the first device that it came to. Any other gets a copy for the call.
+        let mut copies = Vec::new();
+        for (array, buffer) in arrays.iter().zip(&inputs) {
+            let is_elsewhere = *buffer.device() != self.device;
+            copies.push(if is_elsewhere { Some(Buffer::copy_of(&self.device, array.fetch()?)?) } else { None });
+        }
+        let inputs: Vec<_> = inputs.into_iter().zip(&copies).map(|(own, copy)| copy.as_ref().unwrap_or(own)).collect();
+        let mut written = Vec::new();
+        for (array, (output, _)) in outputs.iter_mut().zip(self.kernel.outputs()) {
+            let (ty, bytes) = (array.ty(), array.bytes());
+            written.push(array.on_device_mut(|host| {
+                match self.kernel.written_cells(output, sizes) >= bytes / ty.bytes() {
+                    true => Buffer::new(&self.device, ty, bytes),
+                    false => Buffer::holding(&self.device, ty, bytes, host),
+                }
+            })?);
+        }
+        self.run(sizes, &inputs, &mut written, times)
+    }
+
+    /// Makes `times` calls back to back, and waits for them. Returns their time, and the check that failed.
+    /// If any buffer is fenced, so is the scratch space, and a write into a margin is an error.
+    pub fn run(
+        &mut self,
+        sizes: &[i64],
+        inputs: &[&Buffer],
+        outputs: &mut [&mut Buffer],
+        times: u32,
+    ) -> Result<(Timing, Option<CheckId>), CallError> {
+        self.prepare(sizes)?;
+        let prepared = self.prepared.as_ref().expect("it was just prepared");
+        let buffers = inputs.iter().copied().chain(outputs.iter().map(|buffer| &**buffer));
+        let types = inputs.iter().map(|buffer| buffer.ty());
+        prepared.signature.check(&self.kernel, types, buffers.clone().map(|buffer| (0, buffer.bytes())))?;
+        if buffers.clone().any(|buffer| *buffer.device() != self.device) {
+            return Err(CallError::Arguments(format!("{} was given a buffer of another device", self.kernel.name)));
+        }
+
+        // Held only for the call, so that the kernels of a script do not each keep their own.
+        let allocate = if buffers.clone().any(Buffer::is_fenced) { Buffer::fenced } else { Buffer::new };
+        let mut scratch = allocate(&self.device, ScalarType::Ui8, self.plan.scratch_bytes.evaluate(sizes) as usize)?;
+        if std::mem::take(&mut self.poisons_scratch) {
+            scratch.fill(0xff)?;
+        }
+        let mut failed = NO_FAILURE.to_le_bytes();
+        let mut status = Buffer::new(&self.device, ScalarType::Ui32, failed.len())?;
+        if self.plan.can_fail {
+            status.fill(0xff)?;
+        }
+
+        let pointers = buffers.clone().chain([&scratch, &status]).map(Buffer::argument);
+        let arguments: Vec<_> = pointers.chain(sizes.iter().map(|size| size.cast_unsigned())).collect();
+        // SAFETY: these are the arguments that a `HostPlan` describes. The kernel's accesses were proved to stay
+        // within its shapes at these sizes, each buffer was checked to hold its shape and to be this device's,
+        // the scratch space is as large as the plan asks, and the borrows keep the outputs apart.
+        let timing = unsafe { self.module.run(&prepared.launches, &arguments, times) }?;
+        self.device.count(|traffic| traffic.calls += times as usize);
+
+        let names = self.kernel.inputs().chain(self.kernel.outputs()).map(|(_, buffer)| buffer.name.as_str());
+        for (buffer, name) in buffers.zip(names).chain([(&scratch, "scratch")]) {
+            if !buffer.is_intact()? {
+                return Err(Error::Fault(format!("the kernel wrote outside its buffer `{name}`")).into());
+            }
+        }
+        if self.plan.can_fail {
+            status.download(&mut failed)?;
+        }
+        let failed = u32::from_le_bytes(failed);
+        Ok((timing, (failed != NO_FAILURE).then(|| CheckId::from_u32(failed))))
+    }
+
+    fn prepare(&mut self, sizes: &[i64]) -> Result<(), CallError> {
+        if self.prepared.as_ref().is_some_and(|prepared| prepared.signature.sizes == sizes) {
+            return Ok(());
+        }
+        let signature = Signature::new(&self.kernel, sizes)?;
+        let launch = |grid: &Grid| {
+            let wanted = grid.blocks.evaluate(sizes);
+            let blocks = u32::try_from(wanted).ok().filter(|blocks| (1..=MOST_BLOCKS).contains(blocks));
+            let blocks = blocks.ok_or_else(|| {
+                let name = &self.kernel.name;
+                CallError::Arguments(format!("{name} needs {wanted} blocks, and a launch has 1 to {MOST_BLOCKS}"))
+            })?;
+            Ok(Launch { blocks, threads: grid.threads as u32 })
+        };
+        let launches = self.plan.grids.iter().map(launch).collect::<Result<_, CallError>>()?;
+        self.prepared = Some(Prepared { signature, launches });
+        Ok(())
+    }
+}

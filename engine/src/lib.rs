@@ -1,0 +1,20 @@
+//! Joins the compiler, the devices and the tuning database: which code a kernel gets, and when.
+//!
+//! An [`Engine`] finds or compiles the code of a kernel, [`script`] runs scripts on engines, and [`tune`] searches. A
+//! [`Session`] offers all three to other programs.
+
+mod engine;
+pub mod kernel_call;
+mod os;
+pub mod process;
+pub mod script;
+mod session;
+pub mod strategy;
+pub mod target;
+pub mod text;
+pub mod timing;
+pub mod tune;
+
+pub use self::engine::{Engine, Event, Origin, Pinned, describe, relatives, untuned};
+pub use self::os::survive_file_size_limit;
+pub use self::session::{Compiled, Search, Session, Setup, Specialised, Tuned};

@@ -1,0 +1,295 @@
+//! Running a DaphneDSL script: joins the frontend, the optimizer, the executor and the engine.
+
+mod engines;
+mod explain;
+mod extensions;
+mod forecast;
+mod log;
+mod placement;
+mod planner;
+mod start;
+mod timing;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use frontend::script::ImportPaths;
+use frontend::{Diagnostics, Source, SourceError, Sources};
+use runtime::{Ending, World};
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+pub use explain::Stage;
+pub use extensions::{Extension, external_builtin};
+pub use log::{KernelUse, Log};
+pub use optimizer::{Optimization, Optimizations};
+use planner::TieredPlanner;
+pub use runtime::Exchange;
+use start::Start;
+
+/// A kernel with at least this many points is worth tuning, so its first call looks for a stored record.
+pub const TUNABLE_POINTS: u64 = 1 << 16;
+
+/// A script, translated to DaphneIR with its arguments filled in. A source whose name ends in `.mlir` is DaphneIR already.
+pub struct Script {
+    sources: Sources,
+    program: ir::Program,
+    inference: ir::infer::Inference,
+    settings: Settings,
+    /// Of the stages that were asked for and are past.
+    listings: Vec<(Stage, String)>,
+    first_stage: Stage,
+}
+
+/// How a script's text is translated.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub imports: ImportPaths,
+    /// The entries of the catalogues, in the order in which they were given.
+    pub extensions: Vec<Extension>,
+    /// Makes literals and random matrices sparse if few of their cells are not 0.
+    pub select_matrix_repr: bool,
+    pub optimizations: Optimizations,
+    /// It may order the algebraic rules. What it does to kernels is the engine's business.
+    pub strategy: Option<crate::strategy::Strategy>,
+    /// A run shows the script at these stages to the engine's observer.
+    #[serde(skip)]
+    pub explain: Vec<Stage>,
+}
+
+/// Which kernels run as machine code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tiers {
+    /// Those that have a stored record, or whose counted work pays for compiling them.
+    #[default]
+    ByWork,
+    EvaluateAll,
+    CompileAll,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Ends the run by telling the engine's observer of each kernel that stayed with the evaluator.
+    pub verbose: bool,
+    /// Ends the run by telling the observer the time and the bytes of each kernel.
+    pub timing: bool,
+    pub tiers: Tiers,
+}
+
+pub struct Survey {
+    /// In the order of their first calls. No extent of any is zero.
+    pub kernels: Vec<KernelUse>,
+    /// False if the run was cut short.
+    pub complete: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Unreadable(#[from] SourceError),
+    #[error("the script argument `{0}` is given twice")]
+    RepeatedArgument(String),
+    #[error("DaphneIR takes no script arguments, such as `{0}`: they became constants when it was printed")]
+    ArgumentForIr(String),
+    #[error("an extension cannot be loaded: {0}")]
+    Extension(String),
+    /// Found before anything ran.
+    #[error(transparent)]
+    Rejected(Diagnostics),
+    /// Found before anything ran, by following types and shapes.
+    #[error(transparent)]
+    BoundToFail(Diagnostics),
+    #[error(transparent)]
+    Failed(Diagnostics),
+}
+
+impl Error {
+    /// As upstream DAPHNE's.
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Unreadable(_)
+            | Self::RepeatedArgument(_)
+            | Self::ArgumentForIr(_)
+            | Self::Extension(_)
+            | Self::Rejected(_) => 1,
+            Self::BoundToFail(_) => 2,
+            Self::Failed(_) => 3,
+        }
+    }
+
+    /// The located mistakes, which display with their own `error:` prefix.
+    pub fn diagnostics(&self) -> Option<&Diagnostics> {
+        match self {
+            Self::Rejected(diagnostics) | Self::BoundToFail(diagnostics) | Self::Failed(diagnostics) => {
+                Some(diagnostics)
+            }
+            Self::Unreadable(_) | Self::RepeatedArgument(_) | Self::ArgumentForIr(_) | Self::Extension(_) => None,
+        }
+    }
+}
+
+impl Script {
+    /// `arguments` are the `NAME=VALUE` pairs, split at the first `=`.
+    pub fn load(path: &Path, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
+        Self::with_settings(Source::read(path)?, arguments, settings)
+    }
+
+    pub fn new(source: Source, arguments: &[(String, String)]) -> Result<Self, Error> {
+        Self::with_settings(source, arguments, &Settings::default())
+    }
+
+    pub fn with_settings(source: Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
+        let Start { mut program, sources, stage: first_stage, selects_matrix_repr } =
+            Start::of(&source, arguments, settings)?;
+        extensions::select(&mut program, &settings.extensions).map_err(Error::Extension)?;
+        let inference = ir::infer::infer(&program, runtime::foresee);
+        if !inference.faults.is_empty() {
+            let mistakes = inference.faults.into_iter().map(Into::into).collect();
+            return Err(Error::BoundToFail(Diagnostics::across(&sources, mistakes)));
+        }
+        let mut listings = Vec::new();
+        let mut show = |stage: Option<Stage>, program: &ir::Program| {
+            if let Some(stage) = stage.filter(|stage| settings.explain.contains(stage)) {
+                listings
+                    .push((stage, ir::Listing { program, stage: &stage.to_string(), selects_matrix_repr }.to_string()));
+            }
+        };
+        show(Some(first_stage), &program);
+        optimizer::optimize(&mut program, &inference, settings.optimizations, first_stage.pass(), |pass, program| {
+            show(Stage::after(pass), program)
+        });
+        Ok(Self { sources, program, inference, settings: settings.clone(), listings, first_stage })
+    }
+
+    /// The stage that its file was at.
+    pub fn first_stage(&self) -> Stage {
+        self.first_stage
+    }
+
+    /// Its DaphneIR at a stage that [`Settings::explain`] names, unless that is before the first.
+    pub fn listing(&self, stage: Stage) -> Option<&str> {
+        self.listings.iter().find(|(own, _)| *own == stage).map(|(_, listing)| listing.as_str())
+    }
+
+    /// Runs it, printing to `out` and `err`.
+    pub fn run(
+        &self,
+        engine: &mut Engine,
+        options: Options,
+        out: &mut dyn Write,
+        err: &mut dyn Write,
+    ) -> Result<(), Error> {
+        self.show_listings(engine);
+        let (start, mut planner) = (Instant::now(), TieredPlanner::new(self, engine, options, None));
+        let ending = self.execute(&mut planner, World::Real { out, err }, &mut || true);
+        if options.verbose {
+            planner.report_evaluated();
+        }
+        if options.timing {
+            planner.report_timing(start.elapsed());
+        }
+        ending.map(drop)
+    }
+
+    /// Runs it without printing or writing files, for as long as `keep_going` says so, and lists its kernels.
+    pub fn survey(&self, engine: &mut Engine, keep_going: &mut dyn FnMut() -> bool) -> Result<Survey, Error> {
+        self.survey_with(engine, &mut Exchange::default(), keep_going)
+    }
+
+    /// The same on the caller's values.
+    pub fn survey_with(
+        &self,
+        engine: &mut Engine,
+        exchange: &mut Exchange,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<Survey, Error> {
+        let log = Log::default();
+        let planner = TieredPlanner::new(self, engine, Options::default(), Some(&log));
+        let complete = self.exchanging(planner, exchange, World::dry(), keep_going)?;
+        Ok(Survey { kernels: log.kernels(), complete })
+    }
+
+    /// Runs it on the caller's values, for as long as `keep_going` says so. Returns whether it ended.
+    pub fn run_with(
+        &self,
+        engine: &mut Engine,
+        exchange: &mut Exchange,
+        [out, err]: [&mut dyn Write; 2],
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        let planner = TieredPlanner::new(self, engine, Options::default(), None);
+        self.exchanging(planner, exchange, World::Real { out, err }, keep_going)
+    }
+
+    fn exchanging(
+        &self,
+        mut planner: TieredPlanner,
+        exchange: &mut Exchange,
+        world: World,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        std::mem::swap(exchange, &mut planner.exchange);
+        let ending = self.execute(&mut planner, world, keep_going);
+        std::mem::swap(exchange, &mut planner.exchange);
+        Ok(ending? == Ending::Finished)
+    }
+
+    /// Runs it without printing or writing files, and keeps nothing.
+    pub fn rehearse(&self, engine: &mut Engine) -> Result<(), Error> {
+        let mut planner = TieredPlanner::new(self, engine, Options::default(), None);
+        self.execute(&mut planner, World::dry(), &mut || true).map(drop)
+    }
+
+    /// As [`Self::survey`], for a caller that may not want to wait for a call. Returns whether the script ended.
+    pub fn survey_into(
+        &self,
+        log: &Log,
+        engine: &mut Engine,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool, Error> {
+        let mut planner = TieredPlanner::new(self, engine, Options::default(), Some(log));
+        Ok(self.execute(&mut planner, World::dry(), keep_going)? == Ending::Finished)
+    }
+
+    /// Its own file, then those that it imports.
+    pub fn sources(&self) -> &[Source] {
+        self.sources.all()
+    }
+
+    /// All of it is MLIR, divided as `mlir-opt --split-input-file` expects.
+    fn show_listings(&self, engine: &mut Engine) {
+        for stage in Stage::OF_IR.into_iter().filter(|&stage| self.explains(stage) && self.listing(stage).is_none()) {
+            engine.show(&format!("// No DaphneIR after {stage}: the file starts after {}", self.first_stage));
+        }
+        if !self.listings.is_empty() {
+            engine.show(&Vec::from_iter(self.listings.iter().map(|(_, listing)| listing.as_str())).join("// -----\n"));
+        }
+    }
+
+    fn explains(&self, stage: Stage) -> bool {
+        self.settings.explain.contains(&stage)
+    }
+
+    fn planning(&self, machine: &machine::Machine) -> optimizer::Options<'_> {
+        let algebra = self.settings.strategy.as_ref().and_then(|strategy| strategy.algebra());
+        optimizer::Options { algebra, optimizations: self.settings.optimizations, lacks_groups: !machine.runs_groups() }
+    }
+
+    /// The name of the file, and the line.
+    fn place(&self, span: ir::Span) -> (String, usize) {
+        let source = self.sources.holding(span);
+        (Path::new(source.name()).file_name().unwrap_or_default().display().to_string(), source.line(span))
+    }
+
+    fn execute(
+        &self,
+        planner: &mut TieredPlanner,
+        world: World,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<Ending, Error> {
+        let _reuse = self.settings.optimizations.has(Optimization::Buffers).then(values::MemoryReuse::start);
+        runtime::execute(&self.program, planner, world, keep_going)
+            .map_err(|fault| Error::Failed(Diagnostics::across(&self.sources, vec![fault.into()])))
+    }
+}

@@ -1,0 +1,218 @@
+//! The way in for other programs: kernels and scripts on the caller's own data, with the records of the command line.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use devices::{CallError, Loaded, Target};
+use frontend::Source;
+use frontend::kernel::{Input, Instance, KernelFile};
+use mdh::{Cells, Kernel, ScalarType};
+
+use crate::engine::{Engine, Event};
+use crate::script::{Exchange, Script, Survey};
+use crate::target::{Device, Steering};
+use crate::tune;
+use crate::tune::{Compilers, Deadline, Report, Tuner};
+
+/// The part of a budget after which a script's dry run is ended.
+const SURVEY_SHARE: f64 = 0.5;
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
+/// Where kernels run, and where their records are.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub target: Target,
+    /// Without one, nothing is looked up or stored.
+    pub database: Option<PathBuf>,
+}
+
+/// Owns threads and compiled code. It stays on the thread that made it.
+pub struct Session {
+    setup: Setup,
+    engine: Engine,
+}
+
+/// A kernel file with values for all its parameters.
+#[derive(Clone)]
+pub struct Specialised {
+    source: Source,
+    instance: std::sync::Arc<Instance>,
+}
+
+/// A kernel that is ready to be called.
+pub struct Compiled {
+    specialised: Specialised,
+    code: Loaded,
+    /// When it was chosen, if a lock hid the database then.
+    guessed_at: Option<Instant>,
+}
+
+/// How a search is run.
+pub struct Search<'a> {
+    /// A clone of it can interrupt the search, which then keeps what it has found.
+    pub deadline: Deadline,
+    /// For each kernel.
+    pub trials: Option<usize>,
+    pub seed: Option<u64>,
+    /// The `daphne` program, in whose processes the candidates run.
+    pub worker: PathBuf,
+    /// Is told how the kernel stands after each trial.
+    pub observer: &'a mut dyn FnMut(&Report),
+}
+
+/// What came of tuning.
+#[derive(serde::Serialize)]
+pub struct Tuned {
+    pub reports: Vec<Report>,
+    /// Otherwise a script's dry run was ended at half the budget, and its later kernels are missing.
+    pub complete: bool,
+}
+
+/// As the command line has it: all cores, and `$DAPHNE_DB` or else the user's cache folder.
+impl Default for Setup {
+    fn default() -> Self {
+        let named = std::env::var_os("DAPHNE_DB").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let database = named.or_else(|| Some(dirs::cache_dir()?.join("daphne/tuning.db")));
+        Self { target: Target::Cpu { threads: machine::available_cores() }, database }
+    }
+}
+
+impl Specialised {
+    /// The parameters that are not given follow from `inputs`, which has the type and shape of each input in order, or of none.
+    pub fn new(source: &Source, parameters: &[(String, String)], inputs: &[(ScalarType, &[usize])]) -> Result<Self> {
+        let file: KernelFile = frontend::kernel::parse(source)?;
+        let mut arguments = file.arguments(parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
+        let inputs = file.input_names().zip(inputs).map(|(name, &(ty, shape))| Input { name, ty, shape });
+        file.infer(&mut arguments, &Vec::from_iter(inputs))?;
+        Ok(Self { source: source.clone(), instance: file.instantiate(&arguments)?.into() })
+    }
+
+    pub fn kernel(&self) -> &Kernel {
+        &self.instance.kernel
+    }
+
+    /// The type and the shape of each.
+    pub fn outputs(&self) -> Vec<(ScalarType, Vec<usize>)> {
+        let shape = |buffer: &mdh::Buffer| buffer.shape.iter().map(|size| size.evaluate(&[]) as usize).collect();
+        self.kernel().outputs().map(|(_, buffer)| (buffer.ty, shape(buffer))).collect()
+    }
+
+    /// Otherwise the cells that it skips keep what they held.
+    pub fn writes_all_cells(&self) -> bool {
+        self.kernel().writes_all_cells(&[])
+    }
+
+    /// A failed check is shown with its place in the file.
+    pub(crate) fn explain(&self, error: CallError) -> anyhow::Error {
+        match error {
+            CallError::Failed(check) => self.instance.checks[check].clone().in_source(&self.source).into(),
+            other => other.into(),
+        }
+    }
+}
+
+impl Compiled {
+    /// Whether to compile it again, since the database that was locked may hold a winner.
+    pub fn is_due_for_another_look(&self) -> bool {
+        self.guessed_at.is_some_and(|then| then.elapsed() > BETWEEN_LOOKS)
+    }
+
+    /// All buffers are dense and row-major. On the processor none is copied.
+    pub fn call(&mut self, inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.code.call_in_place(&[], inputs, outputs).map_err(|error| self.specialised.explain(error))
+    }
+}
+
+impl Session {
+    /// `warn` is told, once, if the database cannot be read. The session then goes on without it, until a lock on it is gone.
+    pub fn new(setup: Setup, mut warn: impl FnMut(String) + 'static) -> Result<Self> {
+        let observer = move |event: Event<'_>| {
+            if let Event::Unusable(warning) = event {
+                warn(warning);
+            }
+        };
+        Ok(Self { engine: Engine::on(Device::open(setup.target)?, setup.database.clone(), observer), setup })
+    }
+
+    /// With the stored winner, or else a neighbour's or the default configuration.
+    pub fn compile(&mut self, specialised: &Specialised) -> Result<Compiled> {
+        let code = self.engine.load(specialised.kernel(), &[])?;
+        self.engine.store_code();
+        Ok(Compiled {
+            specialised: specialised.clone(),
+            code,
+            guessed_at: self.engine.is_locked_out().then(Instant::now),
+        })
+    }
+
+    /// Whether tuning has stored a winner for it.
+    pub fn is_tuned(&mut self, specialised: &Specialised) -> bool {
+        self.engine.has_winner(specialised.kernel(), &[])
+    }
+
+    /// It prints to the two streams. `keep_going` is asked between kernels and in loops. Gives whether the script ended.
+    pub fn run(
+        &mut self,
+        script: &Script,
+        exchange: &mut Exchange,
+        streams: [&mut dyn Write; 2],
+        keep_going: &mut dyn FnMut() -> bool,
+    ) -> Result<bool> {
+        let has_ended = script.run_with(&mut self.engine, exchange, streams, keep_going);
+        self.engine.store_code();
+        Ok(has_ended?)
+    }
+
+    /// On a copy of `inputs`, or else on generated ones. Code that was compiled before stays as it is.
+    pub fn tune_kernel(
+        &mut self,
+        specialised: &Specialised,
+        inputs: Option<&[Cells]>,
+        search: Search,
+    ) -> Result<Report> {
+        self.tuning(search, |tuner, _| tuner.tune_kernel(specialised.kernel(), &[], inputs))
+    }
+
+    /// Runs it once without printing or writing, and tunes its kernels on their real inputs, each for its share of the time.
+    pub fn tune_script(&mut self, script: &Script, exchange: &mut Exchange, search: Search) -> Result<Tuned> {
+        let deadline = search.deadline.clone();
+        self.tuning(search, |tuner, engine| {
+            let survey = deadline.part(SURVEY_SHARE);
+            let Survey { mut kernels, complete } =
+                script.survey_with(engine, exchange, &mut || survey.check().is_ok())?;
+            kernels.retain(tune::is_worth_compiling);
+            kernels.sort_by_key(|used| used.time);
+            let mut reports = Vec::new();
+            while let Some(used) = kernels.pop().filter(|_| !deadline.is_interrupted()) {
+                let all = used.time + kernels.iter().map(|later| later.time).sum::<Duration>();
+                tuner.set_deadline(deadline.part(used.time.div_duration_f64(all.max(Duration::from_nanos(1)))));
+                let inputs: Vec<_> = used.inputs.iter().map(|input| input.cells()).collect();
+                reports.push(tuner.tune_kernel(&used.kernel, &used.sizes, Some(&inputs))?);
+            }
+            Ok(Tuned { reports, complete })
+        })
+    }
+
+    fn tuning<T>(&mut self, search: Search, work: impl FnOnce(&mut Tuner, &mut Engine) -> Result<T>) -> Result<T> {
+        let Search { deadline, trials, seed, worker, observer } = search;
+        let database =
+            self.setup.database.as_ref().ok_or_else(|| anyhow::anyhow!("tuning needs a database to store in"))?;
+        let (database, seed) = (std::path::absolute(database)?, seed.unwrap_or_else(|| rand::random::<u32>().into()));
+        let options = tune::Options {
+            database,
+            target: self.setup.target,
+            technique: Default::default(),
+            seed,
+            steering: Steering::Free,
+            trials,
+            worker,
+        };
+        let (mut compilers, mut observer) =
+            (Compilers::new(options.worker.clone()), |event: tune::Event<'_>| observer(event.so_far));
+        let outcome = work(&mut Tuner::new(&options, deadline, &mut compilers, &mut observer)?, &mut self.engine);
+        self.engine.reopen_database();
+        outcome
+    }
+}

@@ -1,0 +1,180 @@
+//! The dry run of a script, which finds its kernels, their inputs and their share of its time.
+//!
+//! A script can only be asked to stop between two of its steps. So it runs on a thread of a worker, which answers
+//! on time with what has been seen, and is then killed.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{panic, thread};
+
+use anyhow::{Result, bail};
+use devices::Target;
+use mdh::Kernel;
+use serde::{Deserialize, Serialize};
+
+use super::deadline::FOREVER;
+use super::inputs::{Inputs, Store};
+use super::protocol::{Reply, Request, Worker};
+use super::{Deadline, Fault, Options};
+use crate::engine::Engine;
+use crate::engine::ahead::STACK_BYTES;
+use crate::script::{KernelUse, Log, Script, Settings, TUNABLE_POINTS};
+
+/// The part of the budget after which the script is ended.
+const SHARE: f64 = 0.5;
+/// Checking and timing a default takes at least this many calls.
+const CALLS_TO_TIME: f64 = 6.0;
+
+/// The kernels of a script that are worth tuning, with their real inputs.
+pub struct Profile {
+    findings: Findings,
+    _store: Store,
+}
+
+/// The script itself failed. Displays as its diagnostics do.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{rendered}")]
+pub struct ScriptFailure {
+    rendered: String,
+    pub exit_code: u8,
+}
+
+/// Paths travel as `OsString`s, which need not be UTF-8.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    script: OsString,
+    arguments: Vec<(String, String)>,
+    settings: Settings,
+    database: OsString,
+    target: Target,
+    store: PathBuf,
+    within: Duration,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Findings {
+    kernels: Vec<Sighting>,
+    complete: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sighting {
+    pub kernel: Kernel,
+    pub sizes: Vec<i64>,
+    pub inputs: Inputs,
+    /// In all its calls.
+    seconds: f64,
+    calls: u64,
+}
+
+impl Profile {
+    /// Whether the script ran to its end. If not, it may have kernels that were never met.
+    pub fn is_complete(&self) -> bool {
+        self.findings.complete
+    }
+
+    /// Each kernel with its claim on the `remaining` time, the greatest first. One whose calls are too long even to be
+    /// timed has none, or it would take everything from those that can gain.
+    pub(super) fn claims(&self, remaining: Duration) -> Vec<(&Sighting, f64)> {
+        let fits = |seen: &Sighting| CALLS_TO_TIME * seen.seconds / seen.calls as f64 <= remaining.as_secs_f64();
+        let kernels = self.findings.kernels.iter();
+        let mut claims: Vec<_> = kernels.map(|seen| (seen, if fits(seen) { seen.seconds } else { 0.0 })).collect();
+        claims.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+        claims
+    }
+}
+
+pub(super) fn run(
+    script: &Path,
+    arguments: &[(String, String)],
+    settings: &Settings,
+    options: &Options,
+    deadline: &Deadline,
+) -> Result<Profile> {
+    let store = Store::new()?;
+    let job = Job {
+        script: script.into(),
+        arguments: arguments.to_vec(),
+        settings: settings.clone(),
+        database: options.database.clone().into(),
+        target: options.target,
+        store: store.path(),
+        within: deadline.part(SHARE).remaining(),
+    };
+    let reply = Worker::spawn(&options.worker).and_then(|mut worker| {
+        worker.send(&Request::Profile(job));
+        worker.reply(FOREVER, deadline)
+    });
+    let findings = match reply {
+        Ok(Reply::Profiled(findings)) => findings?,
+        Ok(_) => unreachable!("a worker answers what it is asked"),
+        // No time is left to tune in.
+        Err(Fault::Timeout | Fault::Stopped(_)) => Findings::default(),
+        Err(Fault::Rejected(reason) | Fault::TooLarge(reason) | Fault::System(reason)) => {
+            bail!("cannot run {}: {reason}", script.display())
+        }
+    };
+    Ok(Profile { findings, _store: store })
+}
+
+/// The worker's side.
+pub(super) fn dry_run(job: Job) -> Result<Result<Findings, ScriptFailure>> {
+    let Job { script, arguments, settings, database, target, store: store_path, within } = job;
+    let (deadline, log) = (Deadline::after(Some(within)), Arc::new(Log::default()));
+    let survey = {
+        let log = Arc::clone(&log);
+        move || -> Result<Result<bool, ScriptFailure>> {
+            let mut engine = Engine::on(crate::target::Device::open(target)?, Some(database.into()), |_| {});
+            let ending = Script::load(script.as_ref(), &arguments, &settings)
+                .and_then(|script| script.survey_into(&log, &mut engine, &mut || deadline.check().is_ok()));
+            match ending {
+                Err(error) if error.diagnostics().is_some() => {
+                    Ok(Err(ScriptFailure { rendered: error.to_string(), exit_code: error.exit_code() }))
+                }
+                other => Ok(Ok(other?)),
+            }
+        }
+    };
+    let (sender, ending) = mpsc::channel();
+    let runner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || _ = sender.send(survey()))?;
+    let complete = match ending.recv_timeout(within) {
+        Ok(ending) => match ending? {
+            Ok(complete) => complete,
+            Err(failure) => return Ok(Err(failure)),
+        },
+        Err(RecvTimeoutError::Timeout) => false,
+        Err(RecvTimeoutError::Disconnected) => panic::resume_unwind(runner.join().expect_err("it sent nothing")),
+    };
+
+    let mut store = Store::open(&store_path)?;
+    // Most kernels of a script read the same large matrix, which is stored once.
+    let mut stored = HashMap::new();
+    let mut kernels = Vec::new();
+    for used in log.kernels().iter().filter(|used| is_worth_compiling(used)) {
+        let mut offsets = Vec::new();
+        for array in &used.inputs {
+            offsets.push(match stored.entry(Arc::as_ptr(array)) {
+                Entry::Occupied(entry) => *entry.get(),
+                Entry::Vacant(entry) => *entry.insert(store.append(array.cells().bytes)?),
+            });
+        }
+        kernels.push(Sighting {
+            kernel: Kernel { name: used.name.clone(), ..Kernel::clone(&used.kernel) },
+            sizes: used.sizes.clone(),
+            inputs: Inputs::Stored { store: store_path.clone(), offsets },
+            seconds: used.time.as_secs_f64(),
+            calls: used.calls,
+        });
+    }
+    Ok(Ok(Findings { kernels, complete }))
+}
+
+/// Whether `run` looks for a record of this kernel.
+pub fn is_worth_compiling(used: &KernelUse) -> bool {
+    used.kernel.points(&used.sizes) >= TUNABLE_POINTS
+}

@@ -1,0 +1,235 @@
+//! Views at known sizes, and how they are read and written for a tile.
+
+use cranelift_entity::EntityRef;
+use mdh::{Access, BufferId, CheckId, Kernel, Operand, Outside, Position, ScalarType};
+use values::word::{self, Word, float};
+
+use super::function::note_failure;
+use super::loops::vectorized;
+use super::space::{Grid, Linear, Mask, Space, Tile};
+
+/// Marks an address of which some position is outside its axis. No buffer reaches so far.
+const OUTSIDE: Word = 1 << 63;
+
+pub enum View {
+    Index(Linear),
+    Direct(Direct),
+    Guarded { buffer: BufferId, ty: ScalarType, axes: Vec<Axis>, outside: Outside },
+}
+
+/// An affine access that stays inside its buffer.
+pub struct Direct {
+    pub buffer: BufferId,
+    ty: ScalarType,
+    pub address: Linear,
+}
+
+pub struct Axis {
+    position: View,
+    extent: u64,
+    stride: i64,
+}
+
+/// Evaluates `$body` with `$widen` bound to the function from the bytes of a cell of `$ty` to its word.
+macro_rules! with_widening {
+    ($ty:expr, $widen:ident => $body:expr) => {
+        with_widening!($ty, $widen => $body;
+            Si8: |cell| i8::from_le_bytes(cell) as Word,
+            Ui8: |cell| Word::from(u8::from_le_bytes(cell)),
+            Si32: |cell| i32::from_le_bytes(cell) as Word,
+            Ui32: |cell| Word::from(u32::from_le_bytes(cell)),
+            F32: |cell| f64::from(f32::from_le_bytes(cell)).to_bits(),
+            Si64 | Ui64 | F64: Word::from_le_bytes)
+    };
+    ($ty:expr, $widen:ident => $body:expr; $($($types:ident)|+: $function:expr),*) => {
+        match $ty {
+            $($(ScalarType::$types)|+ => {
+                let $widen = $function;
+                $body
+            })*
+        }
+    };
+}
+
+impl Direct {
+    pub fn new(space: &mut Space, kernel: &Kernel, access: &Access, sizes: &[i64]) -> Option<Self> {
+        let address = (access.outside == Outside::Never).then(|| space.address(kernel, access, sizes))??;
+        Some(Self { buffer: access.buffer, ty: kernel.buffers[access.buffer].ty, address })
+    }
+
+    /// Narrows the words as it writes them.
+    pub fn store(&self, buffers: &mut [&mut [u8]], grid: Grid, words: &[Word]) {
+        let (bytes, grid) = (&mut *buffers[self.buffer.index()], grid.flattened());
+        vectorized!(match self.ty.bytes() {
+            1 => write(bytes, grid, words, |word| [word as u8]),
+            4 if self.ty.is_float() => write(bytes, grid, words, |word| (float(word) as f32).to_le_bytes()),
+            4 => write(bytes, grid, words, |word| (word as u32).to_le_bytes()),
+            _ => write(bytes, grid, words, Word::to_le_bytes),
+        });
+    }
+}
+
+impl View {
+    pub fn new(space: &mut Space, kernel: &Kernel, operand: &Operand, sizes: &[i64]) -> Self {
+        match operand {
+            Operand::Index(affine) => Self::Index(space.add(affine, sizes)),
+            Operand::Read(access) => Self::of_access(space, kernel, access, sizes),
+        }
+    }
+
+    fn of_access(space: &mut Space, kernel: &Kernel, access: &Access, sizes: &[i64]) -> Self {
+        if let Some(direct) = Direct::new(space, kernel, access, sizes) {
+            return Self::Direct(direct);
+        }
+        let layout = &kernel.buffers[access.buffer];
+        let axes = access.positions.iter().zip(layout.shape.iter().zip(&layout.strides));
+        let axes = axes.map(|(position, (extent, stride))| Axis {
+            position: match position {
+                Position::Affine(affine) => Self::Index(space.add(affine, sizes)),
+                Position::Indirect(inner) => Self::of_access(space, kernel, inner, sizes),
+            },
+            extent: extent.evaluate(sizes).max(0) as u64,
+            stride: stride.evaluate(sizes),
+        });
+        Self::Guarded { buffer: access.buffer, ty: layout.ty, axes: axes.collect(), outside: access.outside }
+    }
+
+    pub fn dependence(&self, space: &Space) -> Mask {
+        match self {
+            Self::Index(linear) | Self::Direct(Direct { address: linear, .. }) => space.dependence(*linear),
+            Self::Guarded { axes, .. } => axes.iter().fold(0, |mask, axis| mask | axis.position.dependence(space)),
+        }
+    }
+
+    /// How far its address moves with one index of a dimension, or `None` if that depends on data.
+    pub fn step(&self, space: &Space, dimension: usize) -> Option<i64> {
+        match self {
+            Self::Index(linear) | Self::Direct(Direct { address: linear, .. }) => Some(space.steps(*linear)[dimension]),
+            Self::Guarded { axes, .. } => axes.iter().try_fold(0_i64, |sum, Axis { position, stride, .. }| {
+                let step =
+                    position.step(space, dimension).filter(|&step| step == 0 || matches!(position, Self::Index(_)))?;
+                Some(sum.wrapping_add(step.wrapping_mul(*stride)))
+            }),
+        }
+    }
+
+    /// Returns the tile's words if they lie in a buffer as they are. Otherwise it fills `out`.
+    pub fn load<'a>(
+        &self,
+        buffers: &[&'a [u8]],
+        (space, tile): (&Space, &Tile),
+        out: &mut [Word],
+        failure: &mut Option<CheckId>,
+    ) -> Option<&'a [Word]> {
+        let (bytes, ty, axes, outside) = match self {
+            Self::Index(linear) => {
+                count(space.grid(*linear, tile), out);
+                return None;
+            }
+            Self::Direct(Direct { buffer, ty, address }) => {
+                return read(*ty, buffers[buffer.index()], space.grid(*address, tile), out);
+            }
+            Self::Guarded { buffer, ty, axes, outside } => (buffers[buffer.index()], *ty, axes, *outside),
+        };
+        let (rows, width) = (space.length(tile, tile.rows), space.length(tile, tile.columns));
+        let (mut inside, mut doubtful) = (Grid { rows, width, ..Grid::default() }, Vec::new());
+        for axis in axes {
+            let grid = if let Self::Index(linear) = axis.position { Some(space.grid(linear, tile)) } else { None };
+            match grid.filter(|grid| grid.is_below(axis.extent)) {
+                Some(grid) => inside = inside.plus(axis.stride, grid),
+                None => doubtful.push(axis),
+            }
+        }
+        if doubtful.is_empty() {
+            return read(ty, bytes, inside, out);
+        }
+        count(inside, out);
+        let (mut scratch, takes_nearest) = (vec![0; out.len()], outside == Outside::Nearest);
+        for &Axis { ref position, extent, stride } in doubtful {
+            let positions = position.load(buffers, (space, tile), &mut scratch, failure).unwrap_or(&scratch);
+            // A negative position is a huge word.
+            vectorized!(for (address, &position) in out.iter_mut().zip(positions) {
+                let position =
+                    if takes_nearest { (position as i64).min(extent as i64 - 1).max(0) as Word } else { position };
+                *address = if position < extent {
+                    address.wrapping_add(position.wrapping_mul(stride as Word))
+                } else {
+                    OUTSIDE
+                };
+            });
+        }
+        let fill = if let Outside::Fill(value) = outside { word::from_scalar(value) } else { 0 };
+        if let Outside::Fail(check) = outside
+            && out.iter().fold(0, |any, address| any | address) & OUTSIDE != 0
+        {
+            note_failure(failure, check);
+        }
+        with_widening!(ty, widen => {
+            let cells = bytes.as_chunks().0;
+            out.iter_mut().for_each(|word| *word = cells.get(*word as usize).copied().map_or(fill, widen));
+        });
+        None
+    }
+}
+
+/// Fills `out` with the grid's own values.
+fn count(grid: Grid, out: &mut [Word]) {
+    let grid = grid.flattened();
+    vectorized!(for (row, out) in out.chunks_exact_mut(grid.width).enumerate() {
+        let mut value = grid.row_start(row);
+        for out in out {
+            *out = value as Word;
+            value = value.wrapping_add(grid.step);
+        }
+    });
+}
+
+fn read<'a>(ty: ScalarType, bytes: &'a [u8], grid: Grid, out: &mut [Word]) -> Option<&'a [Word]> {
+    let grid = grid.flattened();
+    if (grid.rows, grid.step, ty.bytes()) == (1, 1, size_of::<Word>())
+        && let Ok(words) = bytemuck::try_cast_slice(&bytes[grid.start as usize * ty.bytes()..][..size_of_val(out)])
+    {
+        return Some(words);
+    }
+    vectorized!(with_widening!(ty, widen => copy(bytes.as_chunks().0, grid, out, widen)));
+    None
+}
+
+#[inline(always)]
+fn copy<const N: usize>(cells: &[[u8; N]], grid: Grid, out: &mut [Word], widen: impl Fn([u8; N]) -> Word) {
+    for (row, out) in out.chunks_exact_mut(grid.width).enumerate() {
+        let mut at = grid.row_start(row) as usize;
+        match grid.step {
+            0 => out.fill(widen(cells[at])),
+            1 => {
+                for (out, &cell) in out.iter_mut().zip(&cells[at..][..grid.width]) {
+                    *out = widen(cell);
+                }
+            }
+            step => {
+                for out in out {
+                    *out = widen(cells[at]);
+                    at = at.wrapping_add_signed(step as isize);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn write<const N: usize>(bytes: &mut [u8], grid: Grid, words: &[Word], narrow: impl Fn(Word) -> [u8; N]) {
+    let cells = bytes.as_chunks_mut().0;
+    for (row, words) in words.chunks_exact(grid.width).take(grid.rows).enumerate() {
+        let mut at = grid.row_start(row) as usize;
+        if grid.step == 1 {
+            for (cell, &word) in cells[at..][..grid.width].iter_mut().zip(words) {
+                *cell = narrow(word);
+            }
+        } else {
+            for &word in words {
+                cells[at] = narrow(word);
+                at = at.wrapping_add_signed(grid.step as isize);
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Matrices, frames and arrays in files. The extension names the format, and a `.meta` file may describe the contents.
+
+mod arrow;
+mod atomic;
+mod columnar;
+mod contents;
+mod csv;
+mod dbdf;
+mod input;
+mod meta;
+mod mtx;
+mod npy;
+mod numbers;
+mod options;
+mod pair;
+mod parquet;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ir::ColumnType;
+use ir::infer::{Fact, FrameFact, Sparsity};
+use values::{Frame, Matrix, OutOfMemory};
+
+use atomic::Draft;
+use meta::Meta;
+
+pub use self::columnar::{from_arrow, to_arrow};
+pub use atomic::write_atomically;
+pub use contents::Contents;
+pub use npy::{read_npy, write_npy};
+pub use options::{Columns, ReadOptions};
+
+/// Displays as `PATH: cause` or `PATH:LINE: cause`.
+#[derive(Debug, thiserror::Error)]
+#[error("{}{}: {cause}", path.display(), line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct FileError {
+    pub path: PathBuf,
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+/// A [`FileError`] whose file is not named yet.
+struct Problem {
+    line: Option<u64>,
+    cause: String,
+}
+
+impl Problem {
+    fn new(cause: impl Into<String>) -> Self {
+        Self { line: None, cause: cause.into() }
+    }
+
+    fn at(line: u64, cause: String) -> Self {
+        Self { line: Some(line), cause }
+    }
+
+    fn in_file(self, path: &Path) -> FileError {
+        FileError { path: path.to_owned(), line: self.line, cause: self.cause }
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self::new(match error.kind() {
+            io::ErrorKind::UnexpectedEof => "the file ends too early".to_owned(),
+            _ => format!("cannot be read: {error}"),
+        })
+    }
+}
+
+impl From<OutOfMemory> for Problem {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Csv,
+    MatrixMarket,
+    Parquet,
+    Arrow,
+    Npy,
+    Dbdf,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self, Problem> {
+        match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+            Some("csv") => Ok(Self::Csv),
+            Some("mtx") => Ok(Self::MatrixMarket),
+            Some("parquet") => Ok(Self::Parquet),
+            Some("arrow" | "feather") => Ok(Self::Arrow),
+            Some("npy") => Ok(Self::Npy),
+            Some("dbdf") => Ok(Self::Dbdf),
+            _ => Err(Problem::new("the name must end in .csv, .mtx, .parquet, .arrow, .feather, .npy or .dbdf")),
+        }
+    }
+
+    /// The format of `path`, if it can hold `contents`.
+    fn holding(path: &Path, contents: &Contents) -> Result<Self, Problem> {
+        let format = Self::of(path)?;
+        if matches!((format, contents), (Self::MatrixMarket | Self::Npy, Contents::Frame(_))) {
+            return Err(Problem::new("this format cannot hold a frame; write .csv, .parquet or .arrow"));
+        }
+        let (columns, holds_only_numbers) = (contents.shape()[1], matches!(format, Self::MatrixMarket | Self::Dbdf));
+        for column in 0..if let Contents::Matrix(_) = contents { 1 } else { columns } {
+            let ty = contents.type_of(column);
+            let has_missing =
+                matches!(contents, Contents::Frame(frame) if frame.columns[column].values.first_missing().is_some());
+            let (lacking, others) = match ty {
+                ColumnType::Opaque(_) if !matches!(format, Self::Parquet | Self::Arrow) => (ty.plural(), ""),
+                _ if !holds_only_numbers => continue,
+                ColumnType::Decimal { .. } => ("decimals".into(), ".csv, "),
+                _ if !ty.is_numeric() => (ty.plural(), ".csv, "),
+                _ if has_missing && !ty.is_float() => ("missing values".into(), ".csv, "),
+                _ => continue,
+            };
+            let place = if let Contents::Frame(_) = contents {
+                format!(", as in the column `{:.60}`", contents.label(column))
+            } else {
+                String::new()
+            };
+            return Err(Problem::new(format!(
+                "this format cannot hold {lacking}{place}; write {others}.parquet or .arrow"
+            )));
+        }
+        Ok(format)
+    }
+}
+
+/// One reading of a file.
+struct Request<'a> {
+    path: &'a Path,
+    options: &'a ReadOptions,
+    meta: Option<&'a Meta>,
+    /// Where the file is ambiguous, each with the reading that was taken.
+    warnings: Vec<Problem>,
+}
+
+/// A matrix, and a warning for each place where the file is ambiguous.
+pub fn read_matrix(path: &Path, options: &ReadOptions) -> Result<(Matrix, Vec<FileError>), FileError> {
+    read(path, options, |format, file, request| match format {
+        Format::Csv => csv::read_matrix(file, request),
+        _ => read_described(format, file, request)
+            .and_then(|(contents, options)| contents.into_matrix(request.meta, &options)),
+    })
+}
+
+/// As [`read_matrix`].
+pub fn read_frame(path: &Path, options: &ReadOptions) -> Result<(Frame, Vec<FileError>), FileError> {
+    read(path, options, |format, file, request| match format {
+        Format::Csv => csv::read_frame(file, request),
+        _ => read_described(format, file, request)
+            .and_then(|(contents, options)| contents.into_frame(request.meta, &options)),
+    })
+}
+
+/// What the `.meta` file states, which reading then either gives or fails on.
+pub fn stated_matrix(path: &Path) -> Option<Fact> {
+    let meta = Meta::read_beside(path).ok()??;
+    let share = meta.non_zeros.map(|count| count as f64 / meta.rows as f64 / meta.columns as f64);
+    let sparsity = share.map_or(Sparsity::UNKNOWN, Sparsity::about);
+    Some(Fact::matrix(meta.matrix_type().ok()?, [meta.rows, meta.columns]).with(sparsity))
+}
+
+/// What the head of a Matrix Market file states, if that is sparse, and whether its first entries are all 1. It may have fewer.
+pub fn stated_sparse(path: &Path) -> Option<(ir::MatrixType, bool)> {
+    let is_listing = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mtx")) && path.is_file();
+    mtx::stated(File::open(is_listing.then_some(path)?).ok()?, Meta::read_beside(path).ok()?.as_ref())
+}
+
+/// As [`stated_matrix`], if the `.meta` file labels every column.
+pub fn stated_frame(path: &Path) -> Option<FrameFact> {
+    let meta = Meta::read_beside(path).ok()??;
+    let labels = (0..meta.columns).map(|column| meta.label(column).map(Arc::from)).collect::<Option<_>>()?;
+    Some(FrameFact { labels, types: Some(meta.frame_types().ok()?.into()), rows: Some(meta.rows), is_complete: false })
+}
+
+fn read<T>(
+    path: &Path,
+    options: &ReadOptions,
+    reader: impl FnOnce(Format, File, &mut Request) -> Result<T, Problem>,
+) -> Result<(T, Vec<FileError>), FileError> {
+    let in_file = |problem: Problem| problem.in_file(path);
+    let format = Format::of(path).map_err(in_file)?;
+    let (file, description) = pair::open(path)?;
+    let meta = Meta::of(path, description)?;
+    let mut request = Request { path, options, meta: meta.as_ref(), warnings: Vec::new() };
+    Ok((reader(format, file, &mut request).map_err(in_file)?, request.warnings.into_iter().map(in_file).collect()))
+}
+
+/// Reads a format that states its own shape and types. Gives the options that are still to be applied.
+fn read_described(format: Format, file: File, request: &mut Request) -> Result<(Contents, ReadOptions), Problem> {
+    if request.options.are_for_text() {
+        return Err(Problem::new("`header`, `skip`, `sep`, `decimal` and `missing` are only for CSV files"));
+    }
+    let contents = match format {
+        Format::MatrixMarket => Contents::Matrix(mtx::read(file, request.meta)?),
+        Format::Parquet => Contents::Frame(parquet::read(file, request)?),
+        Format::Arrow => Contents::Frame(arrow::read(file, request)?),
+        Format::Npy => Contents::Matrix(npy::read_matrix(file)?),
+        Format::Dbdf => dbdf::read(file)?,
+        Format::Csv => unreachable!("how CSV is read depends on what is asked for"),
+    };
+    let mut options = request.options.clone();
+    match request.meta {
+        Some(meta) => meta.check_shape(contents.shape())?,
+        None if matches!(format, Format::Parquet | Format::Arrow) => options.columns = Columns::All,
+        None => {}
+    }
+    Ok((contents, options))
+}
+
+/// Writes the file and its `.meta` file. However that ends, a reader gets the old contents or the new.
+pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), FileError> {
+    let format = Format::holding(path, contents).map_err(|problem| problem.in_file(path))?;
+    let data = Draft::write(path, |out| match (format, contents) {
+        (Format::Csv, _) => csv::write(out, contents, has_header),
+        (Format::Parquet, _) => parquet::write(out, contents),
+        (Format::Arrow, _) => arrow::write(out, contents),
+        (Format::Dbdf, _) => dbdf::write(out, contents),
+        (Format::MatrixMarket, Contents::Matrix(matrix)) => mtx::write(out, matrix),
+        (Format::Npy, Contents::Matrix(matrix)) => npy::write_matrix(out, matrix),
+        (Format::MatrixMarket | Format::Npy, Contents::Frame(_)) => unreachable!("these formats hold no frame"),
+    })?;
+    pair::replace(path, data, Some(meta::describe(contents)))
+}
+
+/// A file that exists only in memory. It is refused and read back as a real one would be.
+pub struct Unwritten {
+    path: PathBuf,
+    format: Format,
+    contents: Contents,
+}
+
+impl Unwritten {
+    pub fn new(path: &Path, contents: Contents) -> Result<Self, FileError> {
+        let format = Format::holding(path, &contents).map_err(|problem| problem.in_file(path))?;
+        Ok(Self { path: path.to_owned(), format, contents })
+    }
+
+    pub fn read_matrix(&self, options: &ReadOptions) -> Result<Matrix, FileError> {
+        self.stored()
+            .and_then(|contents| contents.into_matrix(None, options))
+            .map_err(|problem| problem.in_file(&self.path))
+    }
+
+    pub fn read_frame(&self, options: &ReadOptions) -> Result<Frame, FileError> {
+        self.stored()
+            .and_then(|contents| contents.into_frame(None, options))
+            .map_err(|problem| problem.in_file(&self.path))
+    }
+
+    fn stored(&self) -> Result<Contents, Problem> {
+        self.contents.as_stored(matches!(self.format, Format::MatrixMarket | Format::Dbdf))
+    }
+}

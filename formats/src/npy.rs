@@ -1,0 +1,230 @@
+//! NumPy's `.npy` files.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use ir::ValueType;
+use mdh::{Scalar, ScalarType};
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
+use values::{Array, Matrix, Strings};
+
+use super::contents::write_cells;
+use super::input::read_cells;
+use super::{Draft, FileError, Problem, pair};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// Room for NumPy's 64 axes. The parser's time and stack grow with the header, and with its nesting.
+const MAX_HEADER_BYTES: usize = 4096;
+const MAX_HEADER_BRACKETS: usize = 4;
+
+/// Fortran order and big-endian values are converted. Booleans are read as `ui8`, and 16 bits are widened to 32.
+pub fn read_npy(path: &Path) -> Result<Array, FileError> {
+    let read = || {
+        let mut file = File::open(path)?;
+        let header = header(&mut file)?;
+        read_numbers(&mut file, &header)
+    };
+    read().map_err(|problem: Problem| problem.in_file(path))
+}
+
+/// An array of one axis is a column.
+pub fn read_matrix(mut file: File) -> Result<Matrix, Problem> {
+    let header = header(&mut file)?;
+    let shape = match shape_of(&header)[..] {
+        [] => [1, 1],
+        [rows] => [rows, 1],
+        [rows, columns] => [rows, columns],
+        ref shape => return Err(Problem::new(format!("its array of shape {shape:?} is not a matrix; reshape it"))),
+    };
+    let (element, array) = match header.dtype() {
+        DType::Plain(name) if name.type_char() == TypeChar::UnicodeStr => {
+            (ValueType::Text, read_strings(&mut file, &header, name.size_field() as usize, name.endianness())?)
+        }
+        DType::Plain(name) if name.type_char() == TypeChar::Bool => {
+            let mut array = read_numbers(&mut file, &header)?;
+            array.bytes_mut().iter_mut().for_each(|byte| *byte = (*byte).min(1));
+            (ValueType::Bool, array)
+        }
+        _ => read_numbers(&mut file, &header).map(|array| (ValueType::Number(array.ty()), array))?,
+    };
+    Ok(Matrix::dense(element, shape, array))
+}
+
+fn shape_of(header: &NpyHeader) -> Vec<usize> {
+    header.shape().iter().map(|&size| size as usize).collect()
+}
+
+fn read_numbers(file: &mut File, header: &NpyHeader) -> Result<Array, Problem> {
+    if let DType::Plain(name) = header.dtype()
+        && name.size_field() == 2
+        && matches!(name.type_char(), TypeChar::Float | TypeChar::Int | TypeChar::Uint)
+    {
+        return in_row_order(read_widened(file, header, name.type_char(), name.endianness())?, header);
+    }
+    let (ty, endianness) = element_type(&header.dtype())?;
+    in_row_order(read_words(file, ty, shape_of(header), endianness)?, header)
+}
+
+/// Numbers of 16 bits as those of 32, which hold them exactly.
+fn read_widened(file: &mut File, header: &NpyHeader, kind: TypeChar, order: Endianness) -> Result<Array, Problem> {
+    let halves = read_cells(file, ScalarType::Ui8, [shape_of(header), vec![2]].concat())?;
+    let (ty, widen): (_, fn(u16) -> u32) = match kind {
+        TypeChar::Float => (ScalarType::F32, |bits| half::f16::from_bits(bits).to_f32().to_bits()),
+        TypeChar::Int => (ScalarType::Si32, |bits| bits as i16 as u32),
+        _ => (ScalarType::Ui32, u32::from),
+    };
+    let bits = if order == Endianness::Big { u16::from_be_bytes } else { u16::from_le_bytes };
+    let mut array = Array::zeroed(ty, shape_of(header))?;
+    let cells = bytemuck::cast_slice_mut::<u8, u32>(array.bytes_mut());
+    cells.iter_mut().zip(halves.cells().bytes.as_chunks().0).for_each(|(cell, &half)| *cell = widen(bits(half)));
+    Ok(array)
+}
+
+/// Each string is `length` code points, padded with zeros.
+fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endianness) -> Result<Array, Problem> {
+    if length == 0 {
+        return Err(Problem::new("its strings have no length"));
+    }
+    let points = read_words(file, ScalarType::Ui32, [shape_of(header), vec![length]].concat(), order)?;
+    let (mut codes, mut strings) = (Array::zeroed(ScalarType::Ui32, shape_of(header))?, Strings::default());
+    let padded = bytemuck::cast_slice::<u8, u32>(points.cells().bytes).chunks_exact(length);
+    for (code, points) in bytemuck::cast_slice_mut::<u8, u32>(codes.bytes_mut()).iter_mut().zip(padded) {
+        let text: Option<String> = points.iter().map(|&point| char::from_u32(point)).collect();
+        *code = strings.intern(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'))?;
+    }
+    Ok(in_row_order(codes, header)?.coded_by(strings))
+}
+
+fn read_words(file: &mut File, ty: ScalarType, shape: Vec<usize>, order: Endianness) -> Result<Array, Problem> {
+    let mut array = read_cells(file, ty, shape)?;
+    if order == Endianness::Big {
+        array.bytes_mut().chunks_exact_mut(ty.bytes()).for_each(<[u8]>::reverse);
+    }
+    Ok(array)
+}
+
+fn in_row_order(array: Array, header: &NpyHeader) -> Result<Array, Problem> {
+    if header.order() == Order::Fortran && array.shape().len() > 1 { to_row_major(&array) } else { Ok(array) }
+}
+
+/// Bounds what the library is asked to parse.
+fn header(file: &mut File) -> Result<NpyHeader, Problem> {
+    let mut bytes = Vec::new();
+    let mut extend = |bytes: &mut Vec<u8>, count: usize| {
+        let start = bytes.len();
+        bytes.resize(start + count, 0);
+        file.read_exact(&mut bytes[start..])
+    };
+    extend(&mut bytes, MAGIC.len() + 2)?;
+    if bytes.starts_with(b"PK") {
+        return Err(Problem::new("this is an archive (.npz), not a .npy file; save one array with numpy.save"));
+    } else if !bytes.starts_with(MAGIC) {
+        return Err(Problem::new("this is not a .npy file"));
+    }
+    let length_bytes = if bytes[MAGIC.len()] == 1 { 2 } else { 4 };
+    extend(&mut bytes, length_bytes)?;
+    let length = bytes[MAGIC.len() + 2..].iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    if length > MAX_HEADER_BYTES {
+        return Err(Problem::new(format!(
+            "its header has {length} bytes; that of a plain array has at most {MAX_HEADER_BYTES}"
+        )));
+    }
+    extend(&mut bytes, length)?;
+    let text = String::from_utf8_lossy(&bytes[bytes.len() - length..]);
+    if text.matches(['(', '[', '{']).count() > MAX_HEADER_BRACKETS {
+        return Err(structured());
+    }
+    let numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
+    if numbers.map(|number| number.max(1.0)).product::<f64>() >= i64::MAX as f64 {
+        return Err(Problem::new("its header states a shape that is too large"));
+    }
+    NpyHeader::from_reader(bytes.as_slice()).map_err(|_| {
+        Problem::new(format!("its header is malformed: {:.120}", text.trim_end().escape_debug().to_string()))
+    })
+}
+
+fn structured() -> Problem {
+    Problem::new("it holds a structured array; save one field with numpy.save")
+}
+
+fn type_char(ty: ScalarType) -> TypeChar {
+    match (ty.is_float(), ty.is_unsigned()) {
+        (true, _) => TypeChar::Float,
+        (_, true) => TypeChar::Uint,
+        _ => TypeChar::Int,
+    }
+}
+
+fn element_type(dtype: &DType) -> Result<(ScalarType, Endianness), Problem> {
+    let DType::Plain(name) = dtype else { return Err(structured()) };
+    let kind = if name.type_char() == TypeChar::Bool { TypeChar::Uint } else { name.type_char() };
+    match ScalarType::ALL.into_iter().find(|&ty| type_char(ty) == kind && ty.bytes() as u64 == name.size_field()) {
+        Some(ty) => Ok((ty, name.endianness())),
+        None => Err(Problem::new(format!(
+            "its values have the type `{name}`; convert them to floats or integers of at most 64 bits"
+        ))),
+    }
+}
+
+/// `stored` has the right shape, but its first axis varies fastest.
+fn to_row_major(stored: &Array) -> Result<Array, Problem> {
+    let (shape, width) = (stored.shape(), stored.ty().bytes());
+    let mut array = Array::zeroed(stored.ty(), shape.to_vec())?;
+    let strides: Vec<usize> = (0..shape.len()).map(|axis| width * shape[..axis].iter().product::<usize>()).collect();
+    let (bytes, mut index, mut source) = (stored.cells().bytes, vec![0; shape.len()], 0);
+    for cell in array.bytes_mut().chunks_exact_mut(width) {
+        cell.copy_from_slice(&bytes[source..source + width]);
+        for axis in (0..shape.len()).rev() {
+            (index[axis], source) = (index[axis] + 1, source + strides[axis]);
+            if index[axis] < shape[axis] {
+                break;
+            }
+            (index[axis], source) = (0, source - shape[axis] * strides[axis]);
+        }
+    }
+    Ok(array)
+}
+
+/// A `.meta` file goes with the contents that it described.
+pub fn write_npy(path: &Path, array: &Array) -> Result<(), FileError> {
+    let data = Draft::write(path, |out| {
+        write_header(out, &descriptor(array.ty()), array.shape())?;
+        out.write_all(array.cells().bytes)
+    })?;
+    pair::replace(path, data, None)
+}
+
+pub fn write_matrix(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
+    let shape @ [rows, columns] = matrix.ty.shape;
+    if matrix.ty.element != ValueType::Text {
+        let numbers = || descriptor(matrix.ty.element.storage());
+        write_header(out, &if matrix.ty.element == ValueType::Bool { "|b1".into() } else { numbers() }, &shape)?;
+        return write_cells(out, matrix);
+    }
+    let text = |code: Scalar| matrix.storage.strings().get(code.bits() as u32);
+    let texts = || (0..rows * columns).map(|cell| text(matrix.get(cell / columns, cell % columns)));
+    if texts().any(|text| text.ends_with('\0')) {
+        return Err(io::Error::other("a .npy file cannot hold a string that ends in a zero character"));
+    }
+    let length = texts().map(|text| text.chars().count()).fold(1, usize::max);
+    write_header(out, &format!("<U{length}"), &shape)?;
+    texts().try_for_each(|text| {
+        let mut points = text.chars().map(u32::from).chain(std::iter::repeat(0)).take(length);
+        points.try_for_each(|point| out.write_all(&point.to_le_bytes()))
+    })
+}
+
+fn descriptor(ty: ScalarType) -> String {
+    format!("{}{}{}", if ty.bytes() == 1 { '|' } else { '<' }, type_char(ty).to_str(), ty.bytes())
+}
+
+/// Version 1.0. The library writes a header only together with the values, and those one by one.
+fn write_header(out: &mut dyn Write, descr: &str, shape: &[usize]) -> io::Result<()> {
+    let shape: String = shape.iter().map(|size| format!("{size},")).collect();
+    let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let preamble = MAGIC.len() + 4;
+    let length = (preamble + text.len() + 1).next_multiple_of(64) - preamble;
+    out.write_all(&[MAGIC, &[1, 0], &u16::try_from(length).map_err(io::Error::other)?.to_le_bytes()].concat())?;
+    writeln!(out, "{text:<width$}", width = length - 1)
+}

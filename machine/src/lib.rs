@@ -1,0 +1,11 @@
+//! Descriptions and names of CPUs and GPUs. It knows nothing of kernels.
+
+mod address;
+mod error;
+mod host;
+mod machine;
+
+pub use self::address::{Address, Api, Place};
+pub use self::error::DeviceError;
+pub use self::host::{MOST_THREADS, available_cores, identity};
+pub use self::machine::{Gpu, Machine};

@@ -1,0 +1,128 @@
+//! What the lowering knows of a processor or a GPU.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    /// How many tasks run at once: threads on a processor, multiprocessors on a GPU.
+    pub threads: usize,
+    /// On a GPU, the widest load.
+    pub vector_bytes: usize,
+    pub vector_registers: usize,
+    pub has_fma: bool,
+    /// Of one core's data cache.
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+    /// Of the cache that the cores share.
+    pub l3_bytes: usize,
+    /// If it has one, each task is a block of threads.
+    pub gpu: Option<Gpu>,
+}
+
+/// The limits of a device that runs blocks of threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// The threads that run in step.
+    pub warp: usize,
+    /// Whether the threads of a warp can swap values without memory.
+    pub has_shuffles: bool,
+    pub threads_per_block: usize,
+    /// That a block may declare statically.
+    pub shared_bytes: usize,
+    /// Of 32 bits, for all threads of a block.
+    pub registers_per_block: usize,
+    /// Whether a processor plays the device, running the threads of a block in a loop. It changes only preferences.
+    pub is_emulated: bool,
+}
+
+impl Gpu {
+    /// What all of NVIDIA's have in common, from `sm_50` on.
+    pub const NVIDIA: Self = Self {
+        warp: 32,
+        has_shuffles: true,
+        threads_per_block: 1024,
+        shared_bytes: 48 << 10,
+        registers_per_block: 64 << 10,
+        is_emulated: false,
+    };
+}
+
+impl Machine {
+    pub fn host(threads: usize) -> Self {
+        let (vector_bytes, vector_registers, has_fma) = host_vectors();
+        Self {
+            threads: threads.max(1),
+            vector_bytes,
+            vector_registers,
+            has_fma,
+            l1_bytes: data_cache_bytes(1).unwrap_or(32 << 10),
+            l2_bytes: data_cache_bytes(2).unwrap_or(512 << 10),
+            l3_bytes: data_cache_bytes(3).unwrap_or(8 << 20),
+            gpu: None,
+        }
+    }
+
+    pub fn of_gpu(multiprocessors: usize, gpu: Gpu) -> Self {
+        Self {
+            threads: multiprocessors.max(1),
+            vector_bytes: 16,
+            vector_registers: 32,
+            has_fma: true,
+            l1_bytes: 64 << 10,
+            l2_bytes: 4 << 20,
+            l3_bytes: 4 << 20,
+            gpu: Some(Gpu { threads_per_block: gpu.threads_per_block.clamp(1, Gpu::NVIDIA.threads_per_block), ..gpu }),
+        }
+    }
+
+    /// Whether it can run a stage that combines by groups.
+    pub fn runs_groups(&self) -> bool {
+        self.gpu.is_none()
+    }
+
+    pub fn description(&self) -> String {
+        if let Some(Gpu { threads_per_block, shared_bytes, .. }) = self.gpu {
+            let (units, shared) = (self.threads, shared_bytes >> 10);
+            return format!("{units} compute units, blocks of up to {threads_per_block} threads and {shared} KiB");
+        }
+        format!(
+            "{} thread{}, {} vector registers of {} bits, L1 {} KiB, L2 {} KiB",
+            self.threads,
+            if self.threads == 1 { "" } else { "s" },
+            self.vector_registers,
+            8 * self.vector_bytes,
+            self.l1_bytes >> 10,
+            self.l2_bytes >> 10
+        )
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn host_vectors() -> (usize, usize, bool) {
+    let has_fma = is_x86_feature_detected!("fma");
+    if is_x86_feature_detected!("avx512f") {
+        (64, 32, has_fma)
+    } else if is_x86_feature_detected!("avx") {
+        (32, 16, has_fma)
+    } else {
+        (16, 16, has_fma)
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn host_vectors() -> (usize, usize, bool) {
+    (16, 32, true)
+}
+
+fn data_cache_bytes(level: u32) -> Option<usize> {
+    let read = |cache: &Path, name: &str| std::fs::read_to_string(cache.join(name)).ok();
+    std::fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?.flatten().find_map(|entry| {
+        let cache = entry.path();
+        let wanted =
+            read(&cache, "level")?.trim().parse() == Ok(level) && read(&cache, "type")?.trim() != "Instruction";
+        let kibibytes: usize = read(&cache, "size")?.trim().strip_suffix('K')?.parse().ok()?;
+        (wanted && kibibytes > 0).then_some(kibibytes << 10)
+    })
+}

@@ -1,0 +1,113 @@
+//! Runs the relational algebra. Operators add to a [`flow::Flow`], which holds no rows, until one needs them: then all that
+//! was added runs as one kernel. Hashing and sorting are no homomorphisms, and are done here.
+
+mod aggregates;
+mod codes;
+mod coding;
+mod evaluation;
+mod failures;
+mod flow;
+mod host;
+mod index;
+mod joins;
+mod kernels;
+mod lists;
+mod operators;
+mod overflow;
+mod pairs;
+mod product;
+mod scalars;
+mod vector;
+
+use std::sync::Arc;
+
+use ir::Span;
+use mdh::{CheckId, Kernel};
+use relational::{Operator, Relation, Table};
+use values::{Array, Column, Frame, Vector};
+use values::{FetchError, Frames, Pending};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// What runs the kernels of queries.
+pub trait Queries {
+    /// Otherwise they run as they are written, with a table after each built-in.
+    fn optimizes_queries(&self) -> bool;
+
+    /// `text` is only called if someone wants to read it.
+    fn explain_query(&mut self, span: Span, text: &dyn Fn() -> String);
+
+    /// Runs a kernel on the CPU. It depends on the data, and so is in no plan.
+    fn launch_for_query(
+        &mut self,
+        kernel: Kernel,
+        sizes: &[i64],
+        span: Span,
+        inputs: &[Arc<Array>],
+        outputs: &mut [Array],
+    ) -> Result<(), LaunchError>;
+}
+
+#[derive(Debug)]
+pub enum LaunchError {
+    Failed(CheckId),
+    Other(String),
+}
+
+impl From<FetchError> for LaunchError {
+    fn from(error: FetchError) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+impl From<values::OutOfMemory> for LaunchError {
+    fn from(error: values::OutOfMemory) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
+struct Runner<'a> {
+    planner: &'a mut dyn Queries,
+    frames: &'a Frames,
+    span: Span,
+    /// The relation that has as many rows as the result, and what each of the result's takes.
+    result: (&'a Relation, usize),
+    /// What each row of the running operator is sure to take in the end.
+    row_bytes: usize,
+}
+
+/// Adds `frame` to `frames`, and describes it.
+pub fn table_of(name: &str, frame: &Arc<Frame>, frames: &mut Frames) -> Table {
+    let table = Table::new(name, frame.schema());
+    frames.insert(table.id, frame.clone());
+    table
+}
+
+/// Its labels may repeat.
+pub fn run(Pending { query, frames }: Pending, planner: &mut dyn Queries, span: Span) -> Outcome<Frame> {
+    query.relation.check_keys()?;
+    let query = if planner.optimizes_queries() { query.optimized() } else { query };
+    planner.explain_query(span, &|| query.to_string());
+    let mut source = &query.relation;
+    while matches!(source.operator, Operator::Extend(_) | Operator::Number(_) | Operator::Sort { needed: None, .. }) {
+        source = &source.inputs[0];
+    }
+    // A third input may still drop rows.
+    let outputs = query.outputs.iter().filter(|_| source.inputs.len() == 2);
+    let result = (source, outputs.map(|output| output.value.ty().storage().bytes()).sum());
+    let mut runner = Runner { planner, frames: &frames, span, result, row_bytes: 0 };
+    let flow = runner.flow(&query.relation)?;
+    let flow = runner.compacted(flow)?;
+    let vectors = runner.evaluate(&flow, &Vec::from_iter(query.outputs.iter().map(|output| output.value.clone())))?;
+    let column = |(output, mut values): (&relational::Output, Vector)| {
+        values.nulls = values.first_missing().and(values.nulls);
+        Column { label: output.label.clone(), values }
+    };
+    Ok(Frame { rows: flow.rows, columns: query.outputs.iter().zip(vectors).map(column).collect() })
+}
+
+impl Runner<'_> {
+    fn explain(&mut self, text: impl Fn() -> String) {
+        self.planner.explain_query(self.span, &text);
+    }
+}

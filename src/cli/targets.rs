@@ -1,0 +1,95 @@
+//! `daphne devices`, and the targets that it lists.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::Args;
+use devices::gpu::{self, Info};
+use engine::text;
+use machine::{Address, Api, Machine};
+use serde::Serialize;
+
+use super::print_json;
+
+/// What `--target` names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Choice {
+    Cpu,
+    Gpu(Address),
+    Auto,
+}
+
+#[derive(Args)]
+pub(super) struct Devices {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Device {
+    target: String,
+    available: bool,
+    description: String,
+}
+
+impl Devices {
+    pub fn execute(self) -> Result<()> {
+        let description = Machine::host(machine::available_cores()).description();
+        let mut devices = vec![Device { target: "cpu".into(), available: true, description }];
+        for api in Api::ALL {
+            match gpu::devices(api) {
+                Ok(found) => devices.extend(found.iter().map(Device::of)),
+                Err(why) => {
+                    devices.push(Device { target: api.to_string(), available: false, description: why.to_string() });
+                }
+            }
+        }
+        if self.json {
+            return print_json(&serde_json::json!({ "devices": devices }));
+        }
+        let rows = devices.into_iter().map(|device| [device.target, device.description]);
+        Ok(write!(io::stdout(), "{}", text::table(["TARGET", "DEVICE"], rows))?)
+    }
+}
+
+impl Device {
+    fn of(info: &Info) -> Self {
+        let Info { address, name, family, driver_version, machine, memory_bytes, has_f64, .. } = info;
+        let (limits, mebibytes) = (machine.description(), memory_bytes >> 20);
+        let mut description = format!("{name} ({family}, {driver_version}): {limits}, {mebibytes} MiB of memory");
+        if !info.is_exact {
+            description += ", inexact f32";
+        }
+        if !has_f64 {
+            description += ", no f64";
+        }
+        let compiler = info.check_compiler();
+        if let Err(why) = &compiler {
+            description += &format!("; but {why}");
+        }
+        Self { target: address.to_string(), available: compiler.is_ok(), description }
+    }
+}
+
+/// The first real GPU that computes as exactly as the processor.
+pub(super) fn accelerator() -> Option<Address> {
+    let is_fit = |info: &Info| {
+        info.is_exact && info.machine.gpu.is_some_and(|gpu| !gpu.is_emulated) && info.check_compiler().is_ok()
+    };
+    [Api::Cuda, Api::OpenCl]
+        .into_iter()
+        .flat_map(|api| gpu::devices(api).unwrap_or_default())
+        .find(is_fit)
+        .map(|info| info.address)
+}
+
+pub(super) fn parse_target(text: &str) -> Result<Choice, &'static str> {
+    let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
+    match (Api::ALL.into_iter().find(|api| api.to_string() == kind), index.parse()) {
+        _ if text == "cpu" => Ok(Choice::Cpu),
+        _ if text == "auto" => Ok(Choice::Auto),
+        (Some(api), Ok(index)) => Ok(Choice::Gpu(Address { api, index })),
+        _ => Err("expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them"),
+    }
+}

@@ -1,0 +1,200 @@
+//! Dense, row-major arrays of any rank, in the host's memory, a device's, or both.
+
+use std::any::Any;
+use std::sync::OnceLock;
+
+use machine::{DeviceError, Place};
+use mdh::{Cells, ScalarType};
+
+use crate::{Dictionary, Memory, OutOfMemory};
+
+/// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
+#[derive(Debug)]
+pub struct Array {
+    ty: ScalarType,
+    shape: Vec<usize>,
+    host: OnceLock<Host>,
+    device: OnceLock<Box<dyn DeviceCopy>>,
+    /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
+    holds_ones: bool,
+    pub hints: Hints,
+    /// If its cells are codes.
+    pub dictionary: Option<Dictionary>,
+}
+
+/// What a script has asked for a matrix's cells.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints {
+    pub place: Option<Place>,
+    pub stays_dense: bool,
+}
+
+/// An array's cells in the memory of a device.
+pub trait DeviceCopy: Any + std::fmt::Debug + Send + Sync {
+    fn download(&self, bytes: &mut [u8]) -> Result<(), DeviceError>;
+}
+
+/// Why cells cannot be brought to the host.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error(transparent)]
+    Memory(#[from] OutOfMemory),
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error(transparent)]
+    Interrupted(#[from] crate::interrupt::Interrupted),
+}
+
+#[derive(Debug)]
+enum Host {
+    Own(Memory),
+    /// Another library's, and never written.
+    Shared(bytes::Bytes),
+}
+
+impl Host {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(memory) => memory,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+impl Array {
+    /// Takes no copy of `cells`, until it is written. `None` unless they have the length and the alignment that it needs.
+    pub fn sharing(ty: ScalarType, shape: Vec<usize>, cells: impl AsRef<[u8]> + Send + 'static) -> Option<Self> {
+        let (blank, cells) = (Self::blank(ty, shape), bytes::Bytes::from_owner(cells));
+        let fits = cells.len() == blank.bytes() && cells.as_ptr().addr().is_multiple_of(ty.bytes());
+        fits.then(|| Self { host: Host::Shared(cells).into(), ..blank })
+    }
+
+    /// On the host.
+    pub fn zeroed(ty: ScalarType, shape: Vec<usize>) -> Result<Self, OutOfMemory> {
+        let blank = Self::blank(ty, shape);
+        Ok(Self { host: Host::Own(Memory::zeroed(blank.bytes())?).into(), ..blank })
+    }
+
+    /// Zeros that take no memory until it is known where they are needed.
+    pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
+        let (host, device, hints) = Default::default();
+        Self { ty, shape, host, device, holds_ones: false, hints, dictionary: None }
+    }
+
+    /// On the host.
+    pub fn copy(&self) -> Result<Self, FetchError> {
+        let mut copy = Self::zeroed(self.ty, self.shape.clone())?;
+        copy.bytes_mut().copy_from_slice(&self.fetch()?.bytes[..self.bytes()]);
+        Ok(Self { holds_ones: self.holds_ones, hints: self.hints, dictionary: self.dictionary.clone(), ..copy })
+    }
+
+    pub fn ty(&self) -> ScalarType {
+        self.ty
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().copied().fold(self.ty.bytes(), usize::saturating_mul)
+    }
+
+    pub fn holds_ones(&self) -> bool {
+        self.holds_ones
+    }
+
+    /// Finds out [`Self::holds_ones`], which stays until it is written. It must be on the host.
+    pub fn look_for_ones(&mut self) {
+        let (bytes, one) = (self.cells().bytes, Cells::encode([self.ty.of(1)]));
+        self.holds_ones = bytes.starts_with(&one) && bytes[one.len()..] == bytes[..bytes.len() - one.len()];
+    }
+
+    /// Whether its cells are another library's.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.host.get(), Some(Host::Shared(_)))
+    }
+
+    pub fn is_on_device(&self) -> bool {
+        self.device.get().is_some()
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        self.host.get().is_some()
+    }
+
+    /// Panics unless it is on the host, where [`Self::fetch`] brings it.
+    pub fn cells(&self) -> Cells<'_> {
+        Cells { ty: self.ty, bytes: self.host.get().expect("an array is fetched before the host reads it").bytes() }
+    }
+
+    /// Panics unless it is on the host. A device's copy is dropped.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.device.take();
+        self.holds_ones = false;
+        let host = self.host.get_mut().expect("an array is fetched before the host writes it");
+        if let Host::Shared(bytes) = host {
+            *host = Host::Own(Memory::copy_of(bytes).expect("the machine holds as much already"));
+        }
+        let Host::Own(memory) = host else { unreachable!("it was just copied") };
+        memory
+    }
+
+    /// Adds cells at its end, which gives it `shape`. It must be on the host.
+    pub(crate) fn extend(&mut self, more: &[u8], shape: Vec<usize>) -> Result<(), OutOfMemory> {
+        self.bytes_mut();
+        let Some(Host::Own(memory)) = self.host.get_mut() else { unreachable!("it can be written") };
+        memory.extend(more)?;
+        self.shape = shape;
+        Ok(())
+    }
+
+    /// Brings it to the host, unless it is there.
+    pub fn fetch(&self) -> Result<Cells<'_>, FetchError> {
+        if !self.is_on_host() {
+            let mut memory = Memory::zeroed(self.bytes())?;
+            if let Some(buffer) = self.device.get() {
+                buffer.download(&mut memory)?;
+            }
+            _ = self.host.set(Host::Own(memory));
+        }
+        Ok(self.cells())
+    }
+
+    /// Puts it on the host with any contents, unless it is there. Every cell must then be written.
+    pub fn prepare_overwriting(&mut self) -> Result<(), OutOfMemory> {
+        if !self.is_on_host() {
+            self.host = Host::Own(Memory::stale(self.bytes())?).into();
+        }
+        Ok(())
+    }
+
+    pub fn fetch_mut(&mut self) -> Result<&mut [u8], FetchError> {
+        self.fetch()?;
+        Ok(self.bytes_mut())
+    }
+
+    /// Its copy on a device. If it has none, `make` is given the cells on the host, or nothing if all are 0.
+    pub fn on_device<C: DeviceCopy>(
+        &self,
+        make: impl FnOnce(Option<&[u8]>) -> Result<C, DeviceError>,
+    ) -> Result<&C, DeviceError> {
+        if !self.is_on_device() {
+            _ = self.device.set(Box::new(make(self.host.get().map(Host::bytes))?));
+        }
+        let copy: &dyn Any = &**self.device.get().expect("it was just brought there");
+        Ok(copy.downcast_ref().expect("all devices have one kind of buffer"))
+    }
+
+    /// The same for writing. The host's copy is dropped.
+    pub fn on_device_mut<C: DeviceCopy>(
+        &mut self,
+        make: impl FnOnce(Option<&[u8]>) -> Result<C, DeviceError>,
+    ) -> Result<&mut C, DeviceError> {
+        self.on_device(make)?;
+        self.host.take();
+        self.holds_ones = false;
+        let copy: &mut dyn Any = &mut **self.device.get_mut().expect("it was just brought there");
+        Ok(copy.downcast_mut().expect("all devices have one kind of buffer"))
+    }
+}

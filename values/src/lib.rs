@@ -1,0 +1,36 @@
+//! What programs compute on: arrays, dense and sparse matrices, frames, strings and lists, and the memory behind them.
+//! It knows nothing of files or kernels.
+
+mod appending;
+mod array;
+mod conversion;
+mod dictionary;
+mod frame;
+pub mod interrupt;
+mod list;
+mod matrix;
+pub mod memory;
+pub mod parallel;
+mod pattern;
+mod spelling;
+mod strings;
+pub mod table;
+mod text;
+mod value;
+mod vector;
+pub mod word;
+
+pub use self::array::{Array, DeviceCopy, FetchError, Hints};
+pub use self::dictionary::share_strings;
+pub use self::dictionary::{Dictionary, Opaque};
+pub use self::frame::{Column, Frame};
+pub use self::list::List;
+pub use self::matrix::Matrix;
+pub use self::memory::{Memory, MemoryReuse, OutOfMemory};
+pub use self::pattern::Pattern;
+pub use self::pattern::vector;
+pub use self::strings::Strings;
+pub use self::text::Text;
+pub use self::value::{Frames, Pending, Value, remarked, single_cell};
+pub use self::vector::{RUN, Vector};
+pub use self::vector::{marks, missing_cell};

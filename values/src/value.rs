@@ -1,0 +1,191 @@
+//! What a script's variables hold. Values share their cells, and one that is shared is never changed.
+
+use std::sync::Arc;
+
+use ir::{Constant, Type, ValueType};
+use mdh::Scalar;
+
+use crate::word::Word;
+use crate::{Array, FetchError, OutOfMemory, word};
+
+use crate::{Frame, List, Matrix, Text};
+
+/// The accessors panic on the wrong kind of value, which a verified program rules out.
+#[derive(Clone, Debug, Default)]
+pub enum Value {
+    /// Not yet computed, or released.
+    #[default]
+    Unset,
+    /// Never of the type `Text`.
+    Scalar(ValueType, Word),
+    Text(Text),
+    Matrix(Matrix),
+    Frame(Arc<Frame>),
+    List(Arc<List>),
+    /// A frame that is not made, on its way from one relational built-in to the next.
+    Query(Arc<Pending>),
+}
+
+/// A query with the frames that it reads.
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub query: relational::Query,
+    pub frames: Frames,
+}
+
+pub type Frames = std::collections::HashMap<relational::TableId, Arc<Frame>>;
+
+impl From<&Constant> for Value {
+    fn from(constant: &Constant) -> Self {
+        match constant {
+            Constant::Scalar(ty, value) => Self::number(*ty, *value),
+            Constant::Text(text) => Self::Text((**text).into()),
+        }
+    }
+}
+
+impl From<Matrix> for Value {
+    fn from(matrix: Matrix) -> Self {
+        Self::Matrix(matrix)
+    }
+}
+
+impl From<Frame> for Value {
+    fn from(frame: Frame) -> Self {
+        Self::Frame(frame.into())
+    }
+}
+
+impl From<List> for Value {
+    fn from(list: List) -> Self {
+        Self::List(list.into())
+    }
+}
+
+impl Value {
+    pub fn integer(value: i64) -> Self {
+        Self::Scalar(ValueType::SI64, value as Word)
+    }
+
+    /// The only string that a number can stand for is the empty one, whose code is 0.
+    pub fn number(ty: ValueType, value: Scalar) -> Self {
+        Self::from_word(ty, word::from_scalar(value.cast(ty.storage())))
+    }
+
+    #[inline]
+    pub fn from_word(ty: ValueType, word: Word) -> Self {
+        if ty == ValueType::Text { Self::Text("".into()) } else { Self::Scalar(ty, word) }
+    }
+
+    /// The cells of `storage`, seen as `ty`, which is dense.
+    pub fn view(storage: Arc<Array>, ty: Type) -> Self {
+        match ty {
+            Type::Scalar(element) => Matrix::dense(element, [1, 1], storage).cell(0, 0),
+            Type::Matrix(ty) => Self::Matrix(Matrix { ty, storage, pattern: None }),
+        }
+    }
+
+    /// The same cells under another type. A scalar and a 1x1 matrix can stand for each other.
+    pub fn seen_as(&self, ty: Type) -> Result<Self, FetchError> {
+        Ok(match (self, ty) {
+            (Self::Text(_), Type::Scalar(_)) => self.clone(),
+            (Self::Matrix(matrix), Type::Scalar(ValueType::Text)) => matrix.cell(0, 0),
+            (_, Type::Scalar(element)) => Self::from_word(element, self.word()),
+            (Self::Matrix(matrix), Type::Matrix(ty)) => matrix.seen_as(ty)?.into(),
+            (scalar, Type::Matrix(_)) => Self::view(scalar.storage()?, ty),
+        })
+    }
+
+    /// Brings its cells to the host.
+    pub fn fetch(&self) -> Result<(), FetchError> {
+        match self {
+            Self::Matrix(matrix) => matrix.storage.fetch().map(drop),
+            Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.values.cells.fetch().map(drop)),
+            Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) | Self::Query(_) => Ok(()),
+        }
+    }
+
+    /// Of a scalar or a matrix.
+    #[inline]
+    pub fn ty(&self) -> Type {
+        match self {
+            Self::Scalar(ty, _) => Type::Scalar(*ty),
+            Self::Text(_) => Type::Scalar(ValueType::Text),
+            other => Type::Matrix(other.matrix().ty),
+        }
+    }
+
+    /// Of a scalar or a 1x1 matrix. It holds no string.
+    #[inline]
+    pub fn word(&self) -> Word {
+        match self {
+            Self::Scalar(_, word) => *word,
+            other => word::from_scalar(other.matrix().get(0, 0)),
+        }
+    }
+
+    /// Of a scalar or a 1x1 matrix. It holds no string.
+    pub fn scalar(&self) -> Scalar {
+        word::to_scalar(self.ty().as_matrix().element.storage(), self.word())
+    }
+
+    #[inline]
+    pub fn is_true(&self) -> bool {
+        word::is_true(self.ty().as_matrix().element.storage(), self.word())
+    }
+
+    pub fn text(&self) -> &str {
+        let Self::Text(text) = self else { panic!("{self:?} is not a string") };
+        text
+    }
+
+    pub fn matrix(&self) -> &Matrix {
+        let Self::Matrix(matrix) = self else { panic!("{self:?} is not a matrix") };
+        matrix
+    }
+
+    pub fn frame(&self) -> &Frame {
+        let Self::Frame(frame) = self else { panic!("{self:?} is not a frame") };
+        frame
+    }
+
+    pub fn list(&self) -> &List {
+        let Self::List(list) = self else { panic!("{self:?} is not a list") };
+        list
+    }
+
+    /// Why its strings are no numbers, for each column of a file that has both.
+    pub fn remarks(&self) -> Vec<Arc<str>> {
+        let arrays = match self {
+            Self::Matrix(matrix) => vec![&matrix.storage],
+            Self::Frame(frame) => frame.columns.iter().map(|column| &column.values.cells).collect(),
+            _ => Vec::new(),
+        };
+        arrays.into_iter().filter_map(|array| array.dictionary.as_ref()?.strings().remark.clone()).collect()
+    }
+
+    /// The cells of a scalar or a matrix.
+    pub fn storage(&self) -> Result<Arc<Array>, FetchError> {
+        match self {
+            Self::Matrix(matrix) => matrix.all_cells(),
+            Self::Text(text) => Ok(Array::of_strings(Vec::new(), [&**text])?.into()),
+            scalar => Ok(single_cell(scalar.scalar())?),
+        }
+    }
+}
+
+pub fn single_cell(value: Scalar) -> Result<Arc<Array>, OutOfMemory> {
+    let mut array = Array::zeroed(value.ty(), Vec::new())?;
+    word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
+    Ok(array.into())
+}
+
+/// If `message` is about strings in the place of numbers, adds the first of `remarks`.
+pub fn remarked(message: String, remarks: impl IntoIterator<Item = Arc<str>>) -> String {
+    let is_about_strings =
+        ["strings", "a string", "not a number", "which is str"].iter().any(|words| message.contains(words));
+    match remarks.into_iter().next().filter(|remark| is_about_strings && !message.contains(&**remark)) {
+        Some(remark) => format!("{message}; {remark}"),
+        None => message,
+    }
+}
