@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use codegen::{Architecture, Export, Form, Processor};
+use codegen::{Architecture, CpuModel, Export, Form};
 use devices::dialect;
 use devices::gpu::{Info, Nvrtc};
 use formats::write_atomically;
@@ -53,15 +53,15 @@ pub struct Destination {
     pub cpu: Option<Cpu>,
 }
 
-/// A processor, and the name that it was asked for by.
+/// A CPU, and the name that it was asked for by.
 #[derive(Clone, Debug)]
 pub struct Cpu {
     pub name: String,
-    pub processor: Processor,
+    pub model: CpuModel,
 }
 
 impl Format {
-    /// `None` for the processor.
+    /// `None` for the CPU.
     pub fn api(self) -> Option<Api> {
         match self {
             Self::Mlir | Self::Llvm | Self::Asm | Self::Obj | Self::So | Self::Ir => None,
@@ -81,14 +81,14 @@ impl Format {
 }
 
 impl Destination {
-    /// For the processor, or for the GPU of `info`.
+    /// For the CPU, or for the GPU of `info`.
     pub fn present(format: Format, machine: &Machine, info: Option<&Info>) -> Self {
         let arch = info.filter(|info| info.address.api == Api::Cuda).map(|info| info.family.clone());
         Self { format, machine: machine.clone(), device: info.map(Info::identity), arch, cpu: None }
     }
 
     pub fn named_cpu(format: Format, cpu: Cpu, threads: usize) -> Self {
-        Self { format, machine: cpu.processor.machine(threads), device: None, arch: None, cpu: Some(cpu) }
+        Self { format, machine: cpu.model.machine(threads), device: None, arch: None, cpu: Some(cpu) }
     }
 
     /// For a GPU that is not at hand. The number of multiprocessors changes only preferences.
@@ -115,8 +115,8 @@ pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, p
         };
         companion = Some((beside, text));
     }
-    let processor = &to.cpu.as_ref().map_or_else(Processor::host, |cpu| cpu.processor.clone());
-    let export = |form| codegen::export(&program, Export { name: &kernel.name, sizes, processor }, form);
+    let cpu = &to.cpu.as_ref().map_or_else(CpuModel::host, |cpu| cpu.model.clone());
+    let export = |form| codegen::export(&program, Export { name: &kernel.name, sizes, cpu }, form);
     let source = |api| codegen::device_source(&program, dialect(api));
     let contents = match to.format {
         Format::Mlir => signed("//", codegen::mlir_text(&program)?.as_bytes()),
@@ -124,7 +124,7 @@ pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, p
         Format::Llvm => signed(";", &export(Form::LlvmIr)?),
         Format::Asm => signed("#", &export(Form::Assembly)?),
         Format::Obj => export(Form::Object)?,
-        Format::So => link(&export(Form::Object)?, processor.architecture())?,
+        Format::So => link(&export(Form::Object)?, cpu.architecture())?,
         Format::Opencl => source(Api::OpenCl).into_bytes(),
         Format::Cuda => source(Api::Cuda).into_bytes(),
         Format::Ptx => {

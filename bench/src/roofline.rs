@@ -42,7 +42,7 @@ impl Roofline {
     pub fn measure(target: Target) -> Result<Self> {
         let device = engine::target::Device::open(target)?;
         let devices::Description { has_f64, own_memory_bytes, .. } = **device.description();
-        // A GPU needs a large product to be busy, and a processor a small one to stay in its caches.
+        // A GPU needs a large product to be busy, and a CPU a small one to stay in its caches.
         let is_large = device.description().machine.threads > MANY_UNITS;
         let sides = if is_large { [768, 1536, 4096] } else { [192, 384, 768] };
         let products =

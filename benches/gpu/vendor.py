@@ -58,7 +58,7 @@ class Vendor:
             name, cudnn = torch.cuda.get_device_name(), torch.backends.cudnn.version()
             self.description += f"{name}, CUDA {torch.version.cuda}, cuDNN {cudnn}"
         else:
-            self.description += "the processor, so neither cuBLAS nor cuDNN"
+            self.description += "the CPU, so neither cuBLAS nor cuDNN"
 
     def job(self, workload: Workload) -> Job:
         n = workload.sizes

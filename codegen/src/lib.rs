@@ -39,7 +39,7 @@ mod llvm;
 mod mlir;
 
 pub use device::{Dialect, device_source};
-pub use llvm::{Architecture, Processor};
+pub use llvm::{Architecture, CpuModel};
 use lowering::kir::Program;
 pub use mlir::reprint_mlir;
 
@@ -52,10 +52,10 @@ pub const INTERFACE: u32 = 1;
 pub enum Error {
     #[error("a function cannot be exported as `{0}`: generated code needs the C library's function of that name")]
     ReservedName(String),
-    #[error("no processor is called `{name}`; {}", suggestion(similar))]
-    UnknownProcessor { name: String, similar: Vec<String> },
-    #[error("`{0}` is a 32-bit processor, and only x86-64 and AArch64 are supported")]
-    NarrowProcessor(String),
+    #[error("no CPU is called `{name}`; {}", suggestion(similar))]
+    UnknownCpu { name: String, similar: Vec<String> },
+    #[error("`{0}` is a 32-bit CPU, and only x86-64 and AArch64 are supported")]
+    NarrowCpu(String),
     #[error("internal error in {stage}: {message}")]
     Internal { stage: &'static str, message: String },
 }
@@ -66,7 +66,7 @@ pub enum Error {
 pub struct Export<'a> {
     pub name: &'a str,
     pub sizes: &'a [i64],
-    pub processor: &'a Processor,
+    pub cpu: &'a CpuModel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub enum Form {
     Object,
 }
 
-/// A relocatable object for this processor.
+/// A relocatable object for this CPU.
 pub fn compile(program: &Program) -> Result<Vec<u8>, Error> {
     llvm::generate(program, None, Form::Object)
 }

@@ -97,12 +97,12 @@ pub struct Engine {
     observer: Box<dyn FnMut(Event<'_>)>,
     /// Whether the observer is shown the steps of a strategy.
     pub traces: bool,
-    /// For a GPU that scripts use where it pays, beside the processor.
+    /// For a GPU that scripts use where it pays, beside the CPU.
     pub accelerator: Option<Box<Engine>>,
 }
 
 impl Engine {
-    /// For the processor.
+    /// For the CPU.
     pub fn new(threads: usize, database: Option<PathBuf>, observer: impl FnMut(Event<'_>) + 'static) -> Self {
         Self::on(Device::cpu(threads), database, observer)
     }
@@ -327,7 +327,7 @@ impl Engine {
         };
         match similar {
             None => without_records.into(),
-            Some(other) if other.device != key.device => "tuned only on another processor or device".into(),
+            Some(other) if other.device != key.device => "tuned only on another CPU or device".into(),
             Some(other) if other.sizes != key.sizes => "tuned only at other sizes".into(),
             Some(other) => format!("tuned for --threads {}, not {}", other.threads, key.threads),
         }

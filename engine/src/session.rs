@@ -119,7 +119,7 @@ impl Compiled {
         self.guessed_at.is_some_and(|then| then.elapsed() > BETWEEN_LOOKS)
     }
 
-    /// All buffers are dense and row-major. On the processor none is copied.
+    /// All buffers are dense and row-major. On the CPU none is copied.
     pub fn call(&mut self, inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<()> {
         self.code.call_in_place(&[], inputs, outputs).map_err(|error| self.specialised.explain(error))
     }

@@ -2,15 +2,15 @@
 
 mod compilers;
 mod configs;
-mod contest;
 pub(crate) mod deadline;
 mod features;
 mod history;
 pub mod inputs;
+mod kernel_search;
 mod meter;
-mod podium;
 mod profile;
 mod protocol;
+mod ranking;
 mod testbed;
 mod worker;
 
@@ -111,7 +111,7 @@ impl<'a> Tuner<'a> {
         let mut store = Store::new()?;
         let inputs = inputs.map(|inputs| Inputs::stored(inputs, &mut store)).transpose()?;
         let deadline = self.deadline.clone();
-        contest::run(self, kernel, sizes, inputs, &deadline)
+        kernel_search::run(self, kernel, sizes, inputs, &deadline)
     }
 
     /// Runs a script without its prints and writes, to find the kernels that are worth tuning.
@@ -126,7 +126,7 @@ impl<'a> Tuner<'a> {
         for (number, (sighting, claim)) in claims.iter().enumerate() {
             let left: f64 = claims[number..].iter().map(|(_, claim)| claim).sum();
             let deadline = self.deadline.part(if left > 0.0 { claim / left } else { 1.0 });
-            reports.push(contest::run(
+            reports.push(kernel_search::run(
                 self,
                 &sighting.kernel,
                 &sighting.sizes,

@@ -11,7 +11,7 @@ const ACCUMULATORS: usize = 16;
 /// A tile holds four rows of this length, which is enough to add each from left to right at little cost.
 const ORDERED_TERMS: usize = 256;
 
-/// Runs `$body` as compiled for the processor's wide vectors. That reaches only as far as calls are inlined.
+/// Runs `$body` as compiled for the CPU's wide vectors. That reaches only as far as calls are inlined.
 macro_rules! vectorized {
     ($body:expr) => {
         $crate::loops::dispatch(

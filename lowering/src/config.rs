@@ -11,7 +11,7 @@ use crate::Rewrite;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub stages: Vec<StageConfig>,
-    /// Only on a processor.
+    /// Only on a CPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sweeps: Vec<Sweep>,
     /// They change the kernel first, and so its stages.
@@ -48,13 +48,13 @@ pub struct StageConfig {
     pub accumulators: usize,
     pub packs: Vec<Pack>,
     /// Whether terms are first compared with the best so far, and combined only if one is not beaten.
-    /// It has an effect on a processor, if the operator keeps the winner's whole tuple.
+    /// It has an effect on a CPU, if the operator keeps the winner's whole tuple.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub skips: bool,
     /// Stored configurations may have this key. It has no effect.
     #[serde(skip_serializing)]
     pub narrows: Ignored,
-    /// These three concern a processor's caches. A GPU ignores them.
+    /// These three concern a CPU's caches. A GPU ignores them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub prefetches: Vec<Prefetch>,
     /// Whether results that are written once go past the caches, where their address is aligned.
@@ -64,7 +64,7 @@ pub struct StageConfig {
     /// It has no effect on lanes that are combined, or that a pack depends on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub peels: bool,
-    /// Needed on a GPU, and refused on a processor.
+    /// Needed on a GPU, and refused on a CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
 }

@@ -206,7 +206,7 @@ impl Pipeline {
 
     /// The one stage in whose tiles `producer` can be computed, and for each of the producer's
     /// dimensions what that stage needs of it (`None`: all).
-    pub fn host(&self, producer: usize) -> Option<(usize, Vec<Option<Window>>)> {
+    pub fn consumer(&self, producer: usize) -> Option<(usize, Vec<Option<Window>>)> {
         let stage = self.stage(producer);
         let [reader] = self.readers(producer)[..] else { return None };
         if !self.is_private(producer) || stage.combine.iter().any(|combine| matches!(combine, Combine::Scan(_))) {

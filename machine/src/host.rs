@@ -9,7 +9,7 @@ pub fn available_cores() -> usize {
 }
 
 /// The model, and a digest of every feature that generated code may use. Results and code carry over
-/// only between processors that agree in it.
+/// only between CPUs that agree in it.
 #[cfg(target_arch = "x86_64")]
 pub fn identity() -> String {
     use std::arch::x86_64::{__cpuid, __cpuid_count};

@@ -1,4 +1,4 @@
-//! What the lowering knows of a processor or a GPU.
+//! What the lowering knows of a CPU or a GPU.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
-    /// How many tasks run at once: threads on a processor, multiprocessors on a GPU.
+    /// How many tasks run at once: threads on a CPU, multiprocessors on a GPU.
     pub threads: usize,
     /// On a GPU, the widest load.
     pub vector_bytes: usize,
@@ -33,7 +33,7 @@ pub struct Gpu {
     pub shared_bytes: usize,
     /// Of 32 bits, for all threads of a block.
     pub registers_per_block: usize,
-    /// Whether a processor plays the device, running the threads of a block in a loop. It changes only preferences.
+    /// Whether a CPU plays the device, running the threads of a block in a loop. It changes only preferences.
     pub is_emulated: bool,
 }
 

@@ -16,7 +16,7 @@ pub struct Exchange {
 
 /// The side of a [`crate::Planner`] that a script steers.
 pub trait Resources {
-    /// How many a kernel may use on the processor.
+    /// How many a kernel may use on the CPU.
     fn threads(&self) -> usize;
 
     fn set_threads(&mut self, count: usize);

@@ -34,7 +34,7 @@ pub(super) struct Emit {
     /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
-    /// The processor to write for in place of this one, such as x86-64-v3, skylake-avx512, znver4 or neoverse-n1
+    /// The CPU to write for in place of this one, such as x86-64-v3, skylake-avx512, znver4 or neoverse-n1
     #[arg(long, value_name = "NAME", value_parser = cpu)]
     cpu: Option<Cpu>,
     /// The file to write; for a script, a folder that gets one file for each kernel
@@ -134,7 +134,7 @@ impl Emit {
         };
         ensure!(self.arch.is_none() || api == Some(Api::Cuda), "--arch is for --format cuda and ptx, not {format}");
         if let Some(cpu) = &self.cpu {
-            ensure!(api.is_none(), "--cpu is for the formats of a processor, not {format}");
+            ensure!(api.is_none(), "--cpu is for the formats of a CPU, not {format}");
             return Ok((Destination::named_cpu(self.format, cpu.clone(), self.common.threads()), None));
         }
         if let Target::Gpu(Address { api, index }) = target {
@@ -172,7 +172,7 @@ fn arch(text: &str) -> Result<String, &'static str> {
 }
 
 fn cpu(name: &str) -> Result<Cpu, codegen::Error> {
-    Ok(Cpu { name: name.into(), processor: codegen::Processor::named(name)? })
+    Ok(Cpu { name: name.into(), model: codegen::CpuModel::named(name)? })
 }
 
 fn extension(format: Format) -> &'static str {

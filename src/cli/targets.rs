@@ -72,7 +72,7 @@ impl Device {
     }
 }
 
-/// The first real GPU that computes as exactly as the processor.
+/// The first real GPU that computes as exactly as the CPU.
 pub(super) fn accelerator() -> Option<Address> {
     let is_fit = |info: &Info| {
         info.is_exact && info.machine.gpu.is_some_and(|gpu| !gpu.is_emulated) && info.check_compiler().is_ok()

@@ -30,7 +30,7 @@ pub fn header(kernel: &Kernel, sizes: &[i64], to: &Destination) -> Result<String
         names.push(parameter);
     }
     Ok(format!(
-        "/* {SIGNATURE}{version} for {threads} thread(s) on: {processor} */
+        "/* {SIGNATURE}{version} for {threads} thread(s) on: {cpu} */
 #ifndef DAPHNE_{name}_H
 #define DAPHNE_{name}_H
 
@@ -45,7 +45,7 @@ extern \"C\" {{
  * Returns  0 on success;
  *          1 or more if a check failed, such as for an integer division by zero;
  *         -1 if there is too little memory;
- *         -2 if this processor lacks an instruction set of the one above.
+ *         -2 if this CPU lacks an instruction set of the one above.
  * Several threads may call it at once. */
 int {name}({parameters});
 
@@ -57,7 +57,7 @@ int {name}({parameters});
 ",
         version = env!("CARGO_PKG_VERSION"),
         threads = to.machine.threads,
-        processor = to.cpu.as_ref().map_or_else(machine::identity, |cpu| cpu.name.clone()).replace('*', ""),
+        cpu = to.cpu.as_ref().map_or_else(machine::identity, |cpu| cpu.name.clone()).replace('*', ""),
         parameters = parameters.join(", "),
     ))
 }

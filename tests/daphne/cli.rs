@@ -148,7 +148,7 @@ fn verbose_says_why_a_record_is_used_or_not() {
         ("UPDATE code SET compiler = 'older'", "hit", "another version"),
         ("", "hit", "(stored code)"),
         ("UPDATE winners SET config = '[]'", "default", "unusable"),
-        ("UPDATE problems SET device = 'Z80'", "default", "another processor"),
+        ("UPDATE problems SET device = 'Z80'", "default", "another CPU"),
     ] {
         sandbox.sql(damage);
         says("--threads 2", origin, why);

@@ -106,7 +106,7 @@ fn an_invalid_record_is_named_and_costs_no_other() {
     assert!(!sandbox.path("tuning.db").exists());
 }
 
-/// Each was written by the first version with its format, for a processor that no machine has.
+/// Each was written by the first version with its format, for a CPU that no machine has.
 #[test]
 fn kept_files_of_every_format_still_open_whole() {
     let (kept, export) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept"), include_str!("../kept/export-1.toml"));

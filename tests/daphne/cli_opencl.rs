@@ -24,7 +24,7 @@ fn a_winner_belongs_to_its_device_whatever_the_threads() {
     let Finished { stdout, stderr, .. } = sandbox.succeed(&format!("run {sums} --target opencl:0 --threads 2 -v"));
     assert_eq!(stdout, "S: si64[3]\n500500 0 500500\n");
     assert!(stderr.starts_with("hit") && stderr.contains("on opencl:0 (stored code)"), "{stderr}");
-    assert!(sandbox.succeed(&format!("run {sums} -v")).stderr.contains("another processor or device"));
+    assert!(sandbox.succeed(&format!("run {sums} -v")).stderr.contains("another CPU or device"));
     assert!(sandbox.succeed(&format!("emit {sums} --format opencl -o k.cl -v")).stderr.starts_with("hit"));
     assert!(sandbox.succeed("db list").stdout.contains("  opencl  -  "));
     assert!(sandbox.succeed("db show Sums").stdout.contains("threads("));

@@ -33,7 +33,7 @@ fn threads_and_forked_children_get_right_results_in_misaligned_buffers() {
 }
 
 #[test]
-fn a_processor_that_lacks_an_instruction_set_is_refused() {
+fn a_cpu_that_lacks_an_instruction_set_is_refused() {
     let sandbox = Sandbox::new();
     let inputs: Vec<_> = (0..8).map(|number| format!("X{number}: (i) -> (i)")).collect();
     let views = format!("out_view( P: (i) -> (i) ) o md_hom<1>( *, (++) ) o inp_view( {} )", inputs.join(", "));
@@ -79,11 +79,11 @@ fn the_header_tells_the_two_refusals_apart() {
     let sandbox = Sandbox::new();
     sandbox.succeed("emit matmul.mdh T=f32 I=8 J=8 K=8 --format obj -o k.o");
     let header = fs::read_to_string(sandbox.path("k.h")).unwrap();
-    assert!(header.contains("-1 if there is too little memory") && header.contains("-2 if this processor"), "{header}");
+    assert!(header.contains("-1 if there is too little memory") && header.contains("-2 if this CPU"), "{header}");
 }
 
 #[test]
-fn a_named_processor_decides_the_vectors_and_the_header() {
+fn a_named_cpu_decides_the_vectors_and_the_header() {
     let sandbox = Sandbox::new();
     for (name, machine, instruction) in [
         ("x86-64-v2", "16 vector registers of 128 bits, L1 32 KiB, L2 256 KiB", "\tmulps"),
@@ -101,14 +101,14 @@ fn a_named_processor_decides_the_vectors_and_the_header() {
 }
 
 #[test]
-fn a_processor_that_cannot_be_emitted_for_is_refused() {
+fn a_cpu_that_cannot_be_emitted_for_is_refused() {
     let mut sandbox = Sandbox::new();
     sandbox.set("PATH", "");
     let emit = "emit matmul.mdh T=f32 I=8 J=8 K=8 -o k.out";
     sandbox.refuse(&format!("{emit} --format obj --cpu hasswell"), "did you mean haswell");
     sandbox.refuse(&format!("{emit} --format obj --cpu 6502"), "such as x86-64-v3");
     sandbox.refuse(&format!("{emit} --format obj --cpu pentium3"), "32-bit");
-    sandbox.refuse(&format!("{emit} --format cuda --cpu haswell"), "--cpu is for the formats of a processor");
+    sandbox.refuse(&format!("{emit} --format cuda --cpu haswell"), "--cpu is for the formats of a CPU");
     sandbox.refuse(&format!("{emit} --format so --cpu neoverse-n1"), "or use --format obj");
     assert!(!sandbox.path("k.out").exists());
 }

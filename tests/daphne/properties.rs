@@ -1,6 +1,6 @@
 //! Compiled kernels agree with the reference interpreter, under any configuration.
 //!
-//! `DAPHNE_SEEDS=17 cargo test random_kernels_on_the_processor` replays one case, and `DAPHNE_SEEDS=1000..5000`
+//! `DAPHNE_SEEDS=17 cargo test random_kernels_on_the_cpu` replays one case, and `DAPHNE_SEEDS=1000..5000`
 //! runs others.
 
 mod bits;
@@ -28,7 +28,7 @@ use harness::{Space, Target, check, input_cells};
 const DEFAULT_SEEDS: Range<u64> = 0..200;
 
 #[test]
-fn random_kernels_on_the_processor() {
+fn random_kernels_on_the_cpu() {
     seeds::for_each(DEFAULT_SEEDS, Target::Cpu, check_seed);
 }
 

@@ -14,7 +14,7 @@ const SECTIONS: [(bool, &str); 2] = [
     (true, "Kernels\n\nEach is defined as md_homs, so it is fused, tuned and run on the target."),
     (
         false,
-        "Library operations\n\nThese run on the processor. `sql`, joins, groups and set operations make [kernels of their own](../scripts/tables.md#how-a-query-runs).",
+        "Library operations\n\nThese run on the CPU. `sql`, joins, groups and set operations make [kernels of their own](../scripts/tables.md#how-a-query-runs).",
     ),
 ];
 

@@ -40,7 +40,7 @@ impl Printer<'_> {
                 let (any, record) = (self.lanes[when].join(" | "), self.dialect.atomic_min());
                 self.line(format!("if ({any}) {record}(status, {}U);", check.as_u32()));
             }
-            Statement::Stream { .. } | Statement::Prefetch(_) => unreachable!("they are for a processor's caches"),
+            Statement::Stream { .. } | Statement::Prefetch(_) => unreachable!("they are for a CPU's caches"),
             Statement::Barrier => self.line(self.dialect.barrier()),
         }
     }

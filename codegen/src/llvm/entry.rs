@@ -182,7 +182,7 @@ impl<'c> Host<'c, '_> {
         let start = |memory: &Memory| match &memory.place {
             Place::Argument(index) => Ok(self.element(self.pointer, buffers, *index)?.into_pointer_value()),
             Place::Constant(values) => Ok(self.read_only(&Cells::encode(values.iter().copied()))),
-            Place::Shared { .. } => unreachable!("a processor has no blocks"),
+            Place::Shared { .. } => unreachable!("a CPU has no blocks"),
             Place::Scratch { offset, per_worker } => {
                 let own = b.build_int_add(
                     self.size(offset, sizes)?,

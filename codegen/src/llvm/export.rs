@@ -19,7 +19,7 @@ const LIBRARY_CALLS: [&str; 22] = [
     "memmove", "memset", "pow", "round", "sin", "sincos", "sinh", "tan", "tanh",
 ];
 
-const UNFIT_PROCESSOR: i32 = -2;
+const UNFIT_CPU: i32 = -2;
 
 /// Returns the exported function.
 pub fn define<'c>(
@@ -29,7 +29,7 @@ pub fn define<'c>(
     entries: Entries<'c>,
     export: Export,
 ) -> Result<FunctionValue<'c>, Error> {
-    let bitcode: &[u8] = match export.processor.architecture() {
+    let bitcode: &[u8] = match export.cpu.architecture() {
         Architecture::X86_64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-x86_64.bc")),
         Architecture::AArch64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-aarch64.bc")),
     };
@@ -57,7 +57,7 @@ pub fn define<'c>(
         .map_err(internal("building the exported function"))
 }
 
-/// The exported function: it refuses a processor that would die of an illegal instruction in `body`.
+/// The exported function: it refuses a CPU that would die of an illegal instruction in `body`.
 fn define_guard<'c>(
     context: &'c Context,
     module: &Module<'c>,
@@ -68,7 +68,7 @@ fn define_guard<'c>(
     let function = module.add_function(export.name, body.get_type(), None);
     let [entry, ask, accept, run, refuse] = [""; 5].map(|label| context.append_basic_block(function, label));
     // The answer is kept, since `cpuid` takes microseconds in a virtual machine.
-    let is_fit = module.add_global(status, None, "processor.is_fit");
+    let is_fit = module.add_global(status, None, "cpu.is_fit");
     is_fit.set_linkage(Linkage::Internal);
     is_fit.set_initializer(&status.const_zero());
     let share = |access: Option<InstructionValue>| {
@@ -82,7 +82,7 @@ fn define_guard<'c>(
     b.build_switch(known, run, &[(status.const_zero(), ask)])?;
 
     b.position_at_end(ask);
-    let missing = fitness::missing_features(context, module, &b, export.processor)?;
+    let missing = fitness::missing_features(context, module, &b, export.cpu)?;
     b.build_switch(missing, refuse, &[(missing.get_type().const_zero(), accept)])?;
 
     b.position_at_end(accept);
@@ -96,7 +96,7 @@ fn define_guard<'c>(
     b.build_return(Some(&call.try_as_basic_value().unwrap_basic()))?;
 
     b.position_at_end(refuse);
-    b.build_return(Some(&status.const_int(UNFIT_PROCESSOR as u64, true))).map(|_| function)
+    b.build_return(Some(&status.const_int(UNFIT_CPU as u64, true))).map(|_| function)
 }
 
 fn define_body<'c>(
@@ -110,7 +110,7 @@ fn define_body<'c>(
     let count = program.memories.values().filter(|memory| matches!(memory.place, Place::Argument(_))).count();
     let signature = context.i32_type().fn_type(&vec![pointer.into(); count], false);
     let function = module.add_function("kernel.call", signature, Some(Linkage::Internal));
-    // Not even its prologue may run before the processor is checked.
+    // Not even its prologue may run before the CPU is checked.
     add_attribute(context, function, AttributeLoc::Function, "noinline");
     b.position_at_end(context.append_basic_block(function, ""));
 

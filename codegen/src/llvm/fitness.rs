@@ -1,11 +1,11 @@
-//! Code that asks the processor which runs it for the instruction sets that LLVM may use unasked.
+//! Code that asks the CPU which runs it for the instruction sets that LLVM may use unasked.
 
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::values::{FunctionValue, IntValue};
 
-use super::processor::{Architecture, Processor};
+use super::cpu_model::{Architecture, CpuModel};
 
 /// LLVM's names of features, each with its bit in one word.
 type Bits = &'static [(&'static str, u32)];
@@ -51,19 +51,19 @@ pub fn declare<'c>(context: &'c Context, module: &Module<'c>) -> FunctionValue<'
     module.get_function(name).unwrap_or_else(|| module.add_function(name, word.fn_type(&[word.into()], false), None))
 }
 
-/// An integer that is 0 on a processor with all that `processor` has.
+/// An integer that is 0 on a CPU with all that `cpu` has.
 pub fn missing_features<'c>(
     context: &'c Context,
     module: &Module<'c>,
     b: &Builder<'c>,
-    processor: &Processor,
+    cpu: &CpuModel,
 ) -> Result<IntValue<'c>, BuilderError> {
-    let features = processor.features();
+    let features = cpu.features();
     let mask = |bits: Bits| {
         let needed = bits.iter().filter(|(name, _)| features.iter().any(|feature| feature == name));
         needed.fold(0u64, |mask, (_, bit)| mask | 1 << bit)
     };
-    match processor.architecture() {
+    match cpu.architecture() {
         Architecture::X86_64 => {
             let (signature, clobbers) = (context.i32_type().fn_type(&[], false), "={ax},~{bx},~{cx},~{dx},~{flags}");
             let test =

@@ -1,9 +1,9 @@
 //! Finishes a module with LLVM: its entry points, a short run of passes, and machine code.
 
+mod cpu_model;
 mod entry;
 mod export;
 mod fitness;
-mod processor;
 mod subtarget;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -14,7 +14,7 @@ use inkwell::values::FunctionValue;
 use lowering::kir::Program;
 
 use crate::{Error, Export, Form, internal, mlir};
-pub use processor::{Architecture, Processor};
+pub use cpu_model::{Architecture, CpuModel};
 
 /// Vectors and unrolling are explicit already, so only cleaning up and hoisting are left.
 const PASSES: &str = "always-inline,globaldce,function(\
@@ -22,8 +22,8 @@ const PASSES: &str = "always-inline,globaldce,function(\
     loop-mssa(loop-rotate,licm),loop(indvars),early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg)";
 
 pub fn generate(program: &Program, export: Option<Export>, form: Form) -> Result<Vec<u8>, Error> {
-    let processor = export.map_or_else(Processor::whole_host, |export| export.processor.clone());
-    let (context, machine) = (Context::create(), processor.target_machine()?);
+    let cpu = export.map_or_else(CpuModel::whole_host, |export| export.cpu.clone());
+    let (context, machine) = (Context::create(), cpu.target_machine()?);
     let module = mlir::to_llvm(program, export.is_none(), &context)?;
     module.set_triple(&machine.get_triple());
     module.set_data_layout(&machine.get_target_data().get_data_layout());
@@ -32,9 +32,8 @@ pub fn generate(program: &Program, export: Option<Export>, form: Form) -> Result
     let guard = export.map(|export| export::define(&context, &module, program, entries, export)).transpose()?;
     for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
         add_attribute(&context, function, AttributeLoc::Function, "nounwind");
-        // The guard must run on any processor, to refuse it.
-        let (cpu, features) =
-            if guard == Some(function) { processor.architecture().baseline() } else { processor.settings() };
+        // The guard must run on any CPU, to refuse it.
+        let (cpu, features) = if guard == Some(function) { cpu.architecture().baseline() } else { cpu.settings() };
         let width = (8 * program.vector_bytes).to_string();
         let settings = [("target-cpu", cpu), ("target-features", features), ("prefer-vector-width", &width)];
         for (key, value) in settings {

@@ -1,4 +1,4 @@
-// LLVM's tables of processors and their features, which its C interface leaves out.
+// LLVM's tables of CPUs and their features, which its C interface leaves out.
 
 #include <memory>
 #include <string>
@@ -7,7 +7,7 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/TargetParser/AArch64TargetParser.h"
 
-// Reports the name of each processor of `triple` or, unless `cpu` is empty, of each feature that this one has.
+// Reports the name of each CPU of `triple` or, unless `cpu` is empty, of each feature that this one has.
 extern "C" void daphne_list_subtarget(const char *triple, const char *cpu, const char *features,
                                       void (*report)(void *, const char *), void *list) {
     std::string error;
@@ -18,7 +18,7 @@ extern "C" void daphne_list_subtarget(const char *triple, const char *cpu, const
     if (*cpu) {
         for (const auto &feature : info->getEnabledProcessorFeatures()) report(list, feature.Key);
     } else {
-        for (const auto &processor : info->getAllProcessorDescriptions()) report(list, processor.Key);
+        for (const auto &cpu : info->getAllProcessorDescriptions()) report(list, cpu.Key);
         if (!parsed.isAArch64()) return;
         for (const auto &alias : llvm::AArch64::CpuAliases) report(list, alias.AltName.str().c_str());
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use super::processor::Architecture;
+use super::cpu_model::Architecture;
 
 unsafe extern "C" {
     fn daphne_list_subtarget(
@@ -15,11 +15,11 @@ unsafe extern "C" {
     );
 }
 
-pub fn processors(architecture: Architecture) -> Vec<String> {
+pub fn cpus(architecture: Architecture) -> Vec<String> {
     list(architecture, "", "")
 }
 
-/// With all that they imply. `cpu` must be one of [`processors`], or LLVM prints a warning.
+/// With all that they imply. `cpu` must be one of [`cpus`], or LLVM prints a warning.
 pub fn features(architecture: Architecture, cpu: &str, changes: &str) -> Vec<String> {
     list(architecture, cpu, changes)
 }

@@ -1,4 +1,4 @@
-//! How the code of this processor refers to addresses.
+//! How the code of this CPU refers to addresses.
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::{ARCHITECTURE, STUB_CODE};

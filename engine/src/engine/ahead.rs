@@ -27,7 +27,7 @@ struct Job {
 }
 
 impl Ahead {
-    /// For the processor.
+    /// For the CPU.
     pub(super) fn start(
         kernels: Vec<(Kernel, Vec<i64>)>,
         threads: usize,

@@ -15,7 +15,7 @@ const MOST_POOLS: usize = 8;
 
 pub struct Engines<'a> {
     pub main: &'a mut Engine,
-    /// How many threads a kernel may use on the processor.
+    /// How many threads a kernel may use on the CPU.
     pub threads: usize,
     /// The oldest first.
     others: Vec<(Target, Engine)>,
@@ -62,7 +62,7 @@ impl<'a> Engines<'a> {
         }
     }
 
-    /// Closes the oldest engine for the processor if there are too many, and gives its target.
+    /// Closes the oldest engine for the CPU if there are too many, and gives its target.
     pub fn retire(&mut self) -> Option<Target> {
         let is_cpu = |(target, _): &(Target, Engine)| target.threads().is_some();
         let oldest = self.others.iter().position(is_cpu)?;

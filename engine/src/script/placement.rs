@@ -1,4 +1,4 @@
-//! Whether a call runs on the processor or on a GPU, when a run has both.
+//! Whether a call runs on the CPU or on a GPU, when a run has both.
 //!
 //! Moving the data and compiling cost once, and may be repaid over many calls. So a kernel moves when what it has lost by
 //! staying would have paid for the move. The rates are round figures, and have not been measured on a GPU.
@@ -23,11 +23,11 @@ pub struct Call {
     pub has_gpu_code: bool,
 }
 
-/// Of one kernel: the seconds that its calls on the processor would have saved on the GPU.
+/// Of one kernel: the seconds that its calls on the CPU would have saved on the GPU.
 #[derive(Default)]
-pub struct Regret(f64);
+pub struct OffloadGain(f64);
 
-impl Regret {
+impl OffloadGain {
     pub fn prefers_gpu(&mut self, call: Call, cpu: &Machine, gpu: &Machine) -> bool {
         let computing = |cores: f64| call.work as f64 * WORK / cores;
         let on_cpu = computing(cpu.threads as f64) + call.bytes_to_download as f64 / LINK;
@@ -46,10 +46,11 @@ mod tests {
 
     use super::*;
 
-    /// How many calls stay on the processor.
+    /// How many calls stay on the CPU.
     fn waits(call: Call) -> usize {
-        let (mut regret, cpu, gpu) = (Regret::default(), Machine::host(4), Machine::of_gpu(100, Gpu::NVIDIA));
-        (0..1000).take_while(|_| !regret.prefers_gpu(call, &cpu, &gpu)).count()
+        let (mut offload_gain, cpu, gpu) =
+            (OffloadGain::default(), Machine::host(4), Machine::of_gpu(100, Gpu::NVIDIA));
+        (0..1000).take_while(|_| !offload_gain.prefers_gpu(call, &cpu, &gpu)).count()
     }
 
     #[test]

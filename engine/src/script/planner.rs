@@ -16,7 +16,7 @@ use values::{Array, FetchError};
 
 use super::engines::Engines;
 use super::forecast::forecast;
-use super::placement::{Call, Regret};
+use super::placement::{Call, OffloadGain};
 use super::timing::Spent;
 use super::{Log, Options, Script, Stage, TUNABLE_POINTS, Tiers, timing};
 use crate::engine::ahead::Ahead;
@@ -85,7 +85,7 @@ struct Entry {
     is_hit: bool,
     /// On the engine's accelerator. `Some(None)` if that cannot run it.
     accelerated: Option<Option<Loaded>>,
-    regret: Regret,
+    offload_gain: OffloadGain,
     /// Of all operations that it has stood for, and what it took if the run is timed.
     spans: BTreeSet<Span>,
     spent: Spent,
@@ -393,7 +393,7 @@ impl Entry {
             code: None,
             is_hit: false,
             accelerated: None,
-            regret: Regret::default(),
+            offload_gain: OffloadGain::default(),
             spans: BTreeSet::new(),
             spent: Spent::default(),
             twins: Vec::new(),
@@ -428,7 +428,7 @@ impl Entry {
             self.kernel.buffers.values().map(|buffer| buffer.cells(&planned.sizes) * buffer.ty.bytes()).sum();
         let fits = info.own_memory_bytes.is_none_or(|memory| bytes <= memory / 4)
             && (info.machine.runs_groups() || !has_groups(&self.kernel));
-        let is_wanted = fits && self.regret.prefers_gpu(call, engine.machine(), &info.machine);
+        let is_wanted = fits && self.offload_gain.prefers_gpu(call, engine.machine(), &info.machine);
         is_wanted
             && self
                 .accelerated
@@ -488,7 +488,7 @@ fn has_groups(kernel: &Kernel) -> bool {
     kernel.stages.iter().any(|stage| stage.grouping.is_some())
 }
 
-/// The first GPU that `device` has named for an input, or else the processor if it has named that.
+/// The first GPU that `device` has named for an input, or else the CPU if it has named that.
 fn hinted_place(inputs: &[Arc<Array>]) -> Option<Place> {
     inputs.iter().filter_map(|input| input.hints.place).min_by_key(|&place| place == Place::Cpu)
 }

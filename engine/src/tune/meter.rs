@@ -60,7 +60,7 @@ impl<'a> Meter<'a> {
     }
 
     /// The complete check. `patience` multiplies the time limit.
-    pub fn certify(&mut self, code: &Code, patience: u32) -> Result<(), Fault> {
+    pub fn check_fully(&mut self, code: &Code, patience: u32) -> Result<(), Fault> {
         self.check(code, f64::MAX, true, patience).map(drop)
     }
 

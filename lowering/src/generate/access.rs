@@ -205,7 +205,7 @@ impl Generator<'_> {
             if let Some(used) =
                 self.lanes_in_use(lanes).filter(|_| cells.scattered.is_some() && self.nest.threads.is_none())
             {
-                // A processor's own gather is seldom faster, and often much slower.
+                // A CPU's own gather is seldom faster, and often much slower.
                 let offsets = self.offsets(cells, width);
                 let cell = |lane: usize| b.address(memory, b.add(cells.first, b.lane(offsets, lane.min(used - 1))));
                 return b.vector((0..width).map(|lane| b.load(cell(lane), ty, 1, None)).collect());
@@ -240,7 +240,7 @@ impl Generator<'_> {
             None => {
                 b.store(self.address(memory, cells, width), value, lanes.valid.map(|valid| b.first_lanes(valid, width)))
             }
-            // A shorter vector rather than a mask: masked stores are slow on some processors.
+            // A shorter vector rather than a mask: masked stores are slow on some CPUs.
             Some(used) if cells.is_contiguous() => {
                 let value = if used < width { b.shuffle(value, value, 0..used) } else { value };
                 b.store(self.lane_address(memory, cells, 0), value, None);

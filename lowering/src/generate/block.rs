@@ -9,7 +9,7 @@ use crate::kir::Value;
 use crate::schedule::Loop;
 
 impl Generator<'_> {
-    /// A combined dimension that each thread walks alone keeps the edge code of a processor, which needs no selects.
+    /// A combined dimension that each thread walks alone keeps the edge code of a CPU, which needs no selects.
     pub(super) fn is_masked(&self, dim: usize) -> bool {
         self.nest.threads.is_some() && (!self.combines(dim) || self.nest.threads_along(dim) > 1)
     }

@@ -13,7 +13,7 @@ pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<()
     for nest in schedule.nests() {
         match (&nest.threads, machine.gpu, nest.block_size()) {
             (Some(_), None, _) => return Err(Refusal("it is for a GPU".into())),
-            (None, Some(_), _) => return Err(Refusal("it is for a processor, and has no block".into())),
+            (None, Some(_), _) => return Err(Refusal("it is for a CPU, and has no block".into())),
             (_, Some(gpu), threads) if threads as usize > gpu.threads_per_block => {
                 let most = gpu.threads_per_block;
                 return Err(Refusal(format!("a block has {threads} threads, and the device allows {most}")));

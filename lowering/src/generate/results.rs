@@ -66,7 +66,7 @@ impl Generator<'_> {
     fn write_cells(&self, access: &Access, cursor: &Cursor, cells: &[Point], values: &[Value], alignment: Option<u64>) {
         let mut in_order: Vec<_> = cells.iter().zip(values.iter().copied()).collect();
         if alignment.is_some() {
-            // A line leaves the processor in one piece only if it is filled without a pause.
+            // A line leaves the CPU in one piece only if it is filled without a pause.
             in_order.sort_by_key(|(cell, _)| self.constant_offset(access, cursor, cell));
         }
         for &(cell, value) in &in_order {

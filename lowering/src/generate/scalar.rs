@@ -11,7 +11,7 @@ use crate::kir::{Arithmetic, Builder, Element, Op, Value};
 pub(super) struct Scalars<'a> {
     pub b: &'a Builder,
     pub has_fma: bool,
-    /// A GPU's library serves all threads at once, where a processor's takes one lane at a time.
+    /// A GPU's library serves all threads at once, where a CPU's takes one lane at a time.
     pub has_parallel_library: bool,
 }
 
@@ -104,7 +104,7 @@ impl Scalars<'_> {
         }
     }
 
-    /// The first select is the processor's own minimum or maximum, which passes on only a NaN in `x`.
+    /// The first select is the CPU's own minimum or maximum, which passes on only a NaN in `x`.
     /// A NaN in `y` gives the NaN whose bits are all set, so that the second select is a mere `or`.
     /// In a chain, two values share that one, and one comparison finds a NaN in either.
     fn extreme(self, wins: Comparison, x: Value, y: Value, ty: ScalarType) -> Value {

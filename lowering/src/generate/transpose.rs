@@ -1,5 +1,5 @@
 //! Vectors whose lanes lie in different rows of memory. They move in pieces of 16 bytes along the rows, which are
-//! transposed in registers: no shuffle crosses those pieces, and only such shuffles are cheap on every processor.
+//! transposed in registers: no shuffle crosses those pieces, and only such shuffles are cheap on every CPU.
 
 use mdh::{Access, Outside, ScalarType};
 

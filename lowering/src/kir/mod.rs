@@ -95,13 +95,13 @@ pub enum Statement {
         mask: Option<Value>,
     },
     /// A store of a whole vector that goes past the caches. Its address is a multiple of `alignment` bytes.
-    /// Other threads see it after a [`Self::Barrier`]. Only on a processor.
+    /// Other threads see it after a [`Self::Barrier`]. Only on a CPU.
     Stream {
         to: Address,
         value: Value,
         alignment: u64,
     },
-    /// A hint that the cell will be needed. It may lie outside its memory. Only on a processor.
+    /// A hint that the cell will be needed. It may lie outside its memory. Only on a CPU.
     Prefetch(Address),
     /// `counter` runs from 0 to below `count`. `carried` starts as `initial`, then is what the body last yielded.
     For {
@@ -144,7 +144,7 @@ pub enum Op {
     Constant(Vec<u64>),
     SizeArgument(usize),
     Task,
-    /// The address of a memory's first byte, as an index. Only on a processor.
+    /// The address of a memory's first byte, as an index. Only on a CPU.
     Start(MemoryId),
     /// The thread's number in its block.
     Thread,
@@ -163,7 +163,7 @@ pub enum Op {
     Convert(Value),
     Bitcast(Value),
     Broadcast(Value),
-    /// Whether any lane of a condition is set. Only on a processor.
+    /// Whether any lane of a condition is set. Only on a CPU.
     Any(Value),
     /// Sets that many of the first lanes.
     FirstLanes(Value),

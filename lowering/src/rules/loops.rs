@@ -168,7 +168,7 @@ impl<'a> Edit<'a, '_> {
     }
 
     pub fn parallel(&mut self) -> Outcome {
-        ensure(self.nest.own.block.is_none(), || "it is for a processor; a GPU has `blocks` and `threads`".into())?;
+        ensure(self.nest.own.block.is_none(), || "it is for a CPU; a GPU has `blocks` and `threads`".into())?;
         let cores = self.rules.machine.threads as i64;
         let tasks = self.optional_size(&[1, 2, 4, 16].map(|each| each * cores), cores)?;
         self.share_out(tasks.unwrap_or(cores))
@@ -213,7 +213,7 @@ impl<'a> Edit<'a, '_> {
     }
 
     pub fn pack(&mut self) -> Outcome {
-        ensure(self.nest.own.block.is_none(), || "it is for a processor; a GPU has `share`".into())?;
+        ensure(self.nest.own.block.is_none(), || "it is for a CPU; a GPU has `share`".into())?;
         let operand = self.operand()?;
         let layout = if self.arguments.count() == 1 { Layout::Panels } else { self.array(operand)? };
         self.nest.own.packs.push(Pack { operand, layer: self.place, layout });
@@ -274,8 +274,13 @@ impl<'a> Edit<'a, '_> {
         }
         let is_plain = (self.place..self.nest.loops.len()).all(|place| self.nest.is_last(place));
         ensure(is_plain, || "another loop over a combined dimension lies inside it; go to the inner one".into())?;
-        let copies =
-            self.nest.own.packs.iter().map(|pack| pack.layer).chain(self.nest.guests.iter().map(|guest| guest.1));
+        let copies = self
+            .nest
+            .own
+            .packs
+            .iter()
+            .map(|pack| pack.layer)
+            .chain(self.nest.producers.iter().map(|producer| producer.1));
         ensure(copies.chain([self.nest.fence]).all(|place| place <= self.place), || {
             "a copy or a producer lies inside it".into()
         })
@@ -286,12 +291,13 @@ impl<'a> Edit<'a, '_> {
     }
 
     pub fn produce(&mut self) -> Outcome {
-        let guest = index(self.arguments.number(0)?)?;
-        let is_there = self.state.nests.get(guest).is_some_and(Option::is_some);
-        let is_for_it = is_there && self.state.pipeline.host(guest).is_some_and(|(host, _)| host == self.number);
-        ensure(is_for_it, || format!("stage {guest} is no producer that only this stage reads, a tile at a time"))?;
-        self.nest.guests.retain(|other| other.0 != guest);
-        self.nest.guests.push((guest, self.place));
+        let producer = index(self.arguments.number(0)?)?;
+        let is_there = self.state.nests.get(producer).is_some_and(Option::is_some);
+        let is_for_it =
+            is_there && self.state.pipeline.consumer(producer).is_some_and(|(consumer, _)| consumer == self.number);
+        ensure(is_for_it, || format!("stage {producer} is no producer that only this stage reads, a tile at a time"))?;
+        self.nest.producers.retain(|other| other.0 != producer);
+        self.nest.producers.push((producer, self.place));
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct Nest {
     /// for each iteration.
     pub own: StageConfig,
     /// The stages that are produced in it, each with its place.
-    pub guests: Vec<(usize, usize)>,
+    pub producers: Vec<(usize, usize)>,
     /// The loops outside this place add to memory.
     pub fence: usize,
 }
@@ -23,11 +23,11 @@ impl Nest {
     pub fn plain(stage: &Stage, is_for_gpu: bool) -> Self {
         let loops = (0..stage.dimensions()).map(|dim| Factor { dim, size: 1 }).collect();
         let own = StageConfig { block: is_for_gpu.then(Block::default), ..StageConfig::default() };
-        Self { loops, own, guests: Vec::new(), fence: 0 }
+        Self { loops, own, producers: Vec::new(), fence: 0 }
     }
 
-    /// `guests` come with their layers.
-    pub fn of(stage: &Stage, config: &StageConfig, guests: &[(usize, usize)]) -> Self {
+    /// `producers` come with their layers.
+    pub fn of(stage: &Stage, config: &StageConfig, producers: &[(usize, usize)]) -> Self {
         let listed = config.registers.iter().map(|factor| factor.dim);
         let order = listed.clone().chain((0..stage.dimensions()).filter(|dim| listed.clone().all(|own| own != *dim)));
         let (kept, combined): (Vec<_>, Vec<_>) = order.partition(|&dim| stage.combine[dim] == Combine::Concat);
@@ -43,20 +43,25 @@ impl Nest {
         Self {
             loops: config.layers.iter().flatten().copied().chain(registers).collect(),
             own: StageConfig { layers: Vec::new(), packs: packs.collect(), ..config.clone() },
-            guests: guests.iter().map(|&(guest, layer)| (guest, place(layer))).collect(),
+            producers: producers.iter().map(|&(producer, layer)| (producer, place(layer))).collect(),
             fence: 0,
         }
     }
 
-    /// With the layer of each guest. The innermost loops become register loops as far as their order allows, and the rest cache loops.
+    /// With the layer of each producer. The innermost loops become register loops as far as their order allows, and the rest cache loops.
     pub fn config(&self, stage: &Stage, sizes: &[i64]) -> (StageConfig, Vec<(usize, usize)>) {
         let is_kept = |place: usize| stage.combine[self.loops[place].dim] == Combine::Concat;
         let can_start =
             |&place: &usize| self.is_last(place) && (is_kept(place) || !(place..self.loops.len()).any(is_kept));
         let mut start = (self.fence..self.loops.len()).rev().take_while(can_start).last().unwrap_or(self.loops.len());
         let tile_start = |start: usize| start + (start..self.loops.len()).filter(|&place| is_kept(place)).count();
-        let mut places: Vec<_> =
-            self.own.packs.iter().map(|pack| pack.layer).chain(self.guests.iter().map(|guest| guest.1)).collect();
+        let mut places: Vec<_> = self
+            .own
+            .packs
+            .iter()
+            .map(|pack| pack.layer)
+            .chain(self.producers.iter().map(|producer| producer.1))
+            .collect();
         places.sort_unstable();
         while let Some(&inside) = places.iter().find(|&&place| place > start && place != tile_start(start)) {
             start = inside;
@@ -90,7 +95,7 @@ impl Nest {
             layers,
             ..self.own.clone()
         };
-        (config, self.guests.iter().map(|&(guest, place)| (guest, layer_at(place))).collect())
+        (config, self.producers.iter().map(|&(producer, place)| (producer, layer_at(place))).collect())
     }
 
     /// Whether no loop over the same dimension lies inside it.
@@ -115,6 +120,6 @@ impl Nest {
 
     fn places(&mut self) -> impl Iterator<Item = &mut usize> {
         let packs = self.own.packs.iter_mut().map(|pack| &mut pack.layer);
-        packs.chain(self.guests.iter_mut().map(|guest| &mut guest.1)).chain([&mut self.fence])
+        packs.chain(self.producers.iter_mut().map(|producer| &mut producer.1)).chain([&mut self.fence])
     }
 }

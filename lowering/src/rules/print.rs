@@ -17,7 +17,7 @@ pub fn strategy_of(kernel: &Kernel, config: &Config) -> Result<String, Refusal> 
     steps.extend(
         state.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| format!("sweep({last_stage}, {tasks}, {rows})")),
     );
-    // Readers come first, since their tiles bound the extents of their guests.
+    // Readers come first, since their tiles bound the extents of their producers.
     for stage in state.stages().rev() {
         let own = of_nest(state.nest(stage), state.pipeline.stage(stage).dimensions());
         match state.stages().count() {
@@ -29,7 +29,7 @@ pub fn strategy_of(kernel: &Kernel, config: &Config) -> Result<String, Refusal> 
     Ok(if steps.is_empty() { "id".into() } else { steps.join(" ;\n") })
 }
 
-fn of_nest(Nest { loops, own, guests, .. }: &Nest, dimensions: usize) -> Vec<String> {
+fn of_nest(Nest { loops, own, producers, .. }: &Nest, dimensions: usize) -> Vec<String> {
     let at = |place: usize, rule: String| if place == 0 { rule } else { format!("at({}, {rule})", place + 1) };
     let cut = if own.block.is_some() { "blocks" } else { "parallel" };
     let mut steps: Vec<_> = own.tasks.iter().map(|Factor { dim, size }| at(*dim, format!("{cut}({size})"))).collect();
@@ -53,7 +53,7 @@ fn of_nest(Nest { loops, own, guests, .. }: &Nest, dimensions: usize) -> Vec<Str
     own.all_threads().iter().filter(|threads| threads.size > 1).for_each(|&threads| mark("threads", threads));
     own.block.iter().flat_map(|block| &block.depth).for_each(|&depth| mark("sharedDepth", depth));
     steps.extend((own.accumulators > 1).then(|| format!("accumulators({})", own.accumulators)));
-    steps.extend(guests.iter().map(|&(guest, place)| at(place, format!("produce({guest})"))));
+    steps.extend(producers.iter().map(|&(producer, place)| at(place, format!("produce({producer})"))));
     for Pack { operand, layer, layout } in &own.packs {
         let rule = if own.block.is_some() { "share" } else { "pack" };
         steps.push(at(

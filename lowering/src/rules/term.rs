@@ -44,27 +44,27 @@ impl State {
         let stages = || config.stages.iter().enumerate();
         stages().filter(|(_, own)| own.placement == Placement::Inline).for_each(|(stage, _)| pipeline.inline(stage));
         let nest = |(number, own): (usize, &StageConfig)| {
-            let guest = |(guest, own): (usize, &StageConfig)| match own.placement {
-                Placement::Tile { layer } if pipeline.host(guest)?.0 == number => Some((guest, layer)),
+            let producer = |(producer, own): (usize, &StageConfig)| match own.placement {
+                Placement::Tile { layer } if pipeline.consumer(producer)?.0 == number => Some((producer, layer)),
                 _ => None,
             };
             let own = StageConfig { placement: Placement::Memory, ..own.clone() };
-            Some(Nest::of(pipeline.stages[number].as_ref()?, &own, &Vec::from_iter(stages().filter_map(guest))))
+            Some(Nest::of(pipeline.stages[number].as_ref()?, &own, &Vec::from_iter(stages().filter_map(producer))))
         };
         let nests = stages().map(nest).collect();
         Ok(Self { rewrites: config.rewrites.clone(), pipeline: pipeline.into(), nests, sweeps: config.sweeps.clone() })
     }
 
     pub fn config(&self, sizes: &[i64]) -> Config {
-        let (mut stages, mut guests) = (Vec::new(), Vec::new());
+        let (mut stages, mut producers) = (Vec::new(), Vec::new());
         for (nest, stage) in self.nests.iter().zip(&self.pipeline.stages) {
             let inline = || (StageConfig { placement: Placement::Inline, ..StageConfig::default() }, Vec::new());
-            let (own, hosted) =
+            let (own, attached) =
                 nest.as_ref().zip(stage.as_ref()).map_or_else(inline, |(nest, stage)| nest.config(stage, sizes));
             stages.push(own);
-            guests.extend(hosted);
+            producers.extend(attached);
         }
-        guests.into_iter().for_each(|(guest, layer)| stages[guest].placement = Placement::Tile { layer });
+        producers.into_iter().for_each(|(producer, layer)| stages[producer].placement = Placement::Tile { layer });
         Config { stages, sweeps: self.sweeps.clone(), rewrites: self.rewrites.clone() }
     }
 

@@ -136,31 +136,31 @@ pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
         }
         pipeline.inline(stage);
     }
-    let mut guests = vec![Vec::new(); config.stages.len()];
+    let mut producers = vec![Vec::new(); config.stages.len()];
     for (stage, own) in config.stages.iter().enumerate() {
         if let Placement::Tile { layer } = own.placement {
-            let on_processor = |host: usize| own.block.is_none() && config.stages[host].block.is_none();
-            let hosted = pipeline.host(stage).filter(|&(host, _)| own.tasks.is_empty() && on_processor(host));
-            let (host, windows) =
-                hosted.ok_or_else(|| Refusal(format!("stage {stage} cannot run in a tile of its reader")))?;
-            let guest = nest::Guest {
+            let on_cpu = |consumer: usize| own.block.is_none() && config.stages[consumer].block.is_none();
+            let attached = pipeline.consumer(stage).filter(|&(consumer, _)| own.tasks.is_empty() && on_cpu(consumer));
+            let (consumer, windows) =
+                attached.ok_or_else(|| Refusal(format!("stage {stage} cannot run in a tile of its reader")))?;
+            let producer = nest::Producer {
                 stage: pipeline.stage(stage).clone(),
                 config: own,
                 layer,
                 windows,
-                guests: std::mem::take(&mut guests[stage]),
+                producers: std::mem::take(&mut producers[stage]),
             };
-            guests[host].push(guest);
+            producers[consumer].push(producer);
         }
     }
     let mut schedule = Schedule { buffers: pipeline.buffers.clone(), launches: Vec::new() };
     let sweeps = sweep::members(&pipeline, config)?;
     for stage in placed(|placement| placement == Placement::Memory) {
         let Some((how, members)) = sweeps.iter().find(|(_, members)| members.iter().any(|it| it.stage == stage)) else {
-            tasks::launch(&mut schedule, pipeline.stage(stage), &config.stages[stage], &guests[stage])?;
+            tasks::launch(&mut schedule, pipeline.stage(stage), &config.stages[stage], &producers[stage])?;
             continue;
         };
-        if !guests[stage].is_empty() {
+        if !producers[stage].is_empty() {
             return Err(Refusal(format!("stage {stage} is swept, so no producer can run in its tiles")));
         }
         if members[0].stage == stage {

@@ -27,16 +27,21 @@ const ASSUMED_EXTENT: i64 = 1 << 24;
 
 /// A producer that runs inside the tiles of its reader.
 #[derive(Clone)]
-pub(super) struct Guest<'a> {
+pub(super) struct Producer<'a> {
     pub stage: Stage,
     pub config: &'a StageConfig,
     pub layer: usize,
     pub windows: Vec<Option<Window>>,
-    pub guests: Vec<Guest<'a>>,
+    pub producers: Vec<Producer<'a>>,
 }
 
 /// `bounds` has the greatest extents that the nest is entered with.
-pub(super) fn build(stage: &Stage, config: &StageConfig, guests: &[Guest], bounds: Vec<Size>) -> Result<Nest, Refusal> {
+pub(super) fn build(
+    stage: &Stage,
+    config: &StageConfig,
+    producers: &[Producer],
+    bounds: Vec<Size>,
+) -> Result<Nest, Refusal> {
     let mut loops = Loops { stage, config, fold: Fold::of(stage), list: Vec::new(), bounds: vec![bounds], visits: 1 };
     let (layer_ends, staged) = loops.lay_out()?;
 
@@ -46,27 +51,28 @@ pub(super) fn build(stage: &Stage, config: &StageConfig, guests: &[Guest], bound
         loops.list[..end].iter().rposition(|over| changes_with(over.dim)).map_or(0, |last| last + 1)
     };
     let mut attached = Vec::new();
-    for guest in guests {
+    for producer in producers {
         let depth =
-            hoisted(guest.layer, &|dim| guest.windows.iter().flatten().any(|w| w.steps().any(|(d, _)| d == dim)));
+            hoisted(producer.layer, &|dim| producer.windows.iter().flatten().any(|w| w.steps().any(|(d, _)| d == dim)));
         let length = |(window, extent): (&Option<Window>, &Size)| {
             window.as_ref().map_or_else(|| extent.clone(), |window| window.length(&loops.bounds[depth]))
         };
-        check_numbers(&guest.stage, guest.config)?;
+        check_numbers(&producer.stage, producer.config)?;
         let nest = build(
-            &guest.stage,
-            guest.config,
-            &guest.guests,
-            guest.windows.iter().zip(&guest.stage.extents).map(length).collect(),
+            &producer.stage,
+            producer.config,
+            &producer.producers,
+            producer.windows.iter().zip(&producer.stage.extents).map(length).collect(),
         )?;
-        attached.push((depth, Step::Produce { nest: Box::new(nest), windows: guest.windows.clone() }));
+        attached.push((depth, Step::Produce { nest: Box::new(nest), windows: producer.windows.clone() }));
     }
     for pack in config.packs.iter().filter(|_| config.block.is_none()) {
         let operand = &stage.operands[pack.operand];
-        let produces_it =
-            |guest: &Guest| guest.stage.writes().any(|w| operand.access().is_some_and(|a| a.buffer == w.buffer));
+        let produces_it = |producer: &Producer| {
+            producer.stage.writes().any(|w| operand.access().is_some_and(|a| a.buffer == w.buffer))
+        };
         let earliest =
-            guests.iter().zip(&attached).filter(|(guest, _)| produces_it(guest)).map(|(_, (depth, _))| *depth);
+            producers.iter().zip(&attached).filter(|(producer, _)| produces_it(producer)).map(|(_, (depth, _))| *depth);
         let depth = earliest.fold(hoisted(pack.layer, &|dim| operand.depends_on(dim)), usize::max);
         attached.push((depth, Step::Pack { operand: pack.operand, layout: pack.layout.clone() }));
     }
@@ -148,7 +154,7 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
         let members = stage.dimensions() - 1;
         let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);
         let is_plain = config.block.is_none() && config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
-        refuse_unless(is_plain, "groups run on a processor, without tiles or copies")?;
+        refuse_unless(is_plain, "groups run on a CPU, without tiles or copies")?;
         refuse_unless(config.register_size(0) == 1, "groups are taken one at a time")?;
         match grouping {
             Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,

@@ -2,7 +2,7 @@
 
 use mdh::{Access, Affine, Buffer, Combine, Function, Operand, Role, Size, Stage};
 
-use super::nest::Guest;
+use super::nest::Producer;
 use super::{Launch, Refusal, Schedule, Split, block, nest};
 use crate::config::{Factor, StageConfig};
 use crate::fold::Fold;
@@ -15,14 +15,14 @@ pub(super) fn launch(
     schedule: &mut Schedule,
     stage: &Stage,
     config: &StageConfig,
-    guests: &[Guest],
+    producers: &[Producer],
 ) -> Result<(), Refusal> {
     nest::check_numbers(stage, config)?;
     let mut splits: Vec<_> = config.tasks.iter().filter_map(|&tasks| split(stage, config, tasks)).collect();
     let fold = Fold::of(stage);
     let combined: Vec<_> = (0..splits.len()).filter(|&i| stage.combine[splits[i].dim] != Combine::Concat).collect();
     let (Some(fold), Some(&cut)) = (fold, combined.first()) else {
-        return push(schedule, stage, config, guests, splits);
+        return push(schedule, stage, config, producers, splits);
     };
     if combined.len() > 1 {
         return Err(Refusal("tasks may share only one combined dimension".into()));
@@ -34,14 +34,14 @@ pub(super) fn launch(
     let part = stage.dimensions();
     splits[cut].numbered_by = Some(part);
     let Parted { whole, totals, merge } = Parted::new(schedule, stage, &fold, splits[cut].parts.clone());
-    push(schedule, &totals, config, guests, splits.clone())?;
+    push(schedule, &totals, config, producers, splits.clone())?;
     let how = if config.block.is_some() { block::merge_config(&merge, config) } else { merge_config(&merge, config) };
     launch(schedule, &merge, &how, &[])?;
 
     if fold.is_scan {
         let mut previous: Vec<_> = (0..=part).map(|dim| Affine::index(part + 1, dim)).collect();
         previous[part].offset = (-1).into();
-        let mut nest = nest::build(&whole, config, guests, bounds(&whole, &splits))?;
+        let mut nest = nest::build(&whole, config, producers, bounds(&whole, &splits))?;
         nest.seeds = merge.writes().map(|prefix| prefix.substitute(part + 1, &previous)).collect();
         schedule.launches.push(Launch::Single { splits, nest: nest.into() });
     }
@@ -92,10 +92,10 @@ fn push(
     schedule: &mut Schedule,
     stage: &Stage,
     config: &StageConfig,
-    guests: &[Guest],
+    producers: &[Producer],
     splits: Vec<Split>,
 ) -> Result<(), Refusal> {
-    let nest = nest::build(stage, config, guests, bounds(stage, &splits))?;
+    let nest = nest::build(stage, config, producers, bounds(stage, &splits))?;
     schedule.launches.push(Launch::Single { splits, nest: nest.into() });
     Ok(())
 }

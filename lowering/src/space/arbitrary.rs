@@ -4,7 +4,7 @@ use machine::{Gpu, Machine};
 use mdh::Kernel;
 
 use super::profile::Profile;
-use super::{Asker, Decide, Variant, gpu, grouped};
+use super::{Decide, Decisions, Variant, gpu, grouped};
 use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, SWITCHES, StageConfig, Sweep};
 
 const MAX_LAYERS: usize = 3;
@@ -15,12 +15,12 @@ const MAX_UNROLLED_DIMS: usize = 2;
 const MAX_THREADS: i64 = 96;
 
 pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut dyn Decide) -> Config {
-    let scattered = Variant::scattered(kernel, machine).filter(|_| Asker::new(decide, 0, 1).flag("scatter", false));
+    let scattered = Variant::scattered(kernel, machine).filter(|_| Decisions::new(decide, 0, 1).flag("scatter", false));
     let Variant { rewrites, mut pipeline } = scattered.unwrap_or_else(|| Variant::plain(kernel));
     let count = pipeline.stages.len();
     let mut stages = vec![StageConfig::default(); count];
     for (stage, config) in stages.iter_mut().enumerate() {
-        if pipeline.can_inline(stage) && Asker::new(decide, stage, count).number("inline", 0..3, 0) == 2 {
+        if pipeline.can_inline(stage) && Decisions::new(decide, stage, count).number("inline", 0..3, 0) == 2 {
             pipeline.inline(stage);
             config.placement = Placement::Inline;
         }
@@ -28,7 +28,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
     let (mut sweeps, mut is_swept) = (Vec::new(), vec![false; count]);
     for members in pipeline.sweeps().filter(|_| machine.gpu.is_none()) {
         let [_, .., last] = members[..] else { continue };
-        let ask = &mut Asker::new(decide, last.stage, count);
+        let ask = &mut Decisions::new(decide, last.stage, count);
         if ask.number("sweep", 0..3, 0) > 0 {
             let (tasks, rows) =
                 (ask.number("sweep tasks", [2, 3, 7], 1), ask.number("sweep rows", [2, 3, 8, 17, 64], 1));
@@ -37,14 +37,16 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         }
     }
     for (stage, config) in stages.iter_mut().enumerate().filter(|(_, config)| config.placement != Placement::Inline) {
-        let (ask, profile) = (&mut Asker::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
+        let (ask, profile) =
+            (&mut Decisions::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
         if let Some(grouping) = pipeline.stage(stage).grouping {
             *config = grouped::choose(&profile, grouping, ask);
             config.tasks.retain(|_| !is_swept[stage]);
             continue;
         }
-        let has_host =
-            machine.gpu.is_none() && !is_swept[stage] && pipeline.host(stage).is_some_and(|(host, _)| !is_swept[host]);
+        let has_host = machine.gpu.is_none()
+            && !is_swept[stage]
+            && pipeline.consumer(stage).is_some_and(|(consumer, _)| !is_swept[consumer]);
         if has_host && ask.flag("in tiles of its reader", false) {
             config.placement = Placement::Tile { layer: ask.index("reader's layer", 0..=MAX_LAYERS + 1, 0) };
         } else if !is_swept[stage] {
@@ -71,7 +73,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
     Config { stages, sweeps, rewrites }
 }
 
-fn tasks(profile: &Profile, ask: &mut Asker) -> Vec<Factor> {
+fn tasks(profile: &Profile, ask: &mut Decisions) -> Vec<Factor> {
     let mut tasks: Vec<Factor> = Vec::new();
     for dim in shuffled("tasks", profile.dims().filter(|&dim| profile.can_cut(dim)).collect(), ask) {
         let is_second_combined = profile.combines(dim) && tasks.iter().any(|task| profile.combines(task.dim));
@@ -82,7 +84,7 @@ fn tasks(profile: &Profile, ask: &mut Asker) -> Vec<Factor> {
     tasks
 }
 
-fn block(profile: &Profile, gpu: &Gpu, config: &StageConfig, ask: &mut Asker) -> Block {
+fn block(profile: &Profile, gpu: &Gpu, config: &StageConfig, ask: &mut Decisions) -> Block {
     let mut threads: Vec<Factor> = Vec::new();
     let interleaves = profile.fold.as_ref().is_some_and(|fold| fold.interleaves());
     for dim in shuffled("threads", profile.dims().filter(|&dim| profile.fits_registers(dim)).collect(), ask) {
@@ -102,7 +104,7 @@ fn block(profile: &Profile, gpu: &Gpu, config: &StageConfig, ask: &mut Asker) ->
     Block { threads, depth, double_buffered: ask.flag("double-buffered", false) }
 }
 
-fn registers(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) {
+fn registers(profile: &Profile, ask: &mut Decisions, config: &mut StageConfig) {
     let fitting: Vec<_> = profile.dims().filter(|&dim| profile.fits_registers(dim)).collect();
     if !fitting.is_empty() && ask.number("vectors", 0..4, 0) > 0 {
         // On a GPU each lane is a copy of the code.
@@ -124,7 +126,7 @@ fn registers(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) {
     config.accumulators = ask.index("accumulators", 1..=4, 1);
 }
 
-fn layers(profile: &Profile, config: &StageConfig, ask: &mut Asker) -> Vec<Vec<Factor>> {
+fn layers(profile: &Profile, config: &StageConfig, ask: &mut Decisions) -> Vec<Vec<Factor>> {
     let mut bounds = profile.extents.clone();
     // With an operator that keeps order, only the first of its dimensions that is not yet down to single points.
     let mut ordered = profile.combined().iter().copied().filter(|_| profile.keeps_order()).peekable();
@@ -148,7 +150,7 @@ fn layers(profile: &Profile, config: &StageConfig, ask: &mut Asker) -> Vec<Vec<F
     layers
 }
 
-fn packs(profile: &Profile, ask: &mut Asker, layers: usize) -> Vec<Pack> {
+fn packs(profile: &Profile, ask: &mut Decisions, layers: usize) -> Vec<Pack> {
     let pack = |operand: usize| {
         let name = format!("pack #{operand}");
         let layout = match ask.number(&name, 0..5, 0) {
@@ -168,7 +170,7 @@ fn packs(profile: &Profile, ask: &mut Asker, layers: usize) -> Vec<Pack> {
     (0..profile.operands.len()).filter_map(pack).collect()
 }
 
-fn prefetches(profile: &Profile, ask: &mut Asker) -> Vec<Prefetch> {
+fn prefetches(profile: &Profile, ask: &mut Decisions) -> Vec<Prefetch> {
     let operand = (0..profile.operands.len()).map(Some).chain([None]).nth(ask.index("prefetch", 0..6, 0));
     let prefetch = |operand| Prefetch {
         operand,
@@ -178,7 +180,7 @@ fn prefetches(profile: &Profile, ask: &mut Asker) -> Vec<Prefetch> {
     operand.filter(|_| !profile.extents.is_empty()).map(prefetch).into_iter().collect()
 }
 
-fn shuffled(name: &str, mut dims: Vec<usize>, ask: &mut Asker) -> Vec<usize> {
+fn shuffled(name: &str, mut dims: Vec<usize>, ask: &mut Decisions) -> Vec<usize> {
     for place in 0..dims.len() {
         let chosen = ask.index(&format!("{name} order {place}"), place..dims.len(), place);
         dims.swap(place, chosen);

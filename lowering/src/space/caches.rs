@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Asker;
+use super::Decisions;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Factor, Layout, Pack, StageConfig};
 use crate::div_ceil;
@@ -15,7 +15,7 @@ const PREFETCHED_ROWS: i64 = 8;
 const REUSE_THAT_REPAYS_A_COPY: f64 = 6.0;
 
 /// Returns the extents of a tile of the outer layer, and of the inner.
-pub(super) fn choose(profile: &Profile, ask: &mut Asker, config: &mut StageConfig) -> [Vec<i64>; 2] {
+pub(super) fn choose(profile: &Profile, ask: &mut Decisions, config: &mut StageConfig) -> [Vec<i64>; 2] {
     let task = Task::new(profile, config);
     let packed: Vec<_> = profile.operands.iter().map(|operand| task.prefers_copy(operand)).collect();
     let preferred = task.outer_tile(&packed);
@@ -166,7 +166,7 @@ impl<'a> Task<'a> {
         }
         // What an outer register loop comes back to should stay in L2.
         let is_resident = |operand: &Stream| {
-            operand.is_hosted || self.kept.first().is_some_and(|&outermost| !operand.moves_with(outermost))
+            operand.is_attached || self.kept.first().is_some_and(|&outermost| !operand.moves_with(outermost))
         };
         let dims = [self.kept.as_slice(), if profile.skips { &[] } else { &self.combined }].concat();
         self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&is_resident, tile));
@@ -194,7 +194,7 @@ impl<'a> Task<'a> {
         order: &[usize],
         outer: &[i64],
         preferred: &[i64],
-        ask: &mut Asker,
+        ask: &mut Decisions,
     ) -> (Vec<Factor>, Vec<i64>) {
         let mut tile = outer.to_vec();
         for &dim in order {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::core::Shape;
 use super::cost::Cost;
 use super::profile::Profile;
-use super::{Asker, Decide, caches, hints, registers, shapes, threads};
+use super::{Decide, Decisions, caches, hints, registers, shapes, threads};
 use crate::config::StageConfig;
 
 /// How many of the best are improved further, and how many are offered to the tuner.
@@ -24,10 +24,10 @@ pub(super) struct Candidate {
 }
 
 /// The decisions of a stage that follow its shape. Also returns the extents of a tile of the outer layer.
-pub(super) fn complete(profile: &Profile, shape: &Shape, ask: &mut Asker) -> (StageConfig, Vec<i64>) {
+pub(super) fn complete(profile: &Profile, shape: &Shape, ask: &mut Decisions) -> (StageConfig, Vec<i64>) {
     let (mut config, mut task) = (StageConfig::default(), profile.clone());
     registers::choose(profile, shape, ask, &mut config);
-    if !profile.is_guest && profile.swept.is_none() {
+    if !profile.is_attached && profile.swept.is_none() {
         threads::choose(&mut task, shape, ask, &mut config);
     }
     let [outer, inner] = caches::choose(&task, ask, &mut config);
@@ -63,7 +63,7 @@ impl Decide for Alternatives {
 
 fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Alternatives) {
     let mut alternatives = Alternatives::default();
-    let (config, _) = complete(profile, &shape, &mut Asker::new(&mut alternatives, 0, 1).advised(&advice));
+    let (config, _) = complete(profile, &shape, &mut Decisions::new(&mut alternatives, 0, 1).advised(&advice));
     (Candidate { shape, advice, cycles: Cost::of(profile, &config).total() }, alternatives)
 }
 

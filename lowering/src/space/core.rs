@@ -18,7 +18,7 @@ const SPILL_CYCLES: f64 = 3.0;
 const TILE_OVERHEAD: f64 = 6.0;
 /// The other operands' values along a window all stay in registers.
 const LONGEST_WINDOW: i64 = 7;
-/// Instructions that the processor still holds decoded.
+/// Instructions that the CPU still holds decoded.
 const DECODED_INSTRUCTIONS: f64 = 1500.0;
 
 /// Scalars or vectors side by side along some dimensions.

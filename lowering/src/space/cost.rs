@@ -10,9 +10,9 @@ pub(super) const HAND_OFF_CYCLES: f64 = 2500.0;
 const TASK_CYCLES: f64 = 100.0;
 /// What one core gets into L1, into L2 and from memory: bytes a cycle, and what the start of a run costs in bytes.
 const LINKS: [(f64, f64); 3] = [(32.0, 0.0), (16.0, 96.0), (6.0, 384.0)];
-/// The runs that the processor fetches ahead side by side.
+/// The runs that the CPU fetches ahead side by side.
 const FOLLOWED_RUNS: f64 = 24.0;
-/// How much longer memory takes if the processor cannot tell what to fetch ahead.
+/// How much longer memory takes if the CPU cannot tell what to fetch ahead.
 const UNFORESEEN: f64 = 0.8;
 /// How much longer streaming takes if a register tile does not fill whole lines.
 const BROKEN_STREAM: f64 = 3.0;
@@ -48,13 +48,14 @@ impl Cost {
         let (shape, last) = (Shape::of(profile, config), nest.first_register_loop);
         let packed: Vec<_> = nest.pack_levels.iter().map(Option::is_some).collect();
         let tiles = nest.trips(last);
-        let hosted =
-            profile.hosted_operations * nest.tiles[0].iter().product::<i64>() as f64 / profile.width as f64 / 2.0;
+        let attached =
+            profile.attached_operations * nest.tiles[0].iter().product::<i64>() as f64 / profile.width as f64 / 2.0;
         // The last tile along a dimension may be short.
         let filled: f64 =
             (0..profile.extents.len()).map(|dim| nest.tiles[0][dim] as f64 / nest.tiles[last][dim] as f64).product();
-        let computing =
-            filled.min(tiles) * shape.cycles(profile, &nest.tiles[last], Copies::Given(&packed), Some(config)) + hosted;
+        let computing = filled.min(tiles)
+            * shape.cycles(profile, &nest.tiles[last], Copies::Given(&packed), Some(config))
+            + attached;
         // Each run starts without a best, and skips little until it has found a good one.
         let run: f64 = profile.combined().iter().map(|&dim| nest.tiles[last][dim] as f64).product();
         let computing = computing * if config.skips { 1.0 + RUN_TO_SKIP / (RUN_TO_SKIP + run) } else { 1.0 };
@@ -203,7 +204,7 @@ impl<'a> Nest<'a> {
         let (rate, start) = LINKS[layer];
         let cycles = |level: usize, run: f64| {
             let runs = stream.runs(&self.tiles[level]);
-            let is_near = stream.is_hosted && layer > 0;
+            let is_near = stream.is_attached && layer > 0;
             if is_near {
                 0.0
             } else {

@@ -5,7 +5,7 @@ use mdh::Grouping;
 
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::Profile;
-use super::{Asker, hints};
+use super::{Decisions, hints};
 use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
 
@@ -14,7 +14,7 @@ const MOST_VECTORS: i64 = 8;
 /// In a shorter run, the next one's chain of additions starts while this one's finishes.
 const LONG_RUN: i64 = 32;
 
-pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Asker) -> StageConfig {
+pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions) -> StageConfig {
     let (mut config, last) = (StageConfig::default(), profile.extents.len() - 1);
     let (groups, members, threads) = (profile.extents[0], profile.extents[last], profile.machine.threads as i64);
     config.registers = (0..=last).map(|dim| Factor { dim, size: 1 }).collect();

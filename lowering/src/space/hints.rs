@@ -2,7 +2,7 @@
 
 use machine::Machine;
 
-use super::Asker;
+use super::Decisions;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
 use crate::div_ceil;
@@ -14,7 +14,7 @@ const FARTHEST_TILES: i64 = 64;
 const FARTHEST_BYTES: f64 = 8192.0;
 
 /// `whole` has the stage's extents, and `tile` those that the register loops cover.
-pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut Asker, config: &mut StageConfig) {
+pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut Decisions, config: &mut StageConfig) {
     let machine = profile.machine;
     let is_large = |stream: &Stream| stream.footprint(&profile.extents) > machine.l2_bytes as f64 / 2.0;
     let looping = config.registers.iter().map(|factor| factor.dim).filter(|&dim| config.register_size(dim) < tile[dim]);
@@ -80,19 +80,19 @@ pub(super) fn next_tile(
     stream: &Stream,
     operand: Option<usize>,
     whole: &[i64],
-    ask: &mut Asker,
+    ask: &mut Decisions,
 ) -> Option<Option<Prefetch>> {
     let (dim, is_better) = profile.swept.zip(stream.fetches_next_tile)?;
     let name = format!("prefetch next tile of #{}", operand.unwrap_or(0));
     Some(ask.flag(&name, is_better).then(|| Prefetch { operand, dim, distance: whole[dim] }))
 }
 
-/// `None` unless the stream's positions come from a list. The processor cannot foresee those.
+/// `None` unless the stream's positions come from a list. The CPU cannot foresee those.
 pub(super) fn listed(
     stream: &Stream,
     operand: Option<usize>,
     machine: &Machine,
-    ask: &mut Asker,
+    ask: &mut Decisions,
 ) -> Option<Option<Prefetch>> {
     let (dim, name) = (stream.listed_along?, format!("prefetch #{} ahead", operand?));
     let is_large = stream.buffer_bytes > machine.l2_bytes as f64;

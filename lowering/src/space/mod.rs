@@ -84,7 +84,7 @@ impl Variant {
 }
 
 /// For each stage that runs in the tiles of its reader: that reader, and what it needs.
-type Hosts = Vec<Option<(usize, Vec<Option<Window>>)>>;
+type Consumers = Vec<Option<(usize, Vec<Option<Window>>)>>;
 
 impl<'a> Space<'a> {
     pub fn new(kernel: &Kernel, sizes: &'a [i64], machine: &'a Machine) -> Self {
@@ -106,13 +106,13 @@ impl<'a> Space<'a> {
 
     /// The configuration that `decide` picks. It is right for any sizes.
     pub fn configure(&self, decide: &mut dyn Decide) -> Config {
-        let scattered = self.scattered.as_ref().filter(|(_, pays)| Asker::new(decide, 0, 1).flag("scatter", *pays));
+        let scattered = self.scattered.as_ref().filter(|(_, pays)| Decisions::new(decide, 0, 1).flag("scatter", *pays));
         let Variant { rewrites, mut pipeline } = scattered.map_or(&self.plain, |(variant, _)| variant).clone();
         let (sizes, count) = (self.sizes, pipeline.stages.len());
         let mut stages = vec![StageConfig::default(); count];
         for (stage, config) in stages.iter_mut().enumerate() {
             if pipeline.can_inline(stage)
-                && Asker::new(decide, stage, count).flag("inline", pipeline.repetition(stage, sizes) <= 1.0)
+                && Decisions::new(decide, stage, count).flag("inline", pipeline.repetition(stage, sizes) <= 1.0)
             {
                 pipeline.inline(stage);
                 config.placement = Placement::Inline;
@@ -123,45 +123,46 @@ impl<'a> Space<'a> {
             for (stage, (profile, config)) in profiles.iter().zip(&mut stages).enumerate() {
                 profile
                     .iter()
-                    .for_each(|profile| gpu::choose(profile, gpu, &mut Asker::new(decide, stage, count), config));
+                    .for_each(|profile| gpu::choose(profile, gpu, &mut Decisions::new(decide, stage, count), config));
             }
             return Config { stages, ..Config::default() };
         }
         let mut sweeps = Vec::new();
         for members in pipeline.sweeps().filter(|run| run.len() > 1) {
             let last_stage = members[members.len() - 1].stage;
-            if let Some(how) = sweeps::choose(&profiles, &members, &mut Asker::new(decide, last_stage, count)) {
+            if let Some(how) = sweeps::choose(&profiles, &members, &mut Decisions::new(decide, last_stage, count)) {
                 sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
                 sweeps.push(how);
             }
         }
-        let hosts = self.hosts(&pipeline, &mut profiles, decide);
+        let consumers = self.consumers(&pipeline, &mut profiles, decide);
 
-        // Readers first, because their tiles are the extents of their guests.
+        // Readers first, because their tiles are the extents of their producers.
         let mut outer_tiles: Vec<Vec<Size>> = vec![Vec::new(); count];
         for (stage, profile) in profiles.into_iter().enumerate().rev() {
             let Some(mut profile) = profile else { continue };
             if let Some(grouping) = pipeline.stage(stage).grouping {
-                stages[stage] = grouped::choose(&profile, grouping, &mut Asker::new(decide, stage, count));
+                stages[stage] = grouped::choose(&profile, grouping, &mut Decisions::new(decide, stage, count));
                 continue;
             }
-            if let Some((host, windows)) = &hosts[stage] {
+            if let Some((consumer, windows)) = &consumers[stage] {
                 for (extent, window) in profile.extents.iter_mut().zip(windows) {
-                    *extent =
-                        window.as_ref().map_or(*extent, |window| window.length(&outer_tiles[*host]).evaluate(sizes));
+                    *extent = window
+                        .as_ref()
+                        .map_or(*extent, |window| window.length(&outer_tiles[*consumer]).evaluate(sizes));
                 }
             }
-            let (candidates, mut ask) = (self.candidates(&profile), Asker::new(decide, stage, count));
+            let (candidates, mut ask) = (self.candidates(&profile), Decisions::new(decide, stage, count));
             let Candidate { shape, advice, .. } = &candidates[ask.index("shape", 0..candidates.len(), 0)];
             let (config, outer) = candidates::complete(&profile, shape, &mut ask.advised(advice));
-            let placement = if profile.is_guest { Placement::Tile { layer: 1 } } else { Placement::Memory };
+            let placement = if profile.is_attached { Placement::Tile { layer: 1 } } else { Placement::Memory };
             (stages[stage], outer_tiles[stage]) =
                 (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
         }
         Config { stages, sweeps, rewrites }
     }
 
-    /// The cycles that the model expects of a legal configuration on a processor, and then their parts: computing,
+    /// The cycles that the model expects of a legal configuration on a CPU, and then their parts: computing,
     /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
     pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
         let mut variants = self.scattered.iter().map(|(variant, _)| variant).chain([&self.plain]);
@@ -181,7 +182,7 @@ impl<'a> Space<'a> {
             let Some(profile) = profile.as_ref().filter(|_| pipeline.stage(stage).grouping.is_none()) else { continue };
             let cost @ Cost { computing, copying, traffic: [near, middle, far], sharing } = Cost::of(profile, config);
             let parts = [cost.total(), computing, copying, sharing, near, middle, far];
-            // A guest is shared among threads by its host's tasks.
+            // A producer is shared among threads by its consumer's tasks.
             let threads = if config.placement == Placement::Memory { 1 } else { self.machine.threads };
             sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part * repeats[stage] / threads as f64);
         }
@@ -196,30 +197,30 @@ impl<'a> Space<'a> {
         (0..pipeline.stages.len()).map(profile).collect()
     }
 
-    fn hosts(&self, pipeline: &Pipeline, profiles: &mut [Option<Profile>], decide: &mut dyn Decide) -> Hosts {
+    fn consumers(&self, pipeline: &Pipeline, profiles: &mut [Option<Profile>], decide: &mut dyn Decide) -> Consumers {
         let count = profiles.len();
-        let host = |stage: usize| {
-            let (host, windows) = pipeline.stages[stage].as_ref().and_then(|_| pipeline.host(stage))?;
-            let [Some(guest), Some(reader)] =
-                profiles.get_disjoint_mut([stage, host]).expect("a reader follows its producer")
+        let consumer = |stage: usize| {
+            let (consumer, windows) = pipeline.stages[stage].as_ref().and_then(|_| pipeline.consumer(stage))?;
+            let [Some(producer), Some(reader)] =
+                profiles.get_disjoint_mut([stage, consumer]).expect("a reader follows its producer")
             else {
                 return None;
             };
-            if guest.swept.or(reader.swept).is_some() {
+            if producer.swept.or(reader.swept).is_some() {
                 return None;
             }
             let moves_with =
                 |dim: usize| windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
             let computed_once = reader.dims().all(moves_with);
-            let bytes = guest.results.iter().map(|result| result.footprint(&guest.extents)).sum::<f64>();
+            let bytes = producer.results.iter().map(|result| result.footprint(&producer.extents)).sum::<f64>();
             let preferred = computed_once && bytes > self.machine.l2_bytes as f64 || bytes > HUGE_TEMPORARY_BYTES;
-            guest.is_guest = Asker::new(decide, stage, count).flag("in tiles of its reader", preferred);
-            guest.is_guest.then(|| {
-                reader.host(guest);
-                (host, windows)
+            producer.is_attached = Decisions::new(decide, stage, count).flag("in tiles of its reader", preferred);
+            producer.is_attached.then(|| {
+                reader.attach(producer);
+                (consumer, windows)
             })
         };
-        (0..count).map(host).collect()
+        (0..count).map(consumer).collect()
     }
 
     fn candidates(&self, profile: &Profile<'a>) -> Rc<[Candidate]> {
@@ -232,14 +233,14 @@ impl<'a> Space<'a> {
     }
 }
 
-/// Puts the decisions of one stage.
-struct Asker<'a> {
+/// Takes the decisions of one stage.
+struct Decisions<'a> {
     decide: &'a mut dyn Decide,
     prefix: String,
     advice: Option<&'a Advice>,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> Decisions<'a> {
     fn new(decide: &'a mut dyn Decide, stage: usize, stages: usize) -> Self {
         Self { decide, prefix: if stages > 1 { format!("stage {stage} ") } else { String::new() }, advice: None }
     }

@@ -34,9 +34,9 @@ pub(super) struct Profile<'a> {
     /// Whether a product feeds a sum, which makes one instruction and needs no register between them.
     pub is_fused: bool,
     /// Instructions that the producers in its tiles run, for each of its own points.
-    pub hosted_operations: f64,
+    pub attached_operations: f64,
     /// Whether it runs in the tiles of its reader.
-    pub is_guest: bool,
+    pub is_attached: bool,
     /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
     pub swept: Option<usize>,
     /// Whether its first dimension runs over groups, which share the members.
@@ -76,17 +76,18 @@ impl<'a> Profile<'a> {
             combine_operations,
             is_fused,
             fold,
-            hosted_operations: 0.0,
-            is_guest: false,
+            attached_operations: 0.0,
+            is_attached: false,
             swept: None,
             is_grouped: stage.grouping.is_some(),
         }
     }
 
-    pub fn host(&mut self, guest: &Self) {
-        self.hosted_operations += (guest.operations + guest.hosted_operations + 1.0) * guest.points() / self.points();
+    pub fn attach(&mut self, producer: &Self) {
+        self.attached_operations +=
+            (producer.operations + producer.attached_operations + 1.0) * producer.points() / self.points();
         for operand in &mut self.operands {
-            operand.is_hosted |= guest.results.iter().any(|result| result.buffer == operand.buffer);
+            operand.is_attached |= producer.results.iter().any(|result| result.buffer == operand.buffer);
         }
     }
 

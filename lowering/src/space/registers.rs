@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Asker;
+use super::Decisions;
 use super::core::Shape;
 use super::profile::{Profile, Stream};
 use crate::config::{Factor, StageConfig};
@@ -18,7 +18,7 @@ const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
 
-pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Asker, config: &mut StageConfig) {
+pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, config: &mut StageConfig) {
     config.lanes = shape.lanes.map(|dim| {
         // The steps of a long function wait for one another. Wider vectors interleave several of them.
         let is_long = profile.fold.is_none() && profile.operations >= LONG_FUNCTION;

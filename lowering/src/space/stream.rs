@@ -27,7 +27,7 @@ pub(super) struct Stream {
     pub buffer_bytes: f64,
     pub is_output: bool,
     /// Whether it is produced in this stage's tiles.
-    pub is_hosted: bool,
+    pub is_attached: bool,
     /// In a sweep: whether this stage is the first to read it, from beyond the caches.
     pub is_cold: bool,
     /// In a sweep, if this stage is the one to ask for the next tile: whether it had better.
@@ -56,7 +56,7 @@ impl Runs {
         self.count * ((self.bytes / CACHE_LINE).ceil() + straddled)
     }
 
-    /// Whether several lie in one page. Read side by side, they look like no stream to the processor.
+    /// Whether several lie in one page. Read side by side, they look like no stream to the CPU.
     pub fn share_pages(self) -> bool {
         self.count > 1.0 && self.spacing < PAGE
     }

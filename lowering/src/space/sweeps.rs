@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Asker;
+use super::Decisions;
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::{Profile, Stream};
 use crate::config::Sweep;
@@ -19,7 +19,7 @@ const BYTES_AN_INSTRUCTION: f64 = 4.0;
 const SHORTEST_RUN: f64 = 512.0;
 const UNCACHED_BYTES: f64 = (4 << 20) as f64;
 
-pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut Asker) -> Option<Sweep> {
+pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut Decisions) -> Option<Sweep> {
     let of = |member: &Member| profiles[member.stage].as_ref().expect("a member is not inlined");
     let (machine, rows) = (of(&members[0]).machine, of(&members[0]).extents[members[0].dim]);
     // For each buffer: whether it moves with the rows, and its bytes in one row or else in all.
@@ -102,8 +102,8 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
                 let has_time = loads.iter().sum::<f64>() * BYTES_AN_INSTRUCTION > operand.footprint(&whole);
                 operand.fetches_next_tile = Some(users(operand.buffer, members) > 1 && has_time);
             }
-            operand.is_hosted |= is_met_again;
+            operand.is_attached |= is_met_again;
         }
-        profile.results.iter_mut().for_each(|result| result.is_hosted |= private.contains(&result.buffer));
+        profile.results.iter_mut().for_each(|result| result.is_attached |= private.contains(&result.buffer));
     }
 }

@@ -1,6 +1,6 @@
 //! Decisions on how a stage is shared among threads.
 
-use super::Asker;
+use super::Decisions;
 use super::core::{Copies, Shape};
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::Profile;
@@ -8,10 +8,10 @@ use crate::config::{Factor, StageConfig};
 use crate::div_ceil;
 
 /// Narrows `profile` to one task.
-pub(super) fn choose(profile: &mut Profile, shape: &Shape, ask: &mut Asker, config: &mut StageConfig) {
+pub(super) fn choose(profile: &mut Profile, shape: &Shape, ask: &mut Decisions, config: &mut StageConfig) {
     let cycles = shape.cycles(profile, &profile.extents, Copies::Best, Some(config));
     let threads = profile.machine.threads as i64;
-    let cycles = cycles + profile.hosted_operations * profile.points() / profile.width as f64;
+    let cycles = cycles + profile.attached_operations * profile.points() / profile.width as f64;
     let tiles = |profile: &Profile, dim: usize| div_ceil(profile.extents[dim], config.register_size(dim));
     let mut dims: Vec<_> = profile.dims().filter(|&dim| profile.can_cut(dim) && tiles(profile, dim) > 1).collect();
     if threads == 1 || dims.is_empty() {

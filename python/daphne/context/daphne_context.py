@@ -86,7 +86,7 @@ class DaphneContext:
         return (matrix, tensor.shape) if return_shape else matrix
 
     def from_dlpack(self, tensor: Any, return_shape: bool = False) -> Any:
-        """As `from_numpy`, of anything in the processor's memory that has `__dlpack__`."""
+        """As `from_numpy`, of anything in the CPU's memory that has `__dlpack__`."""
         return self.from_numpy(np.from_dlpack(tensor), return_shape=return_shape)
 
     def from_scipy(self, matrix: Any) -> Matrix:

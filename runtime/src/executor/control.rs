@@ -7,7 +7,7 @@ use ir::{Fault, Operation, Overloads, Program, Span, ValueId, ValueType};
 use values::word::{self, Word};
 use values::{Matrix, Strings, Value};
 
-use super::hot_loop::Heat;
+use super::hot_loop::LoopProfile;
 use super::routine::{Instruction, Label, Routine, Use};
 use super::site::{Kept, Site};
 use super::{Executor, Planner, Stop, set_scalar};
@@ -58,7 +58,7 @@ impl Control {
 impl<P: Planner> Executor<'_, '_, P> {
     pub(super) fn run(&mut self, program: &Program) -> Result<(), Stop> {
         let mut routine = Routine::of_program(program);
-        let mut loops = SecondaryMap::<Label, Heat>::new();
+        let mut loops = SecondaryMap::<Label, LoopProfile>::new();
         let mut next = 0;
         loop {
             next += 1;
@@ -167,12 +167,17 @@ impl<P: Planner> Executor<'_, '_, P> {
 
     /// Starts an iteration of the loop with these instructions, and gives the one to go on with.
     #[inline(always)]
-    fn iterate(&mut self, routine: &Routine<P::Kernel>, heat: &mut Heat, body: Range<usize>) -> Result<usize, Stop> {
-        if !heat.is_due() {
+    fn iterate(
+        &mut self,
+        routine: &Routine<P::Kernel>,
+        profile: &mut LoopProfile,
+        body: Range<usize>,
+    ) -> Result<usize, Stop> {
+        if !profile.is_due() {
             return self.count_iteration().map(|()| body.start);
         }
         let counters = &mut self.control.counters;
-        let next = heat.run(routine, body, &mut self.slots, counters.last_mut());
+        let next = profile.run(routine, body, &mut self.slots, counters.last_mut());
         self.poll().map(|()| next)
     }
 

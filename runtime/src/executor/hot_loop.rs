@@ -23,7 +23,7 @@ const MAX_MISSES: u32 = 8;
 const FUEL: u32 = 1 << 16;
 
 #[derive(Clone)]
-pub struct Heat {
+pub struct LoopProfile {
     countdown: u64,
     wait: u64,
     misses: u32,
@@ -111,13 +111,13 @@ fn shortened(steps: &[Step]) -> Vec<Step> {
     short
 }
 
-impl Default for Heat {
+impl Default for LoopProfile {
     fn default() -> Self {
         Self { countdown: FIRST_WAIT, wait: FIRST_WAIT, misses: 0, code: None }
     }
 }
 
-impl Heat {
+impl LoopProfile {
     /// Counts an iteration.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {

@@ -42,10 +42,10 @@ pub(super) fn all() -> Vec<Entry> {
             Ok(vec![Value::integer(resources.threads() as i64)])
         })
         .giving_scalar(ValueType::SI64)
-        .gives("How many threads a kernel may use on the processor"),
+        .gives("How many threads a kernel may use on the CPU"),
         Entry::steering("setNumThreads", &[("n", Accepts::Scalar)], &[], set_threads)
             .previewing(|call| Some(thread_count(call.operands[0].number()?).map(|_| Vec::new())))
-            .gives("Sets how many threads later kernels may use on the processor"),
+            .gives("Sets how many threads later kernels may use on the CPU"),
     ]
 }
 

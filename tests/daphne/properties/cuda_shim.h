@@ -1,4 +1,4 @@
-// Runs CUDA C on the processor. Each thread of a block is a coroutine, and a warp runs as far ahead of the
+// Runs CUDA C on the CPU. Each thread of a block is a coroutine, and a warp runs as far ahead of the
 // others as its barriers allow, so that a missing barrier gives a wrong result.
 //
 // usage: PROGRAM (FILE | NUMBER)... -- (BLOCKS THREADS)...     Files are mapped, and changed in place.

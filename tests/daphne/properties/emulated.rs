@@ -1,10 +1,10 @@
-//! Libraries for other processors, run under qemu and compared with the reference interpreter.
+//! Libraries for other CPUs, run under qemu and compared with the reference interpreter.
 
 use std::fs;
 use std::ops::Range;
 use std::process::Command;
 
-use codegen::{Architecture, Processor};
+use codegen::{Architecture, CpuModel};
 use daphne::emit::{Cpu, Destination, Format, emit};
 use lowering::Config;
 use mdh::{Cells, CheckId, Kernel, Scalar, reference};
@@ -44,7 +44,7 @@ fn familiar((ty, text): (&str, &str)) -> (Kernel, Call) {
 }
 
 fn destination(format: Format, name: &str) -> Destination {
-    Destination::named_cpu(format, Cpu { name: name.into(), processor: Processor::named(name).unwrap() }, THREADS)
+    Destination::named_cpu(format, Cpu { name: name.into(), model: CpuModel::named(name).unwrap() }, THREADS)
 }
 
 /// The familiar kernels, then a random one for each seed.
@@ -112,7 +112,7 @@ impl Emulator {
 
 fn assert_right(name: &str, model: &str, seeds: Range<u64>) {
     let to = destination(Format::So, name);
-    let Some(emulator) = Emulator::new(Processor::named(name).unwrap().architecture()) else { return };
+    let Some(emulator) = Emulator::new(CpuModel::named(name).unwrap().architecture()) else { return };
     for (kernel, call, config) in cases(&to, seeds) {
         let expected = reference::run(&kernel, &call.sizes, &input_cells(&kernel, &call.inputs));
         let (status, outputs) = emulator.call(model, &to, &kernel, &call, &config);
@@ -152,7 +152,7 @@ fn kernels_for_avx_512_compile() {
 }
 
 #[test]
-fn a_library_refuses_an_older_processor_than_its_own() {
+fn a_library_refuses_an_older_cpu_than_its_own() {
     let (kernel, call) = familiar(FAMILIAR[0]);
     let kernel = Kernel { name: "Kernel".into(), ..kernel };
     for (name, model, wanted) in [
@@ -167,7 +167,7 @@ fn a_library_refuses_an_older_processor_than_its_own() {
         ("neoverse-v1", "max,sve=off", -2),
     ] {
         let to = destination(Format::So, name);
-        let Some(emulator) = Emulator::new(Processor::named(name).unwrap().architecture()) else { return };
+        let Some(emulator) = Emulator::new(CpuModel::named(name).unwrap().architecture()) else { return };
         let config = lowering::default_config(&kernel, &[], &to.machine);
         assert_eq!(emulator.call(model, &to, &kernel, &call, &config).0, wanted, "{name} on {model}");
     }

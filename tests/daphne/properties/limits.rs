@@ -62,7 +62,7 @@ fn a_configuration_past_a_limit_is_refused() {
     assert_eq!(refusal(&gpu, staged(32, 385)), "a block shares 49280 bytes, and the device allows 49152");
     assert_eq!(refusal(&gpu, staged(33, 1)), "a block has 1056 threads, and the device allows 1024");
     assert_eq!(refusal(&gpu, staged(1, 65)), "the shared copy of operand 1 is too large for so few threads");
-    assert_eq!(refusal(&gpu, json!({})), "it is for a processor, and has no block");
+    assert_eq!(refusal(&gpu, json!({})), "it is for a CPU, and has no block");
     assert_eq!(refusal(&Machine::host(1), staged(1, 1)), "it is for a GPU");
 }
 

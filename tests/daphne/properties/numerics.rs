@@ -114,7 +114,7 @@ fn neighbours(ty: ScalarType, of: f64, reach: u64) -> impl Iterator<Item = Scala
     (0..=2 * reach).map(move |step| Scalar::from_bits(ty, Scalar::F64(of).cast(ty).bits() - reach + step))
 }
 
-/// The default of this processor, with and without fused multiply-add.
+/// The default of this CPU, with and without fused multiply-add.
 fn in_vectors(kernel: &Kernel) -> Vec<Compiled<'_>> {
     let machines = [Machine::host(1), Machine { has_fma: false, ..Machine::host(1) }];
     let compile =

@@ -1,4 +1,4 @@
-//! The CUDA text of a program, compiled for the processor with `cuda_shim.h`.
+//! The CUDA text of a program, compiled for the CPU with `cuda_shim.h`.
 
 use std::fs;
 use std::process::Command;

@@ -70,7 +70,7 @@ fn check_seed(seed: u64, target: Target) {
 }
 
 #[test]
-fn random_strategies_on_the_processor() {
+fn random_strategies_on_the_cpu() {
     seeds::for_each(0..120, Target::Cpu, check_seed);
 }
 

@@ -76,7 +76,7 @@ fn check_ragged(seed: u64, target: Target) {
 }
 
 #[test]
-fn ragged_kernels_on_the_processor() {
+fn ragged_kernels_on_the_cpu() {
     seeds::for_each(0..5 * KERNELS, Target::Cpu, check_ragged);
 }
 

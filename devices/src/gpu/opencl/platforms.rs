@@ -10,7 +10,7 @@ use ocl::core::{self as cl, DeviceFpConfig, DeviceId, DeviceInfo, DeviceType, Pl
 use super::{loader, pocl};
 use crate::gpu::{Error, Info};
 
-const INSTALL: &str = "install your GPU's OpenCL driver, or pocl-opencl-icd to use the processor";
+const INSTALL: &str = "install your GPU's OpenCL driver, or pocl-opencl-icd to use the CPU";
 /// `CL_DEVICE_WARP_SIZE_NV` and `CL_DEVICE_WAVEFRONT_WIDTH_AMD`, each with its extension.
 const WARP_QUERIES: [(&str, u32); 2] =
     [("cl_nv_device_attribute_query", 0x4003), ("cl_amd_device_attribute_query", 0x4043)];

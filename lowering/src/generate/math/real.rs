@@ -127,7 +127,7 @@ impl<'a> Real<'a> {
         self.apply(UnaryOp::Abs)
     }
 
-    /// Rounded once where the processor can.
+    /// Rounded once where the CPU can.
     pub fn mul_add(self, factor: impl Operand<'a>, term: impl Operand<'a>) -> Self {
         if !self.has_fma {
             return self * factor + term;

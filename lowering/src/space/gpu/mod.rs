@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use machine::Gpu;
 
 use self::tilings::Tiling;
-use super::Asker;
+use super::Decisions;
 use super::profile::Profile;
 use crate::config::{Block, Factor, StageConfig};
 use crate::div_ceil;
@@ -29,7 +29,7 @@ const MAX_BLOCKS: i64 = 1 << 24;
 /// Results of all parts of a reduction, which wait in memory for their merge.
 const MAX_PARTIAL_RESULTS: f64 = (1 << 26) as f64;
 
-pub(super) fn choose(profile: &Profile, gpu: &Gpu, ask: &mut Asker, config: &mut StageConfig) {
+pub(super) fn choose(profile: &Profile, gpu: &Gpu, ask: &mut Decisions, config: &mut StageConfig) {
     let ranked = tilings::ranked(profile, gpu);
     let tiling = adjust(profile, gpu, &ranked[ask.index("shape", 0..ranked.len(), 0)], ask);
 
@@ -61,7 +61,7 @@ fn around(number: i64) -> [i64; 5] {
 }
 
 /// Offers the neighbours of each number in `model`, as far as the earlier answers leave room.
-fn adjust(profile: &Profile, gpu: &Gpu, model: &Tiling, ask: &mut Asker) -> Tiling {
+fn adjust(profile: &Profile, gpu: &Gpu, model: &Tiling, ask: &mut Decisions) -> Tiling {
     let mut tiling = Tiling::single(profile, model.along);
     let mut dims: Vec<_> = profile.dims().rev().collect();
     dims.sort_by_key(|&dim| Some(dim) != model.along);
@@ -82,7 +82,7 @@ fn adjust(profile: &Profile, gpu: &Gpu, model: &Tiling, ask: &mut Asker) -> Tili
     tiling
 }
 
-fn grid(profile: &Profile, tiling: &Tiling, ask: &mut Asker) -> Vec<Factor> {
+fn grid(profile: &Profile, tiling: &Tiling, ask: &mut Decisions) -> Vec<Factor> {
     let tiles = |dim: usize| div_ceil(profile.extents[dim], tiling.size(dim));
     let mut tasks: Vec<_> =
         tilings::parted_dim(profile).map(|dim| Factor { dim, size: tiling.parts }).into_iter().collect();
@@ -101,7 +101,7 @@ fn grid(profile: &Profile, tiling: &Tiling, ask: &mut Asker) -> Vec<Factor> {
 }
 
 /// The combined dimensions that a thread walks alone, innermost first.
-fn unroll(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Asker, config: &mut StageConfig) {
+fn unroll(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions, config: &mut StageConfig) {
     let instructions = profile.operations.max(1.0) * config.lanes.map_or(1, |lanes| lanes.size) as f64;
     // Loads from far away are all started early, and each holds a register until it arrives.
     let in_flight = model::loads_in_place(profile, tiling, config);

@@ -8,7 +8,7 @@ use crate::config::{Block, Factor, Layout, Pack, StageConfig};
 use crate::div_ceil;
 use crate::generate::exchange_bytes;
 use crate::schedule::MAX_COPIED_BY_A_THREAD;
-use crate::space::Asker;
+use crate::space::Decisions;
 use crate::space::profile::{Profile, Stream};
 
 /// Steps of the innermost loops between two barriers.
@@ -17,7 +17,7 @@ const PREFERRED_STEPS: i64 = 16;
 const PREFERRED_PARCEL_BYTES: f64 = 64.0;
 
 /// Settles `config.packs`, and the depth of its block.
-pub(super) fn choose(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Asker, config: &mut StageConfig) {
+pub(super) fn choose(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions, config: &mut StageConfig) {
     let combined = config.registers.iter().map(|factor| factor.dim).filter(|&dim| profile.combines(dim));
     block(config).depth = combined.map(|dim| Factor { dim, size: tiling.size(dim) }).collect();
     let is_array = |operand: &Stream| operand.buffer.is_some() && !operand.nearest_first.is_empty();

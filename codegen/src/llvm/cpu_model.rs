@@ -1,4 +1,4 @@
-//! The processor that code is generated for: this one, or any that LLVM knows by name.
+//! The CPU that code is generated for: this one, or any that LLVM knows by name.
 
 use std::sync::Once;
 
@@ -27,7 +27,7 @@ const OTHER_CACHES: (usize, usize) = (32, 256);
 const SHARED_CACHE_BYTES: usize = 16 << 20;
 
 /// What an x86-64 export does without. Only AMD has SSE4A, and it gains too little to keep a library off Intel's
-/// processors. AVX10.2 has no bit in `cpuid` to test.
+/// CPUs. AVX10.2 has no bit in `cpuid` to test.
 const NOT_EXPORTED: &str = "-avx10.2,-sse4a";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl Architecture {
         }
     }
 
-    /// LLVM's name and features for what every processor of it has.
+    /// LLVM's name and features for what every CPU of it has.
     pub(super) fn baseline(self) -> (&'static str, &'static str) {
         match self {
             Self::X86_64 => ("x86-64", "+sse2,-sse4a"),
@@ -74,14 +74,14 @@ impl Architecture {
 
 /// One that runs Linux.
 #[derive(Clone, Debug)]
-pub struct Processor {
+pub struct CpuModel {
     architecture: Architecture,
     name: String,
     /// How its features differ from those that go with its name, such as `+avx,-fma`.
     changes: String,
 }
 
-impl Processor {
+impl CpuModel {
     /// As a library that is exported from here may use it.
     pub fn host() -> Self {
         Self::whole_host().for_export()
@@ -95,15 +95,15 @@ impl Processor {
         }
     }
 
-    /// By LLVM's name for it. `x86-64` and `aarch64` have only what all processors of their kind do.
+    /// By LLVM's name for it. `x86-64` and `aarch64` have only what all CPUs of their kind do.
     pub fn named(name: &str) -> Result<Self, Error> {
         let of = |architecture, name: &str| Self { architecture, name: name.into(), changes: String::new() };
         let all = [Architecture::X86_64, Architecture::AArch64].into_iter().flat_map(|architecture| {
-            let names = subtarget::processors(architecture).into_iter().filter(|name| name != "generic");
+            let names = subtarget::cpus(architecture).into_iter().filter(|name| name != "generic");
             names.map(move |name| (name, architecture))
         });
         let mut known: Vec<_> = all.chain([("aarch64".into(), Architecture::AArch64)]).collect();
-        let processor = match known.iter().find(|(known, _)| known == name) {
+        let cpu = match known.iter().find(|(known, _)| known == name) {
             Some(&(_, architecture)) if name == "aarch64" => of(architecture, architecture.baseline().0),
             Some(&(_, architecture)) => of(architecture, name),
             None => {
@@ -111,13 +111,13 @@ impl Processor {
                 known.retain(|(known, _)| likeness(known) > 0.8);
                 known.sort_by(|(a, _), (b, _)| likeness(b).total_cmp(&likeness(a)));
                 let similar = known.into_iter().take(4).map(|(known, _)| known).collect();
-                return Err(Error::UnknownProcessor { name: name.into(), similar });
+                return Err(Error::UnknownCpu { name: name.into(), similar });
             }
         };
-        if processor.architecture == Architecture::X86_64 && !processor.features().iter().any(|has| has == "64bit") {
-            return Err(Error::NarrowProcessor(name.into()));
+        if cpu.architecture == Architecture::X86_64 && !cpu.features().iter().any(|has| has == "64bit") {
+            return Err(Error::NarrowCpu(name.into()));
         }
-        Ok(processor.for_export())
+        Ok(cpu.for_export())
     }
 
     fn for_export(mut self) -> Self {
@@ -169,6 +169,6 @@ impl Processor {
         Target::from_triple(&triple)
             .map_err(internal("choosing the target"))?
             .create_target_machine(&triple, &self.name, &self.changes, level, RelocMode::PIC, CodeModel::Small)
-            .ok_or_else(|| internal("choosing the target")(format!("LLVM does not know the processor {}", self.name)))
+            .ok_or_else(|| internal("choosing the target")(format!("LLVM does not know the CPU {}", self.name)))
     }
 }

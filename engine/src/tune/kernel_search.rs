@@ -1,4 +1,4 @@
-//! The search for one kernel: propose, compile, judge, store.
+//! The search for one kernel: propose, compile, measure, store.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -12,8 +12,8 @@ use super::configs::Configs;
 use super::deadline::FOREVER;
 use super::inputs::Inputs;
 use super::meter::Meter;
-use super::podium::{Entrant, INCUMBENT_PATIENCE, Podium, Verdict};
 use super::protocol::{Code, Reference, Setup};
+use super::ranking::{Candidate, INCUMBENT_PATIENCE, Ranking, Verdict};
 use super::{Batch, Deadline, Event, Fault, Options, Report, Tuner, history};
 use crate::engine::relatives;
 
@@ -39,7 +39,7 @@ impl From<tuning_db::Error> for Fault {
     }
 }
 
-struct Contest<'a, 't> {
+struct KernelSearch<'a, 't> {
     tuner: &'a mut Tuner<'t>,
     options: &'t Options,
     kernel: &'a Kernel,
@@ -67,17 +67,17 @@ pub(super) fn run(
     tuner.target.target.admit(kernel, sizes)?;
     let (machine, steering) = (tuner.target.machine.clone(), tuner.target.steering.clone());
     let space = Configs::new(kernel, sizes, &machine, &steering, deadline);
-    let outcome = Contest::begin(tuner, kernel, sizes, deadline).and_then(|mut contest| {
-        let stop = match contest.run(&space, inputs) {
+    let outcome = KernelSearch::begin(tuner, kernel, sizes, deadline).and_then(|mut search| {
+        let stop = match search.run(&space, inputs) {
             Ok(stop) | Err(Fault::Stopped(stop)) => Ok(stop),
             Err(Fault::Timeout) => Ok(Stop::Budget),
             Err(Fault::Rejected(_)) => Ok(Stop::Failures),
             Err(fault @ (Fault::System(_) | Fault::TooLarge(_))) => Err(fault),
         };
         let has_failed = matches!(stop, Err(_) | Ok(Stop::Failures));
-        let closed = if has_failed { contest.withdraw() } else { contest.save_trials() };
-        contest.report.stop = stop?;
-        closed.map(|()| contest.report)
+        let closed = if has_failed { search.withdraw() } else { search.save_trials() };
+        search.report.stop = stop?;
+        closed.map(|()| search.report)
     });
     let has_nothing = outcome.as_ref().is_ok_and(|report| report.config.is_none() && report.stop != Stop::Failures);
     if let Some(rejection) = (has_nothing || space.has_mistake()).then(|| space.rejection.take()).flatten() {
@@ -89,7 +89,7 @@ pub(super) fn run(
     })
 }
 
-impl<'a, 't> Contest<'a, 't> {
+impl<'a, 't> KernelSearch<'a, 't> {
     fn begin(
         tuner: &'a mut Tuner<'t>,
         kernel: &'a Kernel,
@@ -133,22 +133,22 @@ impl<'a, 't> Contest<'a, 't> {
         search.limit(self.options.trials.map_or(usize::MAX, |trials| trials.saturating_sub(incumbent.iter().len())));
         self.warm_starts(space)?.into_iter().for_each(|pins| search.start_from(pins));
 
-        let podium = self.measure_default(&default.point, inputs, incumbent.is_none());
-        if let Err(Fault::TooLarge(reason)) = podium {
+        let ranking = self.measure_default(&default.point, inputs, incumbent.is_none());
+        if let Err(Fault::TooLarge(reason)) = ranking {
             return Err(Fault::System(reason));
         }
-        let timed = podium.as_ref().map(Podium::default_s).map_err(Fault::clone);
+        let timed = ranking.as_ref().map(Ranking::default_s).map_err(Fault::clone);
         search.tell(&default, self.note(&default.point, &Pins::new(), timed)?);
-        let mut podium = podium?;
-        let default = Verdict { winner: podium.leader().clone(), default_s: podium.default_s() };
+        let mut ranking = ranking?;
+        let default = Verdict { winner: ranking.leader().clone(), default_s: ranking.default_s() };
 
-        let winner = incumbent.as_ref().map_or(&default.winner.entrant.config, |(config, _)| config).clone();
+        let winner = incumbent.as_ref().map_or(&default.winner.candidate.config, |(config, _)| config).clone();
         match incumbent {
             None => self.store(&default)?,
             Some((config, pins)) => {
-                let entrant =
+                let candidate =
                     self.compile(vec![(config.clone(), pins.clone())], INCUMBENT_PATIENCE, self.deadline).remove(0);
-                let timed = entrant.and_then(|entrant| podium.judge_incumbent(&entrant));
+                let timed = candidate.and_then(|candidate| ranking.measure_incumbent(&candidate));
                 if matches!(timed, Err(Fault::Rejected(_))) {
                     self.store(&default)?;
                 }
@@ -159,10 +159,10 @@ impl<'a, 't> Contest<'a, 't> {
         }
         history::resume(&mut search, &self.earlier, &winner, default.default_s, &self.deadline.part(0.1));
 
-        let stop = self.explore(&mut search, &mut podium)?;
-        match podium.finals(self.deadline).and_then(|verdict| self.crown(&mut podium, &verdict)) {
+        let stop = self.explore(&mut search, &mut ranking)?;
+        match ranking.finals(self.deadline).and_then(|verdict| self.store_winner(&mut ranking, &verdict)) {
             Ok(()) => {}
-            Err(fault @ Fault::Rejected(_)) => self.disqualify(&podium, fault, &default)?,
+            Err(fault @ Fault::Rejected(_)) => self.discard_finalists(&ranking, fault, &default)?,
             // What was stored on the way stands.
             Err(Fault::Timeout | Fault::TooLarge(_) | Fault::Stopped(Stop::Budget)) => {}
             Err(fault) => return Err(fault),
@@ -202,7 +202,7 @@ impl<'a, 't> Contest<'a, 't> {
         config: &Config,
         inputs: Option<Inputs>,
         is_stored: bool,
-    ) -> Result<Podium<'a>, Fault> {
+    ) -> Result<Ranking<'a>, Fault> {
         let start = Instant::now();
         let default = self.compile(vec![(config.clone(), Pins::new())], 1, self.deadline).remove(0)?;
         let has_driver = self.tuner.target.has_driver;
@@ -220,16 +220,16 @@ impl<'a, 't> Contest<'a, 't> {
             let setup = Setup { kernel, sizes, target, inputs: choices.remove(0), reference };
             let meter = Meter::new(worker, self.deadline, setup, &default.code, loading)?;
             if !meter.inputs_fail() || choices.is_empty() {
-                return Podium::new(meter, default);
+                return Ranking::new(meter, default);
             }
         }
     }
 
-    /// Compiles a batch on all cores, then judges it with the machine to itself, until it is time for the finals.
-    fn explore(&mut self, search: &mut Search<&Configs<'_>>, podium: &mut Podium<'_>) -> Result<Stop, Fault> {
+    /// Compiles a batch on all cores, then measures it with the machine to itself, until it is time for the finals.
+    fn explore(&mut self, search: &mut Search<&Configs<'_>>, ranking: &mut Ranking<'_>) -> Result<Stop, Fault> {
         let (deadline, time, mut saved) = (self.deadline, self.deadline.remaining().as_secs_f64(), Instant::now());
         loop {
-            let finals_s = FINALS_ROUNDS * podium.round_s() + podium.certifying().as_secs_f64();
+            let finals_s = FINALS_ROUNDS * ranking.round_s() + ranking.checking_time().as_secs_f64();
             let reserve = finals_s.clamp(FINALS_SHARE.0 * time, FINALS_SHARE.1 * time);
             let until_finals = deadline.sooner_by(Duration::from_secs_f64(reserve));
             let proposals = match until_finals.check().and_then(|()| self.propose(search)) {
@@ -237,15 +237,15 @@ impl<'a, 't> Contest<'a, 't> {
                 Err(stop) => return Ok(stop),
             };
             let points = proposals.iter().map(|next| (next.point.clone(), next.pins())).collect();
-            for (proposal, entrant) in proposals.iter().zip(self.compile(points, 1, &until_finals)) {
+            for (proposal, candidate) in proposals.iter().zip(self.compile(points, 1, &until_finals)) {
                 if let Err(stop) = until_finals.check() {
                     return Ok(stop);
                 }
-                let judged = entrant.and_then(|entrant| podium.judge(&entrant, &until_finals));
-                if let Ok((_, Some(verdict))) = &judged {
+                let measured = candidate.and_then(|candidate| ranking.measure(&candidate, &until_finals));
+                if let Ok((_, Some(verdict))) = &measured {
                     self.store(verdict)?;
                 }
-                let timed = judged.map(|(seconds, _)| seconds);
+                let timed = measured.map(|(seconds, _)| seconds);
                 search.tell(proposal, self.note(&proposal.point, &proposal.pins(), timed)?);
             }
             if saved.elapsed() >= SAVING_EVERY {
@@ -263,9 +263,9 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// Stores the winner of the finals. If it fails the complete check, what was stored on the way stands.
-    fn crown(&mut self, podium: &mut Podium<'_>, verdict: &Verdict) -> Result<(), Fault> {
-        let winner = &verdict.winner.entrant;
-        match podium.certify(winner, 1) {
+    fn store_winner(&mut self, ranking: &mut Ranking<'_>, verdict: &Verdict) -> Result<(), Fault> {
+        let winner = &verdict.winner.candidate;
+        match ranking.check_fully(winner, 1) {
             Ok(()) => self.store(verdict),
             Err(fault @ Fault::Rejected(_)) => self.note(&winner.config, &winner.pins, Err(fault)).map(drop),
             Err(fault) => Err(fault),
@@ -273,8 +273,8 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     /// A finalist crashed after passing its check. It is not known which, so none of them is kept.
-    fn disqualify(&mut self, podium: &Podium<'_>, fault: Fault, default: &Verdict) -> Result<(), Fault> {
-        let leader = &podium.leader().entrant;
+    fn discard_finalists(&mut self, ranking: &Ranking<'_>, fault: Fault, default: &Verdict) -> Result<(), Fault> {
+        let leader = &ranking.leader().candidate;
         self.note(&leader.config, &leader.pins, Err(fault))?;
         self.store(default)
     }
@@ -285,16 +285,21 @@ impl<'a, 't> Contest<'a, 't> {
         points: Vec<(Config, Pins)>,
         patience: u32,
         deadline: &Deadline,
-    ) -> Vec<Result<Rc<Entrant>, Fault>> {
+    ) -> Vec<Result<Rc<Candidate>, Fault>> {
         let configs: Vec<_> = points.iter().map(|(config, _)| config.clone()).collect();
         let (kernel, patience) = (self.kernel, patience * self.compile_patience);
         let (sizes, target) = (&self.key.sizes, self.options.target);
         let batch = Batch { kernel, sizes, configs: &configs, target, patience, deadline };
         let objects = self.tuner.compiler.compile(batch);
-        let entrant = |(number, ((config, pins), object)): (usize, (_, Result<_, _>))| {
-            Ok(Rc::new(Entrant { config, pins, code: Code { number, object: object? }, is_certified: false.into() }))
+        let candidate = |(number, ((config, pins), object)): (usize, (_, Result<_, _>))| {
+            Ok(Rc::new(Candidate {
+                config,
+                pins,
+                code: Code { number, object: object? },
+                is_fully_checked: false.into(),
+            }))
         };
-        (self.report.trials..).zip(points.into_iter().zip(objects)).map(entrant).collect()
+        (self.report.trials..).zip(points.into_iter().zip(objects)).map(candidate).collect()
     }
 
     /// Counts and reports a trial, and says what the search should learn. Other faults pass through.
@@ -329,19 +334,19 @@ impl<'a, 't> Contest<'a, 't> {
     }
 
     fn store(&mut self, Verdict { winner, default_s }: &Verdict) -> Result<(), Fault> {
-        let Entrant { config, pins, .. } = &*winner.entrant;
+        let Candidate { config, pins, .. } = &*winner.candidate;
         (self.report.best_s, self.report.default_s) = (Some(winner.seconds), Some(*default_s));
         self.report.config = Some(config.clone());
-        self.store_code(&winner.entrant)?;
+        self.store_code(&winner.candidate)?;
         let Report { best_s, default_s, .. } = self.report;
         let winner = Winner { config: json(config), pins: json(pins), best_s, default_s };
         Ok(self.tuner.database.store_winner(self.search, &winner)?)
     }
 
-    fn store_code(&mut self, entrant: &Entrant) -> Result<(), Fault> {
-        let config = json(&entrant.config);
+    fn store_code(&mut self, candidate: &Candidate) -> Result<(), Fault> {
+        let config = json(&candidate.config);
         let key = self.tuner.target.code_key(&self.key, &config);
-        Ok(self.tuner.database.store_code([(key, &entrant.code.object[..])])?)
+        Ok(self.tuner.database.store_code([(key, &candidate.code.object[..])])?)
     }
 }
 

@@ -34,23 +34,23 @@ struct Rounds {
     most: usize,
 }
 
-const GLANCE: Rounds = Rounds { seconds: 0.01, fewest: 1, most: 2 };
-const LOOK: Rounds = Rounds { seconds: 0.02, fewest: 1, most: 4 };
-const SCRUTINY: Rounds = Rounds { seconds: 0.06, fewest: 2, most: 10 };
+const SHORT_RACE: Rounds = Rounds { seconds: 0.01, fewest: 1, most: 2 };
+const MEDIUM_RACE: Rounds = Rounds { seconds: 0.02, fewest: 1, most: 4 };
+const LONG_RACE: Rounds = Rounds { seconds: 0.06, fewest: 2, most: 10 };
 /// The races against the leader, each with the ratio of times that gets a candidate past it.
-const HEATS: [(Rounds, f64); 3] = [(GLANCE, 1.2), (LOOK, 1.01), (SCRUTINY, 0.99)];
+const RACES: [(Rounds, f64); 3] = [(SHORT_RACE, 1.2), (MEDIUM_RACE, 1.01), (LONG_RACE, 0.99)];
 
-pub(super) struct Entrant {
+pub(super) struct Candidate {
     pub config: Config,
     pub pins: Pins,
     pub code: Code,
     /// Whether it has passed the complete check.
-    pub is_certified: Cell<bool>,
+    pub is_fully_checked: Cell<bool>,
 }
 
 #[derive(Clone)]
 pub(super) struct Timed {
-    pub entrant: Rc<Entrant>,
+    pub candidate: Rc<Candidate>,
     pub seconds: f64,
 }
 
@@ -60,7 +60,7 @@ pub(super) struct Verdict {
     pub default_s: f64,
 }
 
-pub(super) struct Podium<'a> {
+pub(super) struct Ranking<'a> {
     meter: Meter<'a>,
     default: Timed,
     /// The winner before this search, else the default.
@@ -72,19 +72,19 @@ pub(super) struct Podium<'a> {
 }
 
 impl Timed {
-    fn is(&self, entrant: &Rc<Entrant>) -> bool {
-        Rc::ptr_eq(&self.entrant, entrant)
+    fn is(&self, candidate: &Rc<Candidate>) -> bool {
+        Rc::ptr_eq(&self.candidate, candidate)
     }
 }
 
-impl<'a> Podium<'a> {
-    pub fn new(mut meter: Meter<'a>, default: Rc<Entrant>) -> Result<Self, Fault> {
-        default.is_certified.set(true);
+impl<'a> Ranking<'a> {
+    pub fn new(mut meter: Meter<'a>, default: Rc<Candidate>) -> Result<Self, Fault> {
+        default.is_fully_checked.set(true);
         let mut samples = [Samples::default()];
         meter.race(&[&default.code], 1, &mut samples)?;
-        let rounds = LOOK.at(samples[0].typical());
+        let rounds = MEDIUM_RACE.at(samples[0].typical());
         meter.race(&[&default.code], rounds, &mut samples)?;
-        let default = Timed { entrant: default, seconds: samples[0].typical() };
+        let default = Timed { candidate: default, seconds: samples[0].typical() };
         Ok(Self { meter, pace: default.seconds, incumbent: default.clone(), finalists: vec![default.clone()], default })
     }
 
@@ -102,74 +102,75 @@ impl<'a> Podium<'a> {
         self.contenders(self.close_finalists()).iter().map(|timed| timing::sampling_s(drift * timed.seconds)).sum()
     }
 
-    /// The time to keep after the finals, in case that their winner has yet to be certified.
-    pub fn certifying(&self) -> Duration {
-        let is_done = self.close_finalists().all(|timed| timed.entrant.is_certified.get());
+    /// The time to keep after the finals, in case that their winner has yet to pass the complete check.
+    pub fn checking_time(&self) -> Duration {
+        let is_done = self.close_finalists().all(|timed| timed.candidate.is_fully_checked.get());
         if is_done { Duration::ZERO } else { self.meter.checking() }
     }
 
-    /// No entrant may lead or be stored before this.
-    pub fn certify(&mut self, entrant: &Entrant, patience: u32) -> Result<(), Fault> {
-        if !entrant.is_certified.get() {
-            self.meter.certify(&entrant.code, patience)?;
-            entrant.is_certified.set(true);
+    /// No candidate may lead or be stored before this.
+    pub fn check_fully(&mut self, candidate: &Candidate, patience: u32) -> Result<(), Fault> {
+        if !candidate.is_fully_checked.get() {
+            self.meter.check_fully(&candidate.code, patience)?;
+            candidate.is_fully_checked.set(true);
         }
         Ok(())
     }
 
-    /// Judges the winner of an earlier search, which from then on has the benefit of the doubt.
-    pub fn judge_incumbent(&mut self, entrant: &Rc<Entrant>) -> Result<f64, Fault> {
-        self.certify(entrant, INCUMBENT_PATIENCE)?;
-        self.incumbent = self.run_heats(entrant)?;
+    /// Measures the winner of an earlier search, which from then on has the benefit of the doubt.
+    pub fn measure_incumbent(&mut self, candidate: &Rc<Candidate>) -> Result<f64, Fault> {
+        self.check_fully(candidate, INCUMBENT_PATIENCE)?;
+        self.incumbent = self.race_leader(candidate)?;
         Ok(self.rank(self.incumbent.clone()))
     }
 
     /// Checks a candidate, and times it as closely as it deserves. A new leader may bring a verdict.
-    pub fn judge(&mut self, entrant: &Rc<Entrant>, deadline: &Deadline) -> Result<(f64, Option<Verdict>), Fault> {
+    pub fn measure(&mut self, candidate: &Rc<Candidate>, deadline: &Deadline) -> Result<(f64, Option<Verdict>), Fault> {
         // A check runs cold: it wakes threads and touches new pages.
         let limit = 2.5 * self.pace + 0.002;
-        let Checked { seconds, is_complete, .. } = self.meter.screen(&entrant.code, 2.0 * limit + 0.002)?;
-        entrant.is_certified.set(is_complete);
+        let Checked { seconds, is_complete, .. } = self.meter.screen(&candidate.code, 2.0 * limit + 0.002)?;
+        candidate.is_fully_checked.set(is_complete);
         let to_beat = self.leader().seconds;
         if seconds > limit {
             return Ok((to_beat * seconds / self.pace, None));
         }
-        let mut timed = self.run_heats(entrant)?;
+        let mut timed = self.race_leader(candidate)?;
         let mut verdict = None;
         if timed.seconds < to_beat.min(CLEAR_MARGIN * self.incumbent.seconds) {
             // It may have come this far by luck, which would stay in the chain of ratios. So only fresh samples count,
             // against the leader and against the start of the chain.
             let contenders = self.contenders([self.leader(), &timed]);
-            let leader = contenders.iter().position(|other| other.is(&self.leader().entrant)).unwrap_or(0);
-            let rounds = SCRUTINY.at(self.pace * self.default.seconds / to_beat);
+            let leader = contenders.iter().position(|other| other.is(&self.leader().candidate)).unwrap_or(0);
+            let rounds = LONG_RACE.at(self.pace * self.default.seconds / to_beat);
             let samples = self.time_in_turns(&contenders, rounds, deadline)?;
             let ratio_to = |other: usize| samples[contenders.len() - 1].typical() / samples[other].typical();
             timed.seconds = to_beat * ratio_to(leader);
             if timed.seconds < to_beat {
                 timed.seconds = (self.default.seconds * ratio_to(0)).clamp(timed.seconds, to_beat.next_down());
-                verdict = Some(self.verdict(&contenders, &samples)).filter(|verdict| verdict.winner.is(entrant));
+                verdict = Some(self.verdict(&contenders, &samples)).filter(|verdict| verdict.winner.is(candidate));
             }
         }
         if timed.seconds < to_beat {
-            self.certify(entrant, 1)?;
+            self.check_fully(candidate, 1)?;
         }
         Ok((self.rank(timed), verdict))
     }
 
-    /// Their winner may have yet to be certified.
+    /// Their winner may have yet to pass the complete check.
     pub fn finals(&mut self, deadline: &Deadline) -> Result<Verdict, Fault> {
         let contenders = self.contenders(self.close_finalists());
-        let rounds = if contenders.len() > 1 { FINALS } else { LOOK };
-        let samples = self.time_in_turns(&contenders, rounds.at(self.pace), &deadline.sooner_by(self.certifying()))?;
+        let rounds = if contenders.len() > 1 { FINALS } else { MEDIUM_RACE };
+        let samples =
+            self.time_in_turns(&contenders, rounds.at(self.pace), &deadline.sooner_by(self.checking_time()))?;
         Ok(self.verdict(&contenders, &samples))
     }
 
-    fn run_heats(&mut self, entrant: &Rc<Entrant>) -> Result<Timed, Fault> {
+    fn race_leader(&mut self, candidate: &Rc<Candidate>) -> Result<Timed, Fault> {
         let leader = self.leader().clone();
         let mut samples = [Samples::default(), Samples::default()];
         let mut ratio = 1.0;
-        for (rounds, bar) in HEATS {
-            self.meter.race(&[&entrant.code, &leader.entrant.code], rounds.at(self.pace), &mut samples)?;
+        for (rounds, bar) in RACES {
+            self.meter.race(&[&candidate.code, &leader.candidate.code], rounds.at(self.pace), &mut samples)?;
             self.pace = samples[1].typical();
             ratio = samples[0].typical() / self.pace;
             if ratio > bar {
@@ -177,7 +178,7 @@ impl<'a> Podium<'a> {
                 break;
             }
         }
-        Ok(Timed { entrant: Rc::clone(entrant), seconds: leader.seconds * ratio })
+        Ok(Timed { candidate: Rc::clone(candidate), seconds: leader.seconds * ratio })
     }
 
     fn rank(&mut self, timed: Timed) -> f64 {
@@ -197,7 +198,7 @@ impl<'a> Podium<'a> {
     fn contenders<'t>(&'t self, others: impl IntoIterator<Item = &'t Timed>) -> Vec<Timed> {
         let mut contenders: Vec<Timed> = Vec::new();
         for timed in [&self.default, &self.incumbent].into_iter().chain(others) {
-            if !contenders.iter().any(|other| other.is(&timed.entrant)) {
+            if !contenders.iter().any(|other| other.is(&timed.candidate)) {
                 contenders.push(timed.clone());
             }
         }
@@ -211,7 +212,7 @@ impl<'a> Podium<'a> {
         rounds: usize,
         deadline: &Deadline,
     ) -> Result<Vec<Samples>, Fault> {
-        let mut codes: Vec<_> = contenders.iter().map(|timed| &timed.entrant.code).collect();
+        let mut codes: Vec<_> = contenders.iter().map(|timed| &timed.candidate.code).collect();
         let (mut samples, mut is_backwards) = (vec![Samples::default(); codes.len()], false);
         for round in 0..rounds {
             let start = Instant::now();
@@ -233,7 +234,7 @@ impl<'a> Podium<'a> {
     }
 
     fn verdict(&self, contenders: &[Timed], samples: &[Samples]) -> Verdict {
-        let winner = pick(samples, usize::from(!self.incumbent.is(&self.default.entrant)));
+        let winner = pick(samples, usize::from(!self.incumbent.is(&self.default.candidate)));
         let (seconds, default_s) = (samples[winner].typical(), samples[0].typical());
         Verdict { winner: Timed { seconds, ..contenders[winner].clone() }, default_s }
     }
