@@ -6,10 +6,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
+use crate::strategy::MAX_REWRITES;
 use crate::{Expression, ExpressionId, Failure, Fit, MAX_STEPS, Program, Refusal, Signature, Step, Strategy, Term};
 
-/// How often one application may call its domain, whose rules cost far more than a step.
-pub const MAX_REWRITES: usize = 50_000;
 const MAX_OPTIONS: i64 = 4096;
 const MAX_NESTED_ARITHMETIC: usize = 1000;
 const CALLS_IN_AN_ORIGIN: usize = 8;

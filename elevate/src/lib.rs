@@ -37,7 +37,8 @@ mod strategy;
 mod tests;
 mod traversal;
 
-pub use interpreter::{Arguments, Choose, Domain, GENERIC, MAX_REWRITES, Word};
+pub use interpreter::{Arguments, Choose, Domain, GENERIC, Word};
 pub use program::{Expression, ExpressionId, Operator, Program, Signature};
+pub use strategy::MAX_REWRITES;
 pub use strategy::{Failure, Fit, MAX_DEPTH, MAX_STEPS, Refusal, Step, Strategy, Trace};
 pub use traversal::Term;

@@ -206,3 +206,6 @@ impl<'a, T: Clone + 'a> Strategy<'a, T> {
         }
     }
 }
+
+/// How often one application may call its domain, whose rules cost far more than a step.
+pub const MAX_REWRITES: usize = 50_000;

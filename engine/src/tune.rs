@@ -33,7 +33,8 @@ use inputs::{Inputs, Store};
 pub use crate::process::Fault;
 pub use compilers::{Batch, Compiler, Compilers};
 pub use deadline::Deadline;
-pub use profile::{Profile, ScriptFailure, is_worth_compiling};
+pub use profile::{Profile, is_worth_compiling};
+pub use protocol::ScriptFailure;
 pub use worker::serve;
 
 /// The argument with which [`Options::worker`] is started.

@@ -7,7 +7,7 @@ use values::word::{self, Word, float};
 
 use super::loops::{Plain, vectorized};
 use super::space::{Mask, Side, Tile, bit};
-use super::stage::{Body, Points};
+use crate::body::{Body, Points};
 
 /// Of each side of a tile. A multiple of [`WIDTH`], so that only an edge has narrow blocks.
 const LENGTH: usize = 64;

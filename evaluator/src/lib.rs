@@ -18,6 +18,7 @@
 //! assert_eq!(i64::from_le_bytes(bytes), 5050);
 //! ```
 
+mod body;
 mod contraction;
 mod function;
 mod groups;

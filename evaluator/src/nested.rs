@@ -8,8 +8,8 @@ use values::word;
 
 use super::function::{Combiner, Tuples};
 use super::space::{Side, Tile};
-use super::stage::{Level, Points};
 use super::tiling::Tiling;
+use crate::body::{Level, Points};
 
 pub fn run(points: Points, tiling: &Tiling, written: &mut [&mut [u8]]) -> Option<CheckId> {
     let body = points.body;

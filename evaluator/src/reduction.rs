@@ -7,8 +7,8 @@ use values::word::Word;
 use super::loops;
 use super::loops::Plain;
 use super::space::{Side, Tile};
-use super::stage::Points;
 use super::tiling::Tiling;
+use crate::body::Points;
 
 pub fn run(mut points: Points, tiling: &Tiling, operators: &[Plain], written: &mut [&mut [u8]]) -> Option<CheckId> {
     let body = points.body;

@@ -5,8 +5,8 @@ use values::word::Word;
 
 use super::function::{Combiner, Tuples, every_other_row};
 use super::loops::Plain;
-use super::stage::Points;
 use super::tiling::Tiling;
+use crate::body::Points;
 
 pub fn run(mut points: Points, tiling: &Tiling, plain: Option<&[Plain]>, written: &mut [&mut [u8]]) -> Option<CheckId> {
     let (body, level) = (points.body, &points.body.levels[0]);

@@ -2,8 +2,8 @@
 
 use super::loops::Plain;
 use super::space::{Side, Space};
-use super::stage::Body;
 use super::view::View;
+use crate::body::Body;
 
 /// Enough points to hide the cost of decoding a node, and few enough for the rows to stay in cache.
 const TILE_POINTS: usize = 1024;

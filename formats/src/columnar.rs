@@ -14,8 +14,9 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{FieldRef, Schema, TimeUnit};
 use values::{Column, Frame, Vector, parallel};
 
-use super::contents::{Contents, check_frame_width};
+use super::contents::Contents;
 use super::{Columns, Problem, ReadOptions, Request};
+use crate::schema::check_frame_width;
 
 pub use self::export::{batches, schema_of};
 pub use self::import::{column_type, is_whole};
@@ -80,7 +81,7 @@ pub fn to_frame(
     labels.extend(range.iter().map(|range| range.label.clone()));
     let is_index = |position: usize| position == width || schema.field(position).name().starts_with("__index_level_");
     let is_row_numbers = |position: usize| position < width && pandas::is_row_numbers(schema, position);
-    let all = super::contents::unique_labels(&labels).into_iter().enumerate();
+    let all = super::schema::unique_labels(&labels).into_iter().enumerate();
     // A `.meta` file describes all columns, and its count says whether an index is among them.
     let chosen: Vec<(usize, Arc<str>)> = match (request.meta, &request.options.columns) {
         (Some(meta), _) => all

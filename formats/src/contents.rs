@@ -1,6 +1,5 @@
 //! What a file holds, and how that becomes the matrix or the frame that a script asks for.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,13 +7,12 @@ use std::sync::Arc;
 use ir::{ColumnType, Layout, ValueType};
 use mdh::{Scalar, ScalarType};
 use relational::Datum;
+use serde_json::json;
 use values::{Array, Column, Dictionary, Frame, Matrix, OutOfMemory, Vector, parallel};
 
 use super::meta::Meta;
 use super::{Columns, Problem, ReadOptions, sparse};
-
-/// Each column is an allocation of its own, and a file of no rows could claim any number of them.
-const MAX_FRAME_COLUMNS: usize = 1 << 20;
+use crate::schema::{check_frame_width, common_type, default_label, unique_labels};
 
 #[derive(Clone, Debug)]
 pub enum Contents {
@@ -222,53 +220,10 @@ fn stored_type(ty: ValueType) -> ValueType {
     if matches!(ty, ValueType::Text | ValueType::Bool) { ty } else { ValueType::Number(ty.storage()) }
 }
 
-fn default_label(column: usize) -> Arc<str> {
-    format!("col_{column}").into()
-}
-
-/// An empty label is replaced by the default one, and a repeated one gets the first suffix `_1`, `_2`, … that is free.
-pub fn unique_labels(labels: &[Arc<str>]) -> Vec<Arc<str>> {
-    let (given, mut taken): (HashSet<_>, _) =
-        (labels.iter().collect(), std::collections::HashMap::<Arc<str>, usize>::new());
-    let unique = |(position, own): (usize, &Arc<str>)| {
-        let stem = if own.is_empty() { default_label(position) } else { own.clone() };
-        let mut label = stem.clone();
-        while taken.contains_key(&label) || label != *own && given.contains(&label) {
-            let repeats = taken.entry(stem.clone()).or_default();
-            *repeats += 1;
-            label = format!("{stem}_{repeats}").into();
-        }
-        taken.insert(label.clone(), 0);
-        label
-    };
-    labels.iter().enumerate().map(unique).collect()
-}
-
-pub fn check_frame_width(columns: usize) -> Result<(), Problem> {
-    if columns > MAX_FRAME_COLUMNS {
-        return Err(Problem::new(format!("it has {columns} columns, and a frame may have {MAX_FRAME_COLUMNS}")));
-    }
-    Ok(())
-}
-
 pub fn frame_of(rows: usize, columns: Vec<(Arc<str>, Vector)>) -> Result<Frame, Problem> {
     let (labels, vectors): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let columns = unique_labels(&labels).into_iter().zip(vectors).map(|(label, values)| Column { label, values });
     Frame::new(rows, columns.collect()).map_err(Problem::new)
-}
-
-/// The type of a matrix that holds columns of all these types.
-pub fn common_type(types: impl Iterator<Item = ColumnType>) -> Result<ValueType, Problem> {
-    let mut types =
-        types.map(|ty| ty.as_cell().unwrap_or(if ty.is_decimal() { ValueType::F64 } else { ValueType::Text }));
-    let first = types.next().unwrap_or(ValueType::F64);
-    types.try_fold(first, |common, ty| match (common, ty) {
-        _ if common == ty => Ok(ty),
-        (ValueType::Text, _) | (_, ValueType::Text) => Err(Problem::new(
-            "it has columns of strings and of numbers, which no matrix holds; use readFrame, or `columns`",
-        )),
-        _ => Ok(if common.is_float() || ty.is_float() { ValueType::F64 } else { ValueType::SI64 }),
-    })
 }
 
 /// Stores the low bytes of `bits` as the cell `index`.
@@ -289,4 +244,25 @@ pub fn write_cells(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
     }
     (0..rows * columns)
         .try_for_each(|cell| out.write_all(&matrix.get(cell / columns, cell % columns).bits().to_le_bytes()[..width]))
+}
+
+pub fn describe(contents: &Contents) -> serde_json::Value {
+    let [rows, columns] = contents.shape();
+    let mut json = json!({ "numCols": columns, "numRows": rows });
+    match contents {
+        Contents::Matrix(matrix) => {
+            if let Some(entries) = matrix.ty.entries {
+                json["numNonZeros"] = entries.into();
+            }
+            json["valueType"] = contents.type_of(0).to_string().into();
+        }
+        Contents::Frame(frame) => {
+            let column = |at| json!({ "label": &*contents.label(at), "valueType": contents.type_of(at).to_string() });
+            json["schema"] = (0..frame.columns.len()).map(column).collect();
+            if contents.has_missing_strings() {
+                json["missingStrings"] = true.into();
+            }
+        }
+    }
+    json
 }

@@ -8,10 +8,11 @@ use ir::{Layout, ValueType};
 use mdh::{Cells, ScalarType};
 use values::{Array, Frame, Matrix, Vector, parallel};
 
-use super::contents::{Contents, check_frame_width, frame_of, write_cells};
+use super::contents::{Contents, frame_of, write_cells};
 use super::input::{check_length, read_cells, read_rest};
 use super::sparse::{Entry, Repeats};
 use super::{Problem, sparse};
+use crate::schema::check_frame_width;
 
 /// By their codes in upstream's source. Its manual lists other codes, which no file has.
 const VALUE_TYPES: [ScalarType; 8] = {

@@ -14,6 +14,7 @@ mod numbers;
 mod options;
 mod pair;
 mod parquet;
+mod schema;
 mod sparse;
 #[cfg(test)]
 mod tests;
@@ -231,7 +232,7 @@ pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), F
         (Format::Npy, Contents::Matrix(matrix)) => npy::write_matrix(out, matrix),
         (Format::MatrixMarket | Format::Npy, Contents::Frame(_)) => unreachable!("these formats hold no frame"),
     })?;
-    pair::replace(path, data, Some(meta::describe(contents)))
+    pair::replace(path, data, Some(contents::describe(contents)))
 }
 
 /// A file that exists only in memory. It is refused and read back as a real one would be.

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use ir::{ColumnType, ValueType};
 use serde::Deserialize;
-use serde_json::json;
 
-use super::contents::{Contents, check_frame_width, common_type};
 use super::{FileError, Problem, pair};
+use crate::schema::{check_frame_width, common_type};
 
 #[derive(Debug)]
 pub struct Meta {
@@ -121,25 +120,4 @@ impl Meta {
             "it holds {rows} x {columns} values, but its .meta file says {stated}; delete that if it is out of date"
         )))
     }
-}
-
-pub fn describe(contents: &Contents) -> serde_json::Value {
-    let [rows, columns] = contents.shape();
-    let mut json = json!({ "numCols": columns, "numRows": rows });
-    match contents {
-        Contents::Matrix(matrix) => {
-            if let Some(entries) = matrix.ty.entries {
-                json["numNonZeros"] = entries.into();
-            }
-            json["valueType"] = contents.type_of(0).to_string().into();
-        }
-        Contents::Frame(frame) => {
-            let column = |at| json!({ "label": &*contents.label(at), "valueType": contents.type_of(at).to_string() });
-            json["schema"] = (0..frame.columns.len()).map(column).collect();
-            if contents.has_missing_strings() {
-                json["missingStrings"] = true.into();
-            }
-        }
-    }
-    json
 }

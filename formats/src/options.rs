@@ -44,7 +44,7 @@ impl ReadOptions {
 
     /// The position and the label of each column to read. An empty label stands for none.
     pub(crate) fn chosen(&self, own: &[Arc<str>]) -> Result<Vec<(usize, Arc<str>)>, Problem> {
-        let (labels, count) = (super::contents::unique_labels(own), own.len());
+        let (labels, count) = (super::schema::unique_labels(own), own.len());
         let positions = match &self.columns {
             Columns::Count(stated) if *stated != count => {
                 return Err(Problem::new(format!("it has {count} columns, but `columns` is {stated}")));

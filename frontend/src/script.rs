@@ -1,19 +1,11 @@
 //! DaphneDSL scripts, from text to DaphneIR.
 
 mod arguments;
-mod calls;
-mod conditional;
-mod control;
-mod functions;
 mod hints;
 mod imports;
-mod kernels;
-mod map;
-mod map_lines;
 mod masks;
 mod refused;
 mod statement;
-mod subscripts;
 mod translate;
 
 use std::collections::BTreeMap;

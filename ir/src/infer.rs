@@ -4,11 +4,10 @@
 //! run takes, unless that run fails earlier: code behind a condition that is not known is never refused.
 
 mod calls;
+mod derived;
 mod fact;
-mod properties;
 mod rules;
 mod sparsity;
-mod symmetry;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -19,8 +18,8 @@ use crate::{
 };
 use calls::Call;
 
+pub use fact::Properties;
 pub use fact::{Fact, FrameFact, ListFact};
-pub use properties::Properties;
 pub use sparsity::Sparsity;
 
 /// After this many operations it gives up, so that it never takes long.

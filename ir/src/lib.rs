@@ -19,6 +19,7 @@ mod builtin;
 pub mod builtins;
 mod cell;
 mod column_type;
+mod constant;
 mod embedding;
 mod external;
 mod graph;
@@ -37,13 +38,14 @@ mod walk;
 
 pub use builtin::{Accepts, Builtin, Definition, Parameter, Returns};
 pub use column_type::{ColumnType, TimeUnit, Zone};
+pub use constant::Constant;
 pub use external::{External, ExternalCode, Implementation, KernelText, hinted_name};
 pub use graph::{Graph, Origin, Text, TextOp};
 pub use plan::{Block, BlockId, BlockInput, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall};
 pub use print::Listing;
 pub use program::{
-    Constant, FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND,
-    STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
+    FunctionId, Jump, Operation, OperationKind, Overloads, Program, Region, STRING_AS_BOUND, STRING_AS_CONDITION,
+    UserFunction, ValueData, ValueId, iterations,
 };
 pub use span::{Check, Fault, Quote, Span};
 pub use spelling::closest;

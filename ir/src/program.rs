@@ -1,11 +1,11 @@
 //! Programs: SSA values, and operations nested in regions.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use mdh::Scalar;
 
+use crate::constant::Constant;
 use crate::{Builtin, Definition, Kind, Span, ValueType};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,12 +41,6 @@ pub struct UserFunction {
 pub struct ValueData {
     pub kind: Kind,
     pub constant: Option<Constant>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Constant {
-    Scalar(ValueType, Scalar),
-    Text(Arc<str>),
 }
 
 /// Its operations see the values defined before it in the regions around it.
@@ -169,16 +163,6 @@ impl Kind {
     /// Such as `(matrix, scalar)`.
     pub fn list(kinds: &[Self]) -> String {
         format!("({})", kinds.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
-    }
-}
-
-impl Constant {
-    pub fn number(value: Scalar) -> Self {
-        Self::Scalar(ValueType::Number(value.ty()), value)
-    }
-
-    pub fn bool(value: bool) -> Self {
-        Self::Scalar(ValueType::Bool, Scalar::Ui8(value.into()))
     }
 }
 

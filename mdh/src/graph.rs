@@ -76,7 +76,7 @@ impl<O> Graph<O> {
 
     /// The buffer that holds its cells.
     pub fn base(&self, buffer: BufferId) -> BufferId {
-        crate::kernel::base(&self.buffers, buffer)
+        crate::buffer::base(&self.buffers, buffer)
     }
 
     pub fn producer(&self, buffer: BufferId) -> Option<NodeId> {

@@ -6,6 +6,7 @@
 
 mod access;
 mod algebra;
+mod buffer;
 mod builder;
 mod cells;
 mod components;
@@ -27,11 +28,12 @@ mod verify;
 
 pub use access::{Access, Affine, Operand, Outside, Position};
 pub use algebra::{Combine, Operator};
+pub use buffer::{Buffer, BufferId, Buffers, Role};
 pub use builder::StageBuilder;
 pub use cells::Cells;
 pub use compose::Producer;
 pub use function::{CheckId, Function, FunctionBuilder, Node, NodeId};
-pub use kernel::{Buffer, BufferId, Buffers, Grouping, Kernel, Role, Stage};
+pub use kernel::{Grouping, Kernel, Stage};
 pub use operation::{BinaryOp, Comparison, UnaryOp};
 pub use rows::{Rows, common_rows};
 pub use scalar::{Scalar, ScalarType};

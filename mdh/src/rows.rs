@@ -2,7 +2,7 @@
 //!
 //! The planner asks this to choose the stages of a kernel, and the lowering to run them a tile of rows at a time.
 
-use crate::kernel::base;
+use crate::buffer::base;
 use crate::{Access, Affine, BufferId, Buffers, Combine, Grouping, Position, Size, Stage};
 
 /// What a size argument counts as when alternatives are ranked.

@@ -9,7 +9,7 @@ mod products;
 mod scatters;
 mod sparsity;
 
-use elevate::{ExpressionId, Program, Strategy};
+use elevate::Strategy;
 
 use crate::expression::Expr;
 use crate::{Optimization, Options};
@@ -26,9 +26,6 @@ const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
     ("indicators", Optimization::Sparsity, true, scatters::RULES),
     ("packing", Optimization::Invariants, true, packing::RULES),
 ];
-
-/// A strategy's own order for the rules, and its expression that says so.
-pub type Order<'a> = (&'a Program, ExpressionId);
 
 /// Without an `order`, it applies the rules wherever they fit, until none does.
 pub fn strategy<'a>(options: Options<'a>) -> Strategy<'a, Expr<'a>> {

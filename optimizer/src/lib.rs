@@ -42,9 +42,9 @@ mod patterns;
 mod placement;
 mod sparse;
 
-pub use algebra::Order;
 pub use algebra::named::signatures;
 pub use history::ShapeHistory;
 pub use normalize::{Observer, normalize};
+pub use options::Order;
 pub use options::{Optimization, Optimizations, Options};
 pub use passes::optimize;

@@ -1,5 +1,6 @@
 //! The optimisations, each of which can be turned off.
 
+use elevate::{ExpressionId, Program};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,3 +75,6 @@ pub struct Options<'a> {
     /// Whether the device cannot run an [`mdh::Grouping`]. The lines of a sparse matrix are then reduced by a scan over all entries.
     pub lacks_groups: bool,
 }
+
+/// A strategy's own order for the rules, and its expression that says so.
+pub type Order<'a> = (&'a Program, ExpressionId);

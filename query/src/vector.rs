@@ -7,7 +7,10 @@ use values::{OutOfMemory, parallel};
 
 use super::Outcome;
 
-pub use values::{RUN, Vector};
+pub use values::Vector;
+
+/// Tests cross the ends of runs with few rows.
+pub const RUN: usize = if cfg!(test) { 8 } else { values::RUN };
 
 /// A row's number. -1 stands for no row.
 pub type Position = i32;

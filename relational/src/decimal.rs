@@ -3,9 +3,7 @@
 use std::fmt;
 
 use ir::ColumnType;
-use mdh::{BinaryOp, Scalar, UnaryOp};
-
-use crate::Datum;
+use mdh::{BinaryOp, UnaryOp};
 
 /// `digits / 10^scale`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,33 +98,10 @@ impl fmt::Display for Decimal {
     }
 }
 
-/// A decimal that is too wide for a cell is kept as a string that sorts as it does. So dictionaries serve it as they are.
-const BIAS: u128 = 1 << 127;
-
-impl Datum {
-    /// The value of `ty` that has this whole number in its [range](ColumnType::range).
-    pub fn of_whole(whole: i128, ty: ColumnType) -> Option<Self> {
-        ty.range().contains(&whole).then(|| match ty.is_wide_decimal() {
-            true => Self::Text(format!("{:032x}", whole as u128 ^ BIAS).into()),
-            false => Self::Number(Scalar::Ui64(whole as u64).cast(ty.storage())),
-        })
-    }
-
-    /// The reverse of [`Self::of_whole`], with the scale of `ty`. `None` for floats, strings and missing values.
-    pub fn exact(&self, ty: ColumnType) -> Option<Decimal> {
-        let digits = match self {
-            Self::Decimal(number) => return Some(*number),
-            Self::Number(number) if !number.ty().is_float() => number.to_i128(),
-            Self::Text(text) if ty.is_wide_decimal() => (u128::from_str_radix(text, 16).ok()? ^ BIAS) as i128,
-            _ => return None,
-        };
-        Some(Decimal { digits, scale: ty.scale() })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Datum;
 
     #[test]
     fn text_is_read_exactly_or_not_at_all() {

@@ -6,12 +6,14 @@ use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 
-use crate::{Decimal, HostOp};
+use crate::HostOp;
+use crate::datum::Datum;
 
 /// No two columns have the same, so plans can be put together without renaming.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,17 +25,6 @@ pub struct Column {
     pub ty: ColumnType,
     /// Only for showing a plan.
     pub name: Arc<str>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Datum {
-    Null,
-    /// A cell as it is stored.
-    Number(Scalar),
-    /// A string, or a wide decimal.
-    Text(Arc<str>),
-    /// A literal such as `0.07`. Its type is `f64`, but it stays exact until it meets a float.
-    Decimal(Decimal),
 }
 
 /// Unless it says otherwise, the result is missing if an operand is.

@@ -12,6 +12,7 @@
 //! ```
 
 mod conversion;
+mod datum;
 mod decimal;
 mod display;
 mod expression;
@@ -23,9 +24,11 @@ pub mod sql;
 mod time;
 mod typing;
 
+pub use datum::Datum;
 pub use decimal::Decimal;
-pub use expression::{Column, ColumnId, Datum, Expr, Op};
+pub use expression::{Column, ColumnId, Expr, Op};
 pub use host::{HostOp, LIMB_BITS};
-pub use query::{Output, Query, SetOperation, Table, TableId};
+pub use query::{Output, Query, SetOperation, Table};
+pub use relation::TableId;
 pub use relation::{Aggregate, Function, Join, JoinKind, Operator, Relation, SortKey};
 pub use time::{Moment, utc};

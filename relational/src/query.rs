@@ -5,10 +5,8 @@ use std::sync::Arc;
 use ir::ColumnType;
 
 use crate::expression::fresh_number;
+use crate::relation::TableId;
 use crate::{Aggregate, Column, Expr, Function, Operator, Relation, SortKey};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TableId(u64);
 
 /// What is known of a frame. Whoever runs the query knows its cells by the `id`.
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ir::ColumnType;
 
-use crate::{Column, ColumnId, Expr, TableId};
+use crate::{Column, ColumnId, Expr};
 
 #[derive(Clone, Debug)]
 pub struct Relation {
@@ -250,3 +250,6 @@ impl Relation {
         self.walk().into_iter().flat_map(|relation| relation.operator.defined()).map(|column| column.id).collect()
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableId(pub(crate) u64);

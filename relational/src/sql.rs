@@ -1,5 +1,6 @@
 //! SQL to the algebra: parsing with `sqlparser`, then resolving names and types against the views.
 
+mod binder;
 mod expressions;
 mod functions;
 mod queries;
@@ -12,7 +13,7 @@ mod tables;
 use std::ops::Range;
 
 use crate::{Query, Table};
-use queries::Binder;
+use binder::Binder;
 use syntax::Parsed;
 
 /// The parser's trees are as deep as a chain of operators is long, and walking them takes large frames.

@@ -28,6 +28,7 @@ use std::sync::LazyLock;
 
 use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
+use values::Matrix;
 use values::Value;
 
 use crate::Resources;
@@ -230,4 +231,18 @@ pub(crate) fn call(
 
 fn promoted(scalars: &[Value]) -> ValueType {
     scalars.iter().map(|value| value.ty().as_matrix().element).fold(ValueType::Bool, ValueType::promote)
+}
+
+fn column_of(elements: &[Value], mode: Mode) -> Outcome<Matrix> {
+    let element = promoted(elements);
+    if element == ValueType::Text {
+        return Ok(Matrix::of_strings([elements.len(), 1], elements.iter().map(Value::to_text))?);
+    }
+    let cell = |value: &Value| value.scalar().cast(element.storage());
+    let (cells, shape) = (elements.iter().map(cell), [elements.len(), 1]);
+    let stored = || cells.clone().enumerate().filter(|(_, value)| value.bits() != 0);
+    if mode.selects(stored().count() as f64 / shape[0] as f64) {
+        return Ok(Matrix::of_entries(element, shape, &Vec::from_iter(stored()))?);
+    }
+    Ok(Matrix::collect(element, shape, cells)?)
 }

@@ -1,5 +1,6 @@
 //! The one integration-test binary: each would link LLVM again.
 
+mod architecture;
 mod cli;
 mod cli_bench;
 mod cli_cuda;

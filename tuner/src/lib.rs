@@ -48,6 +48,7 @@
 mod abort;
 mod model;
 mod parameters;
+mod proposal;
 mod ranker;
 mod search;
 mod space;
@@ -55,7 +56,8 @@ mod technique;
 
 pub use abort::{Abort, Improvement, Progress};
 pub use parameters::{Operand, Parameter, Parameters, Values, divides, multiple_of};
-pub use search::{Outcome, Proposal, Search, Stop, Summary};
+pub use proposal::Proposal;
+pub use search::{Outcome, Search, Stop, Summary};
 pub use space::{Decide, Pins, Space};
 pub use technique::Technique;
 

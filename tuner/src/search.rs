@@ -7,6 +7,7 @@ use std::time::Instant;
 use rand::SeedableRng;
 use serde::Serialize;
 
+use crate::proposal::Proposal;
 use crate::ranker::Ranker;
 use crate::space::{Plan, Trace};
 use crate::technique::{Evaluated, Origin, Strategy, Suggestion};
@@ -47,13 +48,6 @@ pub enum Outcome {
     Failed,
 }
 
-#[derive(Clone, Debug)]
-pub struct Proposal<P> {
-    pub point: P,
-    pub(crate) trace: Rc<Trace>,
-    origin: Origin,
-}
-
 /// What [`Search::minimize`] found.
 #[derive(Clone, Debug)]
 pub struct Summary<P> {
@@ -61,13 +55,6 @@ pub struct Summary<P> {
     pub best: Option<P>,
     pub progress: Progress,
     pub stop: Stop,
-}
-
-impl<P> Proposal<P> {
-    /// The state that leads to this point.
-    pub fn pins(&self) -> Pins {
-        self.trace.pins()
-    }
 }
 
 /// Proposes each point of a space at most once, the preferred one first. The same seed and the same

@@ -6,15 +6,9 @@ use std::time::SystemTime;
 use rusqlite::{Row, params};
 use sha2::{Digest, Sha256};
 
+use crate::records::Platform;
 use crate::results::{now, time_in};
 use crate::{Database, Error};
-
-/// Where something was timed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Platform {
-    pub device: String,
-    pub threads: u32,
-}
 
 /// One benchmark in one run.
 #[derive(Clone, Debug, PartialEq)]

@@ -27,8 +27,9 @@ mod records;
 mod results;
 mod upkeep;
 
-pub use benchmarks::{BaselineSummary, PastTiming, Platform, Timing};
+pub use benchmarks::{BaselineSummary, PastTiming, Timing};
 pub use code::{Code, CodeKey};
 pub use open::{Database, Error};
+pub use records::Platform;
 pub use records::{Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};
 pub use upkeep::{Merged, Offer, Pruned, Pruning};

@@ -103,3 +103,10 @@ pub struct Record {
     /// Over all searches for its key.
     pub trials: u32,
 }
+
+/// Where something was timed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Platform {
+    pub device: String,
+    pub threads: u32,
+}

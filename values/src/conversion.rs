@@ -4,8 +4,9 @@ use ir::{ColumnType, ValueType};
 use mdh::{Scalar, ScalarType};
 use relational::Datum;
 
-use super::vector::{RUN, missing_cell};
+use super::vector::missing_cell;
 use super::{Column, Matrix, Vector, share_strings};
+use crate::parallel::RUN;
 use crate::{Array, parallel, word};
 
 /// Rows of about this many cells are transposed at a time, within a core's cache.

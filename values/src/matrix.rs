@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ir::{Layout, MatrixType, ValueType};
 use mdh::Scalar;
 
-use super::{Pattern, Value};
+use super::Pattern;
 use crate::memory::{admit, reserve};
 use crate::{Array, FetchError, OutOfMemory, word};
 
@@ -66,13 +66,6 @@ impl Matrix {
             (Some(pattern), Layout::ColumnMajor) => pattern.find(column, row),
         };
         place.map_or_else(|| self.storage.ty().of(0), |place| self.storage.cells().get(place))
-    }
-
-    pub fn cell(&self, row: usize, column: usize) -> Value {
-        match (self.ty.element, self.get(row, column)) {
-            (ValueType::Text, code) => Value::Text(self.storage.strings().get(code.bits() as u32).into()),
-            (element, number) => Value::number(element, number),
-        }
     }
 
     /// Its pattern, which it must have, or that flipped.

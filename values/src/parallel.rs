@@ -2,12 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::interrupt::{self, Interrupted};
+use crate::interrupt;
+use crate::interrupt::Interrupted;
 
 /// 0 stands for all available cores.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
@@ -79,3 +81,6 @@ fn pool() -> Option<&'static ThreadPool> {
     let (owner, pool) = POOL.get_or_init(|| (std::process::id(), start()));
     pool.as_ref().filter(|_| *owner == std::process::id())
 }
+
+/// What one thread takes at a time.
+pub const RUN: usize = if cfg!(test) { 8 } else { 1 << 16 };

@@ -189,3 +189,12 @@ pub fn remarked(message: String, remarks: impl IntoIterator<Item = Arc<str>>) ->
         None => message,
     }
 }
+
+impl Matrix {
+    pub fn cell(&self, row: usize, column: usize) -> Value {
+        match (self.ty.element, self.get(row, column)) {
+            (ValueType::Text, code) => Value::Text(self.storage.strings().get(code.bits() as u32).into()),
+            (element, number) => Value::number(element, number),
+        }
+    }
+}

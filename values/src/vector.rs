@@ -6,12 +6,10 @@ use ir::{ColumnType, ValueType};
 use mdh::{Scalar, ScalarType};
 use relational::Datum;
 
-use super::dictionary::recode;
 use super::{Dictionary, Matrix, Strings};
+use crate::parallel::RUN;
+use crate::recoding::recode;
 use crate::{Array, OutOfMemory, parallel, word};
-
-/// What one thread takes at a time.
-pub const RUN: usize = if cfg!(test) { 8 } else { 1 << 16 };
 
 #[derive(Clone, Debug)]
 pub struct Vector {

@@ -5,7 +5,8 @@ use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::values::{FunctionValue, IntValue};
 
-use super::cpu_model::{Architecture, CpuModel};
+use super::architecture::Architecture;
+use super::cpu_model::CpuModel;
 
 /// LLVM's names of features, each with its bit in one word.
 type Bits = &'static [(&'static str, u32)];

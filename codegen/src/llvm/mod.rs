@@ -1,5 +1,6 @@
 //! Finishes a module with LLVM: its entry points, a short run of passes, and machine code.
 
+mod architecture;
 mod cpu_model;
 mod entry;
 mod export;
@@ -14,7 +15,9 @@ use inkwell::values::FunctionValue;
 use lowering::kir::Program;
 
 use crate::{Error, Export, Form, internal, mlir};
-pub use cpu_model::{Architecture, CpuModel};
+
+pub use architecture::Architecture;
+pub use cpu_model::CpuModel;
 
 /// Vectors and unrolling are explicit already, so only cleaning up and hoisting are left.
 const PASSES: &str = "always-inline,globaldce,function(\

@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use super::cpu_model::Architecture;
+use super::architecture::Architecture;
 
 unsafe extern "C" {
     fn daphne_list_subtarget(

@@ -124,7 +124,7 @@ impl Forecast<'_> {
     }
 
     fn expect(&mut self, kernel: Kernel, sizes: Vec<i64>, runs: u64) {
-        if kernel.points(&sizes) < TUNABLE_POINTS || !super::planner::has_points(&kernel, &sizes) {
+        if kernel.points(&sizes) < TUNABLE_POINTS || !has_points(&kernel, &sizes) {
             return;
         }
         let work = Evaluator::new(&kernel, &sizes).work().saturating_mul(runs);
@@ -135,4 +135,10 @@ impl Forecast<'_> {
             None => self.expected.push(Expected { kernel, sizes, work }),
         }
     }
+}
+
+/// Otherwise only the evaluator can run it.
+pub fn has_points(kernel: &Kernel, sizes: &[i64]) -> bool {
+    kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
+        && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0)
 }

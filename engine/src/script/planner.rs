@@ -15,7 +15,7 @@ use runtime::{Exchange, Planner, Resources};
 use values::{Array, FetchError};
 
 use super::engines::Engines;
-use super::forecast::forecast;
+use super::forecast::{forecast, has_points};
 use super::placement::{Call, OffloadGain};
 use super::timing::Spent;
 use super::{Log, Options, Script, Stage, TUNABLE_POINTS, Tiers, timing};
@@ -469,12 +469,6 @@ impl Entry {
         }
         Ok(())
     }
-}
-
-/// Otherwise only the evaluator can run it.
-pub(super) fn has_points(kernel: &Kernel, sizes: &[i64]) -> bool {
-    kernel.stages.iter().all(|stage| stage.points(sizes) > 0)
-        && kernel.inputs().all(|(_, buffer)| buffer.cells(sizes) > 0)
 }
 
 fn launch_error(error: CallError) -> LaunchError {

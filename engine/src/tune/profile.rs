@@ -5,21 +5,18 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};
 
 use anyhow::{Result, bail};
-use devices::Target;
 use mdh::Kernel;
-use serde::{Deserialize, Serialize};
 
 use super::deadline::FOREVER;
 use super::inputs::{Inputs, Store};
-use super::protocol::{Reply, Request, Worker};
+use super::protocol::{Findings, Job, Reply, Request, ScriptFailure, Sighting, Worker};
 use super::{Deadline, Fault, Options};
 use crate::engine::Engine;
 use crate::engine::ahead::STACK_BYTES;
@@ -34,42 +31,6 @@ const CALLS_TO_TIME: f64 = 6.0;
 pub struct Profile {
     findings: Findings,
     _store: Store,
-}
-
-/// The script itself failed. Displays as its diagnostics do.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{rendered}")]
-pub struct ScriptFailure {
-    rendered: String,
-    pub exit_code: u8,
-}
-
-/// Paths travel as `OsString`s, which need not be UTF-8.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Job {
-    script: OsString,
-    arguments: Vec<(String, String)>,
-    settings: Settings,
-    database: OsString,
-    target: Target,
-    store: PathBuf,
-    within: Duration,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Findings {
-    kernels: Vec<Sighting>,
-    complete: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Sighting {
-    pub kernel: Kernel,
-    pub sizes: Vec<i64>,
-    pub inputs: Inputs,
-    /// In all its calls.
-    seconds: f64,
-    calls: u64,
 }
 
 impl Profile {

@@ -1,5 +1,7 @@
 //! What the tuner and its workers say to each other.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use devices::Target;
@@ -9,9 +11,9 @@ use mdh::{CheckId, Kernel};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
-use super::profile::{Findings, Job, ScriptFailure};
 use crate::process;
 use crate::process::{Answer, Fault};
+use crate::script::Settings;
 
 /// Compiled code. A worker keeps it loaded under its number for as long as it is being raced.
 #[derive(Clone, Serialize, Deserialize)]
@@ -98,3 +100,39 @@ impl Answer for Reply {
 }
 
 pub(super) type Worker = process::Worker<Reply>;
+
+/// The script itself failed. Displays as its diagnostics do.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{rendered}")]
+pub struct ScriptFailure {
+    pub(crate) rendered: String,
+    pub exit_code: u8,
+}
+
+/// Paths travel as `OsString`s, which need not be UTF-8.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub script: OsString,
+    pub arguments: Vec<(String, String)>,
+    pub settings: Settings,
+    pub database: OsString,
+    pub target: Target,
+    pub store: PathBuf,
+    pub within: Duration,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Findings {
+    pub kernels: Vec<Sighting>,
+    pub complete: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sighting {
+    pub kernel: Kernel,
+    pub sizes: Vec<i64>,
+    pub inputs: Inputs,
+    /// In all its calls.
+    pub seconds: f64,
+    pub calls: u64,
+}

@@ -17,7 +17,8 @@ use mdh::ScalarType;
 use values::{Array, Dictionary, Vector, parallel};
 
 use super::UNITS;
-use crate::contents::{Contents, check_frame_width};
+use crate::contents::Contents;
+use crate::schema::check_frame_width;
 
 const BATCH_CELLS: usize = 1 << 20;
 

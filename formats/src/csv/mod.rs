@@ -18,9 +18,9 @@ use std::sync::Arc;
 use ir::{ColumnType, ValueType};
 use values::{Column, Frame, Matrix};
 
-use super::contents::{check_frame_width, common_type};
 use super::meta::Meta;
 use super::{Problem, ReadOptions, Request};
+use crate::schema::{check_frame_width, common_type};
 use fields::Spelling;
 use fill::Targets;
 use layout::Layout;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use ir::KernelText;
 
-use super::kernels::ImportedKernel;
-use super::statement::{self, Import, Statement};
+use super::statement;
+use super::statement::{Import, ImportedKernel, Statement};
 use crate::{Diagnostic, Source, Sources, kernel};
 
 /// A file counts each time that it is imported, so these also bound the work.

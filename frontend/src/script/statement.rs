@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use ir::{Jump, Kind, ValueType};
+use ir::{Builtin, Jump, Kind, ValueType};
 use mdh::{BinaryOp, ScalarType};
 
-use super::kernels::ImportedKernel;
 use crate::ast::{Expr, Literal, Name, Operator, Selection};
+use crate::kernel::KernelFile;
 use crate::{Cursor, Diagnostic, Parsed, Source, Span, Token};
 
 const RESERVED: &str = "if else while do for in true false as def return import nan nanf inf inff \
@@ -380,5 +380,38 @@ fn semicolon(cursor: &mut Cursor) -> Parsed<()> {
         Ok(_) => Ok(()),
         Err(mistake) if cursor.at(Token::Name) => Err(Diagnostic { span: Span::new(end, end), ..mistake }),
         Err(mistake) => Err(mistake),
+    }
+}
+
+pub struct ImportedKernel {
+    pub file: KernelFile,
+    pub builtin: &'static Builtin,
+    /// The file's name without its extension.
+    pub stem: String,
+    /// That which the import gives, or else the stem.
+    pub prefix: String,
+    pub path: String,
+}
+
+impl ImportedKernel {
+    /// All that it can be called by.
+    pub fn names(&self) -> Vec<String> {
+        let (Self { stem, prefix, .. }, name) = (self, self.file.name());
+        let mut names =
+            vec![name.into(), stem.clone(), prefix.clone(), format!("{prefix}.{name}"), format!("{prefix}.{stem}")];
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// A file that happens to be named like a built-in does not hide it.
+    pub fn hides_builtin(&self, name: &str) -> bool {
+        name != self.stem || name == self.file.name()
+    }
+
+    /// Such as `MatVec(M, v, [T], [I], [K])`.
+    pub fn form(&self) -> String {
+        let show = |it: &ir::Parameter| if it.default.is_some() { format!("[{}]", it.name) } else { it.name.into() };
+        format!("{}({})", self.file.name(), self.builtin.parameters.iter().map(show).collect::<Vec<_>>().join(", "))
     }
 }

@@ -1,19 +1,28 @@
 //! Statements to SSA: scopes, variables and assignments.
 
+mod calls;
+mod conditional;
+mod control;
+mod functions;
+mod kernels;
+mod map;
+mod map_lines;
+mod subscripts;
+
 use std::collections::{HashMap, HashSet};
 
 use ir::{Builtin, Constant, Kind, Operation, OperationKind, Program, Region, Span, ValueId, ValueType};
 use mdh::Scalar;
 
 use super::Arguments;
-use super::calls::symbol;
-use super::conditional::Guard;
-use super::control::Loop;
-use super::functions::{Current, Functions};
 use super::statement::{Import, Statement, Target};
 use crate::Diagnostic;
 use crate::ast::{Expr, Name, Operator};
 use crate::diagnostic::MAX_SHOWN;
+use calls::symbol;
+use conditional::Guard;
+use control::Loop;
+use functions::{Current, Functions};
 
 /// `None` stands for a value whose mistake is already reported, or which comes from a recursive call whose results
 /// are not known yet. Whatever uses it stays silent.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use mdh::Scalar;
+use mdh::{BufferId, Scalar};
 
-use super::Properties;
+use super::Sparsity;
 use crate::{ColumnType, Constant, Fault, MatrixType, Type, ValueType};
 
 /// Larger matrices are not followed, so that no rule meets a count that overflows.
@@ -171,4 +171,65 @@ impl PartialEq for Fact {
             }
         }
     }
+}
+
+/// The default claims nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Properties {
+    pub sparsity: Sparsity,
+    /// Whether mirrored cells are sure to be computed alike. They may both be NaN, or be sums that are grouped
+    /// differently.
+    pub is_symmetric: bool,
+    /// The constants that a column is written out from.
+    pub literal: Option<Arc<[Fact]>>,
+    pub(crate) origin: Option<Origin>,
+}
+
+impl From<Sparsity> for Properties {
+    fn from(sparsity: Sparsity) -> Self {
+        Self { sparsity, ..Self::default() }
+    }
+}
+
+impl Properties {
+    #[must_use]
+    pub fn written_as(self, literal: Option<Arc<[Fact]>>) -> Self {
+        Self { literal, ..self }
+    }
+
+    /// `matrix` is a number that no other has.
+    pub(super) fn identify(&mut self, matrix: u32) {
+        self.origin.get_or_insert(Origin { matrix, is_transposed: false });
+    }
+
+    pub(super) fn anonymous(&self) -> Self {
+        Self { origin: None, ..self.clone() }
+    }
+
+    pub(super) fn or(&self, other: &Self) -> Self {
+        Self {
+            sparsity: self.sparsity.or(other.sparsity),
+            is_symmetric: self.is_symmetric && other.is_symmetric,
+            literal: self.literal.clone().filter(|_| self.literal == other.literal),
+            origin: self.origin.filter(|_| self.origin == other.origin),
+        }
+    }
+
+    pub(super) fn widened(&self, later: &Self) -> Self {
+        Self { sparsity: self.sparsity.widened(later.sparsity), ..self.or(later) }
+    }
+}
+
+/// Tells that two values are the same matrix, or each other's transpose.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Origin {
+    pub(crate) matrix: u32,
+    pub is_transposed: bool,
+}
+
+/// Equal only for the same cells.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Value(u32),
+    Buffer(BufferId),
 }

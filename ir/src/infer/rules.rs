@@ -7,7 +7,7 @@ use mdh::graph::Node;
 use mdh::{BufferId, Scalar};
 
 use super::Fact;
-use super::properties::Derived;
+use super::derived::Derived;
 use crate::{Accepts, Builtin, Constant, Fault, Graph, Span, Term, Text, TextOp, Type};
 
 /// Longer strings are no names of files or columns.

@@ -5,14 +5,11 @@ use std::cmp::Reverse;
 use mdh::{Access, Comparison, Grouping};
 
 use super::cursor::{Cursor, Point};
-use super::together::Prefixes;
+use super::together::{Prefixes, Tuple};
 use super::{Generator, PIECE_BYTES};
 use crate::fold::Fold;
 use crate::kir::{Element, Value};
 use crate::schedule::Loop;
-
-/// One value for each result of the scalar function.
-pub(super) type Tuple = Vec<Value>;
 
 impl Generator<'_> {
     /// `loops` are the register loops of the combined dimensions. Accumulators are carried through them.

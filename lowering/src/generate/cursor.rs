@@ -3,10 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use mdh::{BufferId, Comparison, Size};
+use mdh::{BufferId, Comparison, ScalarType, Size};
 
-use super::pack::Packed;
-use super::staging::Staged;
 use crate::kir::{Arithmetic, Builder, MemoryId, Value};
 use crate::schedule::narrowed;
 
@@ -190,4 +188,27 @@ impl Point {
             _ => b.boolean(true),
         }
     }
+}
+
+/// A point's cell is `Σ counter * stride` over the loops inside the copy, plus its place in the register tile.
+pub(super) struct Packed {
+    pub memory: MemoryId,
+    pub ty: ScalarType,
+    /// By the loop's place among the steps.
+    pub loop_strides: Vec<(usize, Size)>,
+    /// By dimension, and 0 for those that the operand ignores.
+    pub point_strides: Vec<Size>,
+    /// The dimensions whose register loop lies inside the copy.
+    pub walked: Vec<usize>,
+    /// Whether an edge's vectors have room for all their lanes, and so need no mask.
+    pub is_padded: bool,
+}
+
+/// The cell of a point is `offset + Σ (index - origin) * stride`.
+pub(super) struct Staged {
+    pub memory: MemoryId,
+    pub ty: ScalarType,
+    pub offset: Value,
+    pub origin: Vec<Value>,
+    pub strides: Vec<i64>,
 }

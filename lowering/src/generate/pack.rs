@@ -4,32 +4,18 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use mdh::{Affine, Outside, Position, ScalarType, Size};
+use mdh::{Affine, Outside, Position, Size};
 
 use super::access::Indices;
-use super::cursor::{Cursor, Lanes, Point};
+use super::cursor::{Cursor, Lanes, Packed, Point};
 use super::{Generator, LINE_BYTES, PIECE_BYTES};
 use crate::config::Layout;
 use crate::div_ceil;
-use crate::kir::{MemoryId, Value};
+use crate::kir::Value;
 use crate::schedule::{Loop, narrowed};
 
 const SHORT_TILE: i64 = 32;
 const MAX_STRETCHED_POINTS: i64 = 512;
-
-/// A point's cell is `Σ counter * stride` over the loops inside the copy, plus its place in the register tile.
-pub(super) struct Packed {
-    memory: MemoryId,
-    ty: ScalarType,
-    /// By the loop's place among the steps.
-    loop_strides: Vec<(usize, Size)>,
-    /// By dimension, and 0 for those that the operand ignores.
-    point_strides: Vec<Size>,
-    /// The dimensions whose register loop lies inside the copy.
-    walked: Vec<usize>,
-    /// Whether an edge's vectors have room for all their lanes, and so need no mask.
-    is_padded: bool,
-}
 
 /// A register loop of which a copy takes several iterations as one.
 #[derive(Clone, Copy)]

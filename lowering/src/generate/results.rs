@@ -3,8 +3,8 @@
 use mdh::{Access, Comparison, Role};
 
 use super::Generator;
-use super::accumulate::Tuple;
 use super::cursor::{Cursor, Point};
+use super::together::Tuple;
 use super::transpose::PIECE_BYTES;
 use crate::kir::Value;
 

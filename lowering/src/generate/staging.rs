@@ -3,26 +3,15 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use mdh::ScalarType;
-
 use super::Generator;
 use super::access::Indices;
-use super::cursor::{Cursor, Lanes, Piece, Point};
+use super::cursor::{Cursor, Lanes, Piece, Point, Staged};
 use super::loops::Body;
 use super::storage::SharedUse;
 use crate::config::Factor;
 use crate::div_ceil;
-use crate::kir::{Arithmetic, MemoryId, Value};
+use crate::kir::{Arithmetic, Value};
 use crate::schedule::{Loop, SharedCopy, Staging};
-
-/// The cell of a point is `offset + Σ (index - origin) * stride`.
-pub(super) struct Staged {
-    memory: MemoryId,
-    ty: ScalarType,
-    offset: Value,
-    origin: Vec<Value>,
-    strides: Vec<i64>,
-}
 
 /// A vector on its way from an operand to its copy.
 struct Parcel {

@@ -4,7 +4,6 @@
 use mdh::Comparison::{Eq, Ge, Gt, Lt};
 
 use super::Generator;
-use super::accumulate::Tuple;
 use super::cursor::{Cursor, Point};
 use crate::fold::Fold;
 use crate::kir::Value;
@@ -169,3 +168,6 @@ impl Generator<'_> {
         totals
     }
 }
+
+/// One value for each result of the scalar function.
+pub(super) type Tuple = Vec<Value>;

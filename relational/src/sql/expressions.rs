@@ -3,34 +3,15 @@
 use ir::{ColumnType, TimeUnit};
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 use sqlparser::ast::{self, BinaryOperator, CastKind, DataType, Ident, InTarget, UnaryOperator, Value};
-use sqlparser::tokenizer::Span;
 
 use super::Bound;
-use super::queries::Binder;
+use super::binder::{Binder, Context};
 use super::scope::{Scope, named};
-use super::subqueries::Attachment;
-use crate::{Aggregate, Column, Datum, Decimal, Expr, HostOp};
+use crate::{Datum, Decimal, Expr, HostOp};
 
 /// With the subqueries and aliases in it written out.
 const MAX_OPERATIONS: usize = 200_000;
 const MAX_DEPTH: usize = 300;
-
-/// Where an expression stands, and what was met in it.
-pub struct Context<'a, 's> {
-    pub scope: &'s Scope,
-    pub outer: Option<&'s Scope>,
-    /// Those of the select list. A column of the same name comes first, unless grouping hides it.
-    pub aliases: &'s [(&'a Ident, &'a ast::Expr)],
-    /// After grouping.
-    pub keys: Option<&'s [(Column, Expr)]>,
-    pub clause: &'static str,
-    /// `None` where there may be none.
-    pub aggregates: Option<Vec<(Column, Aggregate)>>,
-    pub attachments: Option<Vec<Attachment>>,
-    pub is_in_aggregate: bool,
-    /// The names outside of aggregates, each with its value and place.
-    pub mentions: Vec<(Expr, Span, String)>,
-}
 
 impl<'s> Context<'_, 's> {
     pub fn new(scope: &'s Scope, clause: &'static str) -> Self {

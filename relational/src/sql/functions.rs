@@ -7,8 +7,7 @@ use sqlparser::ast::{
 };
 
 use super::Bound;
-use super::expressions::Context;
-use super::queries::Binder;
+use super::binder::{Binder, Context};
 use super::scope::suggestion;
 use crate::{Aggregate, Column, Expr, Function, HostOp};
 

@@ -3,34 +3,15 @@
 use std::collections::HashSet;
 
 use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, Spanned};
-use sqlparser::tokenizer::Span;
 
 use super::Bound;
-use super::expressions::Context;
+use super::binder::{Binder, Context, Subquery};
 use super::scope::Scope;
 use super::syntax::Parsed;
 use crate::{Expr, Operator, Output, Query, SetOperation, Table};
 
 /// Each use of a `WITH` counts again, so a chain of them cannot grow without bound.
 const MAX_TABLES: usize = 256;
-
-pub struct Binder<'a> {
-    pub text: &'a Parsed<'a>,
-    pub views: &'a [Table],
-    /// Those of the `WITH` clauses around, the innermost last.
-    pub named_queries: Vec<&'a ast::Cte>,
-    /// Of the queries around, so that a name in them can be refused for the right reason.
-    pub enclosing: Vec<Scope>,
-    /// The places of the names of those that have been translated.
-    pub checked: HashSet<Span>,
-    tables: usize,
-}
-
-pub struct Subquery {
-    pub query: Query,
-    /// The conditions of its `WHERE` that read the query around it. They are still to be applied.
-    pub correlation: Vec<Expr>,
-}
 
 impl<'a> Binder<'a> {
     pub fn new(text: &'a Parsed<'a>, views: &'a [Table]) -> Self {

@@ -7,10 +7,8 @@ use sqlparser::ast::{
 };
 
 use super::Bound;
-use super::expressions::Context;
-use super::queries::{Binder, Subquery};
+use super::binder::{Attachment, Binder, Context, Subquery};
 use super::scope::{Scope, named, unprefixed};
-use super::subqueries::Attachment;
 use super::tables::Source;
 use crate::{Column, Expr, Operator, Output, Query, Relation, SortKey};
 

@@ -5,16 +5,8 @@ use mdh::Comparison;
 use sqlparser::ast;
 
 use super::Bound;
-use super::expressions::Context;
-use super::queries::{Binder, Subquery};
+use super::binder::{Attachment, Binder, Context, Subquery};
 use crate::{Column, Expr, Join, JoinKind, Operator, Relation};
-
-pub struct Attachment {
-    join: Join,
-    relation: Relation,
-    /// Then it is needed for each row, and not for each group.
-    pub is_in_aggregate: bool,
-}
 
 impl Attachment {
     pub fn attach(self, rows: Relation) -> Relation {

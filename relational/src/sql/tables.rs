@@ -4,8 +4,7 @@ use mdh::Comparison;
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableAlias, TableFactor, TableWithJoins};
 
 use super::Bound;
-use super::expressions::Context;
-use super::queries::Binder;
+use super::binder::{Binder, Context};
 use super::scope::{Entry, Scope, named, suggestion};
 use crate::{Expr, Join, JoinKind, Operator, Output, Query, Relation};
 

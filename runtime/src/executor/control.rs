@@ -7,7 +7,7 @@ use ir::{Fault, Operation, Overloads, Program, Span, ValueId, ValueType};
 use values::word::{self, Word};
 use values::{Matrix, Strings, Value};
 
-use super::hot_loop::LoopProfile;
+use super::hot_loop::{Counter, LoopProfile};
 use super::routine::{Instruction, Label, Routine, Use};
 use super::site::{Kept, Site};
 use super::{Executor, Planner, Stop, set_scalar};
@@ -34,12 +34,6 @@ struct Call {
     span: Span,
     /// How many `for` loops were under way.
     counters: usize,
-}
-
-pub struct Counter {
-    next: i64,
-    step: i64,
-    remaining: u64,
 }
 
 struct Mapping {
@@ -266,16 +260,6 @@ impl<P: Planner> Executor<'_, '_, P> {
     fn count_iteration(&mut self) -> Result<(), Stop> {
         self.control.iterations = self.control.iterations.wrapping_add(1);
         if self.control.iterations.is_multiple_of(ITERATIONS_PER_POLL) { self.poll() } else { Ok(()) }
-    }
-}
-
-impl Counter {
-    #[inline(always)]
-    pub fn advance(&mut self) -> Option<i64> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        let value = self.next;
-        self.next = value.wrapping_add(self.step);
-        Some(value)
     }
 }
 

@@ -11,7 +11,6 @@ use values::Value;
 use values::word::Word;
 
 use super::arithmetic::{Arithmetic, Code, Flow, Link, Operation, Register, Registers};
-use super::control::Counter;
 use super::routine::{Instruction, Routine};
 use super::{Slots, arithmetic};
 
@@ -306,5 +305,21 @@ impl<'a> Maker<'a> {
         self.code.registers[self.registers_used] = initial;
         self.registers_used += 1;
         Some(register)
+    }
+}
+
+pub struct Counter {
+    pub(crate) next: i64,
+    pub(crate) step: i64,
+    pub(crate) remaining: u64,
+}
+
+impl Counter {
+    #[inline(always)]
+    pub fn advance(&mut self) -> Option<i64> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        let value = self.next;
+        self.next = value.wrapping_add(self.step);
+        Some(value)
     }
 }

@@ -8,7 +8,7 @@ use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
 use ir::{Builtin, ColumnType, ValueType};
 use values::{Column, Frame, Matrix, Value, Vector};
 
-use super::{Action, Entry, Operation, Outcome, World, literals, operation_of};
+use super::{Action, Entry, Operation, Outcome, World, operation_of};
 
 /// Wider frames and longer literals are not followed, as that would take long.
 pub(super) const MAX_COLUMNS: usize = 1024;
@@ -134,7 +134,7 @@ pub(super) fn value(fact: &Fact) -> Option<Value> {
         return Some(constant.into());
     }
     let cells = fact.properties().literal?.iter().map(value).collect::<Option<Vec<_>>>()?;
-    literals::column(&cells, super::Mode::Plain).ok().map(Value::from)
+    super::column_of(&cells, super::Mode::Plain).ok().map(Value::from)
 }
 
 /// Of a constant that is a number of rows or columns.

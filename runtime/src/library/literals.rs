@@ -1,33 +1,18 @@
 //! Matrices that are written out cell by cell.
 
 use ir::infer::{Fact, Properties, Sparsity};
-use ir::{Accepts, Builtin, Returns, ValueType};
-use values::{Matrix, Value};
+use ir::{Accepts, Builtin, Returns};
 
-use super::{Entry, Mode, Outcome, foresight, promoted};
+use super::{Entry, Mode, column_of, foresight};
 
 pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let parameters = [("element", Accepts::ScalarOrText)];
     vec![
-        Entry::pure("[]", &parameters, Returns::Matrix, move |elements| Ok(column(elements, mode)?.into()))
+        Entry::pure("[]", &parameters, Returns::Matrix, move |elements| Ok(column_of(elements, mode)?.into()))
             .with(Builtin::variadic)
             .foreseeing(|elements| foresee(elements).map(Ok))
             .gives("A column of the elements, in the type that they are promoted to"),
     ]
-}
-
-pub(super) fn column(elements: &[Value], mode: Mode) -> Outcome<Matrix> {
-    let element = promoted(elements);
-    if element == ValueType::Text {
-        return Ok(Matrix::of_strings([elements.len(), 1], elements.iter().map(Value::to_text))?);
-    }
-    let cell = |value: &Value| value.scalar().cast(element.storage());
-    let (cells, shape) = (elements.iter().map(cell), [elements.len(), 1]);
-    let stored = || cells.clone().enumerate().filter(|(_, value)| value.bits() != 0);
-    if mode.selects(stored().count() as f64 / shape[0] as f64) {
-        return Ok(Matrix::of_entries(element, shape, &Vec::from_iter(stored()))?);
-    }
-    Ok(Matrix::collect(element, shape, cells)?)
 }
 
 fn foresee(elements: &[&Fact]) -> Option<Fact> {

@@ -2,18 +2,19 @@
 
 mod model;
 mod sharing;
+mod tiling;
 mod tilings;
 
 use std::cmp::Reverse;
 
 use machine::Gpu;
 
-use self::tilings::Tiling;
 use super::Decisions;
 use super::profile::Profile;
 use crate::config::{Block, Factor, StageConfig};
 use crate::div_ceil;
 use crate::schedule::MAX_UNROLLED;
+use tiling::Tiling;
 
 pub(super) use self::sharing::fits;
 
@@ -85,7 +86,7 @@ fn adjust(profile: &Profile, gpu: &Gpu, model: &Tiling, ask: &mut Decisions) -> 
 fn grid(profile: &Profile, tiling: &Tiling, ask: &mut Decisions) -> Vec<Factor> {
     let tiles = |dim: usize| div_ceil(profile.extents[dim], tiling.size(dim));
     let mut tasks: Vec<_> =
-        tilings::parted_dim(profile).map(|dim| Factor { dim, size: tiling.parts }).into_iter().collect();
+        tiling::parted_dim(profile).map(|dim| Factor { dim, size: tiling.parts }).into_iter().collect();
     // Blocks that start together should read and write neighbours.
     let mut kept: Vec<_> = profile.kept().collect();
     kept.sort_by_key(|&dim| profile.results.iter().map(|result| result.strides[dim]).max());

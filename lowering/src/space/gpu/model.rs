@@ -2,7 +2,7 @@
 
 use machine::Gpu;
 
-use super::tilings::Tiling;
+use super::tiling::Tiling;
 use crate::config::StageConfig;
 use crate::div_ceil;
 use crate::space::profile::{Profile, Stream};

@@ -3,7 +3,7 @@
 use machine::Gpu;
 
 use super::model::prefers_staging;
-use super::tilings::Tiling;
+use super::tiling::Tiling;
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
 use crate::div_ceil;
 use crate::generate::exchange_bytes;

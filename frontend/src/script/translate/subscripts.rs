@@ -2,7 +2,7 @@
 
 use ir::{Kind, ValueId};
 
-use super::translate::{Translated, Translator};
+use super::{Translated, Translator};
 use crate::ast::Selection;
 use crate::{Diagnostic, Span};
 

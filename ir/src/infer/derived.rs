@@ -1,73 +1,14 @@
-//! What is known of a matrix's cells, and how that follows from the md_homs that compute them.
+//! How the properties of a matrix's cells follow from the md_homs that compute them.
 
-use std::sync::Arc;
+mod symmetry;
+mod zeros;
 
 use cranelift_entity::SecondaryMap;
 use mdh::{Access, Affine, BufferId, Scalar, Stage};
 
-use super::{Fact, Sparsity, sparsity, symmetry};
+use super::fact::{Origin, Properties, Source};
+use super::{Fact, Sparsity};
 use crate::{Graph, MatrixType, Term};
-
-/// The default claims nothing.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Properties {
-    pub sparsity: Sparsity,
-    /// Whether mirrored cells are sure to be computed alike. They may both be NaN, or be sums that are grouped
-    /// differently.
-    pub is_symmetric: bool,
-    /// The constants that a column is written out from.
-    pub literal: Option<Arc<[Fact]>>,
-    origin: Option<Origin>,
-}
-
-/// Tells that two values are the same matrix, or each other's transpose.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Origin {
-    matrix: u32,
-    is_transposed: bool,
-}
-
-/// Equal only for the same cells.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
-    Value(u32),
-    Buffer(BufferId),
-}
-
-impl From<Sparsity> for Properties {
-    fn from(sparsity: Sparsity) -> Self {
-        Self { sparsity, ..Self::default() }
-    }
-}
-
-impl Properties {
-    #[must_use]
-    pub fn written_as(self, literal: Option<Arc<[Fact]>>) -> Self {
-        Self { literal, ..self }
-    }
-
-    /// `matrix` is a number that no other has.
-    pub(super) fn identify(&mut self, matrix: u32) {
-        self.origin.get_or_insert(Origin { matrix, is_transposed: false });
-    }
-
-    pub(super) fn anonymous(&self) -> Self {
-        Self { origin: None, ..self.clone() }
-    }
-
-    pub(super) fn or(&self, other: &Self) -> Self {
-        Self {
-            sparsity: self.sparsity.or(other.sparsity),
-            is_symmetric: self.is_symmetric && other.is_symmetric,
-            literal: self.literal.clone().filter(|_| self.literal == other.literal),
-            origin: self.origin.filter(|_| self.origin == other.origin),
-        }
-    }
-
-    pub(super) fn widened(&self, later: &Self) -> Self {
-        Self { sparsity: self.sparsity.widened(later.sparsity), ..self.or(later) }
-    }
-}
 
 /// The properties of all buffers of one call's graph.
 pub(super) struct Derived<'a> {
@@ -93,7 +34,7 @@ impl<'a> Derived<'a> {
             let Some(write) = stage.outputs[0].as_ref().filter(|it| graph.is_written_whole(it.buffer)) else {
                 continue;
             };
-            let (sparsity, is_symmetric) = (sparsity::of(stage, &derived), symmetry::holds(stage, write, &derived));
+            let (sparsity, is_symmetric) = (zeros::sparsity(stage, &derived), symmetry::holds(stage, write, &derived));
             derived.buffers[write.buffer] = Properties { sparsity, is_symmetric, ..Properties::default() };
         }
         derived

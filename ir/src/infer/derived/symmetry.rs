@@ -3,7 +3,8 @@
 use cranelift_entity::EntityRef;
 use mdh::{Access, Affine, BinaryOp, Combine, Comparison, Node, Operand, Scalar, ScalarType, Stage, UnaryOp};
 
-use super::properties::{Derived, Source};
+use super::Derived;
+use crate::infer::fact::Source;
 
 /// An expression's place among those of both cells. Equal ones share it.
 type Id = usize;

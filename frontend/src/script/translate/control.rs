@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use ir::{Constant, Jump, Kind, OperationKind, Region, ValueId, ValueType};
 
-use super::statement::{Range, Statement};
-use super::translate::{Translated, Translator, Variable};
+use super::{Translated, Translator, Variable};
 use crate::ast::{Expr, Name};
+use crate::script::statement::{Range, Statement};
 use crate::{Diagnostic, Span};
 
 /// The variables that a branch or loop may change, with their values before it.

@@ -3,10 +3,10 @@
 use ir::{Accepts, Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
 use mdh::{BinaryOp, Comparison, Scalar};
 
-use super::statement::value_type_named;
-use super::translate::{Translated, Translator};
-use super::{arguments, hints, refused};
+use super::{Translated, Translator};
 use crate::ast::{Argument, DataType, Expr, ExprKind, Literal, Name, Operator};
+use crate::script::statement::value_type_named;
+use crate::script::{arguments, hints, refused};
 use crate::{Diagnostic, Span};
 
 /// An argument's value, with its parameter's name if the call gives one.

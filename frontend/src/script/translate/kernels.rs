@@ -1,45 +1,12 @@
 //! Calls of the kernel files that a script imports.
 
-use ir::{Builtin, Constant, ValueId, ValueType};
+use ir::{Constant, ValueId, ValueType};
 use mdh::ScalarType;
 
-use super::translate::{Translated, Translator};
+use super::{Translated, Translator};
 use crate::ast::{Argument, ExprKind, Name};
-use crate::kernel::KernelFile;
+use crate::script::statement::ImportedKernel;
 use crate::{Diagnostic, Span};
-
-pub struct ImportedKernel {
-    pub file: KernelFile,
-    pub builtin: &'static Builtin,
-    /// The file's name without its extension.
-    pub stem: String,
-    /// That which the import gives, or else the stem.
-    pub prefix: String,
-    pub path: String,
-}
-
-impl ImportedKernel {
-    /// All that it can be called by.
-    pub fn names(&self) -> Vec<String> {
-        let (Self { stem, prefix, .. }, name) = (self, self.file.name());
-        let mut names =
-            vec![name.into(), stem.clone(), prefix.clone(), format!("{prefix}.{name}"), format!("{prefix}.{stem}")];
-        names.sort();
-        names.dedup();
-        names
-    }
-
-    /// A file that happens to be named like a built-in does not hide it.
-    pub fn hides_builtin(&self, name: &str) -> bool {
-        name != self.stem || name == self.file.name()
-    }
-
-    /// Such as `MatVec(M, v, [T], [I], [K])`.
-    fn form(&self) -> String {
-        let show = |it: &ir::Parameter| if it.default.is_some() { format!("[{}]", it.name) } else { it.name.into() };
-        format!("{}({})", self.file.name(), self.builtin.parameters.iter().map(show).collect::<Vec<_>>().join(", "))
-    }
-}
 
 impl<'a> Translator<'a> {
     /// The one of `kernels`, which all go by `name`.

@@ -6,10 +6,9 @@ use cranelift_entity::EntityRef;
 use ir::{FunctionId, Jump, Kind, OperationKind, Overloads, Region, UserFunction, ValueId};
 
 use super::calls::{Passed, count_of_values};
-use super::kernels::ImportedKernel;
-use super::statement::{Declared, Definition, Statement};
-use super::translate::{Context, Translated, Translator, Variable};
+use super::{Context, Translated, Translator, Variable};
 use crate::ast::{Expr, Name};
+use crate::script::statement::{Declared, Definition, ImportedKernel, Statement};
 use crate::{Diagnostic, Span};
 
 /// A function is specialised in the middle of its first call, so this bounds the stack.

@@ -2,7 +2,7 @@
 
 use ir::{Constant, Kind, OperationKind, ValueId};
 
-use super::translate::{Translated, Translator};
+use super::{Translated, Translator};
 use crate::ast::{Expr, Name};
 use crate::{Diagnostic, Span};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ir::{Builtin, Definition, Jump, Kind, Operation, OperationKind, Region, ValueId};
 
-use super::translate::{Translated, Translator};
+use super::{Translated, Translator};
 use crate::ast::{Argument, ExprKind, Name};
 use crate::{Diagnostic, Span};
 

@@ -2,7 +2,7 @@
 
 use ir::{Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
 
-use super::translate::{Translated, Translator};
+use super::{Translated, Translator};
 use crate::ast::{DataType, Expr, ExprKind, Operator};
 use crate::{Diagnostic, Span};
 
