@@ -100,3 +100,11 @@ fn suggestion(similar: &[String]) -> String {
 fn internal<E: ToString>(stage: &'static str) -> impl Fn(E) -> Error {
     move |error| Error::Internal { stage, message: error.to_string() }
 }
+
+/// In C and in MLIR.
+fn library_names(op: mdh::UnaryOp) -> [&'static str; 2] {
+    let mdh::operation::Code::Library { c, mlir } = op.definition().code else {
+        unreachable!("the lowering expands it")
+    };
+    [c, mlir]
+}

@@ -72,8 +72,9 @@ pub fn unary(op: UnaryOp, ty: ScalarType, a: &[Word], out: &mut [Word]) {
             map(out, a, #[inline(always)] move |a| op.on_f64(float(a)).to_bits());
         });
     } else {
-        let negates = |a| op == UnaryOp::Neg || integer(ty, a) < 0;
-        map(out, a, |a| if negates(a) { a.wrapping_neg() } else { a });
+        specialized!(op in UnaryOp::{Neg, Abs} => {
+            map(out, a, #[inline(always)] move |a| op.on_integers(integer(ty, a)) as Word);
+        });
     }
     word::narrow(ty, out);
 }

@@ -1,6 +1,5 @@
 //! The walk over one stage's index space: what its four methods share, and the choice among them.
 
-use cranelift_entity::EntityRef;
 use mdh::{BufferId, CheckId, Kernel, Stage};
 
 use super::contraction::Contraction;

@@ -52,6 +52,7 @@ impl CellBuilder {
     pub fn binary(&mut self, op: BinaryOp, a: Cell, b: Cell) -> Cell {
         let keeps_booleans = matches!(op, BinaryOp::Min | BinaryOp::Max | BinaryOp::And | BinaryOp::Or);
         let ty = if keeps_booleans { a.ty.promote(b.ty) } else { a.ty.promote(b.ty).arithmetic() };
+        let ty = if op.needs_float() { ty.floating() } else { ty };
         let (a, b) = (self.cast(a, ty), self.cast(b, ty));
         Cell { node: self.builder.binary(op, a.node, b.node), ty }
     }

@@ -5,8 +5,8 @@ use std::fmt;
 use cranelift_entity::SecondaryMap;
 
 use crate::{
-    Access, Affine, BinaryOp, Combine, Comparison, Function, Grouping, Kernel, Node, NodeId, Operand, Operator,
-    Outside, Position, Role, Stage,
+    Access, Affine, Combine, Comparison, Function, Grouping, Kernel, Node, NodeId, Operand, Operator, Outside,
+    Position, Role, Stage,
 };
 
 impl fmt::Display for Kernel {
@@ -92,7 +92,7 @@ impl fmt::Display for Operator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = self.components();
         if let Some(op) = self.simple_operation(0).filter(|_| count == 1 && self.0.checks().is_empty()) {
-            return f.write_str(symbol(op));
+            return f.write_str(op.definition().name);
         }
         let (steps, results) = written_out(&self.0, |index| format!("{}{}", ["a", "b"][index / count], index % count));
         write!(f, "{{{}}}", [steps, vec![results]].concat().join("; "))
@@ -109,11 +109,11 @@ fn written_out(function: &Function, argument: impl Fn(usize) -> String) -> (Vec<
         let text = match node {
             Node::Argument(index) => argument(index),
             Node::Constant(value) => value.to_string(),
-            Node::Unary(op, a) => format!("{}({})", format!("{op:?}").to_lowercase(), texts[a]),
-            Node::Binary(op @ (BinaryOp::Min | BinaryOp::Max), a, b) => {
-                format!("{}({}, {})", symbol(op), texts[a], texts[b])
+            Node::Unary(op, a) => format!("{}({})", op.definition().name, texts[a]),
+            Node::Binary(op, a, b) if op.definition().summary.is_some() => {
+                format!("{}({}, {})", op.definition().name, texts[a], texts[b])
             }
-            Node::Binary(op, a, b) => format!("({} {} {})", texts[a], symbol(op), texts[b]),
+            Node::Binary(op, a, b) => format!("({} {} {})", texts[a], op.definition().name, texts[b]),
             Node::Compare(op, a, b) => format!("({} {} {})", texts[a], relation(op), texts[b]),
             Node::Select(condition, a, b) => format!("({} ? {} : {})", texts[condition], texts[a], texts[b]),
             Node::Cast(a) => format!("as.{ty}({})", texts[a]),
@@ -127,21 +127,6 @@ fn written_out(function: &Function, argument: impl Fn(usize) -> String) -> (Vec<
     }
     steps.extend(function.checks().iter().map(|&(node, check)| format!("fail {check} if {}", texts[node])));
     (steps, list(function.results().iter().map(|&result| &texts[result])))
-}
-
-fn symbol(op: BinaryOp) -> &'static str {
-    match op {
-        BinaryOp::Add => "+",
-        BinaryOp::Sub => "-",
-        BinaryOp::Mul => "*",
-        BinaryOp::Div => "/",
-        BinaryOp::Rem => "%",
-        BinaryOp::Pow => "^",
-        BinaryOp::Min => "min",
-        BinaryOp::Max => "max",
-        BinaryOp::And => "&&",
-        BinaryOp::Or => "||",
-    }
 }
 
 fn relation(op: Comparison) -> &'static str {

@@ -192,7 +192,7 @@ impl FunctionBuilder {
     }
 
     pub fn unary(&mut self, op: UnaryOp, a: NodeId) -> NodeId {
-        assert!(self.ty(a).is_float() || !op.needs_float(), "{op:?} of {}", self.ty(a));
+        assert!(op.definition().operands.admit(self.ty(a)), "{op:?} of {}", self.ty(a));
         match self.as_constant(a) {
             Some(a) => self.constant(op.apply(a)),
             None => self.intern(Node::Unary(op, a), self.ty(a)),
@@ -201,6 +201,7 @@ impl FunctionBuilder {
 
     pub fn binary(&mut self, op: BinaryOp, a: NodeId, b: NodeId) -> NodeId {
         let ty = self.common_type(a, b);
+        assert!(op.definition().operands.admit(ty), "{op:?} of {ty}");
         match (self.as_constant(a), self.as_constant(b)) {
             (Some(a), Some(b)) => self.constant(op.apply(a, b)),
             (_, Some(exponent)) if op == BinaryOp::Pow && exponent == ty.of(2) => self.binary(BinaryOp::Mul, a, a),

@@ -1,176 +1,201 @@
-//! What each scalar operation means. Every one is total: failures are a [`crate::Function`]'s checks.
+//! The table of scalar operations. Every one is total: failures are a [`crate::Function`]'s checks.
+//!
+//! An entry gives scripts, kernel files, the manual, every target and the tests all that they know of an operation.
+//! Its `floats` and `integers` are the reference values. f32 is computed in f64 and rounded again, which gives the same
+//! bits for `+ - * /` and `%`. Integers wrap, so only the low 64 bits of their value count.
+
+mod definition;
+mod formula;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Scalar;
 
-/// The result has the operand's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum UnaryOp {
-    Neg,
-    Abs,
-    Floor,
-    Ceil,
-    /// Halves go away from zero.
-    Round,
-    Sqrt,
-    Exp,
-    Ln,
-    Sin,
-    Cos,
-    Tan,
-    Asin,
-    Acos,
-    Atan,
-    Sinh,
-    Cosh,
-    Tanh,
+pub use definition::{Code, Definition, Domain, Operands};
+pub use formula::{Expand, Formula};
+
+macro_rules! operations {
+    ($kind:ident($($x:ident),*): $(
+        $(#[$doc:meta])* $name:ident { $definition:expr $(, floats: $floats:expr)? $(, integers: $integers:expr)? $(,)? }
+    )*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum $kind {
+            $($(#[$doc])* $name),*
+        }
+
+        impl $kind {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn definition(self) -> &'static Definition {
+                match self {
+                    $(Self::$name => const { &$definition }),*
+                }
+            }
+
+            /// `Definition::operands` must admit floats.
+            #[inline]
+            pub fn on_f64(self, $($x: f64),*) -> f64 {
+                match self {
+                    $($(Self::$name => $floats,)?)*
+                    #[allow(unreachable_patterns)]
+                    _ => unreachable!("{self:?} is for integers"),
+                }
+            }
+
+            /// For operands that came from one integer type, which `Definition::operands` must admit.
+            #[inline]
+            pub fn on_integers(self, $($x: i128),*) -> i128 {
+                match self {
+                    $($(Self::$name => $integers,)?)*
+                    #[allow(unreachable_patterns)]
+                    _ => unreachable!("{self:?} is for floats"),
+                }
+            }
+
+            pub fn apply(self, $($x: Scalar),*) -> Scalar {
+                match [$($x),*][0].ty() {
+                    ty if ty.is_float() => Scalar::F64(self.on_f64($($x.to_f64()),*)).cast(ty),
+                    ty => Scalar::Ui64(self.on_integers($($x.to_i128()),*) as u64).cast(ty),
+                }
+            }
+
+            pub fn needs_float(self) -> bool {
+                matches!(self.definition().operands, Operands::Floats | Operands::Fractions)
+            }
+
+            /// The one that scripts and kernel files call by `name`.
+            pub fn function(name: &str) -> Option<Self> {
+                Self::functions().find(|op| op.definition().name == name)
+            }
+
+            /// Those that are called by name.
+            pub fn functions() -> impl Iterator<Item = Self> {
+                Self::ALL.iter().copied().filter(|op| op.definition().summary.is_some())
+            }
+        }
+    };
 }
 
-/// Both operands and the result have one type. Integers wrap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum BinaryOp {
-    Add,
-    Sub,
-    Mul,
+operations! { UnaryOp(x):
+    Neg { Definition::operator("neg").library("-", "arith.negf"), floats: -x, integers: -x }
+    Abs {
+        Definition::function("abs", "The absolute value").library("fabs", "math.absf"),
+        floats: x.abs(),
+        integers: x.abs(),
+    }
+    Floor {
+        Definition::function("floor", "The nearest whole number that is not greater")
+            .of(Operands::Fractions)
+            .library("floor", "math.floor"),
+        floats: x.floor(),
+    }
+    Ceil {
+        Definition::function("ceil", "The nearest whole number that is not less")
+            .of(Operands::Fractions)
+            .library("ceil", "math.ceil"),
+        floats: x.ceil(),
+    }
+    Round {
+        Definition::function("round", "The nearest whole number; halves go away from 0")
+            .of(Operands::Fractions)
+            .library("round", "math.round"),
+        floats: x.round(),
+    }
+    Sqrt {
+        Definition::function("sqrt", "The square root; an error below 0")
+            .of(Operands::Floats)
+            .within(Domain::From(0), "domain error: `sqrt` of a negative number")
+            .library("sqrt", "math.sqrt"),
+        floats: x.sqrt(),
+    }
+    Exp { Definition::elementary("exp", "e to this power").library("exp", "math.exp"), floats: x.exp() }
+    Ln {
+        Definition::elementary("ln", "The natural logarithm; an error below 0")
+            .within(Domain::From(0), "domain error: `ln` of a negative number")
+            .library("log", "math.log"),
+        floats: x.ln(),
+    }
+    Sin { Definition::elementary("sin", "The sine of an angle in radians").library("sin", "math.sin"), floats: x.sin() }
+    Cos {
+        Definition::elementary("cos", "The cosine of an angle in radians").library("cos", "math.cos"),
+        floats: x.cos(),
+    }
+    Tan {
+        Definition::elementary("tan", "The tangent of an angle in radians").library("tan", "math.tan"),
+        floats: x.tan(),
+    }
+    Asin {
+        Definition::elementary("asin", "The arc sine; an error outside [-1, 1]")
+            .within(Domain::WithinOne, "domain error: `asin` of a number outside [-1, 1]")
+            .library("asin", "math.asin"),
+        floats: x.asin(),
+    }
+    Acos {
+        Definition::elementary("acos", "The arc cosine; an error outside [-1, 1]")
+            .within(Domain::WithinOne, "domain error: `acos` of a number outside [-1, 1]")
+            .library("acos", "math.acos"),
+        floats: x.acos(),
+    }
+    Atan { Definition::elementary("atan", "The arc tangent").library("atan", "math.atan"), floats: x.atan() }
+    Sinh { Definition::elementary("sinh", "The hyperbolic sine").library("sinh", "math.sinh"), floats: x.sinh() }
+    Cosh { Definition::elementary("cosh", "The hyperbolic cosine").library("cosh", "math.cosh"), floats: x.cosh() }
+    Tanh { Definition::elementary("tanh", "The hyperbolic tangent").library("tanh", "math.tanh"), floats: x.tanh() }
+}
+
+operations! { BinaryOp(a, b):
+    Add { Definition::operator("+").commutative(), floats: a + b, integers: a + b }
+    Sub { Definition::operator("-"), floats: a - b, integers: a - b }
+    Mul { Definition::operator("*").commutative(), floats: a * b, integers: a.wrapping_mul(b) }
     /// Integers are truncated, and give 0 for a divisor of 0.
-    Div,
+    Div { Definition::operator("/"), floats: a / b, integers: a.checked_div(b).unwrap_or(0) }
     /// Has the dividend's sign. Integers give 0 for a divisor of 0.
-    Rem,
+    Rem { Definition::operator("%"), floats: a % b, integers: a.checked_rem(b).unwrap_or(0) }
     /// A negative integer power is truncated: 0 unless the base is 1 or -1.
-    Pow,
-    /// NaN if either operand is. Between 0 and -0 either may be chosen.
-    Min,
-    Max,
+    Pow {
+        Definition::operator("^")
+            .approximate()
+            .monotone(|[low, high], [least, most]| low > 0.0 || (least.to_bits() == most.to_bits() && high < 0.0)),
+        floats: a.powf(b),
+        integers: if b < 0 && a.abs() != 1 { 0 } else { wrapping_power(a, b.unsigned_abs()) },
+    }
+    /// Between 0 and -0 either may be chosen.
+    Min {
+        Definition::function("min", "The lesser; NaN if either is").commutative(),
+        floats: if a < b || a.is_nan() { a } else { b },
+        integers: a.min(b),
+    }
+    Max {
+        Definition::function("max", "The greater; NaN if either is").commutative(),
+        floats: if a > b || a.is_nan() { a } else { b },
+        integers: a.max(b),
+    }
     /// 1 if neither operand is zero, else 0.
-    And,
-    Or,
-}
-
-/// With a NaN operand, only `Ne` holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Comparison {
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
+    And {
+        Definition::operator("&&").commutative(),
+        floats: f64::from(a != 0.0 && b != 0.0),
+        integers: i128::from(a != 0 && b != 0),
+    }
+    Or {
+        Definition::operator("||").commutative(),
+        floats: f64::from(a != 0.0 || b != 0.0),
+        integers: i128::from(a != 0 || b != 0),
+    }
 }
 
 impl UnaryOp {
-    pub fn needs_float(self) -> bool {
-        !matches!(self, Self::Neg | Self::Abs)
-    }
-
-    /// Whether implementations may differ, by up to 4 units in the last place.
     pub fn is_approximate(self) -> bool {
-        !matches!(self, Self::Neg | Self::Abs | Self::Floor | Self::Ceil | Self::Round | Self::Sqrt)
-    }
-
-    pub fn apply(self, operand: Scalar) -> Scalar {
-        let ty = operand.ty();
-        match self {
-            Self::Neg if !ty.is_float() => Scalar::Ui64(-operand.to_i128() as u64).cast(ty),
-            Self::Abs if !ty.is_float() => Scalar::Ui64(operand.to_i128().unsigned_abs() as u64).cast(ty),
-            _ => Scalar::F64(self.on_f64(operand.to_f64())).cast(ty),
-        }
-    }
-
-    #[inline]
-    pub fn on_f64(self, x: f64) -> f64 {
-        match self {
-            Self::Neg => -x,
-            Self::Abs => x.abs(),
-            Self::Floor => x.floor(),
-            Self::Ceil => x.ceil(),
-            Self::Round => x.round(),
-            Self::Sqrt => x.sqrt(),
-            Self::Exp => x.exp(),
-            Self::Ln => x.ln(),
-            Self::Sin => x.sin(),
-            Self::Cos => x.cos(),
-            Self::Tan => x.tan(),
-            Self::Asin => x.asin(),
-            Self::Acos => x.acos(),
-            Self::Atan => x.atan(),
-            Self::Sinh => x.sinh(),
-            Self::Cosh => x.cosh(),
-            Self::Tanh => x.tanh(),
-        }
+        self.definition().is_approximate
     }
 }
 
 impl BinaryOp {
     pub fn is_commutative(self) -> bool {
-        matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max | Self::And | Self::Or)
-    }
-
-    /// f32 is computed in f64 and rounded again, which gives the same bits for `+ - * /` and `%`.
-    pub fn apply(self, left: Scalar, right: Scalar) -> Scalar {
-        let ty = left.ty();
-        if ty.is_float() {
-            Scalar::F64(self.on_f64(left.to_f64(), right.to_f64())).cast(ty)
-        } else {
-            Scalar::Ui64(self.on_integers(left.to_i128(), right.to_i128()) as u64).cast(ty)
-        }
-    }
-
-    #[inline]
-    pub fn on_f64(self, a: f64, b: f64) -> f64 {
-        match self {
-            Self::Add => a + b,
-            Self::Sub => a - b,
-            Self::Mul => a * b,
-            Self::Div => a / b,
-            Self::Rem => a % b,
-            Self::Pow => a.powf(b),
-            Self::Min if a < b || a.is_nan() => a,
-            Self::Max if a > b || a.is_nan() => a,
-            Self::Min | Self::Max => b,
-            Self::And => f64::from(a != 0.0 && b != 0.0),
-            Self::Or => f64::from(a != 0.0 || b != 0.0),
-        }
-    }
-
-    /// Right in its low 64 bits, for operands that came from one type of at most 64 bits.
-    #[inline]
-    pub fn on_integers(self, a: i128, b: i128) -> i128 {
-        match self {
-            Self::Add => a + b,
-            Self::Sub => a - b,
-            Self::Mul => a.wrapping_mul(b),
-            Self::Div => a.checked_div(b).unwrap_or(0),
-            Self::Rem => a.checked_rem(b).unwrap_or(0),
-            Self::Pow if b < 0 && a.abs() != 1 => 0,
-            Self::Pow => (0..128 - b.unsigned_abs().leading_zeros()).rev().fold(1, |power: i128, bit| {
-                power.wrapping_mul(power).wrapping_mul(if b.unsigned_abs() >> bit & 1 == 1 { a } else { 1 })
-            }),
-            Self::Min => a.min(b),
-            Self::Max => a.max(b),
-            Self::And => i128::from(a != 0 && b != 0),
-            Self::Or => i128::from(a != 0 || b != 0),
-        }
+        self.definition().is_commutative
     }
 }
 
-impl Comparison {
-    pub fn apply(self, left: Scalar, right: Scalar) -> bool {
-        if left.ty().is_float() {
-            self.holds(left.to_f64(), right.to_f64())
-        } else {
-            self.holds(left.to_i128(), right.to_i128())
-        }
-    }
-
-    pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
-        match self {
-            Self::Eq => a == b,
-            Self::Ne => a != b,
-            Self::Lt => a < b,
-            Self::Le => a <= b,
-            Self::Gt => a > b,
-            Self::Ge => a >= b,
-        }
-    }
+fn wrapping_power(base: i128, exponent: u128) -> i128 {
+    (0..128 - exponent.leading_zeros()).rev().fold(1, |power: i128, bit| {
+        power.wrapping_mul(power).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
+    })
 }

@@ -363,7 +363,8 @@ fn weight(stage: &Stage) -> usize {
     let of = |(_, node, _)| match node {
         mdh::Node::Argument(_) | mdh::Node::Constant(_) => 0,
         mdh::Node::Unary(op, _) if op.is_approximate() || op == UnaryOp::Sqrt => 16,
-        mdh::Node::Binary(BinaryOp::Div | BinaryOp::Rem | BinaryOp::Pow, ..) => 8,
+        mdh::Node::Binary(op, ..) if op.definition().is_approximate => 8,
+        mdh::Node::Binary(BinaryOp::Div | BinaryOp::Rem, ..) => 8,
         _ => 1,
     };
     stage.function.nodes().map(of).sum()

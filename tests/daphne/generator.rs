@@ -13,10 +13,11 @@ use mdh::{BufferId, CheckId, Kernel, ScalarType, Size};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub use data::special_values;
 use data::{Contents, Flavour};
+
+pub use data::special_values;
 pub use features::{all_features, features};
-pub use functions::{BINARY_OPS, COMPARISONS, UNARY_OPS};
+pub use functions::COMPARISONS;
 pub use scripts::random_script;
 
 /// How often each compiled kernel is called.

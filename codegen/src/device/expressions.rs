@@ -85,7 +85,7 @@ impl Printer<'_> {
                 dialect.shuffle(&format!("({}){}", type_name(element), of(word)), of(thread))
             }
             Op::Unary(UnaryOp::Neg, a) => format!("-{}", of(a)),
-            Op::Unary(op, a) => format!("{}({})", math(unary_name(op)), of(a)),
+            Op::Unary(op, a) => format!("{}({})", math(crate::library_names(op)[0]), of(a)),
             Op::Binary(Arithmetic::Rem, a, b) if element.is_float() => {
                 format!("{}({}, {})", math("fmod"), of(a), of(b))
             }
@@ -135,28 +135,6 @@ impl Printer<'_> {
         };
         let word = if unsigned == 8 { "ui64" } else { "ui32" };
         format!("({})(({word}){a} {sign} ({word}){b})", type_name(element))
-    }
-}
-
-fn unary_name(op: UnaryOp) -> &'static str {
-    match op {
-        UnaryOp::Neg => unreachable!("it is an operator"),
-        UnaryOp::Abs => "fabs",
-        UnaryOp::Floor => "floor",
-        UnaryOp::Ceil => "ceil",
-        UnaryOp::Round => "round",
-        UnaryOp::Sqrt => "sqrt",
-        UnaryOp::Exp => "exp",
-        UnaryOp::Ln => "log",
-        UnaryOp::Sin => "sin",
-        UnaryOp::Cos => "cos",
-        UnaryOp::Tan => "tan",
-        UnaryOp::Asin => "asin",
-        UnaryOp::Acos => "acos",
-        UnaryOp::Atan => "atan",
-        UnaryOp::Sinh => "sinh",
-        UnaryOp::Cosh => "cosh",
-        UnaryOp::Tanh => "tanh",
     }
 }
 

@@ -1,7 +1,7 @@
 //! The MLIR spelling of each operation of the kernel IR.
 
 use lowering::kir::{self, Address, Arithmetic, Element, Op, Type};
-use mdh::{Comparison, UnaryOp};
+use mdh::Comparison;
 use melior::ir::Value;
 use melior::ir::attribute::DenseI64ArrayAttribute;
 
@@ -20,7 +20,7 @@ impl<'c> Printer<'c, '_> {
             Op::Task => Ok(self.arguments[first_index + self.program.size_arguments]),
             Op::Start(memory) => self.value("memref.extract_aligned_pointer_as_index", &[self.memory(memory)], &[], ty),
             Op::Thread | Op::FromThread(..) => unreachable!("a CPU's tasks have one thread"),
-            Op::Unary(op, a) => plain(unary_name(op), &[a]),
+            Op::Unary(op, a) => plain(crate::library_names(op)[1], &[a]),
             Op::Binary(op, a, b) => plain(binary_name(op, ty.element), &[a, b]),
             Op::MultiplyAdd(a, b, c) => plain(if ty.lanes > 1 { "vector.fma" } else { "math.fma" }, &[a, b, c]),
             Op::Compare(op, a, b) => {
@@ -94,28 +94,6 @@ impl<'c> Printer<'c, '_> {
             operands.push(self.constant(&vec![1; ty.lanes], Type { element: Element::Bool, ..ty })?);
         }
         Ok(operands)
-    }
-}
-
-fn unary_name(op: UnaryOp) -> &'static str {
-    match op {
-        UnaryOp::Neg => "arith.negf",
-        UnaryOp::Abs => "math.absf",
-        UnaryOp::Floor => "math.floor",
-        UnaryOp::Ceil => "math.ceil",
-        UnaryOp::Round => "math.round",
-        UnaryOp::Sqrt => "math.sqrt",
-        UnaryOp::Exp => "math.exp",
-        UnaryOp::Ln => "math.log",
-        UnaryOp::Sin => "math.sin",
-        UnaryOp::Cos => "math.cos",
-        UnaryOp::Tan => "math.tan",
-        UnaryOp::Asin => "math.asin",
-        UnaryOp::Acos => "math.acos",
-        UnaryOp::Atan => "math.atan",
-        UnaryOp::Sinh => "math.sinh",
-        UnaryOp::Cosh => "math.cosh",
-        UnaryOp::Tanh => "math.tanh",
     }
 }
 

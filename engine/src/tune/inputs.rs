@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use devices::buffers::{Buffers, Guard};
-use mdh::{BinaryOp, Cells, Combine, Kernel, Node, ScalarType, UnaryOp};
+use mdh::{BinaryOp, Cells, Combine, Kernel, Node, ScalarType};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -104,7 +104,7 @@ impl Values {
         let operators = || kernel.stages.iter().flat_map(|stage| &stage.combine).filter_map(Combine::operator);
         let functions = kernel.stages.iter().map(|stage| &stage.function).chain(operators().map(|op| &op.0));
         let has_narrow_domain = functions.flat_map(|function| function.nodes()).any(|(_, node, _)| match node {
-            Node::Unary(op, _) => !matches!(op, UnaryOp::Neg | UnaryOp::Abs),
+            Node::Unary(op, _) => op.needs_float(),
             Node::Binary(op, ..) => op == BinaryOp::Pow,
             _ => false,
         });

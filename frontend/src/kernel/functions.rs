@@ -1,6 +1,7 @@
 //! Scalar functions and combine operators: typing `fn`s for their arguments, and inlining their calls.
 
 use cranelift_entity::PrimaryMap;
+use mdh::operation::{self, Operands};
 use mdh::{BinaryOp, CheckId, Comparison, Function, FunctionBuilder, NodeId, Operator, Scalar, ScalarType, UnaryOp};
 
 use super::syntax::{Definition, FunctionDefinition};
@@ -21,31 +22,19 @@ enum BuiltIn {
     Log,
 }
 
-const BUILT_INS: &[(&str, BuiltIn)] = &[
-    ("abs", BuiltIn::Unary(UnaryOp::Abs)),
-    ("floor", BuiltIn::Unary(UnaryOp::Floor)),
-    ("ceil", BuiltIn::Unary(UnaryOp::Ceil)),
-    ("round", BuiltIn::Unary(UnaryOp::Round)),
-    ("sqrt", BuiltIn::Unary(UnaryOp::Sqrt)),
-    ("exp", BuiltIn::Unary(UnaryOp::Exp)),
-    ("ln", BuiltIn::Unary(UnaryOp::Ln)),
-    ("sin", BuiltIn::Unary(UnaryOp::Sin)),
-    ("cos", BuiltIn::Unary(UnaryOp::Cos)),
-    ("tan", BuiltIn::Unary(UnaryOp::Tan)),
-    ("asin", BuiltIn::Unary(UnaryOp::Asin)),
-    ("acos", BuiltIn::Unary(UnaryOp::Acos)),
-    ("atan", BuiltIn::Unary(UnaryOp::Atan)),
-    ("sinh", BuiltIn::Unary(UnaryOp::Sinh)),
-    ("cosh", BuiltIn::Unary(UnaryOp::Cosh)),
-    ("tanh", BuiltIn::Unary(UnaryOp::Tanh)),
-    ("min", BuiltIn::Binary(BinaryOp::Min)),
-    ("max", BuiltIn::Binary(BinaryOp::Max)),
-    ("pow", BuiltIn::Binary(BinaryOp::Pow)),
-    ("mod", BuiltIn::Binary(BinaryOp::Rem)),
-    ("sign", BuiltIn::Sign),
-    ("isNan", BuiltIn::IsNan),
-    ("log", BuiltIn::Log),
-];
+impl BuiltIn {
+    fn all() -> impl Iterator<Item = (&'static str, Self)> {
+        let own = [
+            ("pow", Self::Binary(BinaryOp::Pow)),
+            ("mod", Self::Binary(BinaryOp::Rem)),
+            ("sign", Self::Sign),
+            ("isNan", Self::IsNan),
+            ("log", Self::Log),
+        ];
+        let unary = UnaryOp::functions().map(|op| (op.definition().name, Self::Unary(op)));
+        unary.chain(BinaryOp::functions().map(|op| (op.definition().name, Self::Binary(op)))).chain(own)
+    }
+}
 
 const OPERATORS: [(&str, BinaryOp); 4] =
     [("+", BinaryOp::Add), ("*", BinaryOp::Mul), ("max", BinaryOp::Max), ("min", BinaryOp::Min)];
@@ -229,7 +218,7 @@ impl<'a> Functions<'a> {
                 Term::Number(value, _) if value.ty() != ScalarType::Ui64 => {
                     Ok(Term::Number(UnaryOp::Neg.apply(value), span))
                 }
-                operand => self.unary(UnaryOp::Neg, operand),
+                operand => self.unary(UnaryOp::Neg, operand, span),
             },
             ExprKind::Binary(ast::Operator::Arithmetic(op @ (BinaryOp::And | BinaryOp::Or)), left, right) => {
                 let left = self.single(left, scope)?.condition(&mut self.builder);
@@ -281,23 +270,23 @@ impl<'a> Functions<'a> {
         }
         let values =
             arguments.iter().map(|argument| self.single(&argument.value, scope)).collect::<Parsed<Vec<_>>>()?;
-        let built_in = BUILT_INS.iter().find(|(own, _)| *own == name.text);
+        let built_in = BuiltIn::all().find(|(own, _)| *own == name.text);
         match (self.defined(name), built_in) {
             (Some(number), _) if number < scope.functions.len() => {
                 self.inline(number, &values, span, "this call passes")
             }
-            (_, Some(&(_, built_in))) => Ok(vec![self.built_in(built_in, name, &values, span)?]),
+            (_, Some((_, built_in))) => Ok(vec![self.built_in(built_in, name, &values, span)?]),
             (Some(_), None) => {
                 Err(Diagnostic::new(name.span, format!("`{}` is not defined before this point", name.text))
                     .with_help("a `fn` may call only earlier ones, and not itself"))
             }
-            (None, None) => Err(self.unknown(name, BUILT_INS.iter().map(|(name, _)| *name))),
+            (None, None) => Err(self.unknown(name, BuiltIn::all().map(|(name, _)| name))),
         }
     }
 
     fn built_in(&mut self, built_in: BuiltIn, name: &Name, values: &[Term], span: Span) -> Parsed<Term> {
         match (built_in, values) {
-            (BuiltIn::Unary(op), &[x]) => self.unary(op, x),
+            (BuiltIn::Unary(op), &[x]) => self.unary(op, x, span),
             (BuiltIn::Binary(op), &[a, b]) => self.binary(op, [a, b], span),
             (BuiltIn::Log, &[x, base]) => {
                 let [x, base] =
@@ -328,12 +317,12 @@ impl<'a> Functions<'a> {
         }
     }
 
-    fn unary(&mut self, op: UnaryOp, operand: Term) -> Parsed<Term> {
+    fn unary(&mut self, op: UnaryOp, operand: Term, span: Span) -> Parsed<Term> {
         let is_integer = Term::common_type(&self.builder, &[operand]).is_some_and(|ty| !ty.is_float());
-        if is_integer && matches!(op, UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round) {
+        if is_integer && op.definition().operands == Operands::Fractions {
             return Ok(operand);
         }
-        let ty = if op.needs_float() { self.float_type_for(&[operand]) } else { self.type_for(&[operand]) };
+        let ty = self.operand_type(op.definition(), &[operand], span)?;
         let [operand] = self.convert([operand], ty)?;
         Ok(Term::Typed(self.builder.unary(op, operand)))
     }
@@ -342,7 +331,7 @@ impl<'a> Functions<'a> {
         if let Some(folded) = Term::fold(op, operands[0], operands[1], span) {
             return Ok(folded);
         }
-        let ty = self.type_for(&operands);
+        let ty = self.operand_type(op.definition(), &operands, span)?;
         let [a, b] = self.convert(operands, ty)?;
         if matches!(op, BinaryOp::Div | BinaryOp::Rem) && !ty.is_float() {
             if op == BinaryOp::Div && Term::natural_type(&operands).is_float() {
@@ -368,6 +357,19 @@ impl<'a> Functions<'a> {
             term.convert(&mut self.builder, ty)?;
         }
         Ok(terms.map(|term| term.cast(&mut self.builder, ty)))
+    }
+
+    fn operand_type(&self, operation: &operation::Definition, terms: &[Term], span: Span) -> Parsed<ScalarType> {
+        match operation.operands {
+            Operands::Any => Ok(self.type_for(terms)),
+            Operands::Floats | Operands::Fractions => Ok(self.float_type_for(terms)),
+            Operands::Integers => {
+                let literal_type = self.literal_type.filter(|ty| !ty.is_float());
+                let ty = Term::common_type(&self.builder, terms).or(literal_type).unwrap_or(Term::natural_type(terms));
+                let refusal = || Diagnostic::new(span, operation.refusal_of(ty));
+                (!ty.is_float()).then_some(ty).ok_or_else(refusal)
+            }
+        }
     }
 
     fn type_for(&self, terms: &[Term]) -> ScalarType {

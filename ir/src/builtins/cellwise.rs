@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use mdh::operation::{self, Domain, Operands};
 use mdh::{BinaryOp, Comparison, ScalarType, UnaryOp};
 
 use crate::Accepts::{Matrix, ScalarOrMatrix, ScalarOrText};
@@ -9,6 +10,7 @@ use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
 use crate::{Builtin, Definition, Term, TextOp, Type, ValueType};
 
+const ONE: [(&str, crate::Accepts); 1] = [("arg", ScalarOrMatrix)];
 const PAIR: [(&str, crate::Accepts); 2] = [("lhs", ScalarOrMatrix), ("rhs", ScalarOrMatrix)];
 const COMPARISONS: [(&str, &str, &str, Comparison); 6] = [
     ("==", "outerEq", "is equal to", Comparison::Eq),
@@ -47,8 +49,7 @@ pub(super) fn all() -> Vec<Builtin> {
 
 fn unary_operations() -> Vec<Builtin> {
     let total = |name, op| unary(name, move |f, x| f.unary(op, x));
-    let rounding = |name, op| unary(name, move |f, x| if x.ty.is_float() { f.unary(op, x) } else { x });
-    vec![
+    let mut table = vec![
         total("unary -", UnaryOp::Neg).labelled("negate").gives("The negation"),
         total("minus", UnaryOp::Neg).gives("The negation"),
         unary("unary !", |f, x| {
@@ -57,26 +58,6 @@ fn unary_operations() -> Vec<Builtin> {
         })
         .labelled("not")
         .gives("1 where it is 0, else 0"),
-        total("abs", UnaryOp::Abs).gives("The absolute value"),
-        total("exp", UnaryOp::Exp).gives("e to this power"),
-        total("sin", UnaryOp::Sin).gives("The sine of an angle in radians"),
-        total("cos", UnaryOp::Cos).gives("The cosine of an angle in radians"),
-        total("tan", UnaryOp::Tan).gives("The tangent of an angle in radians"),
-        within_one("asin", UnaryOp::Asin, "domain error: `asin` of a number outside [-1, 1]")
-            .gives("The arc sine; an error outside [-1, 1]"),
-        within_one("acos", UnaryOp::Acos, "domain error: `acos` of a number outside [-1, 1]")
-            .gives("The arc cosine; an error outside [-1, 1]"),
-        total("atan", UnaryOp::Atan).gives("The arc tangent"),
-        total("sinh", UnaryOp::Sinh).gives("The hyperbolic sine"),
-        total("cosh", UnaryOp::Cosh).gives("The hyperbolic cosine"),
-        total("tanh", UnaryOp::Tanh).gives("The hyperbolic tangent"),
-        rounding("floor", UnaryOp::Floor).gives("The nearest whole number that is not greater"),
-        rounding("ceil", UnaryOp::Ceil).gives("The nearest whole number that is not less"),
-        rounding("round", UnaryOp::Round).gives("The nearest whole number; halves go away from 0"),
-        non_negative("sqrt", UnaryOp::Sqrt, "domain error: `sqrt` of a negative number")
-            .gives("The square root; an error below 0"),
-        non_negative("ln", UnaryOp::Ln, "domain error: `ln` of a negative number")
-            .gives("The natural logarithm; an error below 0"),
         unary("isNan", |f, x| f.compare(Comparison::Ne, x, x)).gives("1 for NaN, else 0"),
         unary("sign", |f, x| {
             let (positive, negative) = (f.test(Comparison::Gt, x, 0), f.test(Comparison::Lt, x, 0));
@@ -86,7 +67,9 @@ fn unary_operations() -> Vec<Builtin> {
             f.select(positive, one, not_positive)
         })
         .gives("1, 0 or -1; NaN for NaN"),
-    ]
+    ];
+    table.extend(UnaryOp::functions().map(|op| function(op.definition(), &ONE, move |f, x| f.unary(op, x[0]))));
+    table
 }
 
 /// Each with the name of its outer product.
@@ -115,12 +98,14 @@ fn binary_operations() -> Vec<(Builtin, Option<&'static str>)> {
         (power("^"), None),
         (power("pow"), Some("outerPow")),
         (logarithm.gives("The logarithm of `lhs` to the base `rhs`"), Some("outerLog")),
-        (plain("min", BinaryOp::Min).gives("The lesser; NaN if either is"), Some("outerMin")),
-        (plain("max", BinaryOp::Max).gives("The greater; NaN if either is"), Some("outerMax")),
         (logical("&&", BinaryOp::And).labelled("and").gives("1 if neither is 0, else 0"), Some("outerAnd")),
         (logical("||", BinaryOp::Or).labelled("or").gives("0 if both are 0, else 1"), Some("outerOr")),
         (concat.taking_text().gives("Both as strings, joined"), Some("outerConcat")),
     ];
+    table.extend(BinaryOp::functions().map(|op| {
+        let outer = [(BinaryOp::Min, "outerMin"), (BinaryOp::Max, "outerMax")].into_iter().find(|(own, _)| *own == op);
+        (function(op.definition(), &PAIR, move |f, x| f.binary(op, x[0], x[1])), outer.map(|(_, name)| name))
+    }));
     table.extend(COMPARISONS.map(|(name, outer, holds, op)| {
         let builtin = also_on_text(name, TextOp::Compare(op), move |f, a, b| f.compare(op, a, b));
         (builtin.labelled("compare").gives(format!("1 if `lhs` {holds} `rhs`, else 0")), Some(outer))
@@ -144,9 +129,7 @@ fn outer(name: &'static str, cellwise: Builtin) -> Builtin {
 }
 
 pub(super) fn unary(name: &str, body: impl Fn(&mut CellBuilder, Cell) -> Cell + Send + Sync + 'static) -> Builtin {
-    Builtin::homs(name, &[("arg", ScalarOrMatrix)], Returns::Broadest, move |graph, terms| {
-        graph.cellwise(terms, |f, x| body(f, x[0]))
-    })
+    Builtin::homs(name, &ONE, Returns::Broadest, move |graph, terms| graph.cellwise(terms, |f, x| body(f, x[0])))
 }
 
 fn binary(name: &str, body: impl Fn(&mut CellBuilder, Cell, Cell) -> Cell + Send + Sync + 'static) -> Builtin {
@@ -168,20 +151,34 @@ fn also_on_text(
     .taking_text()
 }
 
-fn non_negative(name: &str, op: UnaryOp, message: &'static str) -> Builtin {
-    unary(name, move |f, x| {
-        f.refuse(x, Comparison::Lt, 0, message);
-        f.unary(op, x)
+/// A function of the table of scalar operations.
+fn function(
+    definition: &'static operation::Definition,
+    parameters: &[(&'static str, crate::Accepts)],
+    body: impl Fn(&mut CellBuilder, &[Cell]) -> Cell + Send + Sync + 'static,
+) -> Builtin {
+    Builtin::homs(definition.name, parameters, Returns::Broadest, move |graph, terms| {
+        let ty = promoted(terms);
+        if ty.is_float() && definition.operands == Operands::Integers {
+            return Err(definition.refusal_of(ty.storage()));
+        }
+        graph.cellwise(terms, |f, x| match definition.domain {
+            _ if definition.operands == Operands::Fractions && !ty.is_float() => x[0],
+            None => body(f, x),
+            Some((Domain::From(least), message)) => {
+                let x = if least < 0 { f.cast(x[0], ty.floating()) } else { x[0] };
+                f.refuse(x, Comparison::Lt, least, message);
+                body(f, &[x])
+            }
+            Some((Domain::WithinOne, message)) => {
+                let x = f.cast(x[0], ty.floating());
+                let magnitude = f.unary(UnaryOp::Abs, x);
+                f.refuse(magnitude, Comparison::Gt, 1, message);
+                body(f, &[x])
+            }
+        })
     })
-}
-
-fn within_one(name: &str, op: UnaryOp, message: &'static str) -> Builtin {
-    unary(name, move |f, x| {
-        let x = f.cast(x, x.ty.floating());
-        let magnitude = f.unary(UnaryOp::Abs, x);
-        f.refuse(magnitude, Comparison::Gt, 1, message);
-        f.unary(op, x)
-    })
+    .gives(definition.summary.unwrap_or_default())
 }
 
 fn dividing(name: &str, op: BinaryOp) -> Builtin {
@@ -315,13 +312,11 @@ fn guard(name: &str, can_fail: fn(ValueType) -> bool) -> Builtin {
 }
 
 fn cast(to: ValueType) -> Builtin {
-    Builtin::homs(&format!("as.{to}"), &[("arg", ScalarOrMatrix)], Returns::Broadest, move |graph, terms| {
-        match (terms[0].element(), to) {
-            (from, to) if from == to => Ok(terms[0]),
-            (_, ValueType::Text) => graph.text(TextOp::Join, terms),
-            (ValueType::Text, _) => graph.text(TextOp::Parse(to), terms),
-            _ => graph.cellwise(terms, |f, x| f.cast(x[0], to)),
-        }
+    Builtin::homs(&format!("as.{to}"), &ONE, Returns::Broadest, move |graph, terms| match (terms[0].element(), to) {
+        (from, to) if from == to => Ok(terms[0]),
+        (_, ValueType::Text) => graph.text(TextOp::Join, terms),
+        (ValueType::Text, _) => graph.text(TextOp::Parse(to), terms),
+        _ => graph.cellwise(terms, |f, x| f.cast(x[0], to)),
     })
     .taking_text()
     .gives(format!("The same values as `{to}`"))

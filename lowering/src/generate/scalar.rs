@@ -2,6 +2,7 @@
 //! instructions that are undefined, or that trap, for some of their operands.
 
 use cranelift_entity::EntityRef;
+use mdh::operation::{Code, Expand, Formula};
 use mdh::{BinaryOp, Comparison, Function, Node, NodeId, Operator, Scalar, ScalarType, UnaryOp};
 
 use super::Generator;
@@ -78,6 +79,7 @@ impl Scalars<'_> {
     fn unary(self, op: UnaryOp, x: Value, ty: ScalarType) -> Value {
         let b = self.b;
         match op {
+            _ if let Code::Expansion(expand) = op.definition().code => self.expanded(expand, &[x], ty),
             _ if ty.is_float() => self.elementary(op, x, ty),
             UnaryOp::Neg => b.sub(b.number(ty.of(0)), x),
             _ if ty.is_unsigned() => x,
@@ -88,6 +90,7 @@ impl Scalars<'_> {
     fn binary(self, op: BinaryOp, x: Value, y: Value, ty: ScalarType) -> Value {
         let b = self.b;
         match op {
+            _ if let Code::Expansion(expand) = op.definition().code => self.expanded(expand, &[x, y], ty),
             BinaryOp::Add => b.add(x, y),
             BinaryOp::Sub => b.sub(x, y),
             BinaryOp::Mul => b.mul(x, y),
@@ -101,7 +104,13 @@ impl Scalars<'_> {
             BinaryOp::Max => b.binary(Arithmetic::Max, x, y),
             BinaryOp::And => self.number_of(b.and(self.truth(x, ty), self.truth(y, ty)), ty),
             BinaryOp::Or => self.number_of(b.or(self.truth(x, ty), self.truth(y, ty)), ty),
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("{op:?} needs an expansion or instructions"),
         }
+    }
+
+    fn expanded(self, expand: Expand, operands: &[Value], ty: ScalarType) -> Value {
+        self.apply(&Formula::function(expand, operands.len(), ty), operands, self.b.boolean(true))[0]
     }
 
     /// The first select is the CPU's own minimum or maximum, which passes on only a NaN in `x`.

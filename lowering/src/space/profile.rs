@@ -1,6 +1,7 @@
 //! The facts about a stage that preferences rest on, with run-time sizes put in.
 
 use machine::Machine;
+use mdh::operation::{Code, Formula};
 use mdh::{Access, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
 use crate::config::StageConfig;
@@ -141,6 +142,12 @@ impl<'a> Profile<'a> {
 fn instructions(function: &Function) -> f64 {
     let cost = |(_, node, ty): (_, Node, ScalarType)| match node {
         Node::Argument(_) | Node::Constant(_) => 0.0,
+        Node::Unary(op, _) if let Code::Expansion(expand) = op.definition().code => {
+            instructions(&Formula::function(expand, 1, ty))
+        }
+        Node::Binary(op, ..) if let Code::Expansion(expand) = op.definition().code => {
+            instructions(&Formula::function(expand, 2, ty))
+        }
         Node::Unary(UnaryOp::Exp | UnaryOp::Ln, _) => 17.0,
         Node::Unary(op, _) if op.is_approximate() => 30.0,
         Node::Binary(BinaryOp::Pow | BinaryOp::Rem, ..) => 80.0,

@@ -181,7 +181,7 @@ impl Floats {
     /// Any operation but `And` and `Or`, which only ask whether their operands are true.
     pub fn binary(self, op: BinaryOp, other: Self, ty: ScalarType) -> Self {
         let mut result = match op {
-            BinaryOp::Pow => self.image(op, other).blurred(APPROXIMATE_ULPS, ty),
+            _ if op.definition().is_approximate => self.image(op, other).blurred(APPROXIMATE_ULPS, ty),
             BinaryOp::Min | BinaryOp::Max if self.contains(0.0) && other.contains(0.0) => {
                 self.image(op, other).settled()
             }
@@ -204,11 +204,13 @@ impl Floats {
         let are_finite = self.is_finite() && other.is_finite();
         let is_monotone = match op {
             _ if self.is_exact() && other.is_exact() => true,
-            BinaryOp::Pow if self.may_be_nan || other.may_be_nan => false,
+            _ if op.definition().is_approximate => {
+                let are_numbers = are_finite && !self.may_be_nan && !other.may_be_nan;
+                are_numbers && (op.definition().is_monotone)([self.low, self.high], [other.low, other.high])
+            }
             _ if self.is_nan() || other.is_nan() => true,
             BinaryOp::Mul => are_finite || !(self.contains(0.0) || other.contains(0.0)),
             BinaryOp::Div => are_finite && !other.contains(0.0),
-            BinaryOp::Pow => are_finite && (self.low > 0.0 || (other.is_exact() && self.high < 0.0)),
             BinaryOp::Rem => {
                 let (is_narrow, is_one_sided) = (self.high - self.low < other.low.abs() / 2.0, !self.contains(0.0));
                 other.is_exact() && is_narrow && is_one_sided && at(self.low, other.low) <= at(self.high, other.low)

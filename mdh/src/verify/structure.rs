@@ -203,8 +203,9 @@ fn function(function: &Function) -> Result<(), String> {
         let well_typed = match node {
             Node::Argument(index) => function.argument_types().get(index) == Some(&ty),
             Node::Constant(value) => value.ty() == ty,
-            Node::Unary(op, a) => type_of(a) == ty && (ty.is_float() || !op.needs_float()),
-            Node::Binary(_, a, b) | Node::Select(_, a, b) => type_of(a) == ty && type_of(b) == ty,
+            Node::Unary(op, a) => type_of(a) == ty && op.definition().operands.admit(ty),
+            Node::Binary(op, a, b) => type_of(a) == ty && type_of(b) == ty && op.definition().operands.admit(ty),
+            Node::Select(_, a, b) => type_of(a) == ty && type_of(b) == ty,
             Node::Compare(_, a, b) => type_of(a) == type_of(b),
             Node::Cast(_) => true,
         };

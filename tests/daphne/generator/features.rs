@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use mdh::{Access, Affine, Combine, Kernel, Node, Operand, Operator, Outside, Role, ScalarType, Size, Stage};
+use mdh::{
+    Access, Affine, BinaryOp, Combine, Kernel, Node, Operand, Operator, Outside, Role, ScalarType, Size, Stage, UnaryOp,
+};
 
-use super::{BINARY_OPS, COMPARISONS, Case, UNARY_OPS};
+use super::{COMPARISONS, Case};
 
 const LABELS: [&str; 6] = [
     "extreme values",
@@ -64,8 +66,8 @@ const OF_A_STAGE: &[(&str, Test)] = &[
 pub fn all_features() -> BTreeSet<String> {
     let names = LABELS.into_iter().chain(OF_A_STAGE.iter().map(|(name, _)| *name)).chain(["Select", "Cast"]);
     (names.chain(ScalarType::ALL.map(ScalarType::name)).map(String::from))
-        .chain(UNARY_OPS.map(|op| format!("{op:?}")))
-        .chain(BINARY_OPS.map(|op| format!("{op:?}")))
+        .chain(UnaryOp::ALL.iter().map(|op| format!("{op:?}")))
+        .chain(BinaryOp::ALL.iter().map(|op| format!("{op:?}")))
         .chain(COMPARISONS.map(|op| format!("{op:?}")))
         .collect()
 }

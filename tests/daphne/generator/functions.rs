@@ -1,18 +1,11 @@
 //! Random scalar functions, and associative operators for their results.
 
+use mdh::operation::Operands;
 use mdh::{BinaryOp, Comparison, Function, FunctionBuilder, NodeId, Operand, Operator, ScalarType, Size, UnaryOp};
 
 use super::Generator;
 use super::views::{forwards, shifted};
 
-pub const UNARY_OPS: [UnaryOp; 17] = {
-    use UnaryOp::*;
-    [Neg, Abs, Floor, Ceil, Round, Sqrt, Exp, Ln, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh]
-};
-pub const BINARY_OPS: [BinaryOp; 10] = {
-    use BinaryOp::*;
-    [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or]
-};
 pub const COMPARISONS: [Comparison; 6] = {
     use Comparison::*;
     [Eq, Ne, Lt, Le, Gt, Ge]
@@ -32,7 +25,7 @@ impl Generator {
     pub(super) fn family(&mut self, is_combined: bool) -> Family {
         match self.between(0, 9) {
             0 | 1 if is_combined => Family::Keyed(self.ty(), self.one_of(&ScalarType::ALL)),
-            2 if is_combined => Family::AffineMaps(self.one_of(&ScalarType::ALL[..6])),
+            2 if is_combined => Family::AffineMaps(self.admitted(Operands::Integers, ScalarType::F64)),
             _ => Family::Tuple((0..self.one_of(&[1, 1, 1, 1, 2, 3])).map(|_| self.ty()).collect()),
         }
     }
@@ -144,16 +137,25 @@ impl Generator {
         let second = builder.cast(second, ty);
         match self.between(0, 9) {
             0..=2 => {
-                let op = self.one_of(&UNARY_OPS);
-                let float = self.one_of(&[ScalarType::F32, ScalarType::F64]);
-                let operand = if op.needs_float() && !ty.is_float() { builder.cast(first, float) } else { first };
+                let op = self.one_of(UnaryOp::ALL);
+                let operand = builder.cast(first, self.admitted(op.definition().operands, ty));
                 builder.unary(op, operand)
             }
-            3..=6 => builder.binary(self.one_of(&BINARY_OPS), first, second),
+            3..=6 => {
+                let op = self.one_of(BinaryOp::ALL);
+                let ty = self.admitted(op.definition().operands, ty);
+                let [first, second] = [first, second].map(|operand| builder.cast(operand, ty));
+                builder.binary(op, first, second)
+            }
             7 => builder.compare(self.one_of(&COMPARISONS), first, second, self.ty()),
             8 => builder.select(self.one_of(arguments), first, second),
             _ => builder.cast(first, self.one_of(&ScalarType::ALL)),
         }
+    }
+
+    fn admitted(&mut self, operands: Operands, preferred: ScalarType) -> ScalarType {
+        let all = Vec::from_iter(ScalarType::ALL.into_iter().filter(|&ty| operands.admit(ty)));
+        if operands.admit(preferred) { preferred } else { self.one_of(&all) }
     }
 
     fn add_check(

@@ -4,13 +4,14 @@ use devices::cpu::Flush;
 use lowering::{Config, StageConfig};
 use machine::{Gpu, Machine};
 use mdh::ScalarType::{self, F32, F64};
+use mdh::operation::Code;
 use mdh::{
     Access, BinaryOp, Buffer, Cells, Combine, Function, FunctionBuilder, Kernel, Operand, Operator, Role, Scalar,
     Stage, UnaryOp,
 };
 
 use super::harness::{Compiled, Space, Target};
-use crate::generator::{BINARY_OPS, COMPARISONS, Call, UNARY_OPS, special_values};
+use crate::generator::{COMPARISONS, Call, special_values};
 
 /// One dimension, with an input for each argument, and an output of the given name for each result.
 fn along_vectors(function: Function, names: &[String], length: usize, combine: Combine) -> Kernel {
@@ -65,9 +66,10 @@ fn every_operation_is_right_on_every_pair_of_special_values() {
         let mut builder = FunctionBuilder::default();
         let (a, b) = (builder.argument(ty), builder.argument(ty));
         let mut results = vec![("Select".to_owned(), builder.select(a, b, a))];
-        let unary = UNARY_OPS.into_iter().filter(|op| ty.is_float() || !op.needs_float());
+        let unary = UnaryOp::ALL.iter().copied().filter(|op| op.definition().operands.admit(ty));
         results.extend(unary.map(|op| (format!("{op:?}"), builder.unary(op, a))));
-        results.extend(BINARY_OPS.map(|op| (format!("{op:?}"), builder.binary(op, a, b))));
+        let binary = BinaryOp::ALL.iter().copied().filter(|op| op.definition().operands.admit(ty));
+        results.extend(binary.map(|op| (format!("{op:?}"), builder.binary(op, a, b))));
         results.extend(COMPARISONS.map(|op| (format!("{op:?}"), builder.compare(op, a, b, ty))));
         results.extend(ScalarType::ALL.map(|to| (format!("as.{to}"), builder.cast(a, to))));
         let (names, results): (Vec<_>, Vec<_>) =
@@ -125,7 +127,7 @@ fn in_vectors(kernel: &Kernel) -> Vec<Compiled<'_>> {
 #[test]
 fn elementary_functions_are_within_four_ulps_everywhere() {
     const STEPS: u64 = 1 << 16;
-    let approximate = UNARY_OPS.into_iter().filter(|op| op.is_approximate());
+    let approximate = UnaryOp::ALL.iter().copied().filter(|op| op.is_approximate());
     for (op, ty) in approximate.flat_map(|op| [(op, F32), (op, F64)]) {
         let limit = if ty == F32 { 106.0 } else { 750.0 };
         let mut inputs = special_values(ty);
@@ -141,7 +143,8 @@ fn elementary_functions_are_within_four_ulps_everywhere() {
         let result = builder.unary(op, argument);
         let kernel = along_vectors(builder.finish(&[result]), &["y".into()], inputs.len(), Combine::Concat);
         // For the others, a GPU calls its own library.
-        let on_gpus = matches!(op, UnaryOp::Exp | UnaryOp::Ln).then(|| on_every_target(&kernel));
+        let is_our_own = matches!(op, UnaryOp::Exp | UnaryOp::Ln) || matches!(op.definition().code, Code::Expansion(_));
+        let on_gpus = is_our_own.then(|| on_every_target(&kernel));
         for mut compiled in in_vectors(&kernel).into_iter().chain(on_gpus.into_iter().flatten()) {
             let mut worst = 0;
             for (&x, actual) in inputs.iter().zip(first_output(&mut compiled, &[&inputs])) {

@@ -1,7 +1,7 @@
 //! Expressions to calls of built-ins.
 
 use ir::{Accepts, Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
-use mdh::{BinaryOp, Comparison, Scalar};
+use mdh::{Comparison, Scalar};
 
 use super::{Translated, Translator};
 use crate::ast::{Argument, DataType, Expr, ExprKind, Literal, Name, Operator};
@@ -370,16 +370,7 @@ pub fn count_of_values(count: usize) -> String {
 pub fn symbol(operator: Operator) -> &'static str {
     match operator {
         Operator::MatMul => "@",
-        Operator::Arithmetic(BinaryOp::Add) => "+",
-        Operator::Arithmetic(BinaryOp::Sub) => "-",
-        Operator::Arithmetic(BinaryOp::Mul) => "*",
-        Operator::Arithmetic(BinaryOp::Div) => "/",
-        Operator::Arithmetic(BinaryOp::Rem) => "%",
-        Operator::Arithmetic(BinaryOp::Pow) => "^",
-        Operator::Arithmetic(BinaryOp::Min) => "min",
-        Operator::Arithmetic(BinaryOp::Max) => "max",
-        Operator::Arithmetic(BinaryOp::And) => "&&",
-        Operator::Arithmetic(BinaryOp::Or) => "||",
+        Operator::Arithmetic(op) => op.definition().name,
         Operator::Compare(Comparison::Eq) => "==",
         Operator::Compare(Comparison::Ne) => "!=",
         Operator::Compare(Comparison::Lt) => "<",

@@ -78,7 +78,9 @@ impl Translator<'_> {
         let (position, guard) = match builtin.name.as_str() {
             _ if self.guard.conditions.is_empty() || !builtin.is_cellwise() => return Some(operands),
             "/" | "%" | "mod" | "^" | "pow" => (1, "[divisor]"),
-            "sqrt" | "ln" | "asin" | "acos" => (0, "[argument]"),
+            name if mdh::UnaryOp::function(name).is_some_and(|op| op.definition().domain.is_some()) => {
+                (0, "[argument]")
+            }
             name if name.starts_with("as.") && name != "as.str" => (0, "[digits]"),
             _ => return Some(operands),
         };

@@ -1,0 +1,37 @@
+//! Comparisons of two numbers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Scalar;
+
+/// With a NaN operand, only `Ne` holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Comparison {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+impl Comparison {
+    pub fn apply(self, left: Scalar, right: Scalar) -> bool {
+        if left.ty().is_float() {
+            self.holds(left.to_f64(), right.to_f64())
+        } else {
+            self.holds(left.to_i128(), right.to_i128())
+        }
+    }
+
+    pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
+        match self {
+            Self::Eq => a == b,
+            Self::Ne => a != b,
+            Self::Lt => a < b,
+            Self::Le => a <= b,
+            Self::Gt => a > b,
+            Self::Ge => a >= b,
+        }
+    }
+}
