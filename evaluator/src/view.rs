@@ -2,7 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use mdh::{Access, BufferId, CheckId, Kernel, Operand, Outside, Position, ScalarType};
-use values::word::{self, Word, float};
+use values::word::{self, Element, Word, float};
 
 use super::function::note_failure;
 use super::loops::vectorized;
@@ -33,21 +33,10 @@ pub struct Axis {
 /// Evaluates `$body` with `$widen` bound to the function from the bytes of a cell of `$ty` to its word.
 macro_rules! with_widening {
     ($ty:expr, $widen:ident => $body:expr) => {
-        with_widening!($ty, $widen => $body;
-            Si8: |cell| i8::from_le_bytes(cell) as Word,
-            Ui8: |cell| Word::from(u8::from_le_bytes(cell)),
-            Si32: |cell| i32::from_le_bytes(cell) as Word,
-            Ui32: |cell| Word::from(u32::from_le_bytes(cell)),
-            F32: |cell| f64::from(f32::from_le_bytes(cell)).to_bits(),
-            Si64 | Ui64 | F64: Word::from_le_bytes)
-    };
-    ($ty:expr, $widen:ident => $body:expr; $($($types:ident)|+: $function:expr),*) => {
-        match $ty {
-            $($(ScalarType::$types)|+ => {
-                let $widen = $function;
-                $body
-            })*
-        }
+        mdh::with_type!($ty, T => {
+            let $widen = |cell| T::from_le_bytes(cell).to_word();
+            $body
+        })
     };
 }
 
@@ -60,12 +49,7 @@ impl Direct {
     /// Narrows the words as it writes them.
     pub fn store(&self, buffers: &mut [&mut [u8]], grid: Grid, words: &[Word]) {
         let (bytes, grid) = (&mut *buffers[self.buffer.index()], grid.flattened());
-        vectorized!(match self.ty.bytes() {
-            1 => write(bytes, grid, words, |word| [word as u8]),
-            4 if self.ty.is_float() => write(bytes, grid, words, |word| (float(word) as f32).to_le_bytes()),
-            4 => write(bytes, grid, words, |word| (word as u32).to_le_bytes()),
-            _ => write(bytes, grid, words, Word::to_le_bytes),
-        });
+        vectorized!(mdh::with_type!(self.ty, T => write(bytes, grid, words, |word| T::from_word(word).to_le_bytes())));
     }
 }
 

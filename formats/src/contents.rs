@@ -229,11 +229,7 @@ pub fn frame_of(rows: usize, columns: Vec<(Arc<str>, Vector)>) -> Result<Frame, 
 /// Stores the low bytes of `bits` as the cell `index`.
 #[inline]
 pub fn store(cells: &mut [u8], ty: ScalarType, index: usize, bits: u64) {
-    match ty.bytes() {
-        8 => cells.as_chunks_mut().0[index] = bits.to_le_bytes(),
-        4 => cells.as_chunks_mut().0[index] = (bits as u32).to_le_bytes(),
-        _ => cells[index] = bits as u8,
-    }
+    mdh::with_width!(ty, N => cells.as_chunks_mut::<N>().0[index].copy_from_slice(&bits.to_le_bytes()[..N]));
 }
 
 /// All cells, row by row.

@@ -18,13 +18,7 @@ pub fn prefix(text: &[u8], ty: ScalarType) -> Option<(u64, usize)> {
         }
         _ => {
             let (value, length) = integer_prefix(text)?;
-            let fits = match ty {
-                ScalarType::Si8 => i8::try_from(value).is_ok(),
-                ScalarType::Ui8 => u8::try_from(value).is_ok(),
-                ScalarType::Si32 => i32::try_from(value).is_ok(),
-                ScalarType::Ui32 => u32::try_from(value).is_ok(),
-                _ => value >= 0 || ty == ScalarType::Si64,
-            };
+            let fits = mdh::with_type!(ty, T => value as T as i128 == i128::from(value));
             fits.then_some((value as u64, length))
         }
     }

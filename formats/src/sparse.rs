@@ -41,11 +41,7 @@ pub fn compress(
     entries: impl Iterator<Item = Entry> + Clone,
     repeats: Repeats,
 ) -> Result<Matrix, Problem> {
-    match ty.bytes() {
-        1 => compress_as::<1>(ty, shape, entries, repeats),
-        4 => compress_as::<4>(ty, shape, entries, repeats),
-        _ => compress_as::<8>(ty, shape, entries, repeats),
-    }
+    mdh::with_width!(ty, N => compress_as::<N>(ty, shape, entries, repeats))
 }
 
 /// In the matrix's own arrays, since a copy of the entries would be as large again.

@@ -18,12 +18,7 @@ impl Cells<'_> {
     }
 
     pub fn get(&self, index: usize) -> Scalar {
-        let bits = match self.ty.bytes() {
-            1 => u64::from(self.bytes[index]),
-            4 => u64::from(u32::from_le_bytes(self.bytes.as_chunks().0[index])),
-            _ => u64::from_le_bytes(self.bytes.as_chunks().0[index]),
-        };
-        Scalar::from_bits(self.ty, bits)
+        crate::with_type!(self.ty, T => T::from_le_bytes(self.bytes.as_chunks().0[index]).into())
     }
 
     /// The bytes of a buffer that holds `values`.

@@ -4,6 +4,9 @@
 //! as a whole. This crate holds that form, the ways to compose and fuse stages, the canonical key and the reference
 //! interpreter. It knows no target.
 
+// So that the macros have one path to each other, here and in other crates.
+extern crate self as mdh;
+
 mod access;
 mod algebra;
 mod buffer;
@@ -38,7 +41,7 @@ pub use function::{CheckId, Function, FunctionBuilder, Node, NodeId};
 pub use kernel::{Grouping, Kernel, Stage};
 pub use operation::{BinaryOp, UnaryOp};
 pub use rows::{Rows, common_rows};
-pub use scalar::{Scalar, ScalarType};
+pub use scalar::{Kind, Scalar, ScalarType};
 pub use scatter::{Fallback, Scatter};
 pub use size::{Factor, Size};
 pub use verify::{Invalid, Place};

@@ -1,71 +1,144 @@
-//! The eight value types, and single values of them.
+//! The table of element types, and single values of them.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-/// In DaphneDSL's order of promotion: of two operand types, the greater is the result's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum ScalarType {
-    Si8,
-    Ui8,
-    Si32,
-    Ui32,
-    Si64,
-    Ui64,
-    F32,
-    F64,
+/// Calls the macro `$callback` with its arguments in braces, and then with the row of each type: its variant, its name,
+/// its type in Rust and its [`Kind`]. They are in DaphneDSL's order of promotion: of two, the later is the result's.
+#[macro_export]
+macro_rules! element_types {
+    ($($callback:ident)::+ ! $arguments:tt) => {
+        $($callback)::+! { $arguments
+            Si8 "si8" i8 Signed,
+            Ui8 "ui8" u8 Unsigned,
+            Si32 "si32" i32 Signed,
+            Ui32 "ui32" u32 Unsigned,
+            Si64 "si64" i64 Signed,
+            Ui64 "ui64" u64 Unsigned,
+            F32 "f32" f32 Float,
+            F64 "f64" f64 Float,
+        }
+    };
 }
 
-impl ScalarType {
-    pub const ALL: [Self; 8] =
-        [Self::Si8, Self::Ui8, Self::Si32, Self::Ui32, Self::Si64, Self::Ui64, Self::F32, Self::F64];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Si8 => "si8",
-            Self::Ui8 => "ui8",
-            Self::Si32 => "si32",
-            Self::Ui32 => "ui32",
-            Self::Si64 => "si64",
-            Self::Ui64 => "ui64",
-            Self::F32 => "f32",
-            Self::F64 => "f64",
+/// Evaluates `$body` with `$T` standing for the Rust type of the [`ScalarType`] `$ty`.
+#[macro_export]
+macro_rules! with_type {
+    ({ $ty:expr, $T:ident => $body:expr } $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
+        match $ty {
+            $($crate::ScalarType::$variant => {
+                type $T = $rust;
+                $body
+            })*
         }
-    }
+    };
+    ($ty:expr, $T:ident => $body:expr) => {
+        $crate::element_types!(mdh::with_type! { $ty, $T => $body })
+    };
+}
 
+/// Evaluates `$body` with the constant `$N` standing for the bytes of a cell of `$ty`.
+#[macro_export]
+macro_rules! with_width {
+    ($ty:expr, $N:ident => $body:expr) => {
+        $crate::with_type!($ty, Element => {
+            const $N: usize = size_of::<Element>();
+            $body
+        })
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Signed,
+    Unsigned,
+    Float,
+}
+
+macro_rules! define {
+    ({} $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
+        /// Of two operand types, the greater is the result's.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum ScalarType {
+            $($variant),*
+        }
+
+        /// Equality, hashing and serialisation go by the bits, so that NaN and -0 are constants like any other.
+        #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+        #[serde(into = "(ScalarType, u64)", from = "(ScalarType, u64)")]
+        pub enum Scalar {
+            $($variant($rust)),*
+        }
+
+        impl ScalarType {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            #[inline]
+            pub fn bytes(self) -> usize {
+                match self {
+                    $(Self::$variant => size_of::<$rust>()),*
+                }
+            }
+
+            #[inline]
+            pub fn kind(self) -> Kind {
+                match self {
+                    $(Self::$variant => Kind::$kind),*
+                }
+            }
+        }
+
+        impl Scalar {
+            #[inline]
+            pub fn ty(self) -> ScalarType {
+                match self {
+                    $(Self::$variant(_) => ScalarType::$variant),*
+                }
+            }
+        }
+
+        $(impl From<$rust> for Scalar {
+            #[inline]
+            fn from(number: $rust) -> Self {
+                Self::$variant(number)
+            }
+        })*
+    };
+}
+element_types!(define! {});
+
+impl ScalarType {
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|ty| ty.name() == name)
     }
 
-    pub fn c_name(self) -> &'static str {
-        match self {
-            Self::Si8 => "int8_t",
-            Self::Ui8 => "uint8_t",
-            Self::Si32 => "int32_t",
-            Self::Ui32 => "uint32_t",
-            Self::Si64 => "int64_t",
-            Self::Ui64 => "uint64_t",
-            Self::F32 => "float",
-            Self::F64 => "double",
+    pub fn of_kind(kind: Kind, bytes: usize) -> Option<Self> {
+        Self::ALL.into_iter().find(|ty| (ty.kind(), ty.bytes()) == (kind, bytes))
+    }
+
+    pub fn c_name(self) -> String {
+        match (self.kind(), 8 * self.bytes()) {
+            (Kind::Signed, bits) => format!("int{bits}_t"),
+            (Kind::Unsigned, bits) => format!("uint{bits}_t"),
+            (Kind::Float, 32) => "float".into(),
+            (Kind::Float, _) => "double".into(),
         }
     }
 
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::Si8 | Self::Ui8 => 1,
-            Self::Si32 | Self::Ui32 | Self::F32 => 4,
-            Self::Si64 | Self::Ui64 | Self::F64 => 8,
-        }
-    }
-
+    #[inline]
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        self.kind() == Kind::Float
     }
 
+    #[inline]
     pub fn is_unsigned(self) -> bool {
-        matches!(self, Self::Ui8 | Self::Ui32 | Self::Ui64)
+        self.kind() == Kind::Unsigned
     }
 
     /// The least value; minus infinity for floats.
@@ -90,66 +163,25 @@ impl fmt::Display for ScalarType {
     }
 }
 
-/// Equality, hashing and serialisation go by the bits, so that NaN and -0 are constants like any other.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(into = "(ScalarType, u64)", from = "(ScalarType, u64)")]
-pub enum Scalar {
-    Si8(i8),
-    Ui8(u8),
-    Si32(i32),
-    Ui32(u32),
-    Si64(i64),
-    Ui64(u64),
-    F32(f32),
-    F64(f64),
-}
-
 /// Evaluates `$body` with `$x` bound to the number in a [`Scalar`], whatever its type.
 macro_rules! with_number {
-    ($scalar:expr, $x:ident => $body:expr) => {
+    ({ $scalar:expr, $x:ident => $body:expr } $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
         match $scalar {
-            Scalar::Si8($x) => $body,
-            Scalar::Ui8($x) => $body,
-            Scalar::Si32($x) => $body,
-            Scalar::Ui32($x) => $body,
-            Scalar::Si64($x) => $body,
-            Scalar::Ui64($x) => $body,
-            Scalar::F32($x) => $body,
-            Scalar::F64($x) => $body,
+            $(Scalar::$variant($x) => $body),*
         }
+    };
+    ($scalar:expr, $x:ident => $body:expr) => {
+        element_types!(with_number! { $scalar, $x => $body })
     };
 }
 
 impl Scalar {
-    pub fn ty(self) -> ScalarType {
-        match self {
-            Self::Si8(_) => ScalarType::Si8,
-            Self::Ui8(_) => ScalarType::Ui8,
-            Self::Si32(_) => ScalarType::Si32,
-            Self::Ui32(_) => ScalarType::Ui32,
-            Self::Si64(_) => ScalarType::Si64,
-            Self::Ui64(_) => ScalarType::Ui64,
-            Self::F32(_) => ScalarType::F32,
-            Self::F64(_) => ScalarType::F64,
-        }
-    }
-
     /// Integers wrap. Floats are truncated towards zero and saturate, and NaN gives 0.
-    #[allow(clippy::unnecessary_cast, reason = "one of the eight source types is always the target")]
     pub fn cast(self, to: ScalarType) -> Self {
-        with_number!(self, x => match to {
-            ScalarType::Si8 => Self::Si8(x as i8),
-            ScalarType::Ui8 => Self::Ui8(x as u8),
-            ScalarType::Si32 => Self::Si32(x as i32),
-            ScalarType::Ui32 => Self::Ui32(x as u32),
-            ScalarType::Si64 => Self::Si64(x as i64),
-            ScalarType::Ui64 => Self::Ui64(x as u64),
-            ScalarType::F32 => Self::F32(x as f32),
-            ScalarType::F64 => Self::F64(x as f64),
-        })
+        with_number!(self, x => with_type!(to, T => Self::from(x as T)))
     }
 
-    #[allow(clippy::unnecessary_cast, reason = "one of the eight source types is the target")]
+    #[allow(clippy::unnecessary_cast, reason = "one of the source types is the target")]
     pub fn to_f64(self) -> f64 {
         with_number!(self, x => x as f64)
     }

@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::ptr::{NonNull, null_mut};
 
-use mdh::{Cells, ScalarType};
+use mdh::{Cells, Kind, ScalarType};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayObject_fields};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods, dtype};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
@@ -148,29 +148,16 @@ unsafe fn made<'py>(
 }
 
 fn scalar_type(dtype: &Bound<'_, PyArrayDescr>) -> Option<ScalarType> {
-    let ty = match (dtype.kind(), dtype.itemsize()) {
-        (b'i', 1) => ScalarType::Si8,
-        (b'i', 4) => ScalarType::Si32,
-        (b'i', 8) => ScalarType::Si64,
-        (b'u', 1) => ScalarType::Ui8,
-        (b'u', 4) => ScalarType::Ui32,
-        (b'u', 8) => ScalarType::Ui64,
-        (b'f', 4) => ScalarType::F32,
-        (b'f', 8) => ScalarType::F64,
+    let kind = match dtype.kind() {
+        b'i' => Kind::Signed,
+        b'u' => Kind::Unsigned,
+        b'f' => Kind::Float,
         _ => return None,
     };
+    let ty = ScalarType::of_kind(kind, dtype.itemsize())?;
     (dtype.is_native_byteorder() != Some(false)).then_some(ty)
 }
 
 fn descriptor(py: Python<'_>, ty: ScalarType) -> Bound<'_, PyArrayDescr> {
-    match ty {
-        ScalarType::Si8 => dtype::<i8>(py),
-        ScalarType::Si32 => dtype::<i32>(py),
-        ScalarType::Si64 => dtype::<i64>(py),
-        ScalarType::Ui8 => dtype::<u8>(py),
-        ScalarType::Ui32 => dtype::<u32>(py),
-        ScalarType::Ui64 => dtype::<u64>(py),
-        ScalarType::F32 => dtype::<f32>(py),
-        ScalarType::F64 => dtype::<f64>(py),
-    }
+    mdh::with_type!(ty, T => dtype::<T>(py))
 }

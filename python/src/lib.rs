@@ -45,6 +45,11 @@ mod _native {
     #[pymodule_export]
     use super::{Error, main, set_launcher};
 
+    #[pyo3::pyfunction]
+    fn number_types() -> Vec<&'static str> {
+        mdh::ScalarType::ALL.map(mdh::ScalarType::name).into()
+    }
+
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -136,11 +136,10 @@ impl Matrix {
         }
         let block_rows = (BLOCK_CELLS / parts.len().max(1)).max(8);
         let blocks = array.bytes_mut().chunks_mut((block_rows * parts.len() * width).max(1));
-        parallel::map(blocks.enumerate(), |(index, block)| match width {
-            8 => interleave::<8>(block, &parts, index * block_rows),
-            4 => interleave::<4>(block, &parts, index * block_rows),
-            _ => interleave::<1>(block, &parts, index * block_rows),
-        });
+        parallel::map(
+            blocks.enumerate(),
+            |(index, block)| mdh::with_width!(element.storage(), N => interleave::<N>(block, &parts, index * block_rows)),
+        );
         Ok(Self::dense(element, shape, array))
     }
 }

@@ -136,11 +136,7 @@ impl Vector {
         }
         let gather = |from: &Arc<Array>| {
             let mut array = Array::zeroed(from.ty(), vec![positions.len(), 1])?;
-            let copy = match from.ty().bytes() {
-                1 => copy::<1, P>,
-                4 => copy::<4, P>,
-                _ => copy::<8, P>,
-            };
+            let copy = mdh::with_width!(from.ty(), N => copy::<N, P>);
             copy(from.cells().bytes, (positions, &row_of), array.bytes_mut());
             Ok(Arc::new(array.copied_from(from)))
         };

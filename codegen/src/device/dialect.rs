@@ -1,6 +1,6 @@
 //! All that OpenCL C and CUDA C spell differently.
 
-use mdh::{Scalar, ScalarType};
+use mdh::{Kind, Scalar, ScalarType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -25,33 +25,30 @@ impl Dialect {
             text += self.pick("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n", "");
         }
         for ty in ScalarType::ALL.into_iter().filter(|&ty| uses_f64 || ty != ScalarType::F64) {
-            let name = match ty {
-                ScalarType::F32 => "float",
-                ScalarType::F64 => "double",
-                ScalarType::Si8 => self.pick("char", "signed char"),
-                ScalarType::Ui8 => "unsigned char",
-                ScalarType::Si32 => "int",
-                ScalarType::Ui32 => "unsigned int",
-                ScalarType::Si64 => self.pick("long", "long long"),
-                ScalarType::Ui64 => self.pick("unsigned long", "unsigned long long"),
+            let sign = match ty.kind() {
+                Kind::Unsigned => "unsigned ",
+                Kind::Signed if ty.bytes() == 1 => self.pick("", "signed "),
+                _ => "",
             };
-            text += &format!("typedef {name} {ty};\n");
+            text += &format!("typedef {sign}{} {ty};\n", self.base_name(ty));
         }
         text + if has_short_indices { "typedef si32 idx;\n" } else { "typedef si64 idx;\n" }
     }
 
     pub(super) fn vector(self, ty: ScalarType, lanes: usize) -> String {
-        let name = match ty {
-            ScalarType::F32 => "float",
-            ScalarType::F64 => "double",
-            ScalarType::Si8 => "char",
-            ScalarType::Ui8 => "uchar",
-            ScalarType::Si32 => "int",
-            ScalarType::Ui32 => "uint",
-            ScalarType::Si64 => self.pick("long", "longlong"),
-            ScalarType::Ui64 => self.pick("ulong", "ulonglong"),
-        };
-        format!("{name}{lanes}")
+        format!("{}{}{lanes}", if ty.is_unsigned() { "u" } else { "" }, self.base_name(ty).replace(' ', ""))
+    }
+
+    /// Without its sign.
+    fn base_name(self, ty: ScalarType) -> &'static str {
+        match (ty.is_float(), ty.bytes()) {
+            (true, 4) => "float",
+            (true, _) => "double",
+            (_, 1) => "char",
+            (_, 2) => "short",
+            (_, 4) => "int",
+            _ => self.pick("long", "long long"),
+        }
     }
 
     /// Unless told that one block to a multiprocessor is enough, `ptxas` spills to make room for a second.

@@ -166,11 +166,7 @@ impl Testbed {
         }
         let runs = self.guarded.outputs().into_iter().zip(self.plain.outputs());
         for ((id, buffer), (first, second)) in self.kernel.outputs().zip(runs) {
-            let unwritten = match first.ty.bytes() {
-                1 => count_unwritten::<1>(first.bytes, second.bytes),
-                4 => count_unwritten::<4>(first.bytes, second.bytes),
-                _ => count_unwritten::<8>(first.bytes, second.bytes),
-            };
+            let unwritten = mdh::with_width!(first.ty, N => count_unwritten::<N>(first.bytes, second.bytes));
             let holes = buffer.cells(&self.sizes).saturating_sub(self.kernel.written_cells(id, &self.sizes));
             ensure!(
                 unwritten == holes,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import _masks
+from .. import _masks, _native
 from .._facts import Form, side_by_side
 from .nodes.scalar import Scalar
 from .operation_node import Effect, Lazy, effect, lazy
@@ -14,7 +14,7 @@ from .operation_node import Effect, Lazy, effect, lazy
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-VALUE_TYPES = ("f64", "f32", "si64", "si32", "si8", "ui64", "ui32", "ui8", "bool", "str")
+VALUE_TYPES = (*_native.number_types(), "bool", "str")
 
 
 def cast(kind: str | None, value_type: str | None) -> str:

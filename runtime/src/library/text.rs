@@ -50,7 +50,7 @@ fn print_cells(
 /// A scalar's type, or the header of any other value.
 pub fn type_of(value: &Value, mode: Mode) -> String {
     match value {
-        Value::Scalar(ty, _) => type_name(*ty).into(),
+        Value::Scalar(ty, _) => type_name(*ty),
         Value::Text(_) => "const char*".into(),
         Value::Frame(frame) => {
             let heading = |Column { label, values }: &Column| match values.ty.as_cell() {
@@ -69,10 +69,10 @@ pub fn type_of(value: &Value, mode: Mode) -> String {
     }
 }
 
-pub fn type_name(ty: ValueType) -> &'static str {
+pub fn type_name(ty: ValueType) -> String {
     match ty {
-        ValueType::Bool => "bool",
-        ValueType::Text => "std::string",
+        ValueType::Bool => "bool".into(),
+        ValueType::Text => "std::string".into(),
         other => other.storage().c_name(),
     }
 }

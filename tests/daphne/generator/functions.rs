@@ -153,7 +153,7 @@ impl Generator {
         }
     }
 
-    fn admitted(&mut self, operands: Operands, preferred: ScalarType) -> ScalarType {
+    pub(super) fn admitted(&mut self, operands: Operands, preferred: ScalarType) -> ScalarType {
         let all = Vec::from_iter(ScalarType::ALL.into_iter().filter(|&ty| operands.admit(ty)));
         if operands.admit(preferred) { preferred } else { self.one_of(&all) }
     }

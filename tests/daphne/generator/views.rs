@@ -130,7 +130,7 @@ impl Generator {
         let own = self.between(1, axes.len() as i64) as usize;
         let mut table: Vec<_> = self.shuffled(axes.drain(..own));
         table.truncate(2);
-        let index_type = self.one_of(&ScalarType::ALL[..6]);
+        let index_type = self.admitted(mdh::operation::Operands::Integers, ScalarType::F64);
         let table = self.input(index_type, table);
         let (size, axis) = (self.small_size(1, 12), self.between(0, axes.len() as i64) as usize);
         self.contents.insert(table.buffer, Contents::Positions { size: size.clone(), may_stray });

@@ -108,7 +108,7 @@ impl Pattern {
         let inner = ["matrix<", "DenseMatrix<"].iter().find_map(|start| text.strip_prefix(start)?.strip_suffix('>'));
         let kind = if inner.is_some() || text == "matrix" { Kind::Matrix } else { Kind::Scalar };
         let name = inner.unwrap_or(text);
-        let element = ScalarType::ALL.into_iter().find(|ty| [ty.name(), ty.c_name()].contains(&name));
+        let element = ScalarType::ALL.into_iter().find(|ty| [ty.name(), &ty.c_name()].contains(&name));
         let fixed = text.parse().ok().or_else(|| text.parse::<bool>().ok().map(f64::from));
         if element.is_none() && fixed.is_none() && !["matrix", "scalar"].contains(&text) {
             return Err(format!(
