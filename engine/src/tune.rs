@@ -20,6 +20,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use devices::Target;
 use lowering::Config;
+use mdh::reference::Coverage;
 use mdh::{Cells, Kernel};
 use serde::Serialize;
 use tuner::{Stop, Technique};
@@ -70,6 +71,9 @@ pub struct Report {
     /// operator of the kernel is not associative.
     pub rejected: usize,
     pub timeouts: usize,
+    /// Of the comparison of each candidate with the reference interpreter.
+    #[serde(flatten)]
+    pub coverage: Coverage,
     /// Seconds a call, unless the time ran out before anything was timed.
     pub default_s: Option<f64>,
     pub best_s: Option<f64>,
@@ -140,6 +144,16 @@ impl<'a> Tuner<'a> {
 }
 
 impl Report {
+    /// What the reference interpreter could not check.
+    pub fn caveat(&self) -> Option<String> {
+        let (name, Coverage { compared_cells, unbounded_cells }) = (&self.name, self.coverage);
+        let outcome =
+            if self.coverage.is_vacuous() { "so no candidate was tried" } else { "so those were not checked" };
+        (unbounded_cells > 0).then(|| {
+            format!("for {name}, rounding could give {unbounded_cells} of the {compared_cells} compared cells any value, {outcome}")
+        })
+    }
+
     fn new(kernel: &Kernel, sizes: &[i64]) -> Self {
         Self {
             name: kernel.name.clone(),
@@ -148,6 +162,7 @@ impl Report {
             trials: 0,
             rejected: 0,
             timeouts: 0,
+            coverage: Coverage::default(),
             default_s: None,
             best_s: None,
             config: None,

@@ -2,7 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use mdh::{Access, BufferId, CheckId, Kernel, Operand, Outside, Position, ScalarType};
-use values::word::{self, Element, Word, float};
+use values::word::{self, Element, Word};
 
 use super::function::note_failure;
 use super::loops::vectorized;

@@ -23,6 +23,7 @@ class Report:
     rejected: int
     default_seconds: float | None
     best_seconds: float | None
+    unbounded_cells: int = 0
 
     def __str__(self) -> str:
         if not (self.default_seconds and self.best_seconds):
@@ -40,7 +41,7 @@ class Request:
 
 
 def _report(fields: dict[str, Any]) -> Report:
-    return Report(fields["name"], fields["trials"], fields["rejected"], fields["default_s"], fields["best_s"])
+    return Report(*(fields[name] for name in ("name", "trials", "rejected", "default_s", "best_s", "unbounded_cells")))
 
 
 def seconds(budget: Budget, trials: int | None) -> float | None:
@@ -82,4 +83,6 @@ def search(
         if report.rejected:
             cause = "Unless a combine operator is not associative, this is a bug in daphne."
             warnings.warn(f"{report.rejected} candidates for {report.name} were rejected. {cause}", RuntimeWarning, 3)
+    for caveat in tuned["caveats"]:
+        warnings.warn(caveat, RuntimeWarning, 3)
     return reports

@@ -68,6 +68,8 @@ impl Request {
             })
         });
         state::invalidate();
-        serde_json::to_string(&tuned?).map_err(raised)
+        let tuned = tuned?;
+        let caveats = Vec::from_iter(tuned.reports.iter().filter_map(daphne::Report::caveat));
+        Ok(serde_json::json!({"reports": tuned.reports, "complete": tuned.complete, "caveats": caveats}).to_string())
     }
 }

@@ -119,6 +119,7 @@ impl Tune {
             ensure!(*stop != Stop::Failures, "gave up on {name}: {rejections}");
             say(format_args!("warning: for {name}, {rejections}"));
         }
+        reports.iter().filter_map(Report::caveat).for_each(|caveat| say(format_args!("warning: {caveat}")));
         Ok(if deadline.is_interrupted() { INTERRUPTED } else { 0 })
     }
 

@@ -302,3 +302,26 @@ fn threads_follow_the_cores_that_the_process_may_use() {
     let report: Value = serde_json::from_str(&Sandbox::new().shell(&[], script).stdout).unwrap();
     assert_eq!(report["threads"], 1);
 }
+
+#[test]
+fn cells_that_could_hold_anything_are_counted_and_are_no_pass() {
+    let sandbox = Sandbox::new();
+    let tuned = |results: &str, outputs: &str| {
+        let function = format!("fn f(x) = {results};");
+        let views = format!("out_view({outputs}) o md_hom<N>(f, (++)) o inp_view(x: (i) -> (i))");
+        sandbox.write("k.mdh", &format!("{function} K<T | N> := {views}"));
+        let finished = sandbox.succeed("tune k.mdh T=f64 N=64 --trials 4 --json");
+        (serde_json::from_str::<Value>(&finished.stdout).unwrap()["kernels"][0].take(), finished.stderr)
+    };
+    let unbounded = "1 / (exp(x) - exp(x))";
+    let (report, warning) = tuned(&format!("({unbounded}, x)"), "y: (i) -> (i), z: (i) -> (i)");
+    assert_eq!([&report["compared_cells"], &report["unbounded_cells"], &report["trials"]], [128, 64, 4], "{report}");
+    assert!(warning.contains("64 of the 128 compared cells any value, so those were not checked"), "{warning}");
+
+    let (report, warning) = tuned(unbounded, "y: (i) -> (i)");
+    assert_eq!((&report["trials"], &report["stop"]), (&1.into(), &"unverifiable".into()));
+    assert!(warning.contains("so no candidate was tried"), "{warning}");
+
+    let (report, warning) = tuned("(exp(x) - exp(x)) ^ 4", "y: (i) -> (i)");
+    assert_eq!((&report["unbounded_cells"], warning.contains("any value")), (&0.into(), false));
+}

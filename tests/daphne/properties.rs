@@ -88,7 +88,7 @@ fn check_seed(seed: u64, target: Target) {
 
 #[test]
 fn the_default_seeds_cover_every_feature_and_expect_sharp_results() {
-    let (mut drawn, mut failing, mut passing_checks, mut vague) = (BTreeSet::new(), 0, 0, 0);
+    let (mut drawn, mut failing, mut passing_checks, mut vacuous, mut vague) = (BTreeSet::new(), 0, 0, 0, 0);
     for seed in DEFAULT_SEEDS {
         let case = Case::draw(seed);
         let (kernel, call) = (&case.kernel, &case.calls[0]);
@@ -110,6 +110,8 @@ fn the_default_seeds_cover_every_feature_and_expect_sharp_results() {
         };
         vague += usize::from(2 * cells.iter().filter(|cell| is_vague(cell)).count() > cells.len());
 
+        vacuous += usize::from(expected.coverage().is_vacuous());
+
         let sample = reference::sample(kernel, &call.sizes, &inputs, seed, &mut || true).unwrap();
         for output in 0..kernel.outputs().count() {
             let whole: HashMap<_, _> = expected.cells(output).iter().map(|cell| (cell.index, cell)).collect();
@@ -119,5 +121,7 @@ fn the_default_seeds_cover_every_feature_and_expect_sharp_results() {
     }
     assert_eq!(all_features().difference(&drawn).collect::<Vec<_>>(), Vec::<&String>::new(), "never drawn");
     assert!(failing >= 8 && passing_checks >= 16, "{failing} cases fail a check, {passing_checks} pass theirs");
+    eprintln!("{vacuous} of {} cases would accept any result, and {vague} almost any", DEFAULT_SEEDS.count());
+    assert!(vacuous <= DEFAULT_SEEDS.count() / 20, "{vacuous} cases would accept anything");
     assert!(vague <= DEFAULT_SEEDS.count() / 10, "{vague} cases would accept almost anything");
 }

@@ -39,6 +39,8 @@ pub enum Stop {
     Exhausted,
     /// Most points failed, so something other than the points is wrong.
     Failures,
+    /// Its caller could not tell a wrong result from a right one.
+    Unverifiable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

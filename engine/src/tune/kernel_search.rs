@@ -157,6 +157,9 @@ impl<'a, 't> KernelSearch<'a, 't> {
                 search.recall(config, pins, seconds);
             }
         }
+        if self.report.coverage.is_vacuous() {
+            return Ok(Stop::Unverifiable);
+        }
         history::resume(&mut search, &self.earlier, &winner, default.default_s, &self.deadline.part(0.1));
 
         let stop = self.explore(&mut search, &mut ranking)?;
@@ -219,7 +222,8 @@ impl<'a, 't> KernelSearch<'a, 't> {
             let (kernel, sizes) = (self.kernel.clone(), self.key.sizes.clone());
             let setup = Setup { kernel, sizes, target, inputs: choices.remove(0), reference };
             let meter = Meter::new(worker, self.deadline, setup, &default.code, loading)?;
-            if !meter.inputs_fail() || choices.is_empty() {
+            self.report.coverage = meter.coverage();
+            if !(meter.inputs_fail() || meter.coverage().is_vacuous()) || choices.is_empty() {
                 return Ranking::new(meter, default);
             }
         }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mdh::CheckId;
+use mdh::reference::Coverage;
 use tuner::Stop;
 
 use super::Deadline;
@@ -42,6 +43,13 @@ impl<'a> Meter<'a> {
         let checked = meter.run_check(default, f64::MAX, true, FOREVER)?;
         meter.baseline = (checked.failure, start.elapsed());
         Ok(meter)
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        match &self.setup.reference {
+            Reference::Known(expected) => expected.coverage(),
+            Reference::Compute { .. } => Coverage::default(),
+        }
     }
 
     /// Whether the inputs make the kernel fail one of its own checks. Candidates must then fail alike.

@@ -18,6 +18,19 @@ pub struct Expected {
     outputs: Vec<(String, Vec<Cell>)>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Coverage {
+    pub compared_cells: usize,
+    pub unbounded_cells: usize,
+}
+
+impl Coverage {
+    /// Whether every result would pass.
+    pub fn is_vacuous(self) -> bool {
+        self.compared_cells > 0 && self.unbounded_cells == self.compared_cells
+    }
+}
+
 /// The values that one cell of an output may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cell {
@@ -58,6 +71,13 @@ impl Expected {
     /// The known cells of the kernel's output number `output`.
     pub fn cells(&self, output: usize) -> &[Cell] {
         &self.outputs[output].1
+    }
+
+    /// How many cells are known, and how many of those may hold any number, so that comparing them proves nothing.
+    pub fn coverage(&self) -> Coverage {
+        let cells = || self.outputs.iter().flat_map(|(_, cells)| cells);
+        let is_unbounded = |cell: &&Cell| (cell.low, cell.high) == (cell.low.ty().lowest(), cell.low.ty().highest());
+        Coverage { compared_cells: cells().count(), unbounded_cells: cells().filter(is_unbounded).count() }
     }
 
     /// Whether a run may end with this failure, or with none.

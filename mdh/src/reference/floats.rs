@@ -202,6 +202,11 @@ impl Floats {
     fn image(self, op: BinaryOp, other: Self) -> Self {
         let at = |a, b| op.on_f64(a, b);
         let are_finite = self.is_finite() && other.is_finite();
+        let is_whole_power = op == BinaryOp::Pow && other.is_exact() && other.low >= 1.0 && other.low.fract() == 0.0;
+        if is_whole_power && self.contains(0.0) && !self.is_exact() {
+            let image = Self::around([self.low, 0.0, -0.0, self.high].map(|base| at(base, other.low)));
+            return Self { may_be_nan: self.may_be_nan, ..image };
+        }
         let is_monotone = match op {
             _ if self.is_exact() && other.is_exact() => true,
             _ if op.definition().is_approximate => {

@@ -19,7 +19,7 @@ mod tests;
 mod value;
 
 pub use associativity::{CounterExample, counter_example};
-pub use expected::{Cell, Expected, Mismatch};
+pub use expected::{Cell, Coverage, Expected, Mismatch};
 pub use sampling::sample;
 
 use crate::{Cells, Kernel};

@@ -87,7 +87,7 @@ fn symmetry_is_proved_only_where_it_holds() {
 
 /// As `typeOf` gives it, with `?` for a number of rows that is not known.
 fn heading(fact: &Fact) -> String {
-    let name = |ty: ir::ValueType| if ty == ir::ValueType::Text { "std::string" } else { ty.storage().c_name() };
+    let name = |ty: ir::ValueType| if ty == ir::ValueType::Text { "std::string".into() } else { ty.storage().c_name() };
     let rows = fact.rows().map_or("?".into(), |rows| rows.to_string());
     match (fact.as_frame(), fact.as_matrix()) {
         (Some(frame), _) => {
