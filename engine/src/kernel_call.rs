@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use devices::CallError;
+use formats::Halves;
 use frontend::Source;
 use lowering::Config;
 use machine::Machine;
@@ -31,12 +32,15 @@ impl KernelCall {
             let given = files.iter().find(|(given, _)| given == name).map(|(_, path)| path);
             given.with_context(|| format!("{} needs its input `{name}`: give --in {name}=FILE.npy", file.name()))
         };
-        let mut arrays = Vec::new();
-        for path in names.iter().map(path).collect::<Result<Vec<_>>>()? {
-            arrays.push(formats::read_npy(path.as_ref())?);
-        }
-        let forms = Vec::from_iter(arrays.iter().map(|array| (array.ty(), array.shape())));
-        Ok(Self { specialised: Specialised::new(&source, pairs, &forms)?, arrays })
+        let paths = names.iter().map(path).collect::<Result<Vec<_>>>()?;
+        let read = |halves| {
+            let arrays = paths.iter().map(|path| formats::read_npy(path.as_ref(), halves));
+            let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+            let forms = Vec::from_iter(arrays.iter().map(|array| (array.ty(), array.shape())));
+            anyhow::Ok(Specialised::new(&source, pairs, &forms).map(|specialised| Self { specialised, arrays }))
+        };
+        // Inputs stay narrow only for a kernel that asks for that.
+        read(Halves::Widened)?.or_else(|_| read(Halves::Kept)?)
     }
 
     /// From its parameters alone.

@@ -81,8 +81,9 @@ fn value_type(code: u8) -> Result<ScalarType, Problem> {
     ty.ok_or_else(|| Problem::new(format!("{code} is not the code of a numeric value type")))
 }
 
-fn code_of(ty: ScalarType) -> u8 {
-    VALUE_TYPES.iter().take_while(|&&own| own != ty).count() as u8
+fn code_of(ty: ScalarType) -> io::Result<u8> {
+    let code = VALUE_TYPES.iter().position(|&own| own == ty).map(|code| code as u8);
+    code.ok_or_else(|| io::Error::other(format!("a .dbdf file cannot hold {ty}; cast it to a wider type")))
 }
 
 fn read_sparse(file: &mut File, ty: ScalarType, shape @ [rows, columns]: [usize; 2]) -> Result<Matrix, Problem> {
@@ -148,7 +149,7 @@ pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
     let [Ok(rows), Ok(columns)] = matrix.ty.shape.map(u32::try_from) else {
         return Err(io::Error::other("a .dbdf file holds fewer than 2^32 rows and columns"));
     };
-    let code = code_of(matrix.ty.element.storage());
+    let code = code_of(matrix.ty.element.storage())?;
     out.write_all(&[&[code][..], &ORIGIN, &rows.to_le_bytes(), &columns.to_le_bytes(), &[kind, code]].concat())?;
     if kind == DENSE { write_cells(out, matrix) } else { write_sparse(out, matrix) }
 }
@@ -166,7 +167,7 @@ fn write_sparse(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {
 }
 
 fn write_frame(out: &mut dyn Write, frame: &Frame) -> io::Result<()> {
-    frame.columns.iter().try_for_each(|column| out.write_all(&[code_of(column.values.ty.storage())]))?;
+    frame.columns.iter().try_for_each(|column| out.write_all(&[code_of(column.values.ty.storage())?]))?;
     for column in &frame.columns {
         let length = u16::try_from(column.label.len());
         let length = length.map_err(|_| io::Error::other("a label in a .dbdf file has at most 65535 bytes"))?;

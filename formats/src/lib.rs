@@ -35,7 +35,7 @@ use meta::Meta;
 pub use self::columnar::{from_arrow, to_arrow};
 pub use atomic::write_atomically;
 pub use contents::Contents;
-pub use npy::{read_npy, write_npy};
+pub use npy::{Halves, read_npy, write_npy};
 pub use options::{Columns, ReadOptions};
 
 /// Displays as `PATH: cause` or `PATH:LINE: cause`.

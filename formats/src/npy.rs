@@ -18,12 +18,21 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 4096;
 const MAX_HEADER_BRACKETS: usize = 4;
 
-/// Fortran order and big-endian values are converted. Booleans are read as `ui8`, and 16 bits are widened to 32.
-pub fn read_npy(path: &Path) -> Result<Array, FileError> {
+/// What becomes of numbers of 16 bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Halves {
+    /// They get 32 bits, so that arithmetic on them does not wrap early.
+    Widened,
+    /// They keep their type, if there is one.
+    Kept,
+}
+
+/// Fortran order and big-endian values are converted. Booleans are read as `ui8`.
+pub fn read_npy(path: &Path, halves: Halves) -> Result<Array, FileError> {
     let read = || {
         let mut file = File::open(path)?;
         let header = header(&mut file)?;
-        read_numbers(&mut file, &header)
+        read_numbers(&mut file, &header, halves)
     };
     read().map_err(|problem: Problem| problem.in_file(path))
 }
@@ -42,11 +51,11 @@ pub fn read_matrix(mut file: File) -> Result<Matrix, Problem> {
             (ValueType::Text, read_strings(&mut file, &header, name.size_field() as usize, name.endianness())?)
         }
         DType::Plain(name) if name.type_char() == TypeChar::Bool => {
-            let mut array = read_numbers(&mut file, &header)?;
+            let mut array = read_numbers(&mut file, &header, Halves::Widened)?;
             array.bytes_mut().iter_mut().for_each(|byte| *byte = (*byte).min(1));
             (ValueType::Bool, array)
         }
-        _ => read_numbers(&mut file, &header).map(|array| (ValueType::Number(array.ty()), array))?,
+        _ => read_numbers(&mut file, &header, Halves::Widened).map(|array| (ValueType::Number(array.ty()), array))?,
     };
     Ok(Matrix::dense(element, shape, array))
 }
@@ -55,9 +64,10 @@ fn shape_of(header: &NpyHeader) -> Vec<usize> {
     header.shape().iter().map(|&size| size as usize).collect()
 }
 
-fn read_numbers(file: &mut File, header: &NpyHeader) -> Result<Array, Problem> {
+fn read_numbers(file: &mut File, header: &NpyHeader, halves: Halves) -> Result<Array, Problem> {
     if let DType::Plain(name) = header.dtype()
         && name.size_field() == 2
+        && (halves == Halves::Widened || element_type(&header.dtype()).is_err())
         && matches!(name.type_char(), TypeChar::Float | TypeChar::Int | TypeChar::Uint)
     {
         return in_row_order(read_widened(file, header, name.type_char(), name.endianness())?, header);

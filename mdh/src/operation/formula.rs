@@ -46,6 +46,12 @@ impl<'a> Formula<'a> {
         self.builder.borrow().ty(self.node)
     }
 
+    /// In the type of this one.
+    #[must_use]
+    pub fn constant(self, value: f64) -> Self {
+        value.beside(self)
+    }
+
     #[must_use]
     pub fn apply(self, op: UnaryOp) -> Self {
         self.then(|builder| builder.unary(op, self.node))
