@@ -9,7 +9,8 @@ mod formula;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Scalar;
+use crate::Comparison::{Eq, Lt};
+use crate::{Scalar, ScalarType};
 
 pub use definition::{Code, Definition, Domain, Operands};
 pub use formula::{Expand, Formula};
@@ -140,6 +141,7 @@ operations! { UnaryOp(x):
     Sinh { Definition::elementary("sinh", "The hyperbolic sine").library("sinh", "math.sinh"), floats: x.sinh() }
     Cosh { Definition::elementary("cosh", "The hyperbolic cosine").library("cosh", "math.cosh"), floats: x.cosh() }
     Tanh { Definition::elementary("tanh", "The hyperbolic tangent").library("tanh", "math.tanh"), floats: x.tanh() }
+    Cbrt { Definition::elementary("cbrt", "The cube root").expansion(cbrt), floats: x.cbrt() }
 }
 
 operations! { BinaryOp(a, b):
@@ -198,4 +200,15 @@ fn wrapping_power(base: i128, exponent: u128) -> i128 {
     (0..128 - exponent.leading_zeros()).rev().fold(1, |power: i128, bit| {
         power.wrapping_mul(power).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
     })
+}
+
+/// One step of Halley's method, from an estimate so short that its square is exact. So are the roots of small cubes.
+fn cbrt<'a>(x: &[Formula<'a>]) -> Formula<'a> {
+    let (x, magnitude) = (x[0], x[0].apply(UnaryOp::Abs));
+    let estimate = (magnitude.apply(UnaryOp::Ln) * (1.0 / 3.0)).apply(UnaryOp::Exp);
+    let spread = estimate * f64::from(1 + (1 << if x.ty() == ScalarType::F32 { 12 } else { 30 }));
+    let short = spread - (spread - estimate);
+    let quotient = magnitude / (short * short);
+    let root = short + short * ((quotient - short) / (short + short + quotient));
+    root.unless(x.is(Lt, 0.0), root.apply(UnaryOp::Neg)).unless((x + x).is(Eq, x), x)
 }

@@ -84,6 +84,7 @@ class Cellwise(Lazy):
     sinh = _function("sinh")
     cosh = _function("cosh")
     tanh = _function("tanh")
+    cbrt = _function("cbrt")
     pow = _binary("pow({}, {})")
     log = _binary("log({}, {})")
     mod = _binary("mod({}, {})")
