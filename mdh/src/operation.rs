@@ -142,6 +142,12 @@ operations! { UnaryOp(x):
     Cosh { Definition::elementary("cosh", "The hyperbolic cosine").library("cosh", "math.cosh"), floats: x.cosh() }
     Tanh { Definition::elementary("tanh", "The hyperbolic tangent").library("tanh", "math.tanh"), floats: x.tanh() }
     Cbrt { Definition::elementary("cbrt", "The cube root").expansion(cbrt), floats: x.cbrt() }
+    Log1p {
+        Definition::elementary("log1p", "`ln(1 + arg)`, which is accurate near 0; an error below -1")
+            .within(Domain::From(-1), "domain error: `log1p` of a number below -1")
+            .expansion(log1p),
+        floats: x.ln_1p(),
+    }
 }
 
 operations! { BinaryOp(a, b):
@@ -211,4 +217,11 @@ fn cbrt<'a>(x: &[Formula<'a>]) -> Formula<'a> {
     let quotient = magnitude / (short * short);
     let root = short + short * ((quotient - short) / (short + short + quotient));
     root.unless(x.is(Lt, 0.0), root.apply(UnaryOp::Neg)).unless((x + x).is(Eq, x), x)
+}
+
+/// What `1 + x` lost to rounding comes back with the logarithm's slope.
+fn log1p<'a>(x: &[Formula<'a>]) -> Formula<'a> {
+    let (x, sum) = (x[0], x[0] + 1.0);
+    let lost = ((x - (sum - 1.0)) / sum).unless((sum + sum).is(Eq, sum), 0.0);
+    (sum.apply(UnaryOp::Ln) + lost).unless(sum.is(Eq, 1.0), x)
 }

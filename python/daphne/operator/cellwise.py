@@ -85,6 +85,7 @@ class Cellwise(Lazy):
     cosh = _function("cosh")
     tanh = _function("tanh")
     cbrt = _function("cbrt")
+    log1p = _function("log1p")
     pow = _binary("pow({}, {})")
     log = _binary("log({}, {})")
     mod = _binary("mod({}, {})")
