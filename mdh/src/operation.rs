@@ -148,6 +148,10 @@ operations! { UnaryOp(x):
             .expansion(log1p),
         floats: x.ln_1p(),
     }
+    Expm1 {
+        Definition::elementary("expm1", "`exp(arg) - 1`, which is accurate near 0").expansion(expm1),
+        floats: x.exp_m1(),
+    }
 }
 
 operations! { BinaryOp(a, b):
@@ -224,4 +228,13 @@ fn log1p<'a>(x: &[Formula<'a>]) -> Formula<'a> {
     let (x, sum) = (x[0], x[0] + 1.0);
     let lost = ((x - (sum - 1.0)) / sum).unless((sum + sum).is(Eq, sum), 0.0);
     (sum.apply(UnaryOp::Ln) + lost).unless(sum.is(Eq, 1.0), x)
+}
+
+/// By its series wherever subtracting 1 would magnify the error of `exp`.
+fn expm1<'a>(x: &[Formula<'a>]) -> Formula<'a> {
+    let (x, terms) = (x[0], if x[0].ty() == ScalarType::F32 { 14 } else { 23 });
+    let coefficient = |n: i32| 1.0 / (2..=n).map(f64::from).product::<f64>();
+    let tail = (2..terms).rev().fold(x * coefficient(terms), |sum, n| (sum + coefficient(n)) * x);
+    let near_zero = (x + x * tail).unless(x.is(Eq, 0.0), x);
+    (x.apply(UnaryOp::Exp) - 1.0).unless((x - 0.65).apply(UnaryOp::Abs).is(Lt, 1.35), near_zero)
 }

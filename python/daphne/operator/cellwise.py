@@ -86,6 +86,7 @@ class Cellwise(Lazy):
     tanh = _function("tanh")
     cbrt = _function("cbrt")
     log1p = _function("log1p")
+    expm1 = _function("expm1")
     pow = _binary("pow({}, {})")
     log = _binary("log({}, {})")
     mod = _binary("mod({}, {})")
