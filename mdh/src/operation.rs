@@ -192,6 +192,12 @@ operations! { BinaryOp(a, b):
         floats: f64::from(a != 0.0 || b != 0.0),
         integers: i128::from(a != 0 || b != 0),
     }
+    Atan2 {
+        Definition::elementary("atan2", "The angle of the point with the y `lhs` and the x `rhs`, from -π to π")
+            .monotone(|[low, high], [least, _]| low > 0.0 || high < 0.0 || least > 0.0)
+            .expansion(atan2),
+        floats: a.atan2(b),
+    }
 }
 
 impl UnaryOp {
@@ -237,4 +243,15 @@ fn expm1<'a>(x: &[Formula<'a>]) -> Formula<'a> {
     let tail = (2..terms).rev().fold(x * coefficient(terms), |sum, n| (sum + coefficient(n)) * x);
     let near_zero = (x + x * tail).unless(x.is(Eq, 0.0), x);
     (x.apply(UnaryOp::Exp) - 1.0).unless((x - 0.65).apply(UnaryOp::Abs).is(Lt, 1.35), near_zero)
+}
+
+/// The angle in the first quadrant, mirrored by the signs, which zeros have too.
+fn atan2<'a>(operands: &[Formula<'a>]) -> Formula<'a> {
+    let is_negative = |x: Formula<'a>| (x + x.constant(1.0) / x).is(Lt, 0.0);
+    let [y, x] = [operands[0], operands[1]];
+    let [height, width] = [y, x].map(|side| side.apply(UnaryOp::Abs));
+    let slope = (height / width).unless(height.is(Eq, width), x.constant(1.0).unless(height.is(Eq, 0.0), 0.0));
+    let angle = slope.apply(UnaryOp::Atan);
+    let angle = angle.unless(is_negative(x), x.constant(std::f64::consts::PI) - angle);
+    angle.unless(is_negative(y), angle.apply(UnaryOp::Neg))
 }

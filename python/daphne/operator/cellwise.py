@@ -87,6 +87,7 @@ class Cellwise(Lazy):
     cbrt = _function("cbrt")
     log1p = _function("log1p")
     expm1 = _function("expm1")
+    atan2 = _binary("atan2({}, {})")
     pow = _binary("pow({}, {})")
     log = _binary("log({}, {})")
     mod = _binary("mod({}, {})")
