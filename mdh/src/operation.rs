@@ -152,6 +152,12 @@ operations! { UnaryOp(x):
         Definition::elementary("expm1", "`exp(arg) - 1`, which is accurate near 0").expansion(expm1),
         floats: x.exp_m1(),
     }
+    BitNot {
+        Definition::function("bitNot", "An integer with each bit flipped")
+            .of(Operands::Integers)
+            .expansion(|x| x[0].apply(UnaryOp::Neg) - 1.0),
+        integers: !x,
+    }
 }
 
 operations! { BinaryOp(a, b):
@@ -197,6 +203,28 @@ operations! { BinaryOp(a, b):
             .monotone(|[low, high], [least, _]| low > 0.0 || high < 0.0 || least > 0.0)
             .expansion(atan2),
         floats: a.atan2(b),
+    }
+    BitAnd {
+        Definition::function("bitAnd", "The bits that are set in both integers").of(Operands::Integers).commutative(),
+        integers: a & b,
+    }
+    BitOr {
+        Definition::function("bitOr", "The bits that are set in either integer").of(Operands::Integers).commutative(),
+        integers: a | b,
+    }
+    BitXor {
+        Definition::function("bitXor", "The bits that are set in just one integer").of(Operands::Integers).commutative(),
+        integers: a ^ b,
+    }
+    ShiftLeft {
+        Definition::function("shiftLeft", "An integer times 2 to the power `rhs`, which wraps; 0 if `rhs` is negative")
+            .of(Operands::Integers),
+        integers: if (0..64).contains(&b) { a << b } else { 0 },
+    }
+    ShiftRight {
+        Definition::function("shiftRight", "An integer over 2 to the power `rhs`, rounded down; 0 or -1 if `rhs` is negative")
+            .of(Operands::Integers),
+        integers: a >> if (0..64).contains(&b) { b } else { 64 },
     }
 }
 

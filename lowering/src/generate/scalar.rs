@@ -104,7 +104,17 @@ impl Scalars<'_> {
             BinaryOp::Max => b.binary(Arithmetic::Max, x, y),
             BinaryOp::And => self.number_of(b.and(self.truth(x, ty), self.truth(y, ty)), ty),
             BinaryOp::Or => self.number_of(b.or(self.truth(x, ty), self.truth(y, ty)), ty),
-            #[allow(unreachable_patterns)]
+            BinaryOp::BitAnd => b.and(x, y),
+            BinaryOp::BitOr => b.or(x, y),
+            BinaryOp::BitXor => b.binary(Arithmetic::Xor, x, y),
+            BinaryOp::ShiftLeft => self.shift(Arithmetic::ShiftLeft, x, y, ty),
+            BinaryOp::ShiftRight => {
+                // The instruction shifts zeros in, so a negative number is complemented before and after.
+                let [zero, ones] = [0, -1].map(|value| b.number(ty.of(value)));
+                let sign = b.select(b.compare(Comparison::Lt, x, zero), ones, zero);
+                let shifted = self.shift(Arithmetic::ShiftRight, b.binary(Arithmetic::Xor, x, sign), y, ty);
+                b.binary(Arithmetic::Xor, shifted, sign)
+            }
             _ => unreachable!("{op:?} needs an expansion or instructions"),
         }
     }
@@ -127,6 +137,13 @@ impl Scalars<'_> {
             (earlier, is_nan) = (chosen, b.or(test, is_nan));
         }
         b.select(is_nan, nan, b.select(b.compare(wins, y, earlier), y, earlier))
+    }
+
+    /// 0 for a count that the instruction is undefined for.
+    fn shift(self, op: Arithmetic, x: Value, count: Value, ty: ScalarType) -> Value {
+        let b = self.b;
+        let masked = b.and(count, b.number(ty.of(8 * ty.bytes() as i64 - 1)));
+        b.select(b.compare(Comparison::Eq, masked, count), b.binary(op, x, masked), b.number(ty.of(0)))
     }
 
     fn divide(self, op: Arithmetic, x: Value, y: Value, ty: ScalarType) -> Value {
