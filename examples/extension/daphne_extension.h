@@ -13,7 +13,8 @@ enum daphne_type {
     DAPHNE_SI64,
     DAPHNE_UI8, /* Also booleans. */
     DAPHNE_UI32,
-    DAPHNE_UI64
+    DAPHNE_UI64,
+    DAPHNE_SI16
 };
 
 /* Dense, row by row, with no gaps. A scalar has one row and one column. */

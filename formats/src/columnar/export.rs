@@ -64,6 +64,7 @@ fn data_type(ty: ColumnType) -> DataType {
         ColumnType::Opaque(_) => DataType::Null,
         ColumnType::Size | ColumnType::Number(_) => match ty.storage() {
             ScalarType::Si8 => DataType::Int8,
+            ScalarType::Si16 => DataType::Int16,
             ScalarType::Si32 => DataType::Int32,
             ScalarType::Si64 => DataType::Int64,
             ScalarType::Ui8 => DataType::UInt8,
