@@ -14,7 +14,8 @@ enum daphne_type {
     DAPHNE_UI8, /* Also booleans. */
     DAPHNE_UI32,
     DAPHNE_UI64,
-    DAPHNE_SI16
+    DAPHNE_SI16,
+    DAPHNE_UI16
 };
 
 /* Dense, row by row, with no gaps. A scalar has one row and one column. */

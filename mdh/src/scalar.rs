@@ -14,6 +14,7 @@ macro_rules! element_types {
             Si8 "si8" i8 Signed,
             Ui8 "ui8" u8 Unsigned,
             Si16 "si16" i16 Signed,
+            Ui16 "ui16" u16 Unsigned,
             Si32 "si32" i32 Signed,
             Ui32 "ui32" u32 Unsigned,
             Si64 "si64" i64 Signed,

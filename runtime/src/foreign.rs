@@ -86,6 +86,7 @@ fn raw(ty: Type, data: *mut u8) -> RawArray {
         ScalarType::Ui32 => 6,
         ScalarType::Ui64 => 7,
         ScalarType::Si16 => 8,
+        ScalarType::Ui16 => 9,
     };
     RawArray { data: data.cast(), rows: rows as i64, columns: columns as i64, ty }
 }

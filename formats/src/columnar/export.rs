@@ -68,6 +68,7 @@ fn data_type(ty: ColumnType) -> DataType {
             ScalarType::Si32 => DataType::Int32,
             ScalarType::Si64 => DataType::Int64,
             ScalarType::Ui8 => DataType::UInt8,
+            ScalarType::Ui16 => DataType::UInt16,
             ScalarType::Ui32 => DataType::UInt32,
             ScalarType::Ui64 => DataType::UInt64,
             ScalarType::F32 => DataType::Float32,
