@@ -1,3 +1,7 @@
+import os
+import sqlite3
+from contextlib import closing
+
 import daphne
 import numpy as np
 import pytest
@@ -83,3 +87,12 @@ def test_orders_of_many_operands_agree_with_numpy(count):
     terms = ["".join(random.choice(list("abcdefgh"), 3, replace=False)) for _ in range(count)]
     operands = [random.integers(-2, 3, random.choice([1, 5, 5, 5], 3)) for _ in terms]
     check(",".join(terms) + "->" + terms[0][:2], *operands)
+
+
+def test_a_contraction_shares_its_record_with_the_same_kernel_file(examples):
+    a, b = np.ones((96, 64), np.float32), np.ones((64, 80), np.float32)
+    daphne.einsum.tune("ab,bc->ac", a, b, trials=2)
+    daphne.load(examples / "matmul.mdh").tune(a, b, trials=2)
+    with closing(sqlite3.connect(os.environ["DAPHNE_DB"])) as database:
+        counts = [database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in ("problems", "searches")]
+    assert counts == [1, 2]

@@ -217,3 +217,14 @@ fn emit_writes_a_kernel_to_a_file_and_a_script_to_a_folder() {
     assert!(listing.starts_with("kernels/kernel1.ll: ") && listing.contains("s.daph:2"), "{listing}");
     assert!(fs::read_to_string(sandbox.path("kernels/kernel1.ll")).unwrap().contains("define"));
 }
+
+#[test]
+fn inputs_of_sixteen_bits_are_widened_unless_the_kernel_asks_for_them() {
+    let sandbox = Sandbox::new();
+    let views = |input: &str| format!("out_view(y: (i) -> (i)) o md_hom<N>(f, (++)) o inp_view({input})");
+    sandbox.write("make.mdh", &format!("fn f(i) = as.si16(30000 + i); Make<T | N> := {}", views("(i) -> index(i)")));
+    sandbox.succeed("run make.mdh T=si16 N=2 --out y=x.npy");
+    sandbox.write("twice.mdh", &format!("fn f(x) = x + x; Twice<T | N> := {}", views("x: (i) -> (i)")));
+    assert_eq!(sandbox.succeed("run twice.mdh --in x=x.npy").stdout, "y: si32[2]\n60000 60002\n");
+    assert_eq!(sandbox.succeed("run twice.mdh T=si16 --in x=x.npy").stdout, "y: si16[2]\n-5536 -5534\n");
+}

@@ -286,3 +286,48 @@ fn a_full_disk_stops_tune_and_not_run() {
     let fill = format!("{mount}; cp tuning.db small; DAPHNE_DB=small/tuning.db; ! cat /dev/zero >small/rest 2>&-");
     run_works_and_tune_refuses(&fill, &namespace, &sandbox, "full");
 }
+
+/// `release-0.1.db` and its export were written by a0e0aca, which tuned these kernels on two threads.
+#[test]
+fn the_winners_of_the_first_release_are_found_and_used() {
+    const KERNELS: [&str; 6] = [
+        "matmul.mdh T=f32 I=96 J=80 K=64",
+        "minplus.mdh T=f64 I=40 J=48 K=56",
+        "peak.mdh T=f32 I=64 J=512",
+        "blur.mdh T=f32 H=96 W=128",
+        "binomial.mdh T=f32 H=96 W=128",
+        "convolution.mdh T=f32 H=12 W=12 C=8 K=16",
+    ];
+    let (kept, export) = (include_bytes!("../kept/release-0.1.db"), include_str!("../kept/release-0.1.toml"));
+    let device = records(&tuned(&[HILBERT]))[0]["device"].as_str().unwrap().to_owned();
+    let (opened, imported) = (Sandbox::new(), Sandbox::new());
+    fs::write(opened.path("tuning.db"), kept).unwrap();
+    assert_eq!(opened.succeed("db export").stdout, export);
+    opened.sql("").execute("UPDATE problems SET device = ?", [&device]).unwrap();
+    imported.write("t.toml", &with_values(export, &[("device", &format!("{device:?}"))]));
+    assert_eq!(imported.json("db import t.toml")["added"], KERNELS.len());
+    for (sandbox, kernel) in [&opened, &imported].into_iter().flat_map(|sandbox| KERNELS.map(|it| (sandbox, it))) {
+        let emit = format!("emit {kernel} --threads 2 --format mlir -o");
+        let found = sandbox.succeed(&format!("{emit} found.mlir -v")).stderr;
+        assert!(found.starts_with("hit"), "{kernel}: {found}");
+        let is_its = |record: &&Value| kernel.starts_with(&record["name"].as_str().unwrap().to_lowercase());
+        let config = records(sandbox).iter().find(is_its).unwrap()["config"].to_string();
+        assert!(sandbox.command(&format!("{emit} replayed.mlir --replay")).arg(config).status().unwrap().success());
+        assert!(sandbox.read("found.mlir") == sandbox.read("replayed.mlir"), "{kernel}");
+    }
+}
+
+/// a0e0aca wrote them.
+#[test]
+fn the_binary_files_of_the_first_release_are_read_whole() {
+    let (sandbox, kept) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kept"));
+    let read = |function, name| format!("print({function}(\"{kept}/{name}-1.dbdf\"));");
+    sandbox.write(
+        "s.daph",
+        &[read("readMatrix", "dense"), read("readMatrix", "sparse"), read("readFrame", "frame")].concat(),
+    );
+    let expected = "DenseMatrix(2x2, float)\n1.5 -2\nnan inf\n\
+        DenseMatrix(5x5, int64_t)\n7 0 0 0 0\n0 8 0 0 0\n0 0 9 0 0\n0 0 0 1 0\n0 0 0 0 2\n\
+        Frame(2x3, [a:int8_t, b:uint32_t, c:double])\n-1 3 0.25\n2 4 0.5\n";
+    assert_eq!(sandbox.succeed("run s.daph").stdout, expected);
+}

@@ -33,8 +33,7 @@ pub fn define<'c>(
         Architecture::X86_64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-x86_64.bc")),
         Architecture::AArch64 => include_bytes!(concat!(env!("OUT_DIR"), "/pool-aarch64.bc")),
     };
-    // The binding wants a buffer that ends with a zero, and leaves that out.
-    let bitcode = MemoryBuffer::create_from_memory_range_copy(&[bitcode, &[0]].concat(), "pool");
+    let bitcode = MemoryBuffer::create_from_memory_range_copy(bitcode, "pool");
     let pool = Module::parse_bitcode_from_buffer(&bitcode, context).map_err(internal("reading the thread pool"))?;
     pool.set_triple(&module.get_triple());
     pool.set_data_layout(&module.get_data_layout());

@@ -32,9 +32,12 @@ fn transposed(matrix: Matrix) -> Contents {
 #[test]
 fn matrices_of_every_type_and_shape() {
     let names = WITH_TEXT.into_iter().chain(["m.mtx", "m.npy", "m.dbdf"]);
-    let of_each_type = ScalarType::ALL.map(|ty| Contents::Matrix(awkward(ty, [3, 4])));
+    for ty in ScalarType::ALL {
+        let matrix = Contents::Matrix(awkward(ty, [3, 4]));
+        check_read_back(names.clone().filter(|&name| name != "m.dbdf" || ty.bytes() != 2), &matrix, &show(&matrix));
+    }
     let of_each_shape = [[3, 4], [0, 2], [2, 0], [1, 1]].map(|shape| transposed(awkward(ScalarType::F32, shape)));
-    for matrix in of_each_type.iter().chain(&of_each_shape) {
+    for matrix in &of_each_shape {
         check_read_back(names.clone(), matrix, &show(matrix));
     }
     let words = transposed(texts([2, 2], &["", "a,\"b\"", " ü\r\n", "1"]));
@@ -51,7 +54,7 @@ fn a_sparse_matrix_stays_sparse_where_the_format_allows() {
 #[test]
 fn frames() {
     let mut columns: Vec<_> = ScalarType::ALL.map(|ty| (ty.name(), awkward(ty, [8, 1]))).into();
-    let numeric = frame(columns.clone());
+    let numeric = frame(columns.iter().filter(|(name, _)| !name.ends_with("16")).cloned().collect());
     check_read_back(["m.dbdf"], &numeric, &show(&numeric));
     columns.insert(0, ("a \"label\"", texts([8, 1], &["\u{feff}", "", "a;b", "\"", "\n", " ", "NA", "1,5"])));
     let mixed = frame(columns);

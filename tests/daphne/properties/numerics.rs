@@ -230,3 +230,33 @@ fn long_f32_sums_and_scans_do_not_stagnate() {
         }
     }
 }
+
+#[test]
+fn angles_of_points_are_within_four_ulps_in_every_quadrant() {
+    for ty in [F32, F64] {
+        let sides =
+            Vec::from_iter(special_values(ty).into_iter().chain(across(ty, -3.0, 3.0, 301)).chain(any_bits(ty, 100)));
+        let (ys, xs): (Vec<_>, Vec<_>) = sides.iter().flat_map(|&y| sides.iter().map(move |&x| (y, x))).unzip();
+        let mut builder = FunctionBuilder::default();
+        let (y, x) = (builder.argument(ty), builder.argument(ty));
+        let result = builder.binary(BinaryOp::Atan2, y, x);
+        let kernel = along_vectors(builder.finish(&[result]), &["angle".into()], ys.len(), Combine::Concat);
+        for mut compiled in in_vectors(&kernel) {
+            for ((&y, &x), actual) in ys.iter().zip(&xs).zip(first_output(&mut compiled, &[&ys, &xs])) {
+                assert!(is_close(actual, BinaryOp::Atan2.apply(y, x), is_special(y)), "{y:?}, {x:?} gives {actual:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_roots_of_whole_cubes_are_exact() {
+    for (ty, largest) in [(F32, 255), (F64, 200_000)] {
+        let (roots, cubes): (Vec<_>, Vec<_>) = (-largest..=largest).map(|n| (ty.of(n), ty.of(n * n * n))).unzip();
+        let mut builder = FunctionBuilder::default();
+        let argument = builder.argument(ty);
+        let result = builder.unary(UnaryOp::Cbrt, argument);
+        let kernel = along_vectors(builder.finish(&[result]), &["root".into()], cubes.len(), Combine::Concat);
+        in_vectors(&kernel).iter_mut().for_each(|compiled| assert!(first_output(compiled, &[&cubes]) == roots));
+    }
+}
