@@ -190,8 +190,10 @@ mod tests {
         for role in [Role::Input, Role::Output] {
             kernel.buffers.push(Buffer::dense("b", ScalarType::F32, vec![1024.into()], role));
         }
-        let fill =
-            |_, _, bytes: &mut [u8]| Ok(bytes.iter_mut().zip(0..).for_each(|(byte, at)| *byte = (at % 251) as u8));
+        let fill = |_, _, bytes: &mut [u8]| {
+            bytes.iter_mut().zip(0..).for_each(|(byte, at)| *byte = (at % 251) as u8);
+            Ok(())
+        };
         let mut buffers = Buffers::new(&kernel, &[], Guard::Pages, fill).unwrap();
         let before = buffers.inputs()[0].bytes.to_vec();
         for (position, offsets) in [

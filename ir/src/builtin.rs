@@ -267,10 +267,20 @@ impl Builtin {
             && self.external.is_none()
     }
 
+    /// Whether it gives its only operand with the axes swapped.
+    pub fn is_transpose(&'static self, span: Span) -> bool {
+        let mut graph = Graph::default();
+        let matrix = graph.input(Type::Matrix(crate::MatrixType::dense(ValueType::F64, [2, 3])));
+        let is_unary = matches!(self.definition, Definition::Homs(_))
+            && self.parameters.len() == 1
+            && self.accepts(&[Kind::Matrix]);
+        is_unary && self.apply(&mut graph, &[matrix], span).is_ok_and(|results| results == [matrix.transposed()])
+    }
+
     /// The value of a [`ValueType::Literal`] among `operands`: an `f32` beside a matrix of those, unless that type lacks its range.
     pub fn settle_literal(&self, value: Scalar, operands: impl IntoIterator<Item = Type>) -> Scalar {
         let values = operands.into_iter().zip(&self.parameters).filter(|(_, parameter)| parameter.name != "condition");
-        let matrices = values.filter_map(|(ty, _)| matches!(ty, Type::Matrix(_)).then(|| ty.as_matrix().element));
+        let matrices = values.filter(|(ty, _)| matches!(ty, Type::Matrix(_))).map(|(ty, _)| ty.as_matrix().element);
         let fits = (value.to_f64() as f32).is_normal() || !value.to_f64().is_normal() && !value.to_f64().is_subnormal();
         if fits && matrices.reduce(ValueType::promote) == Some(ValueType::F32) {
             value.cast(ScalarType::F32)

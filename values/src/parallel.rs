@@ -60,7 +60,9 @@ pub fn sort<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> std::cmp::Orderi
             let order =
                 |a: &T, b: &T| if flag.load(Relaxed) { resume_unwind(Box::new(Interrupted)) } else { order(a, b) };
             let outcome = catch_unwind(AssertUnwindSafe(|| sort_on(pool, items, order)));
-            outcome.err().into_iter().filter(|cause| !cause.is::<Interrupted>()).for_each(|cause| resume_unwind(cause));
+            if let Some(cause) = outcome.err().filter(|cause| !cause.is::<Interrupted>()) {
+                resume_unwind(cause);
+            }
         });
     }
     sort_on(pool, items, order);

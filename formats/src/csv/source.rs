@@ -41,7 +41,7 @@ impl Source {
     /// From the byte `start` of the decoded text on.
     pub fn window(&self, start: usize) -> io::Result<Window<'_>> {
         let mut reader: Box<dyn Read> = match self {
-            Self::File(file, _) => Box::new(text::decoded({ &*file }.rewind().map(|()| file)?)),
+            Self::File(file, _) => Box::new(text::decoded({ file }.rewind().map(|()| file)?)),
             Self::Kept(bytes) => Box::new(text::decoded(&bytes[..])),
         };
         io::copy(&mut reader.by_ref().take(start as u64), &mut io::sink())?;

@@ -8,9 +8,9 @@ use super::{Renames, each_body};
 pub fn run(program: &mut Program, inference: &Inference) {
     each_body(program, |_, body, _| {
         Renames::default().rewrite(body, &mut |operation, renames| {
-            if !(operation.calls(&["t", "transpose"])
-                && inference.fact(operation.operands[0]).properties().is_symmetric)
-            {
+            let is_symmetric =
+                matches!(operation.operands[..], [only] if inference.fact(only).properties().is_symmetric);
+            if !(is_symmetric && operation.builtin().is_some_and(|builtin| builtin.is_transpose(operation.span))) {
                 return vec![operation];
             }
             renames.add(&operation.results, &operation.operands);
