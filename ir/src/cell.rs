@@ -50,6 +50,11 @@ impl CellBuilder {
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: Cell, b: Cell) -> Cell {
+        if op.definition().takes_count {
+            let a = self.cast(a, a.ty.arithmetic());
+            let count = self.builder.cast_count(b.node, a.ty.storage());
+            return Cell { node: self.builder.binary(op, a.node, count), ..a };
+        }
         let keeps_booleans = matches!(op, BinaryOp::Min | BinaryOp::Max | BinaryOp::And | BinaryOp::Or);
         let ty = if keeps_booleans { a.ty.promote(b.ty) } else { a.ty.promote(b.ty).arithmetic() };
         let ty = if op.needs_float() { ty.floating() } else { ty };

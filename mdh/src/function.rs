@@ -242,6 +242,13 @@ impl FunctionBuilder {
         }
     }
 
+    /// A count of bits in another type, where it must not wrap to a small one.
+    pub fn cast_count(&mut self, count: NodeId, to: ScalarType) -> NodeId {
+        let (wide, most) = (self.cast(count, ScalarType::Ui64), self.constant(Scalar::Ui64(64)));
+        let clamped = if self.ty(count) == to { count } else { self.binary(BinaryOp::Min, wide, most) };
+        self.cast(clamped, to)
+    }
+
     /// Makes the kernel fail `check` where `violated` is not zero.
     pub fn fail_if(&mut self, violated: NodeId, check: CheckId) {
         let violated = self.and_reached(Comparison::Ne, violated);

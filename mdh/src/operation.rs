@@ -217,13 +217,13 @@ operations! { BinaryOp(a, b):
         integers: a ^ b,
     }
     ShiftLeft {
-        Definition::function("shiftLeft", "An integer times 2 to the power `rhs`, which wraps; 0 if `rhs` is negative")
-            .of(Operands::Integers),
+        Definition::function("shiftLeft", "An integer times 2 to the power `rhs`, which wraps in the type of `lhs`; 0 if `rhs` is negative")
+            .shifting(),
         integers: if (0..64).contains(&b) { a << b } else { 0 },
     }
     ShiftRight {
         Definition::function("shiftRight", "An integer over 2 to the power `rhs`, rounded down; 0 or -1 if `rhs` is negative")
-            .of(Operands::Integers),
+            .shifting(),
         integers: a >> if (0..64).contains(&b) { b } else { 64 },
     }
 }

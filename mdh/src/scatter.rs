@@ -4,11 +4,13 @@
 //! Values are turned into slots of a table, counted from the least label. That needs labels that are whole numbers and lie
 //! close together, in any order and with any repeats. Whether they do is known only when the kernel runs.
 
+use cranelift_entity::SecondaryMap;
+
 use crate::BinaryOp::{Add, And, Max, Min, Mul, Or, Sub};
 use crate::ScalarType::{F32, F64, Si32, Si64, Ui32, Ui64};
 use crate::{
     Access, Affine, BinaryOp, BufferId, Buffers, CheckId, Combine, Comparison, Grouping, Node, NodeId, Operand,
-    Operator, Outside, Position, ScalarType, Size, Stage, StageBuilder, UnaryOp,
+    Operator, Outside, Position, Scalar, ScalarType, Size, Stage, StageBuilder, UnaryOp,
 };
 
 const LEAST_MEMBERS: i64 = 1024;
@@ -24,6 +26,7 @@ pub struct Scatter<'a> {
     stage: &'a Stage,
     op: BinaryOp,
     equality: NodeId,
+    on_match: Scalar,
     /// The two sides of the equality, and the dimensions along which they vary.
     label: NodeId,
     value: NodeId,
@@ -39,6 +42,15 @@ pub enum Fallback {
     Fail(CheckId),
     /// Every member is compared with every label after all.
     Compare,
+}
+
+/// What a node is, given the outcome of one comparison.
+#[derive(Clone, Copy, PartialEq)]
+enum Term {
+    Constant(Scalar),
+    /// A product of 0 and floats that the comparison does not change. If one is not finite, so is the term of a match.
+    ZeroIfFinite,
+    Other,
 }
 
 impl Stage {
@@ -59,35 +71,51 @@ impl Stage {
             Vec::from_iter(long().filter(|&dim| operands.iter().any(|&(_, at)| self.operands[at].depends_on(dim))))
         };
         self.function.nodes().find_map(|(equality, node, _)| {
-            let Node::Compare(Comparison::Eq, a, b) = node else { return None };
+            let Node::Compare(relation @ (Comparison::Eq | Comparison::Ne), a, b) = node else { return None };
             let [label, value] = [[a, b], [b, a]].into_iter().find(|&[_, value]| dims(value, None) == [member])?;
             let [group] = dims(label, None)[..] else { return None };
-            let needs_finite = match self.function.node(result) {
-                Node::Select(condition, _, otherwise) if self.function.node(otherwise) == Node::Constant(identity) => {
-                    self.vanishes_with(equality, condition).filter(|needs_finite| !needs_finite)?
-                }
-                _ => self.vanishes_with(equality, result).filter(|_| op == Add)?,
+            let [on_match, otherwise] =
+                [0, 1].map(|other| self.function.ty(equality).of(relation.holds(0, other).into()));
+            let needs_finite = match self.term_if(equality, otherwise) {
+                Term::Constant(term) if Comparison::Eq.apply(term, identity) => false,
+                Term::ZeroIfFinite if op == Add => true,
+                _ => return None,
             };
-            let scatter = Scatter { stage: self, op, equality, label, value, group, member, needs_finite };
+            let scatter = Scatter { stage: self, op, equality, on_match, label, value, group, member, needs_finite };
             let is_apart = group != member && !dims(result, Some(equality)).contains(&group);
             (is_apart && scatter.labels() < MOST_LABELS).then_some(scatter)
         })
     }
 
-    /// If `node` is 0 wherever `condition` is: whether that takes finite factors.
-    fn vanishes_with(&self, condition: NodeId, node: NodeId) -> Option<bool> {
-        let mut vanishes: Vec<Option<bool>> = Vec::new();
-        for (id, own, ty) in self.function.nodes() {
-            let of = |operand: NodeId| vanishes[operand.as_u32() as usize];
-            vanishes.push(match own {
-                _ if id == condition => Some(false),
-                Node::Cast(a) => of(a).filter(|&needs_finite| !needs_finite || ty.is_float()),
-                Node::Binary(Mul, a, b) => of(a).or(of(b)).map(|_| ty.is_float()),
-                Node::Binary(And, a, b) => [of(a), of(b)].contains(&Some(false)).then_some(false),
-                _ => None,
-            });
+    fn term_if(&self, comparison: NodeId, outcome: Scalar) -> Term {
+        // Each with whether it depends on the comparison.
+        let mut terms = SecondaryMap::with_default((Term::Other, false));
+        for (id, node, ty) in self.function.nodes() {
+            let constant =
+                |operand: NodeId| if let Term::Constant(value) = terms[operand].0 { Some(value) } else { None };
+            let is_zero = |operand| constant(operand).is_some_and(|value| !value.is_true());
+            let vanishes = |operand: NodeId| is_zero(operand) || terms[operand].0 == Term::ZeroIfFinite;
+            let scales = |zero, factor: NodeId| vanishes(zero) && (is_zero(factor) || !terms[factor].1);
+            let term = match node {
+                _ if id == comparison => Term::Constant(outcome),
+                Node::Constant(value) => Term::Constant(value),
+                Node::Cast(a) if let Some(value) = constant(a) => Term::Constant(value.cast(ty)),
+                Node::Cast(a) if ty.is_float() => terms[a].0,
+                Node::Select(test, a, b) if let Some(holds) = constant(test) => {
+                    constant(if holds.is_true() { a } else { b }).map_or(Term::Other, Term::Constant)
+                }
+                Node::Binary(op, a, b) if let Some((a, b)) = constant(a).zip(constant(b)) => {
+                    Term::Constant(op.apply(a, b))
+                }
+                Node::Binary(Mul, a, b) if ty.is_float() && (scales(a, b) || scales(b, a)) => Term::ZeroIfFinite,
+                Node::Binary(op @ (Mul | And), a, b) if (op == And || !ty.is_float()) && (is_zero(a) || is_zero(b)) => {
+                    Term::Constant(ty.of(0))
+                }
+                _ => Term::Other,
+            };
+            terms[id] = (term, id == comparison || node.operands().iter().any(|&operand| terms[operand].1));
         }
-        vanishes[node.as_u32() as usize]
+        terms[self.function.results()[0]].0
     }
 }
 
@@ -212,10 +240,10 @@ impl Expansion<'_> {
     }
 
     fn totals(&mut self, keys: BufferId) -> BufferId {
-        let (scatter @ &Scatter { stage, op, equality, group, member, .. }, mut b) =
+        let (scatter @ &Scatter { stage, op, equality, on_match, group, member, .. }, mut b) =
             (self.scatter, StageBuilder::default());
         let others: Vec<_> = scatter.kept().filter(|&dim| dim != group).collect();
-        let (holds, n) = (b.constant(stage.function.ty(equality).of(1)), others.len() + 2);
+        let (holds, n) = (b.constant(on_match), others.len() + 2);
         let moved = scatter.moved(1, &[&others[..], &[member]].concat());
         let term = b.copy(&moved, stage.function.results()[0], Some((equality, holds)));
         // Additions into memory cannot be taken in two levels, as an f32 sum must be.

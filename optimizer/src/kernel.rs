@@ -9,7 +9,10 @@ use std::collections::{BTreeSet, HashMap};
 use cranelift_entity::EntityRef;
 use ir::Check;
 use mdh::graph::NodeId;
-use mdh::{Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage};
+use mdh::{
+    Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage,
+    StageBuilder,
+};
 
 use crate::fusion::{Group, shape_within};
 use crate::placement::{Placed, Placement};
@@ -47,6 +50,25 @@ pub fn pipeline(placed: &Placed, group: &Group, name: &str, varying: &BTreeSet<u
         |stages: &[Stage]| stages.iter().all(|stage| stage.dimensions() == 1 && stage.extents == stages[0].extents);
     flat.filter(|flat| is_one_loop(&flat.kernel.stages))
         .unwrap_or_else(|| Builder::build(placed, group, name, varying, Form::Rows(rows)))
+}
+
+/// Other scalars stay out of the key, so that one record serves all their values. A zero is seldom a parameter.
+fn with_zeros_written_in(graph: &ir::Graph, stage: &Stage) -> Stage {
+    let zero = |operand: &Operand| {
+        let read = operand.access().filter(|read| read.outside == Outside::Never)?;
+        graph.scalar_in(read.buffer).filter(|value| value.bits() == 0)
+    };
+    if stage.grouping.is_some() || stage.operands.iter().all(|operand| zero(operand).is_none()) {
+        return stage.clone();
+    }
+    let mut b = StageBuilder::default();
+    let argument = |(operand, &ty): (&Operand, _)| match zero(operand) {
+        Some(zero) => b.constant(zero),
+        None => b.read(operand.clone(), ty),
+    };
+    let arguments = Vec::from_iter(stage.operands.iter().zip(stage.function.argument_types()).map(argument));
+    let results = b.call(&stage.function, &arguments);
+    b.finish_like(stage.clone(), &results)
 }
 
 #[derive(Clone, Copy)]
@@ -102,7 +124,7 @@ impl<'a> Builder<'a> {
 
     fn stage(&mut self, node: NodeId, group: &[NodeId], form: Form, rows: Option<usize>) {
         let (placed, graph) = (self.placed, self.placed.graph);
-        let stage = placed.stage(node).expect("it has loops of its own");
+        let stage = &with_zeros_written_in(graph, placed.stage(node).expect("it has loops of its own"));
         for read in stage.reads() {
             let is_due = |&producer: &NodeId| {
                 placed.placements[producer] == Placement::Sampled && !self.shared.contains_key(&graph.base(read.buffer))

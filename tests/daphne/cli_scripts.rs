@@ -63,3 +63,14 @@ fn a_configuration_or_catalogue_that_cannot_be_honoured_is_refused() {
     sandbox.refuse("--kernel-ext c.json:0.1 a.daph", "no 64-bit integer");
     sandbox.refuse("--kernel-ext c.json:1 a.daph", "cannot be loaded");
 }
+
+#[test]
+fn a_built_in_does_not_silently_stand_in_for_an_imported_kernel() {
+    let sandbox = Sandbox::new();
+    let views = "out_view(O: (i) -> (i)) o md_hom<N>(f, (++)) o inp_view(A: (i) -> (i))";
+    sandbox.write("log1p.mdh", &format!("fn f(a) = a + 100; Mine<T | N> := {views}"));
+    sandbox.write("s.daph", "import \"log1p.mdh\"; print(sum(log1p([0.0])));");
+    sandbox.refuse("run s.daph", "`log1p` is both a built-in and the file of the kernel `Mine`");
+    sandbox.write("s.daph", "import \"log1p.mdh\"; print(sum(log1p([0.0]))); print(sum(Mine([0.0])));");
+    assert_eq!(sandbox.succeed("run s.daph").stdout, "0\n100\n");
+}

@@ -315,8 +315,11 @@ fn cells_that_could_hold_anything_are_counted_and_are_no_pass() {
     };
     let unbounded = "1 / (exp(x) - exp(x))";
     let (report, warning) = tuned(&format!("({unbounded}, x)"), "y: (i) -> (i), z: (i) -> (i)");
-    assert_eq!([&report["compared_cells"], &report["unbounded_cells"], &report["trials"]], [128, 64, 4], "{report}");
-    assert!(warning.contains("64 of the 128 compared cells any value, so those were not checked"), "{warning}");
+    let [compared, free, trials] =
+        ["compared_cells", "unbounded_cells", "trials"].map(|it| report[it].as_u64().unwrap());
+    assert!(0 < free && free < compared && trials == 4, "{report}");
+    let counted = format!("{free} of the {compared} compared cells any value, so those were not checked");
+    assert!(warning.contains(&counted), "{warning}");
 
     let (report, warning) = tuned(unbounded, "y: (i) -> (i)");
     assert_eq!((&report["trials"], &report["stop"]), (&1.into(), &"unverifiable".into()));

@@ -65,8 +65,9 @@ fn an_export_neither_uses_nor_asks_for_what_only_amd_has() {
     let text = fs::read_to_string(sandbox.path("k.ll")).unwrap();
     let lists: Vec<_> =
         text.split(r#""target-features"=""#).skip(1).filter_map(|rest| rest.split('"').next()).collect();
-    // The last mention of a feature decides.
-    assert!(!lists.is_empty() && lists.iter().all(|list| list.ends_with(",-sse4a")), "{lists:?}");
+    // The last mention of a feature decides. The C library's functions are declared for the plainest CPU.
+    let lacks_it = |list: &&str| list.ends_with(",-sse4a") || !list.contains("sse3");
+    assert!(!lists.is_empty() && lists.iter().all(lacks_it), "{lists:?}");
 
     let (_, extended_leaf) = text.split_once("0x80000001").unwrap();
     let mask = extended_leaf.split("andl $$0x").nth(1).and_then(|rest| rest.split(',').next()).unwrap();

@@ -332,6 +332,10 @@ impl<'a> Functions<'a> {
             return Ok(folded);
         }
         let ty = self.operand_type(op.definition(), &operands, span)?;
+        if let ([Term::Typed(x), Term::Typed(count)], true) = (operands, op.definition().takes_count) {
+            let count = self.builder.cast_count(count, self.builder.ty(x));
+            return Ok(Term::Typed(self.builder.binary(op, x, count)));
+        }
         let [a, b] = self.convert(operands, ty)?;
         if matches!(op, BinaryOp::Div | BinaryOp::Rem) && !ty.is_float() {
             if op == BinaryOp::Div && Term::natural_type(&operands).is_float() {

@@ -93,6 +93,7 @@ pub fn translate(
         Vec::new()
     });
     translator.check_uncalled();
+    translator.check_hidden_kernels();
     if translator.mistakes.is_empty() {
         translator.mistakes = super::masks::used_as_positions(&translator.program);
     }

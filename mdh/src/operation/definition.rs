@@ -10,6 +10,8 @@ pub struct Definition {
     /// What a function gives, for the manual. `None` for an operator, which each language spells in its own way.
     pub summary: Option<&'static str>,
     pub operands: Operands,
+    /// Whether the second operand counts bits, and so has no say in the type.
+    pub takes_count: bool,
     /// Outside it a script fails with this message.
     pub domain: Option<(Domain, &'static str)>,
     /// Whether implementations may differ, by up to 4 units in the last place.
@@ -61,6 +63,7 @@ impl Definition {
             name,
             summary: None,
             operands: Operands::Any,
+            takes_count: false,
             domain: None,
             is_approximate: false,
             is_commutative: false,
@@ -79,6 +82,10 @@ impl Definition {
 
     pub(super) const fn of(self, operands: Operands) -> Self {
         Self { operands, ..self }
+    }
+
+    pub(super) const fn shifting(self) -> Self {
+        Self { takes_count: true, ..self.of(Operands::Integers) }
     }
 
     pub(super) const fn within(self, domain: Domain, message: &'static str) -> Self {

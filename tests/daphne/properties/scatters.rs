@@ -29,6 +29,7 @@ fn any_labels_and_terms_give_what_comparing_gives() {
     let cases = [
         ("as.si32(label == x)", Si32, Si32, "+"),
         ("x == label ? w : 0", Si8, Si64, "+"),
+        ("x != label ? 0 : 1", F32, Si32, "+"),
         ("as.f32(label == x) * w", F32, F32, "+"),
         ("label == x ? w : inf", F64, F64, "min"),
         ("as.si32(label == x && w > 0)", Ui64, Si32, "+"),
@@ -62,8 +63,14 @@ fn any_labels_and_terms_give_what_comparing_gives() {
 
 #[test]
 fn a_term_that_counts_for_other_labels_is_no_scatter() {
-    for term in ["label == x ? w : 1", "label <= x ? w : 0", "label == x ? label : 0", "min(as.f64(label == x) * w, 5)"]
-    {
+    for term in [
+        "label == x ? w : 1",
+        "label <= x ? w : 0",
+        "label == x ? label : 0",
+        "min(as.f64(label == x) * w, 5)",
+        "as.f64(label == x) * (w / as.f64(label == x))",
+        "label == x ? 1 : 0 * w",
+    ] {
         assert!(!is_scattered(&kernel(term, ScalarType::F64, ScalarType::F64, "+")), "{term}");
     }
 }

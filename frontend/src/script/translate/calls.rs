@@ -274,7 +274,10 @@ impl<'a> Translator<'a> {
         let (definitions, kernels) = (self.definitions(name), self.kernels(name));
         if !kernels.is_empty() {
             let kernel = self.only_kernel(name, &kernels)?;
+            self.functions.called_kernels.push(kernel);
             return self.call_kernel(kernel, passed, span);
+        } else if definitions.is_empty() {
+            self.note_hidden_kernels(name);
         }
         match definitions.is_empty() {
             true => self.resolve(&name.text, passed, span),

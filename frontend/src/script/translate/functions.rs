@@ -24,6 +24,9 @@ pub struct Functions<'a> {
     /// What each file can call. A file comes before those that it imports.
     by_name: Vec<HashMap<String, Vec<DefinitionId>>>,
     kernels: Vec<HashMap<String, Vec<&'a ImportedKernel>>>,
+    /// Each call of a built-in that has the name of a kernel's file, and the kernels that are called.
+    pub hidden: Vec<(&'a ImportedKernel, Span)>,
+    pub called_kernels: Vec<&'a ImportedKernel>,
     files_begun: usize,
     specialisations: usize,
     /// How many instances are [awaited](Instance::is_awaited).
@@ -111,6 +114,11 @@ impl<'a> Translator<'a> {
         };
         let named = self.functions.kernels[self.context.file].get(&name.text);
         named.into_iter().flatten().copied().filter(is_visible).collect()
+    }
+
+    pub fn note_hidden_kernels(&mut self, name: &Name) {
+        let named = self.functions.kernels[self.context.file].get(&name.text).into_iter().flatten();
+        self.functions.hidden.extend(named.map(|&kernel| (kernel, name.span)));
     }
 
     /// A function hides a built-in only from its end on; or from its start, if it declares its results.

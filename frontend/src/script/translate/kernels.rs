@@ -42,6 +42,19 @@ impl<'a> Translator<'a> {
         self.report(mistake.with_help(format!("the types are {}", ScalarType::ALL.map(ScalarType::name).join(", "))))
     }
 
+    /// If a kernel is called by no other name, a call of its file's stem was probably meant for it.
+    pub fn check_hidden_kernels(&mut self) {
+        for (kernel, span) in std::mem::take(&mut self.functions.hidden) {
+            if !self.functions.called_kernels.iter().any(|called| called.path == kernel.path) {
+                let (stem, name) = (&kernel.stem, kernel.file.name());
+                let mistake =
+                    Diagnostic::new(span, format!("`{stem}` is both a built-in and the file of the kernel `{name}`"));
+                self.mistakes
+                    .push(mistake.with_help(format!("call `{name}`, or remove the import to call the built-in")));
+            }
+        }
+    }
+
     /// Only inputs go by position. A name that an input shares with a parameter is the input's until that is given.
     pub fn call_kernel(
         &mut self,
