@@ -207,8 +207,8 @@ pub fn validate(key: &Key, definition: &str, config: &str) -> Result<(Kernel, Co
 }
 
 /// The winner's loops, or why there are none.
-pub fn schedule_text(record: &Record, definition: &str) -> String {
-    match validate(&record.key, definition, &record.winner.config) {
+pub fn schedule_text(validated: &Result<(Kernel, Config, Schedule)>) -> String {
+    match validated {
         Ok((.., schedule)) => schedule.to_string(),
         Err(error) => format!("this version of daphne cannot use the record: {error:#}"),
     }

@@ -64,7 +64,7 @@ pub enum Reference<'a> {
 }
 
 /// How one benchmark went.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
     pub name: String,
     pub verdict: Verdict,
@@ -129,10 +129,7 @@ pub fn run(
 
 impl Race {
     fn new(benchmark: &Benchmark, folder: &Path, own: &Side, reference: &Reference, options: &Options) -> Self {
-        let (seconds, reference_seconds, ratio, rounds, untuned, notes, kernels, snapshot) = Default::default();
-        let (name, verdict) = (benchmark.name.clone(), Verdict::Timed);
-        let outcome =
-            Outcome { name, verdict, seconds, reference_seconds, ratio, rounds, untuned, notes, kernels, snapshot };
+        let outcome = Outcome { name: benchmark.name.clone(), ..Outcome::default() };
         let mut race =
             Self { outcome, runners: Vec::new(), seconds: Default::default(), ratios: Vec::new(), is_over: false };
         if let Err(error) = race.enter(benchmark, folder, own, reference, options) {

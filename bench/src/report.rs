@@ -52,16 +52,10 @@ impl Contents {
             .sort_by_cached_key(|it| (it.name.clone(), it.key.kernel.clone(), it.key.sizes.clone(), it.key.platform()));
         let entry = |record: Record| {
             let definition = database.definition(&record)?;
-            let kernel = exchange::validate(&record.key, &definition, &record.winner.config).ok();
-            let work = kernel.map(|(kernel, ..)| Work::of(&kernel, &record.key.sizes));
+            let validated = exchange::validate(&record.key, &definition, &record.winner.config);
+            let work = validated.as_ref().ok().map(|(kernel, ..)| Work::of(kernel, &record.key.sizes));
             let trials = database.searches(&record.key, &record.search.generator)?;
-            Ok(Entry {
-                schedule: exchange::schedule_text(&record, &definition),
-                work,
-                raised_roof: false,
-                trials,
-                record,
-            })
+            Ok(Entry { schedule: exchange::schedule_text(&validated), work, raised_roof: false, trials, record })
         };
         let mut histories = BTreeMap::<_, Vec<_>>::new();
         for past in database.history()? {

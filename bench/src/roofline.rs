@@ -115,11 +115,10 @@ impl Work {
                 stage.combine.iter().rev().find_map(Combine::operator).map_or(0, |operator| count(&operator.0));
             stage.points(sizes) as f64 * (count(&stage.function) + combining).max(1) as f64
         };
-        let buffers = || kernel.inputs().chain(kernel.outputs()).map(|(_, buffer)| buffer);
-        let largest = buffers().max_by_key(|buffer| buffer.cells(sizes));
+        let largest = kernel.arguments().max_by_key(|buffer| buffer.cells(sizes));
         Self {
             operations: kernel.stages.iter().map(in_stage).sum::<f64>().max(1.0),
-            bytes: buffers().map(|buffer| buffer.cells(sizes) as f64 * buffer.ty.bytes() as f64).sum::<f64>().max(1.0),
+            bytes: kernel.arguments().map(|buffer| buffer.bytes(sizes) as f64).sum::<f64>().max(1.0),
             is_wide: largest.is_some_and(|buffer| buffer.ty.bytes() == ScalarType::F64.bytes()),
         }
     }

@@ -17,10 +17,11 @@ pub struct Interval {
     pub high: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Verdict {
     /// There was nothing to compare with.
+    #[default]
     Timed,
     /// The baseline lacks it.
     New,

@@ -75,7 +75,7 @@ impl Buffers {
         fill: impl Fn(usize, ScalarType, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let allocate = |(id, buffer): (mdh::BufferId, &mdh::Buffer)| {
-            let length = bytes(buffer, sizes);
+            let length = buffer.bytes(sizes);
             let bytes = match guard {
                 Guard::None => {
                     let start = (2 * id.as_u32() as usize + 1) * LINE % PAGE;
@@ -167,11 +167,7 @@ impl Buffers {
 }
 
 pub fn total_bytes(kernel: &Kernel, sizes: &[i64]) -> usize {
-    kernel.buffers.values().map(|buffer| bytes(buffer, sizes)).fold(0, usize::saturating_add)
-}
-
-fn bytes(buffer: &mdh::Buffer, sizes: &[i64]) -> usize {
-    buffer.cells(sizes).saturating_mul(buffer.ty.bytes())
+    kernel.buffers.values().map(|buffer| buffer.bytes(sizes)).fold(0, usize::saturating_add)
 }
 
 fn cells(buffers: &[(ScalarType, Bytes)]) -> Vec<Cells<'_>> {

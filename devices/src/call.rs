@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use machine::DeviceError;
-use mdh::{Buffer, CheckId, Kernel, ScalarType};
+use mdh::{CheckId, Kernel, ScalarType};
 use values::{FetchError, OutOfMemory};
 
 /// What compiled code reports in place of the lowest check that failed.
@@ -58,7 +58,7 @@ impl Signature {
             )));
         }
         kernel.verify_sizes(sizes).map_err(|invalid| CallError::Arguments(invalid.to_string()))?;
-        let bytes = arguments(kernel).map(|buffer| buffer.cells(sizes).saturating_mul(buffer.ty.bytes())).collect();
+        let bytes = kernel.arguments().map(|buffer| buffer.bytes(sizes)).collect();
         Ok(Self { sizes: sizes.to_vec(), bytes })
     }
 
@@ -76,7 +76,7 @@ impl Signature {
                 kernel.name
             )));
         }
-        for (((address, length), &needed), buffer) in buffers.zip(&self.bytes).zip(arguments(kernel)) {
+        for (((address, length), &needed), buffer) in buffers.zip(&self.bytes).zip(kernel.arguments()) {
             if length < needed || (needed > 0 && !address.is_multiple_of(buffer.ty.bytes())) {
                 return Err(CallError::Arguments(format!(
                     "{} needs {needed} bytes, aligned for {}",
@@ -86,8 +86,4 @@ impl Signature {
         }
         Ok(())
     }
-}
-
-fn arguments(kernel: &Kernel) -> impl Iterator<Item = &Buffer> {
-    kernel.inputs().chain(kernel.outputs()).map(|(_, buffer)| buffer)
 }

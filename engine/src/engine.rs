@@ -147,7 +147,7 @@ impl Engine {
     }
 
     pub fn has_winner(&mut self, kernel: &Kernel, sizes: &[i64]) -> bool {
-        self.winner(kernel, &self.device.description().key(kernel, sizes)).is_ok()
+        self.winner(kernel, &self.key(kernel, sizes)).is_ok()
     }
 
     pub fn device(&self) -> &Device {
@@ -160,7 +160,7 @@ impl Engine {
 
     /// The stored winner's code, if there is a winner. Without one this costs one indexed query.
     pub fn lookup(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Option<Loaded>> {
-        let key = self.device.description().key(kernel, sizes);
+        let key = self.key(kernel, sizes);
         let Ok(config) = self.winner(kernel, &key) else { return Ok(None) };
         let (loaded, how) = self.load_config(kernel, key, &config, true)?;
         self.report(kernel, sizes, Origin::Hit, how);
@@ -169,7 +169,7 @@ impl Engine {
 
     /// The code of [`Self::best_config`].
     pub fn load(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Loaded> {
-        let key = self.device.description().key(kernel, sizes);
+        let key = self.key(kernel, sizes);
         let (config, miss) = self.choose(kernel, &key)?;
         self.trace(kernel, &key)?;
         let (loaded, how) = self.load_config(kernel, key, &config, miss.is_none())?;
@@ -196,8 +196,7 @@ impl Engine {
     /// Nothing if the code does not load.
     pub fn adopt(&mut self, kernel: &Kernel, sizes: &[i64], prepared: &Prepared) -> Option<Loaded> {
         let Prepared { origin, why, config, object, .. } = prepared;
-        let (loaded, key) =
-            (self.device.load(kernel, object).ok()?, self.device.description().key(kernel, &prepared.sizes));
+        let (loaded, key) = (self.device.load(kernel, object).ok()?, self.key(kernel, &prepared.sizes));
         // The thread that prepared it has kept quiet about a database that cannot be used.
         self.read(|database| database.winner(&key));
         self.note_use(&key, *origin == Origin::Hit, config, object);
@@ -212,7 +211,7 @@ impl Engine {
     }
 
     fn prepare(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Prepared> {
-        let (device, key) = (self.device.clone(), self.device.description().key(kernel, sizes));
+        let (device, key) = (self.device.clone(), self.key(kernel, sizes));
         let (chosen, miss) = self.choose(kernel, &key)?;
         let config = serde_json::to_string(&chosen)?;
         let (object, how) = match self.stored_code(&key, &config) {
@@ -225,7 +224,7 @@ impl Engine {
 
     /// The stored winner, else the nearest neighbour's, else the default.
     pub fn best_config(&mut self, kernel: &Kernel, sizes: &[i64]) -> Result<Config> {
-        let key = self.device.description().key(kernel, sizes);
+        let key = self.key(kernel, sizes);
         let (config, miss) = self.choose(kernel, &key)?;
         self.trace(kernel, &key)?;
         match miss {
@@ -258,8 +257,7 @@ impl Engine {
 
     /// Without a configuration, that of the code which [`Self::load`] gives.
     pub fn show_schedule(&mut self, kernel: &Kernel, sizes: &[i64], config: Option<Config>) {
-        let config =
-            config.or_else(|| Some(self.choose(kernel, &self.device.description().key(kernel, sizes)).ok()?.0));
+        let config = config.or_else(|| Some(self.choose(kernel, &self.key(kernel, sizes)).ok()?.0));
         if let Some(Ok(schedule)) = config.map(|config| lowering::schedule(kernel, &config)) {
             self.show(&format!("schedule of {}:\n{schedule}", kernel.name));
         }
@@ -307,6 +305,10 @@ impl Engine {
         let winner = self.read(|database| database.winner(key)).flatten().ok_or(None)?;
         let config = self.device.description().stored_config(kernel, &key.sizes, &winner.config);
         config.map_err(|error| Some(format!("its record is unusable: {error:#}")))
+    }
+
+    fn key(&self, kernel: &Kernel, sizes: &[i64]) -> Key {
+        self.device.description().key(kernel, sizes)
     }
 
     fn pinned_config(&self, kernel: &Kernel, key: &Key, is_winner: bool) -> Option<Config> {
@@ -402,9 +404,7 @@ impl Engine {
     pub fn is_locked_out(&self) -> bool {
         self.is_locked_out
     }
-}
 
-impl Engine {
     /// Caches what was compiled, if that can be done without waiting. Failing costs a later run some time.
     pub fn store_code(&mut self) {
         if let (Some(path), Some(unstored @ [_, ..])) = (&self.path, self.fresh.get(self.stored..)) {

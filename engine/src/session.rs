@@ -13,8 +13,7 @@ use mdh::{Cells, Kernel, ScalarType};
 use crate::engine::{Engine, Event};
 use crate::script::{Exchange, Script, Survey};
 use crate::target::{Device, Steering};
-use crate::tune;
-use crate::tune::{Compilers, Deadline, Report, Tuner};
+use crate::tune::{self, Compilers, Deadline, Report, Tuner};
 
 /// The part of a budget after which a script's dry run is ended.
 const SURVEY_SHARE: f64 = 0.5;

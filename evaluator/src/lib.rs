@@ -94,7 +94,7 @@ impl Evaluator {
         let storage = |buffer: &mdh::Buffer| match &buffer.role {
             Role::Input => Storage::Input,
             Role::Output => Storage::Output,
-            Role::Temporary => Storage::Temporary { bytes: buffer.cells(sizes).saturating_mul(buffer.ty.bytes()) },
+            Role::Temporary => Storage::Temporary { bytes: buffer.bytes(sizes) },
             Role::Constant(values) => Storage::Constant(Cells::encode(values.iter().copied())),
             Role::View(_) => unreachable!("a kernel has no views"),
         };
@@ -118,11 +118,7 @@ impl Evaluator {
             }
             push(&kernel, &copy, &mut passes);
         }
-        let uncached = kernel
-            .buffers
-            .values()
-            .map(|buffer| buffer.cells(sizes).saturating_mul(buffer.ty.bytes()))
-            .filter(|&bytes| bytes > CACHED_BYTES);
+        let uncached = kernel.buffers.values().map(|buffer| buffer.bytes(sizes)).filter(|&bytes| bytes > CACHED_BYTES);
         let work = uncached.fold(work, |work, bytes| work.saturating_add(bytes as u64));
         let mut is_needed = EntitySet::new();
         for (_, used) in passes.iter_mut().rev() {

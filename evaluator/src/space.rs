@@ -1,6 +1,6 @@
 //! A stage's index space at known sizes, the affine functions on it, and tiles of it.
 
-use mdh::{Access, Affine, Combine, Kernel, Position, Stage};
+use mdh::{Access, Affine, Combine, Kernel, Stage};
 
 /// A set of dimensions. The highest ones share a bit.
 pub type Mask = u64;
@@ -69,12 +69,8 @@ impl Space {
 
     /// [`Kernel::address`], without its arithmetic on polynomials.
     pub fn address(&mut self, kernel: &Kernel, access: &Access, sizes: &[i64]) -> Option<Linear> {
-        let axes = access.positions.iter().zip(&kernel.buffers[access.buffer].strides);
-        let axes = axes.map(|(position, stride)| match position {
-            Position::Affine(position) => Some((position, stride.evaluate(sizes))),
-            Position::Indirect(_) => None,
-        });
-        Some(self.sum(axes.collect::<Option<Vec<_>>>()?, sizes))
+        let strides = kernel.buffers[access.buffer].strides.iter().map(|stride| stride.evaluate(sizes));
+        Some(self.sum(access.affine_positions()?.into_iter().zip(strides), sizes))
     }
 
     fn sum<'a>(&mut self, scaled: impl IntoIterator<Item = (&'a Affine, i64)>, sizes: &[i64]) -> Linear {

@@ -1,11 +1,10 @@
 //! Joins dimensions that every access walks as one. Tiles may then cross their boundary, and edges are fewer.
 
-use cranelift_entity::PrimaryMap;
-use mdh::{Access, Affine, Buffer, BufferId, Combine, Operand, Outside, Position, Role, Stage};
+use mdh::{Access, Affine, Buffers, Combine, Operand, Outside, Position, Role, Stage};
 
 /// The inner dimension takes the product of the extents and the outer is left with 1, so all keep their numbers.
 /// A position may then run past its axis into the next row, which gives the same address.
-pub(crate) fn collapse(stage: &mut Stage, buffers: &PrimaryMap<BufferId, Buffer>, spared: Option<usize>) {
+pub(crate) fn collapse(stage: &mut Stage, buffers: &Buffers, spared: Option<usize>) {
     let n = stage.dimensions();
     let dims = || (0..n).filter(move |&dim| Some(dim) != spared);
     let pairs = || dims().flat_map(|inner| dims().rev().map(move |outer| (outer, inner)));
@@ -20,7 +19,7 @@ pub(crate) fn collapse(stage: &mut Stage, buffers: &PrimaryMap<BufferId, Buffer>
 }
 
 /// Whether a step along `outer` is the same as a whole run along `inner`. The stage has one operator at most.
-fn continues(stage: &Stage, buffers: &PrimaryMap<BufferId, Buffer>, outer: usize, inner: usize) -> bool {
+fn continues(stage: &Stage, buffers: &Buffers, outer: usize, inner: usize) -> bool {
     let keeps_order = match &stage.combine[inner] {
         Combine::Concat => true,
         Combine::Reduce(operator) => {
@@ -30,14 +29,11 @@ fn continues(stage: &Stage, buffers: &PrimaryMap<BufferId, Buffer>, outer: usize
     };
     let is_run = |affine: &Affine| affine.steps[outer] == affine.steps[inner].clone() * &stage.extents[inner];
     let follows = |access: &Access| {
-        let buffer = &buffers[access.buffer];
-        match access.affine_positions() {
-            // Guards compare positions with their axes, and a temporary may get other strides in a tile.
-            Some(positions) if access.outside == Outside::Never && buffer.role != Role::Temporary => {
-                let axes = positions.into_iter().zip(&buffer.strides);
-                is_run(&axes.fold(Affine::constant(stage.dimensions(), 0), |sum, (at, stride)| sum.plus(stride, at)))
-            }
-            _ => access.positions.iter().all(|at| if let Position::Affine(at) = at { is_run(at) } else { true }),
+        // Guards compare positions with their axes, and a temporary may get other strides in a tile.
+        let is_flat = access.outside == Outside::Never && buffers[access.buffer].role != Role::Temporary;
+        match is_flat.then(|| access.address(buffers, stage.dimensions())).flatten() {
+            Some(address) => is_run(&address),
+            None => access.positions.iter().filter_map(Position::affine).all(is_run),
         }
     };
     outer != inner

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use cranelift_entity::PrimaryMap;
 use mdh::{
-    Access, Affine, Buffer, BufferId, Combine, Function, Kernel, Operand, Outside, Producer, Role, Rows, Size, Stage,
+    Access, Affine, Buffers, Combine, Function, Kernel, Operand, Outside, Producer, Role, Rows, Size, Stage,
     common_rows,
 };
 
@@ -15,7 +14,7 @@ const MAX_INLINED_OPERANDS: usize = 128;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pipeline {
-    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub buffers: Buffers,
     /// Each reduces with one operator, or scans one dimension, or only concatenates; and one that
     /// combines stores all its results, so that it can take them up again. `None` once inlined.
     pub stages: Vec<Option<Stage>>,

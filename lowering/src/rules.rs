@@ -18,7 +18,7 @@ use self::loops::Edit;
 use self::term::State;
 use crate::algorithm::Rewrite;
 use crate::config::{Config, Placement, SWITCHES, Sweep, Switch};
-use crate::{Decide, Refusal, Space, algorithm, generate};
+use crate::{Refusal, Space, algorithm, generate};
 
 pub use self::print::strategy_of;
 pub use self::term::Term;
@@ -179,14 +179,6 @@ impl<'a> Rules<'a> {
 
     /// The cost model's choice. Each of its decisions is a hole.
     fn auto(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
-        struct Holes<'a, 'c>(&'a Arguments<'c>);
-        impl Decide for Holes<'_, '_> {
-            fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
-                Some(self.0.choose(name, options, preferred))
-                    .filter(|chosen| options.contains(chosen))
-                    .unwrap_or(preferred)
-            }
-        }
         ensure(state.is_unscheduled() && state.nests.iter().all(Option::is_some), || {
             "it decides all, so it must come before `fuse` and all rules on loops".into()
         })?;
@@ -196,7 +188,9 @@ impl<'a> Rules<'a> {
             spaces.push((state.rewrites.clone(), space));
         }
         let (rewrites, space) = spaces.iter().find(|(rewrites, _)| *rewrites == state.rewrites).expect("it was added");
-        let config = space.configure(&mut Holes(given));
+        let config = space.configure(&mut |name: &str, options: &[i64], preferred| {
+            Some(given.choose(name, options, preferred)).filter(|chosen| options.contains(chosen)).unwrap_or(preferred)
+        });
         Ok(State::of(self.kernel, &Config { rewrites: [&rewrites[..], &config.rewrites].concat(), ..config })?)
     }
 

@@ -127,13 +127,7 @@ impl Access {
 
     /// Its positions, unless one is indirect.
     pub fn affine_positions(&self) -> Option<Vec<&Affine>> {
-        self.positions
-            .iter()
-            .map(|position| match position {
-                Position::Affine(affine) => Some(affine),
-                Position::Indirect(_) => None,
-            })
-            .collect()
+        self.positions.iter().map(Position::affine).collect()
     }
 
     pub fn depends_on(&self, dim: usize) -> bool {
@@ -176,6 +170,10 @@ impl Access {
 }
 
 impl Position {
+    pub fn affine(&self) -> Option<&Affine> {
+        if let Self::Affine(affine) = self { Some(affine) } else { None }
+    }
+
     pub fn depends_on(&self, dim: usize) -> bool {
         match self {
             Self::Affine(affine) => affine.depends_on(dim),

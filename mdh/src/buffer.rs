@@ -38,6 +38,11 @@ impl Buffer {
     pub fn cells(&self, sizes: &[i64]) -> usize {
         if self.shape.iter().any(|size| size.evaluate(sizes) <= 0) { 0 } else { self.span().evaluate(sizes) as usize }
     }
+
+    /// Of those cells.
+    pub fn bytes(&self, sizes: &[i64]) -> usize {
+        self.cells(sizes).saturating_mul(self.ty.bytes())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

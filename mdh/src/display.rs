@@ -5,8 +5,8 @@ use std::fmt;
 use cranelift_entity::SecondaryMap;
 
 use crate::{
-    Access, Affine, Combine, Comparison, Function, Grouping, Kernel, Node, NodeId, Operand, Operator, Outside,
-    Position, Role, Stage,
+    Access, Affine, Combine, Function, Grouping, Kernel, Node, NodeId, Operand, Operator, Outside, Position, Role,
+    Stage,
 };
 
 impl fmt::Display for Kernel {
@@ -114,7 +114,7 @@ fn written_out(function: &Function, argument: impl Fn(usize) -> String) -> (Vec<
                 format!("{}({}, {})", op.definition().name, texts[a], texts[b])
             }
             Node::Binary(op, a, b) => format!("({} {} {})", texts[a], op.definition().name, texts[b]),
-            Node::Compare(op, a, b) => format!("({} {} {})", texts[a], relation(op), texts[b]),
+            Node::Compare(op, a, b) => format!("({} {} {})", texts[a], op.symbol(), texts[b]),
             Node::Select(condition, a, b) => format!("({} ? {} : {})", texts[condition], texts[a], texts[b]),
             Node::Cast(a) => format!("as.{ty}({})", texts[a]),
         };
@@ -127,17 +127,6 @@ fn written_out(function: &Function, argument: impl Fn(usize) -> String) -> (Vec<
     }
     steps.extend(function.checks().iter().map(|&(node, check)| format!("fail {check} if {}", texts[node])));
     (steps, list(function.results().iter().map(|&result| &texts[result])))
-}
-
-fn relation(op: Comparison) -> &'static str {
-    match op {
-        Comparison::Eq => "==",
-        Comparison::Ne => "!=",
-        Comparison::Lt => "<",
-        Comparison::Le => "<=",
-        Comparison::Gt => ">",
-        Comparison::Ge => ">=",
-    }
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -60,6 +60,11 @@ impl Kernel {
         self.buffers.iter().filter(|(_, buffer)| buffer.role == Role::Output)
     }
 
+    /// The inputs, then the outputs.
+    pub fn arguments(&self) -> impl Iterator<Item = &Buffer> {
+        self.inputs().chain(self.outputs()).map(|(_, buffer)| buffer)
+    }
+
     pub fn operand_type(&self, operand: &Operand) -> ScalarType {
         operand.ty(&self.buffers)
     }

@@ -12,12 +12,11 @@ use engine::kernel_call::{self, KernelCall};
 use engine::tune::is_worth_compiling;
 use engine::{Engine, describe, untuned};
 use lowering::Config;
-use machine::{Address, Api};
+use machine::{Address, Api, Place};
 use mdh::Kernel;
 
 use super::destinations::Destinations;
 use super::options::{Common, Program};
-use super::targets::Choice;
 use super::{emit_ir, say};
 use crate::emit::{Cpu, Destination, Format, emit, is_emitted};
 
@@ -123,10 +122,10 @@ impl Emit {
     fn destination(&self) -> Result<(Destination, Option<Engine>)> {
         let format = self.format.to_possible_value().expect("no format is hidden");
         let (format, api) = (format.get_name(), self.format.api());
-        let target = match (api, self.common.choice) {
-            (None, None | Some(Choice::Cpu | Choice::Auto)) => self.common.cpu(),
-            (Some(api), None | Some(Choice::Auto)) => Target::Gpu(Address { api, index: 0 }),
-            (Some(api), Some(Choice::Gpu(address))) if address.api == api => Target::Gpu(address),
+        let target = match (api, self.common.place()) {
+            (Some(api), None) => Target::Gpu(Address { api, index: 0 }),
+            (None, None | Some(Place::Cpu)) => self.common.target(),
+            (Some(api), Some(Place::Gpu(address))) if address.api == api => self.common.target(),
             _ => {
                 let fitting = api.map_or("cpu".into(), |api| api.to_string());
                 bail!("--format {format} is for --target {fitting}, not {}", self.common.target())

@@ -14,7 +14,7 @@ use engine::strategy::Strategy;
 use engine::target::Steering;
 use engine::{self, Engine, Event, Origin};
 use frontend::Source;
-use machine::MOST_THREADS;
+use machine::{MOST_THREADS, Place};
 use tuning_db::Database;
 
 use super::targets::Choice;
@@ -119,6 +119,10 @@ impl Location {
         Database::open(&self.require()?, PATIENCE).with_context(|| self.unreadable())
     }
 
+    pub fn open_existing(&self) -> Result<Database> {
+        self.open()?.with_context(|| format!("{}: it is missing or empty", self.unreadable()))
+    }
+
     pub fn create(&self) -> Result<Database> {
         Database::create(&self.require()?, PATIENCE).with_context(|| self.unwritable())
     }
@@ -137,15 +141,13 @@ impl Location {
 }
 
 impl Common {
-    pub fn target(&self) -> Target {
-        match self.choice {
-            None | Some(Choice::Cpu | Choice::Auto) => self.cpu(),
-            Some(Choice::Gpu(address)) => Target::Gpu(address),
-        }
+    /// Unless the choice is left open.
+    pub fn place(&self) -> Option<Place> {
+        if let Some(Choice::At(place)) = self.choice { Some(place) } else { None }
     }
 
-    pub fn cpu(&self) -> Target {
-        Target::Cpu { threads: self.threads() }
+    pub fn target(&self) -> Target {
+        Target::at(self.place().unwrap_or(Place::Cpu), self.threads())
     }
 
     pub fn threads(&self) -> usize {

@@ -28,8 +28,7 @@ pub(super) struct Report {
 impl Report {
     pub fn execute(self) -> Result<()> {
         Destinations::beside([], &self.location).claim_file("-o", &self.output)?;
-        let database = self.location.open()?;
-        let database = database.with_context(|| format!("{}: it is missing or empty", self.location.unreadable()))?;
+        let database = self.location.open_existing()?;
         let mut contents = Contents::read(&database).with_context(|| self.location.unreadable())?;
         for platform in BTreeSet::from_iter(contents.platforms()) {
             let is_wanted = self.measure || !contents.rooflines.contains_key(&platform);

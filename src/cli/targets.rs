@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use devices::gpu::{self, Info};
 use engine::text;
-use machine::{Address, Api, Machine};
+use machine::{Address, Api, Machine, Place};
 use serde::Serialize;
 
 use super::print_json;
@@ -14,8 +14,7 @@ use super::print_json;
 /// What `--target` names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Choice {
-    Cpu,
-    Gpu(Address),
+    At(Place),
     Auto,
 }
 
@@ -85,11 +84,6 @@ pub(super) fn accelerator() -> Option<Address> {
 }
 
 pub(super) fn parse_target(text: &str) -> Result<Choice, &'static str> {
-    let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
-    match (Api::ALL.into_iter().find(|api| api.to_string() == kind), index.parse()) {
-        _ if text == "cpu" => Ok(Choice::Cpu),
-        _ if text == "auto" => Ok(Choice::Auto),
-        (Some(api), Ok(index)) => Ok(Choice::Gpu(Address { api, index })),
-        _ => Err("expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them"),
-    }
+    let choice = if text == "auto" { Ok(Choice::Auto) } else { text.parse().map(Choice::At) };
+    choice.map_err(|_| "expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them")
 }

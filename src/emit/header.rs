@@ -19,7 +19,7 @@ pub fn header(kernel: &Kernel, sizes: &[i64], to: &Destination) -> Result<String
     ensure!(is_identifier(name) && name != "main", "a C function cannot be called `{name}`: rename the kernel");
     let mut names: Vec<String> = Vec::new();
     let (mut parameters, mut shapes) = (Vec::new(), String::new());
-    for (_, buffer) in kernel.inputs().chain(kernel.outputs()) {
+    for buffer in kernel.arguments() {
         let own = Some(buffer.name.clone()).filter(|own| is_identifier(own) && !names.contains(own));
         let mut fallbacks =
             (names.len()..).map(|number| format!("buffer{number}")).filter(|name| !names.contains(name));

@@ -65,8 +65,8 @@ pub fn describe(
 ) -> String {
     let evaluate = |all: &[Size]| all.iter().map(|size| size.evaluate(sizes)).collect();
     let mut arguments = Vec::new();
-    for (_, buffer @ Buffer { name, ty, shape, strides, role }) in kernel.inputs().chain(kernel.outputs()) {
-        let bytes = buffer.cells(sizes).saturating_mul(ty.bytes());
+    for buffer @ Buffer { name, ty, shape, strides, role } in kernel.arguments() {
+        let bytes = buffer.bytes(sizes);
         let array = Array { name, r#type: ty.to_string(), shape: evaluate(shape), strides: evaluate(strides), bytes };
         arguments.push(if *role == Role::Input { Argument::Input(array) } else { Argument::Output(array) });
     }

@@ -115,15 +115,6 @@ impl Database {
         let rows = self.all("SELECT * FROM rooflines", [], |row| Ok((platform(row)?, row.get("rates")?)))?;
         Ok(rows.into_iter().collect())
     }
-
-    fn all<T>(
-        &self,
-        query: &str,
-        values: impl rusqlite::Params,
-        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>, Error> {
-        Ok(self.connection.prepare(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
-    }
 }
 
 fn platform(row: &Row<'_>) -> rusqlite::Result<Platform> {

@@ -30,6 +30,5 @@ mod upkeep;
 pub use benchmarks::{BaselineSummary, PastTiming, Timing};
 pub use code::{Code, CodeKey};
 pub use open::{Database, Error};
-pub use records::Platform;
-pub use records::{Key, Likeness, Outcome, Record, Relative, Search, SearchId, Subject, Trial, Winner};
+pub use records::{Key, Likeness, Outcome, Platform, Record, Relative, Search, SearchId, Subject, Trial, Winner};
 pub use upkeep::{Merged, Offer, Pruned, Pruning};

@@ -97,6 +97,16 @@ impl Database {
         Ok(self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?)
     }
 
+    /// What `read` makes of each row.
+    pub(crate) fn all<T>(
+        &self,
+        query: &str,
+        values: impl rusqlite::Params,
+        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        Ok(self.connection.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
+    }
+
     fn connect(path: &Path, flags: OpenFlags, patience: Duration) -> Result<Self, Error> {
         if path.exists() && !path.is_file() {
             return Err(Error::NotAFile);

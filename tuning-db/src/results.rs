@@ -75,14 +75,12 @@ impl Database {
 
     /// Every winner, oldest problem first.
     pub fn records(&self) -> Result<Vec<Record>, Error> {
-        let mut query = self.connection.prepare(
-            "SELECT problems.*, winners.*, technique, seed, generator,
-                    (SELECT count(*) FROM searches JOIN trials ON trials.search = searches.id
-                     WHERE searches.problem = problems.id) AS trials
-             FROM problems JOIN winners ON winners.problem = problems.id JOIN searches ON searches.id = winners.search
-             ORDER BY problems.id",
-        )?;
-        Ok(query.query_map([], record)?.collect::<Result<_, _>>()?)
+        let query = "SELECT problems.*, winners.*, technique, seed, generator,
+                   (SELECT count(*) FROM searches JOIN trials ON trials.search = searches.id
+                    WHERE searches.problem = problems.id) AS trials
+            FROM problems JOIN winners ON winners.problem = problems.id JOIN searches ON searches.id = winners.search
+            ORDER BY problems.id";
+        self.all(query, [], record)
     }
 
     /// Of a few winners of the same kernel, the key that is most like `key`.
@@ -97,25 +95,21 @@ impl Database {
 
     /// The timed winners of one family whose first extents are nearest to its own, oldest problem first.
     pub fn neighbours(&self, of: &Likeness, on: &Platform) -> Result<Vec<Relative>, Error> {
-        let mut query = self.connection.prepare_cached(
-            "WITH same AS NOT MATERIALIZED (
-                 SELECT id, CAST(extents AS INTEGER) AS first FROM problems WHERE family = ?1 AND device = ?2 AND threads = ?3)
-             SELECT * FROM problems JOIN winners ON problem = id WHERE best_s IS NOT NULL AND id IN (
-                 SELECT id FROM (SELECT id FROM same WHERE first >= ?4 ORDER BY first LIMIT ?5)
-                 UNION SELECT id FROM (SELECT id FROM same WHERE first < ?4 ORDER BY first DESC LIMIT ?5))
-             ORDER BY id",
-        )?;
+        let query = "WITH same AS NOT MATERIALIZED (
+                SELECT id, CAST(extents AS INTEGER) AS first FROM problems WHERE family = ?1 AND device = ?2 AND threads = ?3)
+            SELECT * FROM problems JOIN winners ON problem = id WHERE best_s IS NOT NULL AND id IN (
+                SELECT id FROM (SELECT id FROM same WHERE first >= ?4 ORDER BY first LIMIT ?5)
+                UNION SELECT id FROM (SELECT id FROM same WHERE first < ?4 ORDER BY first DESC LIMIT ?5))
+            ORDER BY id";
         let values = params![of.family, on.device, on.threads, of.extents.first().unwrap_or(&0), NEAREST];
-        Ok(query.query_map(values, relative)?.collect::<Result<_, _>>()?)
+        self.all(query, values, relative)
     }
 
     /// The timed winners of one kin on one device, oldest problem first.
     pub fn relatives(&self, kin: &str, device: &str) -> Result<Vec<Relative>, Error> {
-        let mut query = self.connection.prepare_cached(
-            "SELECT * FROM problems JOIN winners ON winners.problem = problems.id
-             WHERE kin = ? AND device = ? AND best_s IS NOT NULL ORDER BY problems.id",
-        )?;
-        Ok(query.query_map([kin, device], relative)?.collect::<Result<_, _>>()?)
+        let query = "SELECT * FROM problems JOIN winners ON winners.problem = problems.id
+            WHERE kin = ? AND device = ? AND best_s IS NOT NULL ORDER BY problems.id";
+        self.all(query, [kin, device], relative)
     }
 
     /// The trials of each search for `key` under one version of the generator, in the order they were made.
@@ -141,11 +135,9 @@ impl Database {
 
     /// The trials of all searches for a record's key, in the order they were made.
     pub fn trials(&self, record: &Record) -> Result<Vec<Trial>, Error> {
-        let mut query = self.connection.prepare(
-            "SELECT trials.* FROM searches JOIN trials ON trials.search = searches.id
-             WHERE problem = ? ORDER BY trials.id",
-        )?;
-        Ok(query.query_map([record.id], trial)?.collect::<Result<_, _>>()?)
+        let query = "SELECT trials.* FROM searches JOIN trials ON trials.search = searches.id
+            WHERE problem = ? ORDER BY trials.id";
+        self.all(query, [record.id], trial)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The C spelling of each operation of the kernel IR, one lane at a time.
 
 use lowering::kir::{Arithmetic, Element, Op, Value};
-use mdh::{Comparison, Scalar, ScalarType, UnaryOp};
+use mdh::{Scalar, ScalarType, UnaryOp};
 
 use super::Printer;
 
@@ -92,7 +92,7 @@ impl Printer<'_> {
             Op::Binary(Arithmetic::Pow, a, b) => format!("{}({}, {})", math("pow"), of(a), of(b)),
             Op::Binary(op, a, b) => self.binary(op, of(a), of(b), element),
             Op::MultiplyAdd(a, b, c) => format!("{}({}, {}, {})", math("fma"), of(a), of(b), of(c)),
-            Op::Compare(op, a, b) => format!("{} {} {}", of(a), comparison_sign(op), of(b)),
+            Op::Compare(op, a, b) => format!("{} {} {}", of(a), op.symbol(), of(b)),
             Op::Select(condition, a, b) => format!("{} ? {} : {}", of(condition), of(a), of(b)),
             Op::Convert(a) => format!("({}){}", type_name(element), of(a)),
             Op::Bitcast(a) => dialect.bitcast(of(a), self.number_type(a), self.number_type(value)),
@@ -135,16 +135,5 @@ impl Printer<'_> {
         };
         let word = if unsigned == 8 { "ui64" } else { "ui32" };
         format!("({})(({word}){a} {sign} ({word}){b})", type_name(element))
-    }
-}
-
-fn comparison_sign(op: Comparison) -> &'static str {
-    match op {
-        Comparison::Eq => "==",
-        Comparison::Ne => "!=",
-        Comparison::Lt => "<",
-        Comparison::Le => "<=",
-        Comparison::Gt => ">",
-        Comparison::Ge => ">=",
     }
 }

@@ -53,17 +53,16 @@ pub fn build<'c>(
     let (region, block, arguments) = new_region(context, &parameters)?;
     let mut printer = Printer { context, program, launch, block, arguments, values: HashMap::new(), polling };
     printer.statements(&launch.body, "func.return")?;
-    let attributes = [
-        (Identifier::new(context, "sym_name"), StringAttribute::new(context, name).into()),
-        (
-            Identifier::new(context, "function_type"),
-            TypeAttribute::new(FunctionType::new(context, &parameters, &[]).into()).into(),
-        ),
-    ];
+    let signature = TypeAttribute::new(FunctionType::new(context, &parameters, &[]).into());
+    let attributes = [("sym_name", StringAttribute::new(context, name).into()), ("function_type", signature.into())];
     OperationBuilder::new("func.func", Location::unknown(context))
-        .add_attributes(&attributes)
+        .add_attributes(&named(context, &attributes))
         .add_regions([region])
         .build()
+}
+
+fn named<'c>(context: &'c Context, attributes: &[(&str, Attribute<'c>)]) -> Vec<(Identifier<'c>, Attribute<'c>)> {
+    attributes.iter().map(|&(name, value)| (Identifier::new(context, name), value)).collect()
 }
 
 fn new_region<'c>(
@@ -126,16 +125,13 @@ impl<'c> Printer<'c, '_> {
         attributes: &[(&str, Attribute<'c>)],
         ty: kir::Type,
     ) -> Result<Value<'c, 'c>> {
-        let attributes: Vec<_> =
-            attributes.iter().map(|&(name, value)| (Identifier::new(self.context, name), value)).collect();
-        Ok(self.append(self.operation(name, operands).add_attributes(&attributes).add_results(&[self.ty(ty)]))?[0])
+        let operation = self.operation(name, operands).add_attributes(&named(self.context, attributes));
+        Ok(self.append(operation.add_results(&[self.ty(ty)]))?[0])
     }
 
     /// Appends an operation that has no result.
     fn effect(&self, name: &str, operands: &[Value<'c, 'c>], attributes: &[(&str, Attribute<'c>)]) -> Result<()> {
-        let attributes: Vec<_> =
-            attributes.iter().map(|&(name, value)| (Identifier::new(self.context, name), value)).collect();
-        self.append(self.operation(name, operands).add_attributes(&attributes)).map(drop)
+        self.append(self.operation(name, operands).add_attributes(&named(self.context, attributes))).map(drop)
     }
 
     fn types_of(&self, values: &[kir::Value]) -> Vec<Type<'c>> {
@@ -144,7 +140,7 @@ impl<'c> Printer<'c, '_> {
 
     fn statements(&mut self, block: &kir::Block, terminator: &str) -> Result<()> {
         block.statements.iter().try_for_each(|statement| self.statement(statement))?;
-        self.append(self.operation(terminator, &self.get(&block.yields))).map(drop)
+        self.effect(terminator, &self.get(&block.yields), &[])
     }
 
     fn region(&mut self, parameters: &[kir::Value], fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<Region<'c>> {
@@ -174,19 +170,13 @@ impl<'c> Printer<'c, '_> {
                 let (index, state) = (self.launch.types[*counter], [&[*counter], carried.as_slice()].concat());
                 let test = self.region(&state, |inner| {
                     let goes_on = inner.goes_on(*counter, *count)?;
-                    inner
-                        .append(inner.operation("scf.condition", &[goes_on]).add_operands(&inner.get(&state)))
-                        .map(drop)
+                    inner.effect("scf.condition", &[vec![goes_on], inner.get(&state)].concat(), &[])
                 })?;
                 let body = self.region(&state, |inner| {
                     body.statements.iter().try_for_each(|statement| inner.statement(statement))?;
-                    let next = inner.value(
-                        "arith.addi",
-                        &[inner.values[counter], inner.constant(&[1], index)?],
-                        &[],
-                        index,
-                    )?;
-                    inner.append(inner.operation("scf.yield", &[next]).add_operands(&inner.get(&body.yields))).map(drop)
+                    let one = inner.constant(&[1], index)?;
+                    let next = inner.value("arith.addi", &[inner.values[counter], one], &[], index)?;
+                    inner.effect("scf.yield", &[vec![next], inner.get(&body.yields)].concat(), &[])
                 })?;
                 let start =
                     self.operation("scf.while", &[self.constant(&[0], index)?]).add_operands(&self.get(initial));
@@ -269,7 +259,7 @@ impl<'c> Printer<'c, '_> {
                 (inner.arguments[inner.program.memories.len()], scalar(Element::Number(mdh::ScalarType::Ui32)));
             let operands = [inner.constant(&[check], id)?, status, inner.constant(&[0], scalar(Element::Index))?];
             inner.value("memref.atomic_rmw", &operands, &[("kind", inner.integer(ATOMIC_UNSIGNED_MINIMUM))], id)?;
-            inner.append(inner.operation("scf.yield", &[])).map(drop)
+            inner.effect("scf.yield", &[], &[])
         })?;
         self.define(&[], self.operation("scf.if", &[any]).add_regions([record, Region::new()]))
     }

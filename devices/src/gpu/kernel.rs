@@ -152,7 +152,7 @@ impl LoadedKernel {
         let timing = unsafe { self.module.run(&prepared.launches, &arguments, times) }?;
         self.device.count(|traffic| traffic.calls += times as usize);
 
-        let names = self.kernel.inputs().chain(self.kernel.outputs()).map(|(_, buffer)| buffer.name.as_str());
+        let names = self.kernel.arguments().map(|buffer| buffer.name.as_str());
         for (buffer, name) in buffers.zip(names).chain([(&scratch, "scratch")]) {
             if !buffer.is_intact()? {
                 return Err(Error::Fault(format!("the kernel wrote outside its buffer `{name}`")).into());

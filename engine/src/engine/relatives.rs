@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
 use lowering::{Config, Space, StageConfig};
-use mdh::{Access, Affine, Combine, Function, Kernel, Node, Operand, Position, Stage};
+use mdh::{Access, Affine, Combine, Function, Kernel, Node, Operand, Stage};
 use tuner::Pins;
 use tuning_db::{Likeness, Relative};
 
@@ -151,11 +151,7 @@ fn hash_stage(stage: &Stage, digest: &mut Digest) {
 
 /// For each axis, the dimensions that it moves with, unless it is indirect.
 fn moves(access: &Access) -> Vec<Option<Vec<usize>>> {
-    let of_axis = |position: &Position| match position {
-        Position::Affine(affine) => Some(dimensions(affine)),
-        Position::Indirect(_) => None,
-    };
-    access.positions.iter().map(of_axis).collect()
+    access.positions.iter().map(|position| position.affine().map(dimensions)).collect()
 }
 
 fn dimensions(affine: &Affine) -> Vec<usize> {

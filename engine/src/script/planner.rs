@@ -285,11 +285,12 @@ impl TieredPlanner<'_> {
         if is_largest {
             (entry.largest_points, entry.largest_sizes) = (points, sizes.to_vec());
         }
+        let arrays = || Vec::from_iter(inputs.iter().map(Arc::as_ref));
         let start = self.options.timing.then(Instant::now);
         if place.is_none() && entry.accelerates(self.engines.main, planned, inputs) {
             let preparing = start.map(|start| start.elapsed());
             let code = entry.accelerated.as_mut().and_then(Option::as_mut).expect("it was loaded");
-            code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs).map_err(launch_error)?;
+            code.call(sizes, &arrays(), outputs).map_err(launch_error)?;
             entry.note_time(sizes, start.zip(preparing));
             return Ok(());
         }
@@ -334,11 +335,7 @@ impl TieredPlanner<'_> {
                 outputs.iter_mut().try_for_each(Array::prepare_overwriting).map_err(FetchError::from)?;
             }
             match &mut entry.code {
-                Some(code) => Ok(Some(
-                    code.call(sizes, &Vec::from_iter(inputs.iter().map(Arc::as_ref)), outputs)
-                        .map_err(launch_error)?
-                        .busy,
-                )),
+                Some(code) => Ok(Some(code.call(sizes, &arrays(), outputs).map_err(launch_error)?.busy)),
                 None => planned.evaluate(inputs, outputs).map(|()| None),
             }
         };
@@ -403,8 +400,7 @@ impl Entry {
     /// If the run is timed: when the call started, and how long its code took to get.
     fn note_time(&mut self, sizes: &[i64], times: Option<(Instant, Duration)>) {
         let Some((start, preparing)) = times else { return };
-        let buffers = self.kernel.inputs().chain(self.kernel.outputs());
-        self.spent.bytes += buffers.map(|(_, buffer)| (buffer.cells(sizes) * buffer.ty.bytes()) as u64).sum::<u64>();
+        self.spent.bytes += self.kernel.arguments().map(|buffer| buffer.bytes(sizes) as u64).sum::<u64>();
         self.spent.calls += 1;
         self.spent.preparing += preparing;
         self.spent.running += start.elapsed() - preparing;
@@ -424,8 +420,7 @@ impl Entry {
             bytes_to_download: lacking(Array::is_on_host),
             has_gpu_code: self.accelerated.is_some(),
         };
-        let bytes: usize =
-            self.kernel.buffers.values().map(|buffer| buffer.cells(&planned.sizes) * buffer.ty.bytes()).sum();
+        let bytes: usize = self.kernel.buffers.values().map(|buffer| buffer.bytes(&planned.sizes)).sum();
         let fits = info.own_memory_bytes.is_none_or(|memory| bytes <= memory / 4)
             && (info.machine.runs_groups() || !has_groups(&self.kernel));
         let is_wanted = fits && self.offload_gain.prefers_gpu(call, engine.machine(), &info.machine);

@@ -41,16 +41,17 @@ impl Space for &Configs<'_> {
     type Point = Config;
 
     fn build(&self, decide: &mut dyn tuner::Decide) -> Option<Config> {
+        // The lowering asks its questions of the tuner, and neither crate knows the other.
+        let mut ask = |name: &str, options: &[i64], preferred| decide.choose(name, options, preferred);
         let config = match self.steering {
-            Steering::Free => return Some(self.space.configure(&mut Adapter(decide))),
+            Steering::Free => return Some(self.space.configure(&mut ask)),
             _ if self.has_given_up() => return None,
             Steering::Reproducible => {
-                lowering::grouped_like(self.kernel, &self.space.configure(&mut Adapter(decide)), self.default.as_ref()?)
+                lowering::grouped_like(self.kernel, &self.space.configure(&mut ask), self.default.as_ref()?)
                     .filter(|config| lowering::check(self.kernel, config, self.machine).is_ok())
             }
             Steering::Strategy(strategy) => {
-                let applied = strategy
-                    .apply(&self.rules, Box::new(|name, options, preferred| decide.choose(name, options, preferred)));
+                let applied = strategy.apply(&self.rules, Box::new(ask));
                 let is_news = |new: &Rejection| !new.is_refusal || self.rejection.borrow().is_none();
                 applied.map(|it| it.config).map_err(|new| is_news(&new).then(|| self.rejection.replace(Some(new)))).ok()
             }
@@ -115,14 +116,5 @@ impl<'a> Configs<'a> {
             Steering::Strategy(_) => serde_json::from_str(&relative.winner.pins).ok(),
             _ => Some(relatives::adapt(&self.space, relative)?.pins),
         }
-    }
-}
-
-/// Lets the lowering ask its questions of the tuner: neither crate knows the other.
-struct Adapter<'a>(&'a mut dyn tuner::Decide);
-
-impl lowering::Decide for Adapter<'_> {
-    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
-        self.0.choose(name, options, preferred)
     }
 }

@@ -7,11 +7,9 @@ use mdh::CheckId;
 use mdh::reference::Coverage;
 use tuner::Stop;
 
-use super::Deadline;
-use super::Fault;
 use super::deadline::FOREVER;
-use super::protocol::Worker;
-use super::protocol::{Checked, Code, Reference, Reply, Request, Setup};
+use super::protocol::{Checked, Code, Reference, Reply, Request, Setup, Worker};
+use super::{Deadline, Fault};
 use crate::timing::Samples;
 
 /// Added to every time limit, so that a busy machine does not look like a hang.

@@ -11,8 +11,7 @@ use mdh::{CheckId, Kernel};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
-use crate::process;
-use crate::process::{Answer, Fault};
+use crate::process::{self, Answer, Fault};
 use crate::script::Settings;
 
 /// Compiled code. A worker keeps it loaded under its number for as long as it is being raced.

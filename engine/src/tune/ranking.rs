@@ -10,10 +10,9 @@ use std::time::{Duration, Instant};
 use lowering::Config;
 use tuner::{Pins, Stop};
 
-use super::Deadline;
-use super::Fault;
 use super::meter::Meter;
 use super::protocol::{Checked, Code};
+use super::{Deadline, Fault};
 use crate::timing::{self, Samples};
 
 /// A winner is replaced only by one that takes at most this part of its time, or the second if it wins round after round.

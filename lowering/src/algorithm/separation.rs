@@ -159,10 +159,7 @@ impl Window<'_> {
         match operand {
             Operand::Index(index) => is_sum(index),
             Operand::Read(access) => {
-                access.with_nested().iter().flat_map(|it| &it.positions).all(|position| match position {
-                    Position::Affine(affine) => is_sum(affine),
-                    Position::Indirect(_) => true,
-                })
+                access.with_nested().iter().flat_map(|it| &it.positions).filter_map(Position::affine).all(is_sum)
             }
         }
     }

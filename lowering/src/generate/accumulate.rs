@@ -292,11 +292,7 @@ impl Generator<'_> {
             b.barrier();
         }
         let last_written = || {
-            let previous = |cell: &Point| {
-                let mut previous = cell.clone();
-                previous.offsets[dim] = -1;
-                self.read_all(self.nest.stage.writes(), cursor, &previous)
-            };
+            let previous = |cell: &Point| self.read_all(self.nest.stage.writes(), cursor, &cell.at(dim, -1));
             cells.iter().flat_map(previous).collect()
         };
         let seeds = || cells.iter().flat_map(|cell| self.read_all(self.nest.seeds.iter(), cursor, cell)).collect();

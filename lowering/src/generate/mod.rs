@@ -84,9 +84,17 @@ struct Generator<'a> {
     part: Option<kir::Value>,
 }
 
-fn generate_launch(launch: usize, schedule: &Schedule, storage: &RefCell<Storage>, machine: &Machine) -> kir::Launch {
+fn generate_launch<'a>(
+    launch: usize,
+    schedule: &'a Schedule,
+    storage: &RefCell<Storage>,
+    machine: &Machine,
+) -> kir::Launch {
     let b = Builder::new();
-    let of = |nest| Generator::new(&b, schedule, storage, machine, launch, nest);
+    let of = |nest: &'a Nest| {
+        let (fold, origin) = (Fold::of(&nest.stage), vec![b.index(0); nest.stage.dimensions()]);
+        Generator { b: &b, schedule, storage, machine, launch, nest, fold, origin, part: None }
+    };
     let (tasks, threads) = match &schedule.launches[launch] {
         Launch::Single { splits, nest } => {
             of(nest).task(splits);
@@ -100,19 +108,7 @@ fn generate_launch(launch: usize, schedule: &Schedule, storage: &RefCell<Storage
     b.finish(tasks, threads)
 }
 
-impl<'a> Generator<'a> {
-    fn new(
-        b: &'a Builder,
-        schedule: &'a Schedule,
-        storage: &'a RefCell<Storage>,
-        machine: &'a Machine,
-        launch: usize,
-        nest: &'a Nest,
-    ) -> Self {
-        let origin = vec![b.index(0); nest.stage.dimensions()];
-        Self { b, schedule, storage, machine, launch, nest, fold: Fold::of(&nest.stage), origin, part: None }
-    }
-
+impl Generator<'_> {
     /// At the start of the whole index space.
     fn cursor(&self) -> Cursor {
         let spans = self.nest.stage.extents.iter().map(|extent| Span::whole(self.b, extent));

@@ -274,14 +274,7 @@ impl<'a> Edit<'a, '_> {
         }
         let is_plain = (self.place..self.nest.loops.len()).all(|place| self.nest.is_last(place));
         ensure(is_plain, || "another loop over a combined dimension lies inside it; go to the inner one".into())?;
-        let copies = self
-            .nest
-            .own
-            .packs
-            .iter()
-            .map(|pack| pack.layer)
-            .chain(self.nest.producers.iter().map(|producer| producer.1));
-        ensure(copies.chain([self.nest.fence]).all(|place| place <= self.place), || {
+        ensure(self.nest.attachments().chain([self.nest.fence]).all(|place| place <= self.place), || {
             "a copy or a producer lies inside it".into()
         })
     }

@@ -55,13 +55,7 @@ impl Nest {
             |&place: &usize| self.is_last(place) && (is_kept(place) || !(place..self.loops.len()).any(is_kept));
         let mut start = (self.fence..self.loops.len()).rev().take_while(can_start).last().unwrap_or(self.loops.len());
         let tile_start = |start: usize| start + (start..self.loops.len()).filter(|&place| is_kept(place)).count();
-        let mut places: Vec<_> = self
-            .own
-            .packs
-            .iter()
-            .map(|pack| pack.layer)
-            .chain(self.producers.iter().map(|producer| producer.1))
-            .collect();
+        let mut places: Vec<_> = self.attachments().collect();
         places.sort_unstable();
         while let Some(&inside) = places.iter().find(|&&place| place > start && place != tile_start(start)) {
             start = inside;
@@ -96,6 +90,11 @@ impl Nest {
             ..self.own.clone()
         };
         (config, self.producers.iter().map(|&(producer, place)| (producer, layer_at(place))).collect())
+    }
+
+    /// The places of its copies and producers.
+    pub fn attachments(&self) -> impl Iterator<Item = usize> {
+        self.own.packs.iter().map(|pack| pack.layer).chain(self.producers.iter().map(|producer| producer.1))
     }
 
     /// Whether no loop over the same dimension lies inside it.

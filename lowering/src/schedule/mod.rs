@@ -6,8 +6,7 @@ mod nest;
 mod sweep;
 mod tasks;
 
-use cranelift_entity::PrimaryMap;
-use mdh::{Access, Buffer, BufferId, Kernel, Size, Stage};
+use mdh::{Access, Buffers, Kernel, Size, Stage};
 
 use crate::algorithm;
 use crate::config::{Config, Factor, Layout, Placement, Prefetch};
@@ -22,7 +21,7 @@ pub(crate) use crate::refusal::Refusal;
 #[derive(Clone, Debug)]
 pub struct Schedule {
     /// The kernel's, then the temporaries that the schedule adds.
-    pub(crate) buffers: PrimaryMap<BufferId, Buffer>,
+    pub(crate) buffers: Buffers,
     /// Each ends before the next starts.
     pub(crate) launches: Vec<Launch>,
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::core::Shape;
 use super::cost::Cost;
 use super::profile::Profile;
-use super::{Decide, Decisions, caches, hints, registers, shapes, threads};
+use super::{Decisions, caches, hints, registers, shapes, threads};
 use crate::config::StageConfig;
 
 /// How many of the best are improved further, and how many are offered to the tuner.
@@ -46,24 +46,20 @@ pub(super) fn ranked(profile: &Profile) -> Vec<Candidate> {
     candidates
 }
 
-/// Notes the decisions that the model can judge, each with its other options.
-#[derive(Default)]
-struct Alternatives(Vec<(String, Vec<i64>)>);
+/// The decisions that the model can judge, each with its other options.
+type Alternatives = Vec<(String, Vec<i64>)>;
 
-impl Decide for Alternatives {
-    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
+fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Alternatives) {
+    let mut alternatives = Alternatives::new();
+    let mut note = |name: &str, options: &[i64], preferred| {
         let is_judged =
             ["task", "registers", "L2", "pack"].iter().any(|start| name.starts_with(start)) && !name.ends_with("rows");
         if is_judged {
-            self.0.push((name.into(), options.iter().copied().filter(|&option| option != preferred).collect()));
+            alternatives.push((name.into(), options.iter().copied().filter(|&option| option != preferred).collect()));
         }
         preferred
-    }
-}
-
-fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Alternatives) {
-    let mut alternatives = Alternatives::default();
-    let (config, _) = complete(profile, &shape, &mut Decisions::new(&mut alternatives, 0, 1).advised(&advice));
+    };
+    let (config, _) = complete(profile, &shape, &mut Decisions::new(&mut note, 0, 1).advised(&advice));
     (Candidate { shape, advice, cycles: Cost::of(profile, &config).total() }, alternatives)
 }
 
@@ -71,7 +67,7 @@ fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Altern
 fn refine(profile: &Profile, candidate: &mut Candidate) {
     let (_, mut alternatives) = assess(profile, candidate.shape.clone(), Advice::new());
     let mut next = 0;
-    while let Some((name, options)) = alternatives.0.get(next).cloned() {
+    while let Some((name, options)) = alternatives.get(next).cloned() {
         let with = |option: i64| {
             let mut advice = candidate.advice.clone();
             advice.insert(name.clone(), option);

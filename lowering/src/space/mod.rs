@@ -41,6 +41,12 @@ pub trait Decide {
     fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64;
 }
 
+impl<F: FnMut(&str, &[i64], i64) -> i64> Decide for F {
+    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
+        self(name, options, preferred)
+    }
+}
+
 /// The model's choice, for a kernel that has not been tuned.
 pub fn default_config(kernel: &Kernel, sizes: &[i64], machine: &Machine) -> Config {
     Space::new(kernel, sizes, machine).default_config()
@@ -95,13 +101,7 @@ impl<'a> Space<'a> {
 
     /// Takes every preferred answer.
     pub fn default_config(&self) -> Config {
-        struct Preferred;
-        impl Decide for Preferred {
-            fn choose(&mut self, _: &str, _: &[i64], preferred: i64) -> i64 {
-                preferred
-            }
-        }
-        self.configure(&mut Preferred)
+        self.configure(&mut |_: &str, _: &[i64], preferred| preferred)
     }
 
     /// The configuration that `decide` picks. It is right for any sizes.

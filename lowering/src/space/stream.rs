@@ -80,9 +80,8 @@ impl Stream {
         };
         let stride = |dim: usize| step(dim).map_or(SCATTERED_STRIDE, |step| step.evaluate(sizes).saturating_abs());
         let strides: Vec<_> = (0..dimensions).map(|dim| stride(dim).max(access.depends_on(dim).into())).collect();
-        let offset = |(position, stride): (&Position, &Size)| match position {
-            Position::Affine(affine) => stride.constant()?.checked_mul(affine.offset.constant()?),
-            Position::Indirect(_) => None,
+        let offset = |(position, stride): (&Position, &Size)| {
+            stride.constant()?.checked_mul(position.affine()?.offset.constant()?)
         };
         Self {
             buffer: Some(access.buffer),

@@ -145,11 +145,7 @@ impl<'a> Verifier<'a> {
         let buffer = self.kernel.buffers.get(access.buffer).ok_or_else(|| format!("there is no {}", access.buffer))?;
         let (axes, positions) = (buffer.shape.len(), access.positions.len());
         require!(axes == positions, "`{}` has {axes} axes, but is accessed with {positions}", buffer.name);
-        for position in &access.positions {
-            if let Position::Affine(affine) = position {
-                self.affine(affine, dimensions)?;
-            }
-        }
+        access.positions.iter().filter_map(Position::affine).try_for_each(|affine| self.affine(affine, dimensions))?;
         Ok(buffer)
     }
 

@@ -46,9 +46,7 @@ pub(in crate::cli) struct Prune {
 
 impl Prune {
     pub fn execute(self) -> Result<()> {
-        let database = self.location.open()?;
-        let mut database =
-            database.with_context(|| format!("{}: it is missing or empty", self.location.unreadable()))?;
+        let mut database = self.location.open_existing()?;
         let what = self.choose(&database)?;
         let pruned = database.prune(&what, codegen::VERSION);
         let Pruned { records, trials, objects, runs, snapshots } =

@@ -41,8 +41,7 @@ pub(in crate::cli) struct Import {
 
 impl Export {
     pub fn execute(self) -> Result<()> {
-        let database = self.location.open()?;
-        let database = database.with_context(|| format!("{}: it is missing or empty", self.location.unreadable()))?;
+        let database = self.location.open_existing()?;
         let text = exchange::export(&database).with_context(|| self.location.unreadable())?;
         let Some(path) = &self.output else { return Ok(io::stdout().write_all(text.as_bytes())?) };
         // An empty export must not replace a committed one because of a mistyped path.

@@ -137,10 +137,8 @@ struct Details<'a> {
 impl<'a> Details<'a> {
     fn read(database: &Database, record: &'a Record) -> Result<Self, tuning_db::Error> {
         let definition = database.definition(record)?;
-        let (schedule, valid) = (
-            exchange::schedule_text(record, &definition),
-            exchange::validate(&record.key, &definition, &record.winner.config),
-        );
+        let valid = exchange::validate(&record.key, &definition, &record.winner.config);
+        let schedule = exchange::schedule_text(&valid);
         let strategy = valid
             .and_then(|(kernel, config, _)| strategy::of_config(&kernel, record.name.contains(" at "), &config))
             .ok();
