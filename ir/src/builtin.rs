@@ -208,6 +208,11 @@ impl Builtin {
         self.parameters.get(position).or(self.parameters.last().filter(|_| self.variadic))
     }
 
+    /// Whether the value of the operand at `position` decides a shape.
+    pub fn is_shaping(&self, position: usize) -> bool {
+        self.parameter(position).is_some_and(|parameter| parameter.accepts == Accepts::Shaping)
+    }
+
     /// Whether it can be called with operands of these kinds, defaults included.
     pub fn accepts(&self, operands: &[Kind]) -> bool {
         let admits = |(position, &kind)| self.parameter(position).is_some_and(|p| p.accepts.admits(kind));

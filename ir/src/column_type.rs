@@ -139,6 +139,11 @@ impl ColumnType {
         }
     }
 
+    /// What a matrix holds its values as: decimals as floats, and dates and times as their text.
+    pub fn in_matrix(self) -> ValueType {
+        self.as_cell().unwrap_or(if self.is_decimal() { ValueType::F64 } else { ValueType::Text })
+    }
+
     /// Whether they differ at most as `size` does from `si64`.
     pub fn is_like(self, other: Self) -> bool {
         self == other || [self, other].iter().all(|ty| [Self::Size, Self::SI64].contains(ty))

@@ -18,8 +18,7 @@ use crate::{
 };
 use calls::Call;
 
-pub use fact::Properties;
-pub use fact::{Fact, FrameFact, ListFact};
+pub use fact::{Fact, FrameFact, ListFact, Properties};
 pub use sparsity::Sparsity;
 
 /// After this many operations it gives up, so that it never takes long.
@@ -192,7 +191,7 @@ impl Walk<'_> {
             return None;
         }
         let span = operation.span;
-        if let Some(builtin) = operation.builtin().filter(|builtin| matches!(builtin.definition, Definition::Homs(_))) {
+        if let Some(builtin) = operation.builtin().filter(|_| operation.is_planned()) {
             let operands: Vec<_> = operation.operands.iter().map(|&operand| self.fact(operand)).collect();
             let doom = |message: &str| self.is_sure.then(|| self.fault(span, message));
             return Some(rules::apply(builtin, &operands, doom).unwrap_or_else(|why| self.refuse(span, why)));

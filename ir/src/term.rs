@@ -2,7 +2,7 @@
 
 use mdh::BufferId;
 
-use crate::types::{Layout, Type, ValueType};
+use crate::types::{MatrixType, Type, ValueType};
 
 /// Transposing, reshaping and going between scalar and 1x1 change only `ty`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,15 +35,12 @@ impl Term {
     /// The same cells in another shape. It must be row-major.
     #[must_use]
     pub(crate) fn reshaped(self, shape: [usize; 2]) -> Self {
-        Self { ty: Type::Matrix(crate::types::MatrixType::dense(self.element(), shape)), ..self }
+        Self { ty: Type::Matrix(MatrixType::dense(self.element(), shape)), ..self }
     }
 
-    /// Puts what belongs to its rows and to its columns into the order of its memory, or back.
-    pub fn as_stored<T>(self, mut sides: [T; 2]) -> [T; 2] {
-        if self.ty.as_matrix().layout == Layout::ColumnMajor {
-            sides.reverse();
-        }
-        sides
+    /// See [`MatrixType::as_stored`].
+    pub fn as_stored<T>(self, sides: [T; 2]) -> [T; 2] {
+        self.ty.as_matrix().as_stored(sides)
     }
 
     /// Such as `3x4`.

@@ -119,6 +119,11 @@ impl MatrixType {
         Self { shape: [columns, rows], layout: if flips { Layout::ColumnMajor } else { Layout::RowMajor }, ..self }
     }
 
+    /// Puts what belongs to its rows and to its columns into the order of its memory, or back.
+    pub fn as_stored<T>(self, [rows, columns]: [T; 2]) -> [T; 2] {
+        if self.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] }
+    }
+
     /// Where a cell of a dense matrix is stored.
     pub fn offset(self, row: usize, column: usize) -> usize {
         match self.layout {

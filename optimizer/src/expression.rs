@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use ir::builtins::FINITE;
-use ir::{Accepts, Builtin, External, Fault, Graph, MatrixType, Observed, Span, Term, Type, ValueId, ValueType};
+use ir::{Builtin, External, Fault, Graph, MatrixType, Observed, Span, Term, Type, ValueId, ValueType};
 use mdh::graph::NodeId;
 use mdh::{BufferId, Scalar, Stage};
 
@@ -143,14 +143,13 @@ impl Expressions {
         if let Some(&known) = made.get(&key) {
             return Ok(results(known));
         }
-        let is_shaping = |position: usize| builtin.parameter(position).is_some_and(|it| it.accepts == Accepts::Shaping);
         let dooms = || {
             operands
                 .iter()
                 .enumerate()
                 .filter_map(|(position, operand)| Some((position, all[operand.id].doom.clone()?)))
         };
-        if let Some((_, fault)) = dooms().find(|(position, _)| is_shaping(*position)) {
+        if let Some((_, fault)) = dooms().find(|(position, _)| builtin.is_shaping(*position)) {
             return Err(fault);
         }
         let (inherited, first_node, first) = (dooms().next().map(|(_, fault)| fault), graph.nodes.len(), all.len());

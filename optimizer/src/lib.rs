@@ -45,6 +45,5 @@ mod sparse;
 pub use algebra::named::signatures;
 pub use history::ShapeHistory;
 pub use normalize::{Observer, normalize};
-pub use options::Order;
-pub use options::{Optimization, Optimizations, Options};
+pub use options::{Optimization, Optimizations, Options, Order};
 pub use passes::optimize;

@@ -55,8 +55,7 @@ impl Sparse {
 
     /// Its lines as they are stored, then the places in each.
     fn shape(&self) -> [usize; 2] {
-        let [rows, columns] = self.ty.shape;
-        if self.ty.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] }
+        self.ty.as_stored(self.ty.shape)
     }
 }
 
@@ -113,7 +112,9 @@ fn over_entries(
             continue;
         }
         let stage = &rewriter.annihilating(stage.clone());
-        if !rewriter.over_pairs(stage) && !rewriter.planes(stage).iter().any(|plane| rewriter.over_plane(plane)) {
+        if rewriter.over_pairs(stage).is_none()
+            && !rewriter.planes(stage).iter().any(|plane| rewriter.over_plane(plane))
+        {
             rewriter.over_all_points(stage);
         }
     }

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use ir::{Accepts, Kind, Operation, Program, Region, ValueId};
+use ir::{Kind, Operation, Program, Region, ValueId};
 
 use super::each_body;
 
@@ -47,15 +47,8 @@ fn shaping_values(operations: &[Operation]) -> HashSet<ValueId> {
     for operation in operations.iter().rev() {
         let Some(builtin) = operation.builtin().filter(|_| !operation.is_measure()) else { continue };
         let needs_all = builtin.is_pure || operation.results.iter().any(|result| values.contains(result));
-        let is_shaping = |position: usize| builtin.parameter(position).is_some_and(|it| it.accepts == Accepts::Shaping);
-        values.extend(
-            operation
-                .operands
-                .iter()
-                .enumerate()
-                .filter(|(position, _)| needs_all || is_shaping(*position))
-                .map(|(_, &it)| it),
-        );
+        let needed = (0..operation.operands.len()).filter(|&position| needs_all || builtin.is_shaping(position));
+        values.extend(needed.map(|position| operation.operands[position]));
     }
     values
 }

@@ -36,10 +36,10 @@ impl Rewriter<'_> {
         if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines && !self.options.lacks_groups)
         {
             let is_dense_enough = !others.is_empty() && plane.points() as f64 > DENSE_SHARE * plane.cells();
-            return !is_dense_enough && {
+            if !is_dense_enough {
                 self.each_group(plane, dims, operator, op, output);
-                true
-            };
+            }
+            return !is_dense_enough;
         }
         // Running totals are kept for every point, and should not outgrow the dense copy that they avoid.
         let repeats: f64 = others.iter().map(|&dim| extent(stage, dim) as f64).product();
@@ -70,11 +70,7 @@ impl Rewriter<'_> {
     }
 
     /// The same for a product of two sparse matrices, if its terms are few.
-    pub(super) fn over_pairs(&mut self, stage: &Stage) -> bool {
-        self.pairs(stage).is_some()
-    }
-
-    fn pairs(&mut self, stage: &Stage) -> Option<()> {
+    pub(super) fn over_pairs(&mut self, stage: &Stage) -> Option<()> {
         let ([Combine::Concat, Combine::Concat, Combine::Reduce(operator)], [Some(output)], [left, right]) =
             (&stage.combine[..], &stage.outputs[..], &stage.operands[..])
         else {
@@ -155,25 +151,16 @@ impl Rewriter<'_> {
         let is_by_rows = |&dims: &[usize; 2]| stays_zero && self.is_result_by_rows(&plane.stage, output, dims);
         let Some(dims) = [[first, second], [second, first]].into_iter().find(is_by_rows) else { return false };
         let (space, operands) = self.enter(plane, dims, false);
-        let outputs = vec![Some(self.sparse_result(output, space.walk, space.points.clone(), plane.points()))];
-        let (extents, function, combine) = (vec![space.points], plane.function_of_points(), vec![Combine::Concat]);
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
+        let output = self.sparse_result(output, space.walk, space.points.clone(), plane.points());
+        self.push(&space, (space.points.clone(), Combine::Concat), operands, plane.function_of_points(), output);
         true
     }
 
     fn all_points(&mut self, space: &Space, operands: Vec<Operand>, function: Function, operator: &Operator) -> Access {
         let (n, shape) = (space.dimensions(), space.extents(1.into()).split_off(1));
         let total = Access::of_dims(self.temporary(function.result_types()[0], shape), n, &Vec::from_iter(1..n));
-        let (extents, combine) =
-            (space.extents(space.points.clone()), space.combine(Combine::Reduce(operator.clone())));
-        self.new.kernel.stages.push(Stage {
-            extents,
-            operands,
-            function,
-            combine,
-            outputs: vec![Some(total.clone())],
-            grouping: None,
-        });
+        let combine = Combine::Reduce(operator.clone());
+        self.push(space, (space.points.clone(), combine), operands, function, total.clone());
         total
     }
 
@@ -208,9 +195,7 @@ impl Rewriter<'_> {
 
     pub(super) fn copy(&mut self, space: &Space, lines: Size, total: Access, output: Access) {
         let function = Function::identity(&[self.new.kernel.buffers[total.buffer].ty]);
-        let (extents, combine) = (space.extents(lines), space.combine(Combine::Concat));
-        let (operands, outputs) = (vec![Operand::Read(total)], vec![Some(output)]);
-        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
+        self.push(space, (lines, Combine::Concat), vec![Operand::Read(total)], function, output);
     }
 
     /// Folds the points that were left out into each total, and writes the result.
@@ -235,15 +220,21 @@ impl Rewriter<'_> {
         let absent = if op == BinaryOp::Add { b.binary(BinaryOp::Mul, absent, times) } else { absent };
         let (has_gaps, with_gaps) = (b.compare_with(Comparison::Gt, gaps, 0), b.binary(op, stored, absent));
         let result = b.select(has_gaps, with_gaps, stored);
-        let stage = Stage {
-            grouping: None,
-            extents: space.extents(lines),
-            operands,
-            function: b.finish(&[result]),
-            combine: space.combine(Combine::Concat),
-            outputs: vec![Some(self.import_access(&output.substitute(space.dimensions(), &space.indices())))],
-        };
-        self.new.kernel.stages.push(stage);
+        let output = self.import_access(&output.substitute(space.dimensions(), &space.indices()));
+        self.push(space, (lines, Combine::Concat), operands, b.finish(&[result]), output);
+    }
+
+    /// Adds a stage over a `first` dimension and the others of `space`.
+    fn push(
+        &mut self,
+        space: &Space,
+        first: (Size, Combine),
+        operands: Vec<Operand>,
+        function: Function,
+        output: Access,
+    ) {
+        let (extents, combine, outputs) = (space.extents(first.0), space.combine(first.1), vec![Some(output)]);
+        self.new.kernel.stages.push(Stage { extents, operands, function, combine, outputs, grouping: None });
     }
 
     pub(super) fn temporary(&mut self, ty: ScalarType, shape: Vec<Size>) -> mdh::BufferId {
