@@ -1,5 +1,6 @@
 //! What a file holds, and how that becomes the matrix or the frame that a script asks for.
 
+use std::cmp::Ordering;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -201,15 +202,8 @@ fn as_stated(values: &Vector, ty: ColumnType) -> Result<Vector, String> {
     }
     let converted = values.exactly(ty).map_err(refusal)?;
     values.check_not_rounded(ty.storage()).map_err(refusal)?;
-    let differs = |row: &usize| {
-        values
-            .cells
-            .cells()
-            .get(*row)
-            .to_f64()
-            .partial_cmp(&converted.cells.cells().get(*row).to_f64())
-            .is_some_and(|order| order.is_ne())
-    };
+    let number = |vector: &Vector, row: usize| vector.cells.cells().get(row).to_f64();
+    let differs = |&row: &usize| number(values, row).partial_cmp(&number(&converted, row)).is_some_and(Ordering::is_ne);
     match (0..values.rows()).filter(|_| own.is_float() && ty.is_float()).find(differs) {
         Some(row) => Err(refusal(format!("{} would be rounded", values.datum(row).spelt(own)))),
         None => Ok(converted),

@@ -54,10 +54,6 @@ fn bytes_left(file: &mut File) -> io::Result<Option<u64>> {
 
 fn fill(file: &mut File, bytes: &mut [u8]) -> io::Result<()> {
     let start = file.stream_position()?;
-    fill_from(file, start, bytes)
-}
-
-pub fn fill_from(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     let runs = bytes.chunks_mut(RUN_BYTES).enumerate();
     parallel::try_map(runs, |(run, bytes)| file.read_exact_at(bytes, start + (run * RUN_BYTES) as u64)).map(drop)
 }

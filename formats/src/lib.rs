@@ -249,18 +249,15 @@ impl Unwritten {
     }
 
     pub fn read_matrix(&self, options: &ReadOptions) -> Result<Matrix, FileError> {
-        self.stored()
-            .and_then(|contents| contents.into_matrix(None, options))
-            .map_err(|problem| problem.in_file(&self.path))
+        self.read(|contents| contents.into_matrix(None, options))
     }
 
     pub fn read_frame(&self, options: &ReadOptions) -> Result<Frame, FileError> {
-        self.stored()
-            .and_then(|contents| contents.into_frame(None, options))
-            .map_err(|problem| problem.in_file(&self.path))
+        self.read(|contents| contents.into_frame(None, options))
     }
 
-    fn stored(&self) -> Result<Contents, Problem> {
-        self.contents.as_stored(matches!(self.format, Format::MatrixMarket | Format::Dbdf))
+    fn read<T>(&self, convert: impl FnOnce(Contents) -> Result<T, Problem>) -> Result<T, FileError> {
+        let stored = self.contents.as_stored(matches!(self.format, Format::MatrixMarket | Format::Dbdf));
+        stored.and_then(convert).map_err(|problem| problem.in_file(&self.path))
     }
 }

@@ -64,21 +64,17 @@ impl Meta {
         if rows.max(columns) > i64::MAX as usize {
             return Err(Problem::new(format!("{rows} x {columns} is too large")));
         }
-        let Some(schema) = json.schema.as_ref().filter(|schema| !schema.is_empty() || json.value_type.is_none()) else {
-            return Ok(Self {
-                rows,
-                columns,
-                types: vec![named(None)?],
-                labels: Vec::new(),
-                non_zeros,
-                has_missing_strings: json.missing_strings,
-            });
-        };
-        if schema.len() != columns {
-            return Err(Problem::new(format!("numCols is {columns}, but the schema lists {}", schema.len())));
-        }
-        let types = schema.iter().map(|column| named(column.value_type.as_deref())).collect::<Result<_, _>>()?;
-        let labels = schema.iter().map(|column| column.label.clone()).collect();
+        let (types, labels) =
+            match json.schema.as_ref().filter(|schema| !schema.is_empty() || json.value_type.is_none()) {
+                None => (vec![named(None)?], Vec::new()),
+                Some(schema) if schema.len() != columns => {
+                    return Err(Problem::new(format!("numCols is {columns}, but the schema lists {}", schema.len())));
+                }
+                Some(schema) => (
+                    schema.iter().map(|column| named(column.value_type.as_deref())).collect::<Result<_, _>>()?,
+                    schema.iter().map(|column| column.label.clone()).collect(),
+                ),
+            };
         Ok(Self { rows, columns, types, labels, non_zeros, has_missing_strings: json.missing_strings })
     }
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use ir::ValueType;
-use mdh::{Scalar, ScalarType};
+use mdh::{Kind, Scalar, ScalarType};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use values::{Array, Matrix, Strings};
 
@@ -99,7 +99,7 @@ fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endia
     let points = read_words(file, ScalarType::Ui32, [shape_of(header), vec![length]].concat(), order)?;
     let (mut codes, mut strings) = (Array::zeroed(ScalarType::Ui32, shape_of(header))?, Strings::default());
     let padded = bytemuck::cast_slice::<u8, u32>(points.cells().bytes).chunks_exact(length);
-    for (code, points) in bytemuck::cast_slice_mut::<u8, u32>(codes.bytes_mut()).iter_mut().zip(padded) {
+    for (code, points) in codes.codes_mut().iter_mut().zip(padded) {
         let text: Option<String> = points.iter().map(|&point| char::from_u32(point)).collect();
         *code = strings.intern(text.ok_or_else(|| Problem::new("a string is not Unicode"))?.trim_end_matches('\0'))?;
     }
@@ -159,10 +159,10 @@ fn structured() -> Problem {
 }
 
 fn type_char(ty: ScalarType) -> TypeChar {
-    match (ty.is_float(), ty.is_unsigned()) {
-        (true, _) => TypeChar::Float,
-        (_, true) => TypeChar::Uint,
-        _ => TypeChar::Int,
+    match ty.kind() {
+        Kind::Float => TypeChar::Float,
+        Kind::Unsigned => TypeChar::Uint,
+        Kind::Signed => TypeChar::Int,
     }
 }
 

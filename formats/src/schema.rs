@@ -41,8 +41,7 @@ pub fn check_frame_width(columns: usize) -> Result<(), Problem> {
 
 /// The type of a matrix that holds columns of all these types.
 pub fn common_type(types: impl Iterator<Item = ColumnType>) -> Result<ValueType, Problem> {
-    let mut types =
-        types.map(|ty| ty.as_cell().unwrap_or(if ty.is_decimal() { ValueType::F64 } else { ValueType::Text }));
+    let mut types = types.map(ColumnType::in_matrix);
     let first = types.next().unwrap_or(ValueType::F64);
     types.try_fold(first, |common, ty| match (common, ty) {
         _ if common == ty => Ok(ty),

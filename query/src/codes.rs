@@ -8,7 +8,7 @@ use super::Outcome;
 use super::flow::{Binding, Flow};
 use super::vector::{CODE, Vector};
 
-fn code(number: usize) -> Expr {
+pub fn code(number: usize) -> Expr {
     Expr::number(Scalar::Ui32(number as u32))
 }
 

@@ -1,12 +1,13 @@
 //! Numbers the groups, so that a kernel can add each row to its own. Where it can, the kernel computes that number too.
 
 use ir::ColumnType;
-use mdh::{BinaryOp, Comparison, Scalar, ScalarType};
+use mdh::{BinaryOp, Comparison, ScalarType};
 use relational::{Column, Expr};
 use values::Dictionary;
 use values::table::groups::Groups;
 use values::table::keys;
 
+use super::codes::code;
 use super::flow::{Binding, Flow, Partner};
 use super::kernels::Total;
 use super::vector::{CODE, Vector, keys_of};
@@ -32,10 +33,6 @@ enum Meaning {
     Listed(Vec<(Column, Vector)>),
     /// One key, counted from `least`. If it may be missing, the last code says so.
     Counted { key: Column, least: i64, has_null: bool, dictionary: Option<Dictionary> },
-}
-
-fn code(number: usize) -> Expr {
-    Expr::number(Scalar::Ui32(number as u32))
 }
 
 impl Coding {

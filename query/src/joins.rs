@@ -4,7 +4,7 @@ use ir::ColumnType;
 use mdh::{Comparison, Scalar};
 use relational::{Column, Expr, Join, JoinKind};
 
-use super::flow::{Binding, Flow};
+use super::flow::Flow;
 use super::index::{Index, Table, keys_among};
 use super::pairs::{Pairs, paired};
 use super::vector::{POSITION, Position, Vector, check_rows};
@@ -119,11 +119,11 @@ impl Runner<'_> {
     fn all_pairs(&mut self, left: &Flow, rows: &Vector, index: &Index, conditions: Vec<Expr>) -> Outcome<Pairs> {
         let Table::Dense(dense) = &index.table else { return self.pairs(left, rows, index, &conditions) };
         let mut both = left.clone();
-        let (own, (lookup, partner)) = (Column::new("row", ColumnType::SI64), self.look_up(&mut both, index, dense)?);
-        both.bind(&own, Binding::Row);
+        let (lookup, partner) = self.look_up(&mut both, index, dense)?;
+        let own = both.row_number();
         self.restrict(&mut both, &[vec![lookup.is_found], conditions].concat())?;
         let both = self.compacted(both)?;
-        let positions = self.evaluate(&both, &[own.expr().cast(POSITION), partner.expr()])?;
+        let positions = self.evaluate(&both, &[own.cast(POSITION), partner.expr()])?;
         Ok(positions.try_into().expect("both were asked for"))
     }
 }

@@ -24,8 +24,7 @@ use std::sync::Arc;
 use ir::Span;
 use mdh::{CheckId, Kernel};
 use relational::{Operator, Relation, Table};
-use values::{Array, Column, Frame, Vector};
-use values::{FetchError, Frames, Pending};
+use values::{Array, Column, FetchError, Frame, Frames, Pending, Vector};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 

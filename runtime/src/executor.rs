@@ -17,8 +17,7 @@ use ir::{
     Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ResultPattern, ScalarCall, Step,
     TextCall, ValueId, ValueType,
 };
-use query::LaunchError;
-use query::Queries;
+use query::{LaunchError, Queries};
 use values::{Array, Matrix, Value, remarked, share_strings, single_cell};
 
 use crate::{Resources, World, library};

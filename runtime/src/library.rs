@@ -28,8 +28,7 @@ use std::sync::LazyLock;
 
 use ir::infer::{Fact, Foreseen};
 use ir::{Accepts, Builtin, Definition, Returns, ValueType};
-use values::Matrix;
-use values::Value;
+use values::{Matrix, Value};
 
 use crate::Resources;
 
@@ -73,13 +72,11 @@ static LIBRARY: LazyLock<Vec<(Builtin, Option<Mode>)>> = LazyLock::new(|| {
     ];
     let of_mode = |mode| {
         let entries = [effects::all, literals::all, random::all].into_iter().flat_map(move |family| family(mode));
-        entries.map(move |entry| Entry { mode: Some(mode), ..entry })
+        entries.map(move |entry| (entry, Some(mode)))
     };
-    let entries = families
-        .into_iter()
-        .flat_map(|family| family())
-        .chain([Mode::Plain, Mode::SelectSparse].into_iter().flat_map(of_mode));
-    entries.map(|Entry { builtin, mode, operation }| (builtin.defined_by(operation.into()), mode)).collect()
+    let common = families.into_iter().flat_map(|family| family()).map(|entry| (entry, None));
+    let entries = common.chain([Mode::Plain, Mode::SelectSparse].into_iter().flat_map(of_mode));
+    entries.map(|(Entry { builtin, operation }, mode)| (builtin.defined_by(operation.into()), mode)).collect()
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,8 +111,6 @@ impl World<'_> {
 
 struct Entry {
     builtin: Builtin,
-    /// Unless it serves all.
-    mode: Option<Mode>,
     operation: Operation,
 }
 
@@ -151,7 +146,7 @@ impl Entry {
     fn doing(name: &str, parameters: &[(&'static str, Accepts)], returns: &[Returns], action: Action) -> Self {
         let builtin = Builtin::new(name, parameters, returns, Definition::Opaque(Box::new(())));
         let rule = Box::new(|_: &foresight::Preview| Foreseen::Gives(Vec::new()));
-        Self { builtin, mode: None, operation: Operation { takes_sparse: false, action, rule } }
+        Self { builtin, operation: Operation { takes_sparse: false, action, rule } }
     }
 
     /// One that has one result, and touches neither the world nor its operands.

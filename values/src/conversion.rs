@@ -92,11 +92,11 @@ impl Vector {
 }
 
 impl Column {
-    /// What a matrix holds its values as: decimals as floats, and dates and times as their text.
+    /// What a matrix holds its values as, if it can.
     pub fn cell_type(&self) -> Result<ValueType, String> {
         match self.values.ty {
             ColumnType::Opaque(kind) => Err(self.about(format!("{kind} values cannot be computed with"))),
-            ty => Ok(ty.as_cell().unwrap_or(if ty.is_decimal() { ValueType::F64 } else { ValueType::Text })),
+            ty => Ok(ty.in_matrix()),
         }
     }
 

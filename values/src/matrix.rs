@@ -85,12 +85,11 @@ impl Matrix {
     pub fn seen_as(&self, ty: MatrixType) -> Result<Self, FetchError> {
         let ty = MatrixType { entries: self.ty.entries, ..ty };
         let Some(pattern) = &self.pattern else { return Ok(Self { ty, ..self.clone() }) };
-        let [rows, columns] = ty.shape;
-        let lines = if ty.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] };
+        let lines = ty.as_stored(ty.shape);
         if lines == pattern.shape() {
             return Ok(Self { ty, ..self.clone() });
         }
-        if rows.max(columns) > Pattern::MAX_EXTENT {
+        if lines[0].max(lines[1]) > Pattern::MAX_EXTENT {
             return Ok(Self { ty: MatrixType { entries: None, ..ty }, storage: self.all_cells()?, pattern: None });
         }
         let cells = pattern.positions().map(|[line, place]| line * pattern.shape()[1] + place);
@@ -122,8 +121,7 @@ impl Matrix {
     /// A dense matrix as a sparse one in the same layout, without its zeros.
     pub fn compressed(&self) -> Result<Self, FetchError> {
         let (cells, [rows, columns]) = (self.storage.fetch()?, self.ty.shape);
-        let (lines, width) =
-            (if self.ty.layout == Layout::RowMajor { [rows, columns] } else { [columns, rows] }, cells.ty.bytes());
+        let (lines, width) = (self.ty.as_stored(self.ty.shape), cells.ty.bytes());
         let mut entries = Vec::new();
         // Runs of clear bits are passed over quickly.
         for (run, bytes) in cells.bytes[..rows * columns * width].chunks(64).enumerate() {
@@ -155,9 +153,7 @@ impl Matrix {
             let positions = (0..rows * columns).map(move |cell| [cell / columns, cell % columns]);
             return Box::new(positions.map(|at| (at, self.get(at[0], at[1]))));
         };
-        Box::new(pattern.positions().enumerate().map(move |(entry, [line, place])| {
-            (if self.ty.layout == Layout::RowMajor { [line, place] } else { [place, line] }, values.get(entry))
-        }))
+        Box::new(pattern.positions().enumerate().map(move |(entry, at)| (self.ty.as_stored(at), values.get(entry))))
     }
 
     /// Itself if it is dense, else a row-major copy.

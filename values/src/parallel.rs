@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::interrupt;
-use crate::interrupt::Interrupted;
+use crate::interrupt::{self, Interrupted};
 
 /// 0 stands for all available cores.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);

@@ -6,9 +6,7 @@ use ir::{Constant, Type, ValueType};
 use mdh::Scalar;
 
 use crate::word::Word;
-use crate::{Array, FetchError, OutOfMemory, word};
-
-use crate::{Frame, List, Matrix, Text};
+use crate::{Array, FetchError, Frame, List, Matrix, OutOfMemory, Text, word};
 
 /// The accessors panic on the wrong kind of value, which a verified program rules out.
 #[derive(Clone, Debug, Default)]

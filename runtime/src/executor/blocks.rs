@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ir::{Accepts, Jump, Kind, Operation, OperationKind, Program, Region, ValueId};
+use ir::{Jump, Kind, Operation, OperationKind, Program, Region, ValueId};
 
 /// A plan computes these as it is made, if it knows their operands. None turns a string into a number.
 const ARITHMETIC: &[&str] = &["+", "-", "*", "/", "%", "unary -", "min", "max", "floor", "ceil"];
@@ -82,9 +82,8 @@ pub fn shaping_inputs(operations: &[Operation]) -> HashSet<ValueId> {
 
 /// The operands whose values decide the result's shape.
 fn shaping(operation: &Operation) -> impl Iterator<Item = ValueId> {
-    let accepts = |position| Some(operation.builtin()?.parameter(position)?.accepts);
-    let positions = (0..operation.operands.len()).filter(move |&position| accepts(position) == Some(Accepts::Shaping));
-    positions.map(|position| operation.operands[position])
+    let is_shaping = |&position: &usize| operation.builtin().is_some_and(|builtin| builtin.is_shaping(position));
+    (0..operation.operands.len()).filter(is_shaping).map(|position| operation.operands[position])
 }
 
 /// The values that may differ between the iterations of a loop. `None` if it has nothing to keep or must not:

@@ -77,8 +77,11 @@ impl Positions {
                 let list = slots[list].storage()?;
                 let cells = list.fetch()?;
                 let position = |index| usize::try_from(cells.get(index).to_i128()).ok().filter(|&at| at < extent);
-                let positions = (0..cells.bytes.len() / cells.ty.bytes()).map(position);
-                positions.collect::<Option<_>>().map(Self::Listed).ok_or(LaunchError::Failed(check))
+                (0..cells.len())
+                    .map(position)
+                    .collect::<Option<_>>()
+                    .map(Self::Listed)
+                    .ok_or(LaunchError::Failed(check))
             }
         }
     }

@@ -5,7 +5,8 @@
 use std::path::Path;
 
 use ir::infer::{Fact, Foreseen, FrameFact, Surroundings};
-use ir::{Builtin, ColumnType, ValueType};
+use ir::{Builtin, ColumnType, Constant, ValueType};
+use mdh::Scalar;
 use values::{Column, Frame, Matrix, Value, Vector};
 
 use super::{Action, Entry, Operation, Outcome, World, operation_of};
@@ -140,6 +141,12 @@ pub(super) fn value(fact: &Fact) -> Option<Value> {
 /// Of a constant that is a number of rows or columns.
 pub(super) fn extent(fact: &Fact) -> Option<usize> {
     ir::extent("", fact.number()?).ok()
+}
+
+/// What is known of a count, such as `nrow` gives.
+pub(super) fn size(count: Option<usize>) -> Fact {
+    let constant = |count| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Si64(count as i64)));
+    count.map_or(Fact::scalar(ValueType::Size), constant)
 }
 
 pub(super) fn promoted(operands: &[&Fact]) -> Option<ValueType> {

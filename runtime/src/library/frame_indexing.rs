@@ -10,8 +10,7 @@ use values::{Array, Column, Frame, Value, Vector};
 use super::foresight::same_rows;
 use super::frames::{giving_frame, to_frame};
 use super::{Entry, Outcome, foresight, indexing};
-use values::table;
-use values::table::cells;
+use values::table::{self, cells};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use ir::infer::{Fact, FrameFact};
-use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
-use mdh::{Scalar, ScalarType};
+use ir::{Accepts, Builtin, ColumnType, Returns, ValueType};
+use mdh::ScalarType;
 use values::{Column, Frame, Matrix, Value};
 
 use super::foresight::{Preview, same_rows};
 use super::{Entry, Outcome, foresight};
-use values::table;
-use values::table::cells;
+use values::table::{self, cells};
 
 const ARG: (&str, Accepts) = ("arg", Accepts::Frame);
 pub(super) const PAIR: [(&str, Accepts); 2] = [("lhs", Accepts::Frame), ("rhs", Accepts::Frame)];
@@ -38,9 +37,9 @@ pub(super) fn all() -> Vec<Entry> {
             .gives("The columns of both frames, whose labels must differ"),
         Entry::new("rbind", &PAIR, &[Returns::Frame], |mut x, _| {
             let Value::Frame(upper) = x.remove(0) else { unreachable!("it fits the signature") };
-            Ok(vec![bind_rows(std::sync::Arc::unwrap_or_clone(upper), x[0].frame())?.into()])
+            Ok(vec![bind_rows(Arc::unwrap_or_clone(upper), x[0].frame())?.into()])
         })
-        .with(ir::Builtin::pure)
+        .with(Builtin::pure)
         .rehearsed(|x| x[0].rows()?.checked_add(x[1].rows()?).map(Ok))
         .gives("The rows of both frames, whose labels and types must agree"),
         measure("nrow", |rows, _| rows).gives("The number of rows"),
@@ -99,9 +98,7 @@ fn measure(name: &str, of: fn(Option<usize>, usize) -> Option<usize>) -> Entry {
         Ok(Value::Scalar(ValueType::Size, count as u64))
     });
     entry.foreseeing(move |x| {
-        let count = x[0].as_frame().and_then(|frame| of(frame.rows, frame.labels.len()));
-        let constant = |count| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Si64(count as i64)));
-        Some(Ok(count.map_or(Fact::scalar(ValueType::Size), constant)))
+        Some(Ok(foresight::size(x[0].as_frame().and_then(|frame| of(frame.rows, frame.labels.len())))))
     })
 }
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use ir::infer::Fact;
 use ir::{Accepts, Builtin, Returns, ValueType};
-use machine::MOST_THREADS;
-use machine::Place;
+use machine::{MOST_THREADS, Place};
 use values::{Array, Matrix, Pattern, Value};
 
 use super::{Entry, Outcome};

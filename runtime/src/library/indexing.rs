@@ -15,48 +15,29 @@ use super::{Entry, Outcome, foresight};
 const ARG: (&str, Accepts) = ("arg", Accepts::Matrix);
 
 pub(super) fn all() -> Vec<Entry> {
-    let entry = |name: &str,
-                 parameters: &[_],
-                 summary: &str,
-                 routine: Box<dyn Fn(Vec<Value>) -> Outcome<Matrix> + Send + Sync>| {
-        Entry::new(name, parameters, &[Returns::Matrix], move |operands, _| Ok(vec![routine(operands)?.into()]))
-            .with(|builtin| builtin.gives(summary))
-    };
     let mut table = Vec::new();
     for (axis, lines) in LINES.into_iter().enumerate() {
         let (name, filter_name) = (format!("[{lines}]"), format!("[[{lines}]]"));
         table.extend([
-            entry(
-                &name,
-                &[ARG, ("from", Scalar), ("to", Scalar)],
-                &format!("The {lines} from `from` up to, but without, `to`"),
-                Box::new(move |x| {
-                    let matrix = x[0].matrix();
-                    Ok(take(matrix, axis, &[range(&x[1], &x[2], matrix.ty.shape[axis], lines)?])?)
-                }),
-            )
-            .foreseeing(move |x| foresee_lines(x, axis)),
-            entry(
-                &name,
-                &[ARG, ("position", ScalarOrText)],
-                &format!("One of the {lines}. A negative position counts from the end"),
-                Box::new(move |x| {
-                    let matrix = x[0].matrix();
-                    let at = position(&x[1], matrix.ty.shape[axis], lines)?;
-                    Ok(take(matrix, axis, std::slice::from_ref(&(at..at + 1)))?)
-                }),
-            )
-            .foreseeing(move |x| foresee_lines(x, axis)),
-            entry(
-                &filter_name,
-                &[ARG, ("bits", Accepts::Matrix)],
-                &format!("The {lines} whose cell in the column `bits` is not 0"),
-                Box::new(move |x| {
-                    let matrix = x[0].matrix();
-                    Ok(take(matrix, axis, &chosen(&x[1].matrix().to_dense()?, matrix.ty.shape[axis], lines)?)?)
-                }),
-            )
-            .foreseeing(move |x| check_filter(x[1].as_matrix()?, x[0].as_matrix()?.shape[axis], lines).err().map(Err)),
+            Entry::pure(&name, &[ARG, ("from", Scalar), ("to", Scalar)], Returns::Matrix, move |x| {
+                let matrix = x[0].matrix();
+                Ok(take(matrix, axis, &[range(&x[1], &x[2], matrix.ty.shape[axis], lines)?])?.into())
+            })
+            .foreseeing(move |x| foresee_lines(x, axis))
+            .gives(&format!("The {lines} from `from` up to, but without, `to`")),
+            Entry::pure(&name, &[ARG, ("position", ScalarOrText)], Returns::Matrix, move |x| {
+                let matrix = x[0].matrix();
+                let at = position(&x[1], matrix.ty.shape[axis], lines)?;
+                Ok(take(matrix, axis, std::slice::from_ref(&(at..at + 1)))?.into())
+            })
+            .foreseeing(move |x| foresee_lines(x, axis))
+            .gives(&format!("One of the {lines}. A negative position counts from the end")),
+            Entry::pure(&filter_name, &[ARG, ("bits", Accepts::Matrix)], Returns::Matrix, move |x| {
+                let matrix = x[0].matrix();
+                Ok(take(matrix, axis, &chosen(&x[1].matrix().to_dense()?, matrix.ty.shape[axis], lines)?)?.into())
+            })
+            .foreseeing(move |x| check_filter(x[1].as_matrix()?, x[0].as_matrix()?.shape[axis], lines).err().map(Err))
+            .gives(&format!("The {lines} whose cell in the column `bits` is not 0")),
         ]);
     }
     let assigned = [
@@ -68,11 +49,15 @@ pub(super) fn all() -> Vec<Entry> {
         ("columnTo", ScalarOrText),
     ];
     let place = [ARG, ("row", ScalarOrText), ("column", ScalarOrText)];
-    table.push(entry("[cell]", &place, "One cell, as a 1x1 matrix", Box::new(cell)).foreseeing(foresee_cell));
-    let assign =
-        entry("[]=", &assigned, "`arg` with `value` in these rows and columns. A scalar fills them", Box::new(assign));
-    let assign = assign.foreseeing(foresee_assigned);
-    table.into_iter().map(|entry| entry.with(ir::Builtin::pure)).chain([assign]).map(Entry::taking_sparse).collect()
+    table.extend([
+        Entry::pure("[cell]", &place, Returns::Matrix, cell)
+            .foreseeing(foresee_cell)
+            .gives("One cell, as a 1x1 matrix"),
+        Entry::new("[]=", &assigned, &[Returns::Matrix], |x, _| Ok(vec![assign(x)?.into()]))
+            .foreseeing(foresee_assigned)
+            .gives("`arg` with `value` in these rows and columns. A scalar fills them"),
+    ]);
+    table.into_iter().map(Entry::taking_sparse).collect()
 }
 
 /// How many of `extent` rows or columns a range or a single position selects.
@@ -224,12 +209,12 @@ fn transposed(matrix: &Matrix) -> Matrix {
     Matrix { ty: matrix.ty.transposed(), ..matrix.clone() }
 }
 
-fn cell(x: Vec<Value>) -> Outcome<Matrix> {
+fn cell(x: &[Value]) -> Outcome<Value> {
     let (matrix, [rows, columns]) = (x[0].matrix(), x[0].matrix().ty.shape);
     let value = matrix.get(position(&x[1], rows, LINES[0])?, position(&x[2], columns, LINES[1])?);
     let mut array = Array::zeroed(value.ty(), vec![1, 1])?;
     word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
-    Ok(Matrix::dense(matrix.ty.element, [1, 1], array.copied_from(&matrix.storage)))
+    Ok(Matrix::dense(matrix.ty.element, [1, 1], array.copied_from(&matrix.storage)).into())
 }
 
 fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
@@ -303,8 +288,7 @@ fn copy_as(array: &Array, ty: mdh::ScalarType) -> Result<Array, OutOfMemory> {
     if ty == cells.ty {
         copy.bytes_mut().copy_from_slice(cells.bytes);
     } else {
-        let count = cells.bytes.len() / cells.ty.bytes();
-        word::scatter(ty, copy.bytes_mut(), (0..count).map(|at| (at, word::from_scalar(cells.get(at).cast(ty)))));
+        word::scatter(ty, copy.bytes_mut(), (0..cells.len()).map(|at| (at, word::from_scalar(cells.get(at).cast(ty)))));
     }
     Ok(copy.copied_from(array))
 }

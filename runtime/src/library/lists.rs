@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use ir::infer::{Fact, ListFact};
-use ir::{Accepts, Builtin, ColumnType, Constant, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Returns, ValueType};
 use mdh::Scalar;
 use values::{List, Matrix, Value};
 
-use super::{Entry, Outcome};
+use super::{Entry, Outcome, foresight};
 
 pub(super) fn all() -> Vec<Entry> {
     let (lst, elm) = (("lst", Accepts::List), ("elm", Accepts::Matrix));
@@ -24,10 +24,7 @@ pub(super) fn all() -> Vec<Entry> {
         Entry::pure("length", &[lst], Returns::Scalar, |x| {
             Ok(Value::Scalar(ValueType::Size, x[0].list().matrices.len() as u64))
         })
-        .foreseeing(|x| {
-            let constant = |length| Fact::Constant(Constant::Scalar(ValueType::Size, Scalar::Si64(length as i64)));
-            Some(Ok(x[0].as_list().and_then(|list| list.length).map_or(Fact::scalar(ValueType::Size), constant)))
-        })
+        .foreseeing(|x| Some(Ok(foresight::size(x[0].as_list().and_then(|list| list.length)))))
         .gives("The number of elements"),
         Entry::new("append", &[lst, elm], &[Returns::List], |mut x, _| {
             Ok(vec![appended(owned(&mut x[0]), x[1].matrix())?.into()])

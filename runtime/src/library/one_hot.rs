@@ -14,7 +14,7 @@ pub(super) fn all() -> Vec<Entry> {
     });
     let entry = entry.foreseeing(|x| check_info(x[1].as_matrix()?, x[0].as_matrix()?.shape[1]).err().map(Err));
     let summary = "Each column as the number of 0/1 columns that the row `info` gives; -1 keeps it, and 0 drops it";
-    vec![entry.with(|builtin| builtin.gives(summary))]
+    vec![entry.gives(summary)]
 }
 
 fn check_info(info: MatrixType, columns: usize) -> Outcome<()> {

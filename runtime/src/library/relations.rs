@@ -99,13 +99,8 @@ impl Entry {
             let fact = |mut query: Query| {
                 query.outputs.truncate(query.outputs.len() + 1 - results);
                 check_labels(&query)?;
-                let types = are_typed.then(|| query.outputs.iter().map(|output| output.value.ty()).collect());
-                Ok(vec![Fact::Frame(FrameFact {
-                    labels: query.labels().map(Arc::from).collect(),
-                    types,
-                    rows: rows(call.operands),
-                    is_complete: frames.iter().all(|frame| frame.is_complete) && !query.relation.has_outer_join(),
-                })])
+                let is_complete = frames.iter().all(|frame| frame.is_complete) && !query.relation.has_outer_join();
+                Ok(vec![result_of(&query, are_typed, rows(call.operands), is_complete)])
             };
             Some(rule(inputs, &labels).map_err(Into::into).and_then(fact))
         })
@@ -122,6 +117,11 @@ fn described(name: &str, frame: &FrameFact, is_typed: bool) -> Table {
     let ty =
         |position: usize| frame.types.as_ref().filter(|_| is_typed).map_or(ColumnType::F64, |types| types[position]);
     Table::new(name, frame.labels.iter().enumerate().map(|(position, label)| (label.clone(), ty(position))))
+}
+
+fn result_of(query: &Query, is_typed: bool, rows: Option<usize>, is_complete: bool) -> Fact {
+    let types = is_typed.then(|| query.outputs.iter().map(|output| output.value.ty()).collect());
+    Fact::Frame(FrameFact { labels: query.labels().map(Arc::from).collect(), types, rows, is_complete })
 }
 
 fn foresee_sql(call: &Preview) -> Foreseen {
@@ -143,15 +143,7 @@ fn foresee_sql(call: &Preview) -> Foreseen {
     match outcome.map_err(|mistake| QueryError::new(mistake, text)) {
         Err(QueryError(message, quote)) => Foreseen::FailsIn(message, quote),
         Ok(query) => {
-            let fact = |query: Query| {
-                let types = Some(query.outputs.iter().map(|output| output.value.ty()).collect());
-                Fact::Frame(FrameFact {
-                    labels: query.labels().map(Arc::from).collect(),
-                    types,
-                    rows: None,
-                    is_complete: false,
-                })
-            };
+            let fact = |query: Query| result_of(&query, true, None, false);
             Foreseen::Gives(Vec::from_iter(query.filter(|query| check_labels(query).is_ok()).map(fact)))
         }
     }

@@ -6,8 +6,7 @@ use values::{Column, Value, Vector};
 
 use super::foresight::same_rows;
 use super::{Entry, Outcome, foresight};
-use values::table;
-use values::table::{cells, keys};
+use values::table::{self, cells, keys};
 
 pub(super) fn all() -> Vec<Entry> {
     let entry = |arg, returns, routine: fn(&[Value]) -> Outcome<Value>| {

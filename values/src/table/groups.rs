@@ -4,9 +4,9 @@ use hashbrown::HashTable;
 
 use super::keys::{Keys, TABLE_BYTES};
 use crate::memory::admit;
+use crate::parallel::RUN;
 use crate::{FetchError, OutOfMemory, interrupt, parallel};
 
-const RUN: usize = if cfg!(test) { 8 } else { 1 << 16 };
 /// A partition's table should stay in the cache, and its rows should fill whole lines when they are dealt.
 const MOST_PARTITIONS: usize = 256;
 /// What a row takes once it is dealt, with the room that some hands have to spare.

@@ -80,11 +80,8 @@ pub fn sorting(values: &Vector, descends: bool, nulls_first: bool) -> Result<Vec
     let is_null = |row: usize| if values.ty.is_float() { ascending[row] == NAN } else { values.is_missing(row) };
     admit(values.rows() * usize::from(needs_flags), size_of::<u64>())?;
     let flags = needs_flags.then(|| (0..values.rows()).map(|row| u64::from(is_null(row) != nulls_first)).collect());
-    Ok(flags.into_iter().chain([if descends { descending(ascending) } else { ascending }]).collect())
-}
-
-pub fn descending(keys: Keys) -> Keys {
-    keys.into_iter().map(|key| !key).collect()
+    let keys = if descends { ascending.into_iter().map(|key| !key).collect() } else { ascending };
+    Ok(flags.into_iter().chain([keys]).collect())
 }
 
 /// The rows in ascending order of the first column, then of the second, and so on. Equal rows keep their order.
