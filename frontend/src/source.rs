@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::Span;
@@ -106,6 +106,11 @@ impl Sources {
     pub fn holding(&self, span: Span) -> &Source {
         &self.0[self.0.partition_point(|source| source.base <= span.start) - 1]
     }
+}
+
+/// Equal for all paths of one file.
+pub fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn line_after(bytes: &[u8]) -> usize {

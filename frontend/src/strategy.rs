@@ -9,6 +9,7 @@ use elevate::{Expression, ExpressionId, Program, Signature};
 
 use self::parser::{File, Node, Syntax};
 use crate::ast::Name;
+use crate::source::identity;
 use crate::{Cursor, Diagnostic, Diagnostics, Source, Sources, Span};
 
 const MAX_FILES: usize = 200;
@@ -194,9 +195,4 @@ impl Loader<'_> {
         let noun = if count.ends_with(" 1") || count == "1" { "argument" } else { "arguments" };
         Err(Diagnostic::new(*span, format!("`{text}` takes {count} {noun}, and is given {given}")))
     }
-}
-
-/// Equal for all paths of one file.
-fn identity(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
 }

@@ -29,6 +29,5 @@ pub use decimal::Decimal;
 pub use expression::{Column, ColumnId, Expr, Op};
 pub use host::{HostOp, LIMB_BITS};
 pub use query::{Output, Query, SetOperation, Table};
-pub use relation::TableId;
-pub use relation::{Aggregate, Function, Join, JoinKind, Operator, Relation, SortKey};
+pub use relation::{Aggregate, Function, Join, JoinKind, Operator, Relation, SortKey, TableId};
 pub use time::{Moment, utc};

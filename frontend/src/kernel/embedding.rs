@@ -34,10 +34,6 @@ impl KernelFile {
         self.definition.type_parameters.iter().map(|parameter| parameter.text.as_str())
     }
 
-    fn supplied(&self) -> impl Iterator<Item = &BufferView> {
-        self.definition.inputs.iter().filter(|buffer| buffer.values.is_none())
-    }
-
     fn into_builtin(self) -> Builtin {
         let accepts = |input: &BufferView| if input.rank() == 0 { Accepts::ScalarOrMatrix } else { Accepts::Matrix };
         let inputs: Vec<_> = self.supplied().map(|input| (interned(&input.name.text), accepts(input))).collect();

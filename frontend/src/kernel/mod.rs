@@ -31,7 +31,7 @@ pub use instance::Instance;
 pub use parameters::{Argument, Arguments};
 
 use crate::{Cursor, Diagnostics, Source};
-use syntax::Definition;
+use syntax::{BufferView, Definition};
 
 /// A parsed kernel whose parameters have no values yet.
 #[derive(Clone, Debug)]
@@ -52,7 +52,11 @@ impl KernelFile {
 
     /// The buffers that a caller supplies, in the order of the kernel's inputs.
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.definition.inputs.iter().filter(|buffer| buffer.values.is_none()).map(|buffer| buffer.name.text.as_str())
+        self.supplied().map(|buffer| buffer.name.text.as_str())
+    }
+
+    fn supplied(&self) -> impl Iterator<Item = &BufferView> {
+        self.definition.inputs.iter().filter(|buffer| buffer.values.is_none())
     }
 
     /// In the order of the kernel's outputs.

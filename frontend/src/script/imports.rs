@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use ir::KernelText;
 
-use super::statement;
-use super::statement::{Import, ImportedKernel, Statement};
+use super::statement::{self, Import, ImportedKernel, Statement};
+use crate::source::identity;
 use crate::{Diagnostic, Source, Sources, kernel};
 
 /// A file counts each time that it is imported, so these also bound the work.
@@ -140,11 +140,6 @@ impl Loader<'_> {
         }
         Source::read(path).and_then(|source| self.sources.add(source)).map_err(|error| error.to_string())
     }
-}
-
-/// Equal for all paths of one file.
-fn identity(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn stem(path: &Path) -> String {

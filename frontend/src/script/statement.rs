@@ -306,8 +306,7 @@ fn definition(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Sta
 }
 
 fn declared(cursor: &mut Cursor) -> Parsed<Declared> {
-    let kinds = [Kind::Scalar, Kind::Matrix, Kind::Frame, Kind::List];
-    let Some(kind) = kinds.into_iter().find(|kind| cursor.eat_word(&kind.to_string())) else {
+    let Some(kind) = Kind::ALL.into_iter().find(|kind| cursor.eat_word(&kind.to_string())) else {
         return Ok(Declared { kind: Kind::Scalar, element: Some(value_type(cursor)?) });
     };
     if !matches!(kind, Kind::Scalar | Kind::Matrix) || !cursor.eat(Token::Less) {

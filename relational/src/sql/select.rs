@@ -130,6 +130,7 @@ impl<'a> Binder<'a> {
 
     fn items(&mut self, select: &'a ast::Select, context: &mut Context<'a, '_>) -> Bound<Vec<Item>> {
         let (spellings, mut items) = (self.text.spellings(select), Vec::new());
+        let from_wildcard = |output| Item { output, is_from_wildcard: true };
         for (position, item) in select.projection.iter().enumerate() {
             let (label, value) = match item {
                 SelectItem::ExprWithAlias { expr, alias } => (alias.value.clone(), expr),
@@ -143,16 +144,12 @@ impl<'a> Binder<'a> {
                     };
                     (label, expr)
                 }
-                SelectItem::Wildcard(_)
-                | SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(_), _) => {
-                    let table = match item {
-                        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) => {
-                            Some(table)
-                        }
-                        _ => None,
-                    };
-                    let outputs = self.wildcard(table, context.scope)?;
-                    items.extend(outputs.into_iter().map(|output| Item { output, is_from_wildcard: true }));
+                SelectItem::Wildcard(_) => {
+                    items.extend(self.wildcard(None, context.scope)?.into_iter().map(from_wildcard));
+                    continue;
+                }
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) => {
+                    items.extend(self.wildcard(Some(table), context.scope)?.into_iter().map(from_wildcard));
                     continue;
                 }
                 other => return Err(self.text.about(other, format!("`{:.40}` is not supported", other.to_string()))),

@@ -21,6 +21,13 @@ impl Attachment {
     }
 }
 
+impl Context<'_, '_> {
+    fn attach(&mut self, join: Join, relation: Relation) {
+        let attachment = Attachment { join, relation, is_in_aggregate: self.is_in_aggregate };
+        self.attachments.get_or_insert_default().push(attachment);
+    }
+}
+
 impl<'a> Binder<'a> {
     /// `EXISTS`, or `IN` if there is a `member`.
     pub fn has_row(
@@ -35,12 +42,7 @@ impl<'a> Binder<'a> {
             Expr::compare(Comparison::Eq, value, candidate).map_err(|why| self.text.about(written, why))?;
         }
         let mark = Column::new("is found", ColumnType::Bool);
-        let join = Join::mark(&mark, member, correlation);
-        context.attachments.get_or_insert_default().push(Attachment {
-            join,
-            relation: query.relation,
-            is_in_aggregate: context.is_in_aggregate,
-        });
+        context.attach(Join::mark(&mark, member, correlation), query.relation);
         Ok(mark.expr())
     }
 
@@ -49,11 +51,7 @@ impl<'a> Binder<'a> {
         let mut join = Join { kind: JoinKind::Left, conditions: Vec::new(), padded: Default::default() };
         let (mut value, relation) = (query.outputs.remove(0).value, Operator::AtMostOne.over([query.relation]));
         join.pad(1, &mut value);
-        context.attachments.get_or_insert_default().push(Attachment {
-            join,
-            relation,
-            is_in_aggregate: context.is_in_aggregate,
-        });
+        context.attach(join, relation);
         Ok(value)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ir::{Builtin, Definition, Jump, Kind, Operation, OperationKind, Region, ValueId};
+use ir::{Builtin, Jump, Kind, Operation, OperationKind, Region, ValueId};
 
 use super::{Translated, Translator};
 use crate::ast::{Argument, ExprKind, Name};
@@ -83,7 +83,7 @@ impl Translator<'_> {
         let builtin = match &operation.kind {
             OperationKind::Call(builtin) => {
                 let matrices = vec![Kind::Matrix; operands.len()];
-                let is_cellwise = matches!(builtin.definition, Definition::Homs(_))
+                let is_cellwise = operation.is_planned()
                     && builtin.external.is_none()
                     // An extension for matrices must not stand in for an operation on cells.
                     && !self.builtins.iter().any(|other| other.name.starts_with(&ir::hinted_name(&builtin.name, "")))

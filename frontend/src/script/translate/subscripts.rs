@@ -1,12 +1,12 @@
 //! Indexing, on either side of `=`, to calls of built-ins.
 
+use ir::ranges::LINES;
 use ir::{Kind, ValueId};
 
 use super::{Translated, Translator};
 use crate::ast::Selection;
 use crate::{Diagnostic, Span};
 
-const AXES: [&str; 2] = ["rows", "columns"];
 const EXTENTS: [&str; 2] = ["nrow", "ncol"];
 
 /// A [`Selection`] whose expressions are computed.
@@ -43,7 +43,7 @@ impl Translator<'_> {
             return self.apply("[cell]", &[whole, row, column], span);
         }
         for (axis, selection) in axes.into_iter().enumerate() {
-            let name = format!("[{}]", AXES[axis]);
+            let name = format!("[{}]", LINES[axis]);
             whole = match selection {
                 Axis::All => whole,
                 Axis::At(position) => self.apply(&name, &[whole, position], span)?,
@@ -70,7 +70,7 @@ impl Translator<'_> {
                     [position, self.apply("+", &[position, one], span)?]
                 }
                 Axis::At(_) | Axis::Bits(_) => {
-                    let message = format!("the {} that are assigned to must be one position or a range", AXES[axis]);
+                    let message = format!("the {} that are assigned to must be one position or a range", LINES[axis]);
                     return self.report(Diagnostic::new(span, message));
                 }
             });
