@@ -53,7 +53,7 @@ fn dense(name: &str, given: &Bound<'_, PyAny>) -> PyResult<Lent> {
     Lent::of(given).map(Ok).unwrap_or_else(|| {
         let converted = given.py().import("daphne._arrays")?.call_method1("dense", (given,))?;
         let dtype = converted.getattr("dtype")?;
-        let types = "float32, float64, or signed or unsigned integers of 8, 32 or 64 bits";
+        let types = "float32, float64, or signed or unsigned integers of 8, 16, 32 or 64 bits";
         Lent::of(&converted)
             .ok_or_else(|| PyTypeError::new_err(format!("`{name}` holds {dtype}, but a kernel takes {types}")))
     })

@@ -22,7 +22,7 @@
 #define VECTORS(name, cell)                                 \
     struct alignas(2 * sizeof(cell)) name##2 { cell x, y; }; \
     struct alignas(4 * sizeof(cell)) name##4 { cell x, y, z, w; };
-VECTORS(char, signed char) VECTORS(uchar, unsigned char) VECTORS(int, int) VECTORS(uint, unsigned)
+VECTORS(char, signed char) VECTORS(uchar, unsigned char) VECTORS(short, short) VECTORS(ushort, unsigned short) VECTORS(int, int) VECTORS(uint, unsigned)
 VECTORS(longlong, long long) VECTORS(ulonglong, unsigned long long) VECTORS(float, float) VECTORS(double, double)
 
 #define UNARY(name) extern "C" double name(double); extern "C" float name##f(float);
