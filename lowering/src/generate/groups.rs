@@ -88,18 +88,22 @@ impl Generator<'_> {
 
         let within: Vec<_> = kept.iter().copied().filter(|(_, over)| over.dim != 0).collect();
         self.open(&members, cursor, Vec::new(), &|cursor, _| {
-            let (key, mut own) =
-                (b.convert(self.operand(keys, cursor, &cursor.corner()), Element::Index), cursor.clone());
-            own.spans[0] = Span::single(b, key);
+            // All keys are read before any update, since a load may have to wait for the addresses of earlier stores.
+            let points = cursor.points(&cursor.corner(), &[dim]);
+            let key_at = |point| b.convert(self.operand(keys, cursor, point), Element::Index);
             let combined = |cursor: &Cursor, cell: &Point| {
                 let total = self.read_all(self.nest.stage.writes(), cursor, cell);
                 self.combine(fold, &total, &self.evaluate(cursor, cell), cursor.live(b, cell))
             };
-            b.branch(
-                b.compare(Comparison::Lt, key, cursor.spans[0].length),
-                || each_cell(&within, &own, &combined),
-                Vec::new,
-            )
+            for (key, point) in Vec::from_iter(points.iter().map(key_at)).into_iter().zip(&points) {
+                let mut own = cursor.clone();
+                own.spans[0] = Span::single(b, key);
+                own.spans[dim] = Span::single(b, b.add(cursor.spans[dim].start, b.index(point.offsets[dim])));
+                own.pieces[dim].units = 1;
+                let is_inside = b.compare(Comparison::Lt, key, cursor.spans[0].length);
+                b.branch(is_inside, || each_cell(&within, &own, &combined), Vec::new);
+            }
+            Vec::new()
         });
     }
 

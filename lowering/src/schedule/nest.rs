@@ -159,7 +159,7 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
         match grouping {
             Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,
             Grouping::Keys(_) => refuse_unless(
-                !is_cut(0) && config.register_size(members) == 1,
+                !is_cut(0) && config.width(members) == 1,
                 "members with keys are taken one at a time, for all groups",
             )?,
         }

@@ -26,6 +26,10 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions)
     }
     let cells: f64 = (1..last).map(|dim| div_ceil(profile.extents[dim], config.width(dim)) as f64).product();
     let is_large = members as f64 * cells * CYCLES_A_MEMBER > threads as f64 * HAND_OFF_CYCLES;
+    if matches!(grouping, Grouping::Keys(_)) && config.lanes.is_none() {
+        config.registers[last].size =
+            ask.number("unroll members", [1, 4, 8, 16], if profile.is_light_scatter() { 8 } else { 1 });
+    }
     let (dim, each) = match grouping {
         Grouping::Keys(_) if profile.swept.is_some() => (last, 0),
         Grouping::Runs(_) => {

@@ -41,7 +41,7 @@ pub(super) struct Profile<'a> {
     /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
     pub swept: Option<usize>,
     /// Whether its first dimension runs over groups, which share the members.
-    pub is_grouped: bool,
+    pub grouping: Option<mdh::Grouping>,
 }
 
 impl<'a> Profile<'a> {
@@ -80,7 +80,7 @@ impl<'a> Profile<'a> {
             attached_operations: 0.0,
             is_attached: false,
             swept: None,
-            is_grouped: stage.grouping.is_some(),
+            grouping: stage.grouping,
         }
     }
 
@@ -92,8 +92,17 @@ impl<'a> Profile<'a> {
         }
     }
 
+    /// Whether each member does little but update one cell at its key, so that its time goes to waiting for memory.
+    pub fn is_light_scatter(&self) -> bool {
+        let is_keyed = matches!(self.grouping, Some(mdh::Grouping::Keys(_)));
+        is_keyed
+            && self.results.len() == 1
+            && self.operations <= 4.0
+            && self.extents.last() == Some(&(self.points() as i64))
+    }
+
     pub fn points(&self) -> f64 {
-        self.extents[self.is_grouped.into()..].iter().map(|&extent| extent as f64).product()
+        self.extents[self.grouping.is_some().into()..].iter().map(|&extent| extent as f64).product()
     }
 
     /// Roughly, for all its points.
