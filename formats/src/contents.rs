@@ -221,7 +221,7 @@ pub fn frame_of(rows: usize, columns: Vec<(Arc<str>, Vector)>) -> Result<Frame, 
 }
 
 /// Stores the low bytes of `bits` as the cell `index`.
-#[inline]
+#[inline(always)]
 pub fn store(cells: &mut [u8], ty: ScalarType, index: usize, bits: u64) {
     mdh::with_width!(ty, N => cells.as_chunks_mut::<N>().0[index].copy_from_slice(&bits.to_le_bytes()[..N]));
 }

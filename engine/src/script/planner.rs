@@ -240,7 +240,10 @@ impl Planner for TieredPlanner<'_> {
         let plan = optimizer::normalize(block, observed, history, options, &mut |span, rule, [before, after]| {
             if script.explains(Stage::Rewrites) {
                 let (file, line) = script.place(span);
-                self.engines.main.show(&format!("{file}:{line}: {rule}: {before} => {after}"));
+                // A rule that only changes the stages leaves the expression as it reads.
+                let outcome =
+                    if before.to_string() == after.to_string() { String::new() } else { format!(" => {after}") };
+                self.engines.main.show(&format!("{file}:{line}: {rule}: {before}{outcome}"));
             }
         })?;
         Ok(plan.map_kernels(|kernel, sizes, spans| self.register(kernel, sizes, spans)))

@@ -36,9 +36,8 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
     let bytes = |moves: bool| touched.iter().filter(|((_, own), _)| *own == moves).map(|(_, bytes)| bytes).sum::<f64>();
     let (row_bytes, fixed_bytes, cache) = (bytes(true).max(1.0), bytes(false), machine.l2_bytes as f64);
     let wanted = (cache / 8.0 / row_bytes).max((AMORTISING * fixed_bytes / row_bytes).min(AMORTISING_ROWS));
-    // The table of such a scatter needs the nearest cache, and the next tile should arrive while it is updated.
-    let has_light_scatter = members.iter().map(of).any(Profile::is_light_scatter);
-    let wanted = if has_light_scatter { machine.l1_bytes as f64 / 16.0 / row_bytes } else { wanted };
+    let wanted =
+        if streams_into_table(profiles, members) { machine.l1_bytes as f64 / 16.0 / row_bytes } else { wanted };
     let preferred = TILES.into_iter().rfind(|&tile| tile as f64 <= wanted).unwrap_or(1);
 
     let threads = machine.threads as i64;
@@ -58,11 +57,7 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
     }
     let is_worthwhile = saved > cache / 4.0 && is_contiguous && rows >= preferred * threads;
     // A row of single cells leaves a stage nothing to tile. Timing would not see that the first call pays for the temporaries' pages.
-    let is_thin = |member: &Member| {
-        let (profile, own) = (of(member), usize::from(of(member).grouping.is_some()));
-        profile.extents.iter().enumerate().skip(own).all(|(dim, &extent)| dim == member.dim || extent == 1)
-    };
-    let is_needed = is_worthwhile && saved > UNCACHED_BYTES && members.iter().all(is_thin);
+    let is_needed = is_worthwhile && saved > UNCACHED_BYTES && members.iter().all(|it| is_thin(of(it), it));
     if !is_needed && !ask.flag("sweep", is_worthwhile) {
         return None;
     }
@@ -75,6 +70,18 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
     Some(Sweep { last_stage: members[members.len() - 1].stage, tasks, rows: tile })
 }
 
+/// Whether it has a single cell in each row.
+fn is_thin(profile: &Profile, member: &Member) -> bool {
+    let own = usize::from(profile.grouping.is_some());
+    profile.extents.iter().enumerate().skip(own).all(|(dim, &extent)| dim == member.dim || extent == 1)
+}
+
+/// Then tiles are short: the table needs the nearest cache, and the next tile should arrive while it is updated.
+fn streams_into_table(profiles: &[Option<Profile>], members: &[Member]) -> bool {
+    let each = || members.iter().flat_map(|member| profiles[member.stage].as_ref().zip(Some(member)));
+    each().all(|(profile, member)| is_thin(profile, member)) && each().any(|(profile, _)| profile.is_light_scatter())
+}
+
 /// Makes the profiles those of one tile.
 pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], members: &[Member], rows: i64) {
     let private: Vec<_> = pipeline.private_to(members).into_iter().map(|rows| Some(rows.buffer)).collect();
@@ -85,7 +92,7 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
     let is_written =
         |buffer| members.iter().any(|it| pipeline.stage(it.stage).writes().any(|write| Some(write.buffer) == buffer));
     let loads: Vec<_> = members.iter().flat_map(|member| &profiles[member.stage]).map(Profile::instructions).collect();
-    let has_light_scatter = members.iter().flat_map(|member| &profiles[member.stage]).any(Profile::is_light_scatter);
+    let feeds_table = streams_into_table(profiles, members);
     // Of those that are about as busy, the last.
     let busiest_user = |buffer| {
         let all = (0..members.len()).filter(|&number| users(buffer, &members[number..=number]) == 1);
@@ -104,7 +111,7 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
             // While the stages compute, nothing else would bring it nearer.
             if is_far(operand) && !is_written(operand.buffer) && busiest_user(operand.buffer) == Some(number) {
                 let has_time = loads.iter().sum::<f64>() * BYTES_AN_INSTRUCTION > operand.footprint(&whole);
-                operand.fetches_next_tile = Some(has_light_scatter || users(operand.buffer, members) > 1 && has_time);
+                operand.fetches_next_tile = Some(feeds_table || users(operand.buffer, members) > 1 && has_time);
             }
             operand.is_attached |= is_met_again;
         }
