@@ -36,8 +36,9 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
     let bytes = |moves: bool| touched.iter().filter(|((_, own), _)| *own == moves).map(|(_, bytes)| bytes).sum::<f64>();
     let (row_bytes, fixed_bytes, cache) = (bytes(true).max(1.0), bytes(false), machine.l2_bytes as f64);
     let wanted = (cache / 8.0 / row_bytes).max((AMORTISING * fixed_bytes / row_bytes).min(AMORTISING_ROWS));
-    let wanted =
-        if streams_into_table(profiles, members) { machine.l1_bytes as f64 / 16.0 / row_bytes } else { wanted };
+    let nearest = machine.l1_bytes as f64;
+    let beside_table = nearest / if fixed_bytes > nearest / 2.0 { 64.0 } else { 16.0 };
+    let wanted = if streams_into_table(profiles, members) { beside_table / row_bytes } else { wanted };
     let preferred = TILES.into_iter().rfind(|&tile| tile as f64 <= wanted).unwrap_or(1);
 
     let threads = machine.threads as i64;
