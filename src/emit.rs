@@ -12,6 +12,7 @@ use codegen::{Architecture, CpuModel, Export, Form};
 use devices::dialect;
 use devices::gpu::{Info, Nvrtc};
 use formats::write_atomically;
+use frontend::kernel::Open;
 use lowering::Config;
 use machine::{Api, Gpu, Machine};
 use mdh::Kernel;
@@ -105,18 +106,37 @@ impl Destination {
 }
 
 pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, path: &Path) -> Result<()> {
-    let program = lowering::lower(kernel, config, &to.machine)?;
+    emit_variants(kernel, &[], &[(sizes.to_vec(), config.clone())], to, path)
+}
+
+/// As [`emit`], for a kernel whose size arguments may be `open`. Each variant has the greatest sizes that it serves.
+pub fn emit_variants(
+    kernel: &Kernel,
+    open: &[Open],
+    variants: &[(Vec<i64>, Config)],
+    to: &Destination,
+    path: &Path,
+) -> Result<()> {
+    let is_plain = open.is_empty() && kernel.bound.is_empty();
+    ensure!(is_plain || to.format.api().is_none(), "code for a GPU is written for fixed sizes, and without --bind");
+    let ((sizes, config), program) =
+        (&variants[variants.len() - 1], lowering::lower_variants(kernel, variants, &to.machine)?);
     let mut companion = None;
     if let Some((beside, what)) = to.format.companion(path) {
         ensure!(beside != path, "-o {} is where {what} goes", path.display());
         let text = match to.format.api() {
-            None => header::header(kernel, sizes, to)?,
+            None => header::header(kernel, sizes, open, to)?,
             Some(_) => launches::describe(kernel, sizes, config, &program.host_plan(), to),
         };
         companion = Some((beside, text));
     }
     let cpu = &to.cpu.as_ref().map_or_else(CpuModel::host, |cpu| cpu.model.clone());
-    let export = |form| codegen::export(&program, Export { name: &kernel.name, sizes, cpu }, form);
+    let range = |(number, &size): (usize, &i64)| open.get(number).map_or(size..=size, |open| open.range.clone());
+    let ranges = Vec::from_iter(sizes.iter().enumerate().map(range));
+    let bound = kernel.inputs().enumerate().filter(|(_, (id, _))| kernel.bound.contains(id));
+    let bound = Vec::from_iter(bound.map(|(number, (_, input))| (number, input.bytes(sizes))));
+    let export = Export { name: &kernel.name, sizes: &ranges, takes_sizes: !open.is_empty(), bound: &bound, cpu };
+    let export = |form| codegen::export(&program, export, form);
     let source = |api| codegen::device_source(&program, dialect(api));
     let contents = match to.format {
         Format::Mlir => signed("//", codegen::mlir_text(&program)?.as_bytes()),

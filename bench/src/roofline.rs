@@ -6,13 +6,22 @@ use engine::kernel_call::KernelCall;
 use engine::target::Device;
 use engine::timing;
 use frontend::Source;
-use mdh::{Combine, Function, Kernel, Node, ScalarType};
+use mdh::{Combine, Function, Kernel, Node};
 use serde::{Deserialize, Serialize};
 
 use crate::Runner;
 
-const PRODUCT: &str = "Product<T | N> := out_view(C: (i,j,k) -> (i,j)) o md_hom<N, N, N>(*, (++, ++, +))
-    o inp_view(A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j))";
+const PRODUCT: &str = "Product<T, A, B | N> := out_view(C: (i,j,k) -> (i,j)) o md_hom<N, N, N>(*, (++, ++, +))
+    o inp_view(A<A>: (i,j,k) -> (i,k), B<B>: (i,j,k) -> (k,j))";
+/// Of the sum and of the two factors.
+const PRODUCT_TYPES: [[&str; 3]; 6] = [
+    ["f32"; 3],
+    ["f64"; 3],
+    ["si32", "ui8", "si8"],
+    ["si32", "si8", "si8"],
+    ["si32", "si16", "si16"],
+    ["f32", "bf16", "bf16"],
+];
 const SUM: &str = "Sum<T | N> := out_view(s: (i) -> ()) o md_hom<N>(id, (+)) o inp_view(X: (i) -> (i))";
 /// The working sets whose bandwidth is measured, as powers of two.
 const WORKING_SETS: [u32; 8] = [16, 18, 19, 21, 23, 25, 27, 29];
@@ -24,6 +33,9 @@ pub struct Roofline {
     pub f32_operations: f64,
     /// The same as for f32 on a device that has no f64.
     pub f64_operations: f64,
+    /// On cells of one byte and of two, as far as they are faster than `f32`.
+    #[serde(default)]
+    pub narrow_operations: [f64; 2],
     /// By the size of the working set in bytes, ascending.
     pub bandwidths: Vec<(u64, f64)>,
 }
@@ -34,7 +46,8 @@ pub struct Work {
     pub operations: f64,
     /// Of its inputs and outputs, each once.
     pub bytes: f64,
-    pub is_wide: bool,
+    /// Of the cells that it computes with.
+    pub cell_bytes: usize,
 }
 
 impl Roofline {
@@ -45,31 +58,42 @@ impl Roofline {
         // A GPU needs a large product to be busy, and a CPU a small one to stay in its caches.
         let is_large = device.description().machine.threads > MANY_UNITS;
         let sides = if is_large { [768, 1536, 4096] } else { [192, 384, 768] };
-        let products =
-            |ty| sides.map(|side| Probe::new(&device, PRODUCT, ty, side)).into_iter().collect::<Result<Vec<_>>>();
-        let (mut narrow, mut wide) = (products("f32")?, if has_f64 { products("f64")? } else { Vec::new() });
+        let mut products = Vec::new();
+        for types in PRODUCT_TYPES.into_iter().filter(|types| has_f64 || types[0] != "f64") {
+            // Narrow types repay their packing only in the larger products.
+            for side in sides.into_iter().skip(if types[0] == types[1] { 0 } else { 2 }) {
+                products.push(Probe::new(&device, PRODUCT, &types, side)?);
+            }
+        }
         let sizes = WORKING_SETS
             .into_iter()
             .map(|power| 1 << power)
             .filter(|&bytes| own_memory_bytes.is_none_or(|memory| bytes <= memory / 4));
-        let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, "f32", bytes / 4)).collect::<Result<Vec<_>>>()?;
+        let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, &["f32"], bytes / 4)).collect::<Result<Vec<_>>>()?;
         // In turns, so that no spell of noise lowers one of them alone.
         for _ in 0..PASSES {
-            narrow.iter_mut().chain(&mut wide).chain(&mut sums).try_for_each(Probe::sample)?;
+            products.iter_mut().chain(&mut sums).try_for_each(Probe::sample)?;
         }
-        let peak =
-            |probes: &[Probe]| probes.iter().map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max);
-        let f32_operations = peak(&narrow).unwrap_or(1.0).max(peak(&wide).unwrap_or(1.0));
+        let peak = |bytes| {
+            let probes = products.iter().filter(|it| it.work.cell_bytes >= bytes);
+            probes.map(|it| (it.work.operations / it.seconds).round()).reduce(f64::max)
+        };
+        let (f32_operations, narrow_operations) =
+            (peak(4).unwrap_or(1.0), [1, 2].map(|bytes| peak(bytes).unwrap_or(1.0)));
         let bandwidths =
             sums.iter().map(|it| (it.work.bytes as u64 - 4, (it.work.bytes / it.seconds).round())).collect();
-        Ok(Self { f32_operations, f64_operations: peak(&wide).unwrap_or(f32_operations), bandwidths })
+        Ok(Self { f32_operations, f64_operations: peak(8).unwrap_or(f32_operations), narrow_operations, bandwidths })
     }
 
     /// Raises the roofs that a call of so many seconds has passed. Returns whether there was one.
     pub fn admit(&mut self, work: Work, seconds: f64) -> bool {
         let (peak, bandwidth, before) = (work.operations / seconds, work.bytes / seconds, self.clone());
-        let own = if work.is_wide { &mut self.f64_operations } else { &mut self.f32_operations };
-        *own = own.max(peak);
+        let own = match work.cell_bytes {
+            8 => &mut self.f64_operations,
+            4 => &mut self.f32_operations,
+            narrow => &mut self.narrow_operations[narrow - 1],
+        };
+        *own = before.peak(work).max(peak);
         let level = self.level(work);
         self.bandwidths[level].1 = self.bandwidths[level].1.max(bandwidth);
         peak > before.peak(work) || bandwidth > before.bandwidth(work)
@@ -90,7 +114,13 @@ impl Roofline {
     }
 
     pub fn peak(&self, work: Work) -> f64 {
-        if work.is_wide { self.f64_operations } else { self.f32_operations }
+        match work.cell_bytes {
+            8 => self.f64_operations,
+            4 => self.f32_operations,
+            // Until it is measured, as many as a vector has lanes for.
+            narrow if self.narrow_operations[narrow - 1] == 0.0 => self.f32_operations * (4 / narrow) as f64,
+            narrow => self.narrow_operations[narrow - 1].max(self.f32_operations),
+        }
     }
 
     /// The best from the largest working set that it covers on. Smaller ones may have measured only the cost of a call.
@@ -105,10 +135,15 @@ impl Roofline {
 }
 
 impl Work {
-    /// Every operation of a scalar function or an operator counts once, and a point that has none as one.
+    /// Every operation of a scalar function or an operator counts once, and a point that has none as one. Widening a
+    /// narrow cell is part of reading it.
     pub fn of(kernel: &Kernel, sizes: &[i64]) -> Self {
         let count = |function: &Function| {
-            function.nodes().filter(|(_, node, _)| !matches!(node, Node::Argument(_) | Node::Constant(_))).count()
+            let is_work = |node: &Node| match *node {
+                Node::Cast(cell) => function.ty(cell).bytes() > 2,
+                node => !matches!(node, Node::Argument(_) | Node::Constant(_)),
+            };
+            function.nodes().filter(|(_, node, _)| is_work(node)).count()
         };
         let in_stage = |stage: &mdh::Stage| {
             let combining =
@@ -119,7 +154,10 @@ impl Work {
         Self {
             operations: kernel.stages.iter().map(in_stage).sum::<f64>().max(1.0),
             bytes: kernel.arguments().map(|buffer| buffer.bytes(sizes) as f64).sum::<f64>().max(1.0),
-            is_wide: largest.is_some_and(|buffer| buffer.ty.bytes() == ScalarType::F64.bytes()),
+            cell_bytes: match kernel.inputs().map(|(_, input)| input.ty.bytes()).max() {
+                Some(narrow @ ..4) => narrow,
+                _ => largest.map_or(4, |buffer| buffer.ty.bytes().max(4)),
+            },
         }
     }
 }
@@ -132,8 +170,9 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(device: &Device, text: &str, ty: &str, size: usize) -> Result<Self> {
-        let parameters = [("T".into(), ty.into()), ("N".into(), size.to_string())];
+    fn new(device: &Device, text: &str, types: &[&str], size: usize) -> Result<Self> {
+        let types = ["T", "A", "B"].into_iter().zip(types).map(|(name, &ty)| (name.into(), ty.into()));
+        let parameters = Vec::from_iter(types.chain([("N".into(), size.to_string())]));
         let call = KernelCall::without_inputs(Source::new("roofline.mdh", text), &parameters)?;
         let config = lowering::default_config(call.kernel(), &[], &device.description().machine);
         let runner = Runner::new(device, &call, &device.compile(call.kernel(), &config)?)?;

@@ -12,6 +12,8 @@
 //! // Returns the lowest check that failed, or UINT32_MAX. `pool` starts with a pointer to a byte. Once that is not 0,
 //! // the call soon returns, with unspecified results.
 //! uint32_t daphne_run(void *const *buffers, const int64_t *sizes, void *scratch, ParallelFor *, void *pool);
+//! // Does the work on bound inputs. Calls with the same sizes and scratch space rely on what it leaves.
+//! uint32_t daphne_prepare(void *const *buffers, const int64_t *sizes, void *scratch, ParallelFor *, void *pool);
 //! ```
 //!
 //! ```
@@ -37,6 +39,8 @@
 mod device;
 mod llvm;
 mod mlir;
+
+use std::ops::RangeInclusive;
 
 pub use device::{Dialect, device_source};
 pub use llvm::{Architecture, CpuModel};
@@ -65,7 +69,12 @@ pub enum Error {
 #[derive(Clone, Copy, Debug)]
 pub struct Export<'a> {
     pub name: &'a str,
-    pub sizes: &'a [i64],
+    /// The values that each size argument may have.
+    pub sizes: &'a [RangeInclusive<i64>],
+    /// Whether the caller passes them, after the buffers. Otherwise each has its greatest.
+    pub takes_sizes: bool,
+    /// The number and the bytes of each bound input. Those go to `NAME_prepare`, whose result the function takes first.
+    pub bound: &'a [(usize, usize)],
     pub cpu: &'a CpuModel,
 }
 

@@ -269,22 +269,81 @@ INTERFACE void daphne_pool_destroy(struct pool *pool) {
 }
 
 #ifdef EXPORTED
-uint32_t daphne_run(void *const *buffers, const int64_t *sizes, void *scratch, void *parallel_for, const struct call *);
+typedef uint32_t entry(void *const *buffers, const int64_t *sizes, void *scratch, void *parallel_for, const struct call *);
+entry daphne_run, daphne_prepare;
 int64_t daphne_scratch_bytes(const int64_t *sizes);
 
-// One caller at a time gets the pool and its scratch space, which stay. Gives 0, a check that failed plus 1, or -1 without memory.
-int32_t daphne_call(void *const *buffers, const int64_t *sizes, int64_t workers) {
+enum { MOST_SIZES = 4 };
+
+// Scratch space that is prepared for some sizes.
+struct workspace {
+    atomic_bool is_busy;
+    void *scratch;
+    int64_t bytes, sizes[MOST_SIZES];
+};
+
+// What `NAME_prepare` gives: a copy of each bound input at its place among the buffers, and null at the others.
+struct constants {
+    struct workspace workspace;
+    int64_t count;
+    void *copies[];
+};
+
+static bool workspace_fit(struct workspace *own, void *const *buffers, const int64_t *sizes, int64_t open, const struct call *call) {
+    bool is_prepared = own->scratch != NULL;
+    for (int64_t size = 0; size < open; size++) {
+        is_prepared &= own->sizes[size] == sizes[size];
+        own->sizes[size] = sizes[size];
+    }
+    if (is_prepared) return true;
+    int64_t bytes = daphne_scratch_bytes(sizes) + LINE;
+    if (own->scratch == NULL || bytes > own->bytes) {
+        free(own->scratch);
+        own->scratch = aligned_alloc(LINE, own->bytes = bytes);
+    }
+    if (own->scratch != NULL) daphne_prepare(buffers, sizes, own->scratch, daphne_parallel_for, call);
+    return own->scratch != NULL;
+}
+
+// One caller at a time gets the pool, and one each workspace, which stay. The first `open` sizes may differ between calls.
+// Gives 0, a check that failed plus 1, or -1 without memory.
+int32_t daphne_call(struct constants *constants, void **buffers, const int64_t *sizes, int64_t open, int64_t workers) {
     static atomic_bool daphne_is_busy;
     static struct pool *daphne_pool;
-    static void *daphne_scratch;
+    static struct workspace daphne_workspace;
+    for (int64_t buffer = 0; constants != NULL && buffer < constants->count; buffer++) {
+        if (constants->copies[buffer] != NULL) buffers[buffer] = constants->copies[buffer];
+    }
+    struct workspace spare = {0}, *kept = constants == NULL ? &daphne_workspace : &constants->workspace;
+    struct workspace *own = atomic_exchange_explicit(&kept->is_busy, true, memory_order_acquire) ? &spare : kept;
     bool is_first = !atomic_exchange_explicit(&daphne_is_busy, true, memory_order_acquire);
-    void *own = NULL, **scratch = is_first ? &daphne_scratch : &own;
-    if (*scratch == NULL) *scratch = aligned_alloc(LINE, daphne_scratch_bytes(sizes) + LINE);
     if (is_first && daphne_pool == NULL) daphne_pool = daphne_pool_create(workers);
     struct call call = {.pool = is_first ? daphne_pool : NULL};
-    int32_t status = *scratch == NULL ? -1 : (int32_t)(daphne_run(buffers, sizes, *scratch, daphne_parallel_for, &call) + 1);
+    bool fits = workspace_fit(own, buffers, sizes, open, &call);
+    int32_t status = fits ? (int32_t)(daphne_run(buffers, sizes, own->scratch, daphne_parallel_for, &call) + 1) : -1;
     if (is_first) store(daphne_is_busy, false, release);
-    else free(own);
+    store(own->is_busy, false, release);
+    free(spare.scratch);
     return status;
+}
+
+void daphne_release(struct constants *constants) {
+    if (constants == NULL) return;
+    for (int64_t buffer = 0; buffer < constants->count; buffer++) free(constants->copies[buffer]);
+    free(constants->workspace.scratch);
+    free(constants);
+}
+
+// Copies those of `count` buffers that have any `bytes`. Gives null without memory.
+struct constants *daphne_bind(void *const *buffers, const int64_t *bytes, int64_t count) {
+    struct constants *constants = aligned_alloc(LINE, sizeof *constants + count * sizeof *constants->copies);
+    if (constants == NULL) return NULL;
+    *constants = (struct constants){0};
+    for (int64_t buffer = 0; buffer < count; buffer++) {
+        void *copy = constants->copies[constants->count++] = bytes[buffer] == 0 ? NULL : aligned_alloc(LINE, bytes[buffer]);
+        if (copy != NULL) __builtin_memcpy(copy, buffers[buffer], bytes[buffer]);
+        else if (bytes[buffer] != 0) return daphne_release(constants), NULL;
+    }
+    return constants;
 }
 #endif

@@ -53,6 +53,15 @@ impl KernelCall {
         if files.is_empty() { Self::without_inputs(source, pairs) } else { Self::with_inputs(source, pairs, files) }
     }
 
+    /// See [`Specialised::binding`].
+    pub fn binding(self, names: &[String]) -> Result<Self> {
+        Ok(Self { specialised: self.specialised.binding(names)?, ..self })
+    }
+
+    pub fn specialised(&self) -> &Specialised {
+        &self.specialised
+    }
+
     pub fn kernel(&self) -> &Kernel {
         self.specialised.kernel()
     }

@@ -9,6 +9,7 @@ mod os;
 pub mod process;
 pub mod script;
 mod session;
+mod specialised;
 pub mod strategy;
 pub mod target;
 pub mod text;
@@ -17,4 +18,5 @@ pub mod tune;
 
 pub use self::engine::{Engine, Event, Origin, Pinned, describe, relatives, untuned};
 pub use self::os::survive_file_size_limit;
-pub use self::session::{Compiled, Search, Session, Setup, Specialised, Tuned};
+pub use self::session::{Compiled, Search, Session, Setup, Tuned};
+pub use specialised::Specialised;

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use devices::{CallError, Loaded, Target};
-use frontend::Source;
-use frontend::kernel::{Input, Instance, KernelFile};
-use mdh::{Cells, Kernel, ScalarType};
+use devices::{Loaded, Target};
+use mdh::Cells;
 
+use crate::Specialised;
 use crate::engine::{Engine, Event};
 use crate::script::{Exchange, Script, Survey};
 use crate::target::{Device, Steering};
@@ -31,13 +30,6 @@ pub struct Setup {
 pub struct Session {
     setup: Setup,
     engine: Engine,
-}
-
-/// A kernel file with values for all its parameters.
-#[derive(Clone)]
-pub struct Specialised {
-    source: Source,
-    instance: std::sync::Arc<Instance>,
 }
 
 /// A kernel that is ready to be called.
@@ -78,49 +70,17 @@ impl Default for Setup {
     }
 }
 
-impl Specialised {
-    /// The parameters that are not given follow from `inputs`, which has the type and shape of each input in order, or of none.
-    pub fn new(source: &Source, parameters: &[(String, String)], inputs: &[(ScalarType, &[usize])]) -> Result<Self> {
-        let file: KernelFile = frontend::kernel::parse(source)?;
-        let mut arguments = file.arguments(parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())))?;
-        let inputs = file.input_names().zip(inputs).map(|(name, &(ty, shape))| Input { name, ty, shape });
-        file.infer(&mut arguments, &Vec::from_iter(inputs))?;
-        Ok(Self { source: source.clone(), instance: file.instantiate(&arguments)?.into() })
-    }
-
-    pub fn kernel(&self) -> &Kernel {
-        &self.instance.kernel
-    }
-
-    /// The type and the shape of each.
-    pub fn outputs(&self) -> Vec<(ScalarType, Vec<usize>)> {
-        let shape = |buffer: &mdh::Buffer| buffer.shape.iter().map(|size| size.evaluate(&[]) as usize).collect();
-        self.kernel().outputs().map(|(_, buffer)| (buffer.ty, shape(buffer))).collect()
-    }
-
-    /// Otherwise the cells that it skips keep what they held.
-    pub fn writes_all_cells(&self) -> bool {
-        self.kernel().writes_all_cells(&[])
-    }
-
-    /// A failed check is shown with its place in the file.
-    pub(crate) fn explain(&self, error: CallError) -> anyhow::Error {
-        match error {
-            CallError::Failed(check) => self.instance.checks[check].clone().in_source(&self.source).into(),
-            other => other.into(),
-        }
-    }
-}
-
 impl Compiled {
     /// Whether to compile it again, since the database that was locked may hold a winner.
     pub fn is_due_for_another_look(&self) -> bool {
         self.guessed_at.is_some_and(|then| then.elapsed() > BETWEEN_LOOKS)
     }
 
-    /// All buffers are dense and row-major. On the CPU none is copied.
+    /// All buffers are dense and row-major. On the CPU none is copied. Bound inputs must hold the same in every call.
     pub fn call(&mut self, inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.code.call_in_place(&[], inputs, outputs).map_err(|error| self.specialised.explain(error))
+        self.code
+            .call_in_place(self.specialised.sizes(), inputs, outputs)
+            .map_err(|error| self.specialised.explain(error))
     }
 }
 
@@ -137,7 +97,7 @@ impl Session {
 
     /// With the stored winner, or else a neighbour's or the default configuration.
     pub fn compile(&mut self, specialised: &Specialised) -> Result<Compiled> {
-        let code = self.engine.load(specialised.kernel(), &[])?;
+        let code = self.engine.load(specialised.kernel(), &specialised.tuned_sizes())?;
         self.engine.store_code();
         Ok(Compiled {
             specialised: specialised.clone(),
@@ -148,7 +108,7 @@ impl Session {
 
     /// Whether tuning has stored a winner for it.
     pub fn is_tuned(&mut self, specialised: &Specialised) -> bool {
-        self.engine.has_winner(specialised.kernel(), &[])
+        self.engine.has_winner(specialised.kernel(), &specialised.tuned_sizes())
     }
 
     /// It prints to the two streams. `keep_going` is asked between kernels and in loops. Gives whether the script ended.
@@ -164,14 +124,16 @@ impl Session {
         Ok(has_ended?)
     }
 
-    /// On a copy of `inputs`, or else on generated ones. Code that was compiled before stays as it is.
+    /// On a copy of `inputs`, or else on generated ones. Code that was compiled before stays as it is. With open sizes, there
+    /// is a report for each of its variants.
     pub fn tune_kernel(
         &mut self,
         specialised: &Specialised,
         inputs: Option<&[Cells]>,
         search: Search,
-    ) -> Result<Report> {
-        self.tuning(search, |tuner, _| tuner.tune_kernel(specialised.kernel(), &[], inputs))
+    ) -> Result<Vec<Report>> {
+        let deadline = search.deadline.clone();
+        self.tuning(search, |tuner, _| specialised.tune(tuner, &deadline, inputs))
     }
 
     /// Runs it once without printing or writing, and tunes its kernels on their real inputs, each for its share of the time.

@@ -190,5 +190,9 @@ fn compute<'a>(function: &Function, id: NodeId, row: impl Fn(NodeId) -> &'a [Wor
         Node::Compare(op, a, b) => loops::compare(op, [function.ty(a), ty], row(a), row(b), out),
         Node::Select(condition, a, b) => loops::select(function.ty(condition), row(condition), row(a), row(b), out),
         Node::Cast(a) => loops::cast([function.ty(a), ty], row(a), out),
+        Node::Bitcast(a) => {
+            let same_bits = |word| mdh::Scalar::from_bits(ty, word::to_scalar(function.ty(a), word).bits());
+            out.iter_mut().zip(row(a)).for_each(|(cell, &word)| *cell = word::from_scalar(same_bits(word)));
+        }
     }
 }

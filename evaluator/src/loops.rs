@@ -122,6 +122,7 @@ pub fn cast([from, to]: [ScalarType; 2], a: &[Word], out: &mut [Word]) {
         (ScalarType::Ui64, ScalarType::F64) => map(out, a, |a| (a as f64).to_bits()),
         (_, ScalarType::F64) => map(out, a, |a| (a as i64 as f64).to_bits()),
         (_, ScalarType::F32) => map(out, a, |a| f64::from(integer(from, a) as f32).to_bits()),
+        _ if to.is_half() => map(out, a, |a| word::from_scalar(word::to_scalar(from, a).cast(to))),
         (_, ScalarType::Si64) => map(out, a, |a| float(a) as i64 as Word),
         (_, ScalarType::Ui64) => map(out, a, |a| float(a) as Word),
         _ => {

@@ -128,13 +128,13 @@ impl View {
             return read(ty, bytes, inside, out);
         }
         count(inside, out);
-        let (mut scratch, takes_nearest) = (vec![0; out.len()], outside == Outside::Nearest);
+        let (mut scratch, moves_inside) = (vec![0; out.len()], outside.moves_inside());
         for &Axis { ref position, extent, stride } in doubtful {
             let positions = position.load(buffers, (space, tile), &mut scratch, failure).unwrap_or(&scratch);
             // A negative position is a huge word.
             vectorized!(for (address, &position) in out.iter_mut().zip(positions) {
                 let position =
-                    if takes_nearest { (position as i64).min(extent as i64 - 1).max(0) as Word } else { position };
+                    if moves_inside { outside.moved(position as i64, extent as i64) as Word } else { position };
                 *address = if position < extent {
                     address.wrapping_add(position.wrapping_mul(stride as Word))
                 } else {

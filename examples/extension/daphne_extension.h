@@ -15,7 +15,9 @@ enum daphne_type {
     DAPHNE_UI32,
     DAPHNE_UI64,
     DAPHNE_SI16,
-    DAPHNE_UI16
+    DAPHNE_UI16,
+    DAPHNE_F16,
+    DAPHNE_BF16
 };
 
 /* Dense, row by row, with no gaps. A scalar has one row and one column. */

@@ -160,6 +160,8 @@ fn structured() -> Problem {
 
 fn type_char(ty: ScalarType) -> TypeChar {
     match ty.kind() {
+        // As NumPy saves the `bfloat16` of `ml_dtypes`.
+        _ if ty == ScalarType::Bf16 => TypeChar::RawData,
         Kind::Float => TypeChar::Float,
         Kind::Unsigned => TypeChar::Uint,
         Kind::Signed => TypeChar::Int,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use mdh::{Scalar, ScalarType};
+use mdh::{Number, Scalar, ScalarType};
 
 /// The bits and the length of the plain, finite number that `text` starts with. [`parse`] takes the rest.
 #[inline]
@@ -16,9 +16,13 @@ pub fn prefix(text: &[u8], ty: ScalarType) -> Option<(u64, usize)> {
             let (value, length) = fast_float2::parse_partial::<f32, _>(text).ok()?;
             value.is_finite().then_some((value.to_bits().into(), length))
         }
+        ScalarType::F16 | ScalarType::Bf16 => {
+            let (value, length) = fast_float2::parse_partial::<f32, _>(text).ok()?;
+            Some(Scalar::F32(value).cast(ty)).filter(|value| value.to_f64().is_finite()).map(|it| (it.bits(), length))
+        }
         _ => {
             let (value, length) = integer_prefix(text)?;
-            let fits = mdh::with_type!(ty, T => value as T as i128 == i128::from(value));
+            let fits = mdh::with_type!(ty, T => T::of_signed(value).as_integer() == i128::from(value));
             fits.then_some((value as u64, length))
         }
     }

@@ -14,7 +14,6 @@ mod layers;
 mod pooling;
 mod products;
 mod rearranging;
-mod special;
 mod structure;
 
 use std::sync::LazyLock;
@@ -29,7 +28,6 @@ pub use self::products::symmetric_product;
 static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
     let families = [
         cellwise::all,
-        special::all,
         aggregates::all,
         products::all,
         generators::all,

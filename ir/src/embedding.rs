@@ -44,8 +44,11 @@ impl Graph {
 }
 
 fn view_of(term: Term, buffer: &Buffer, access: &Access) -> View {
-    let positions = access.affine_positions().expect("a kernel file has only affine accesses");
-    let (mut positions, first) = (positions.into_iter().map(Position::from), || Position::affine(0, &[]));
+    let position = |position: &mdh::Position| match position {
+        mdh::Position::Affine(affine) => Position::from(affine),
+        mdh::Position::Indirect(list) => Position::Read(list.clone()),
+    };
+    let (mut positions, first) = (access.positions.iter().map(position), || Position::affine(0, &[]));
     let view = match (positions.next(), &buffer.shape[..]) {
         (None, _) => View::new(term, [first(), first()]),
         (Some(only), [_]) if term.shape()[0] == 1 => View::new(term, [first(), only]),

@@ -199,6 +199,7 @@ impl Graph {
                     steps.iter().for_each(|&(dim, step)| affine.steps[dim] = affine.steps[dim].clone() + step);
                     mdh::Position::Affine(affine)
                 }
+                Position::Read(list) => mdh::Position::Indirect(list.clone()),
                 &Position::Listed(list, dim) => {
                     let list = self.view(list.buffer, sizes([list.shape()[0]]));
                     mdh::Position::Indirect(Access::of_dims(list, dimensions, &[dim]).into())

@@ -81,13 +81,19 @@ impl ValueType {
             Self::Number(_) | Self::Literal => Some((ty.storage(), 0)),
             Self::Text => Some((ScalarType::F64, 1)),
         };
-        std::cmp::max_by_key(self, other, rank)
+        let greater = std::cmp::max_by_key(self, other, rank);
+        // A half holds neither the other half nor most integers.
+        if self != other && greater.storage().is_half() { greater.arithmetic() } else { greater }
     }
 
-    /// The type of a sum or product of two values: booleans count.
+    /// The type of a sum or product of two values: booleans count, and halves are `f32`.
     #[must_use]
     pub fn arithmetic(self) -> Self {
-        if self == Self::Bool { Self::SI64 } else { self }
+        match self {
+            Self::Bool => Self::SI64,
+            Self::Number(ty) => Self::Number(ty.computed()),
+            _ => self,
+        }
     }
 
     /// The type of a sum or product of many cells: integers have 64 bits. Narrow ones become signed, so that a count minus another cannot wrap.
@@ -102,7 +108,7 @@ impl ValueType {
     /// The type of a root or a mean.
     #[must_use]
     pub fn floating(self) -> Self {
-        if self.is_float() { self } else { Self::F64 }
+        if self.is_float() { self.arithmetic() } else { Self::F64 }
     }
 }
 

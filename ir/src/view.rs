@@ -26,6 +26,8 @@ pub(crate) enum Position {
     Affine(i64, Vec<(usize, i64)>),
     /// The cell of a column of integers, at the index of a dimension.
     Listed(Term, usize),
+    /// The cell that an access to a buffer of the graph reads.
+    Read(Box<mdh::Access>),
 }
 
 impl Term {

@@ -1,50 +1,148 @@
 //! Rewrites of what a kernel computes in which stages, which no schedule can express.
 
+pub(crate) mod dot;
 mod fission;
+mod narrowing;
+mod padding;
+mod rolling;
 mod separation;
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 
 use machine::Machine;
-use mdh::{Access, Buffer, Combine, Fallback, Kernel, Role, ScalarType, Size, Stage};
+use mdh::{Access, Buffer, BufferId, Combine, Fallback, Kernel, Role, ScalarType, Size, Stage};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::rolling::Rolled;
 use crate::collapse::collapse;
 use crate::refusal::Refusal;
 
-const MAX_REWRITES: usize = 16;
+pub(crate) const MAX_REWRITES: usize = 256;
 const MAX_TEMPORARY_CELLS: i64 = 1 << 30;
+/// Comparing each member with each label takes seconds beyond this.
+const MAX_COMPARED: u64 = 1 << 31;
 
-/// Each makes several stages of the kernel's stage with that number.
+/// Most make several stages of the kernel's stage with that number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Rewrite {
     Fission(usize),
     Separate(usize),
     /// See [`mdh::Scatter`].
     Scatter(usize),
+    /// What has a border is copied together with it, and then read without a guard.
+    Pad(usize),
+    /// The factors of a sum of products are packed into words, two or four in each: see [`machine::Dot`].
+    Pairs(usize),
+    Quads(usize),
+    /// Each [`mdh::Repeat`] becomes a loop, one pass of which has this many rounds.
+    Roll(usize),
+    /// Integers get the narrowest types that their ranges allow.
+    Narrow,
 }
 
-pub(crate) fn rewritten<'a>(kernel: &'a Kernel, rewrites: &[Rewrite]) -> Result<Cow<'a, Kernel>, Refusal> {
-    if rewrites.len() > MAX_REWRITES {
-        return Err(Refusal(format!("a kernel may be rewritten at most {MAX_REWRITES} times")));
+/// A kernel whose stages run once each, but for those of its loops.
+#[derive(Clone)]
+pub(crate) struct Rewritten {
+    pub kernel: Kernel,
+    pub loops: Vec<Rolled>,
+}
+
+/// A kind of rewrite that the tuner takes or leaves, for all the stages that it suits.
+pub(crate) struct Offer {
+    pub name: &'static str,
+    pub rewrites: Vec<Rewrite>,
+    pub pays: bool,
+    /// Whether the kernel would take too long without.
+    pub is_needed: bool,
+}
+
+/// In the order in which they are made.
+pub(crate) const OFFERS: [fn(&Rewritten, &[i64], &Machine) -> Offer; 4] = [
+    |from, sizes, machine| {
+        let offer = from.offer("scatter", |number, stage| {
+            let scatters = machine.runs_groups() && collapsed(&from.kernel, stage).as_scatter().is_some();
+            scatters.then(|| (Rewrite::Scatter(number), scattering_pays(&from.kernel, stage, sizes, machine)))
+        });
+        let is_long =
+            |it: &Rewrite| matches!(*it, Rewrite::Scatter(it) if from.kernel.stages[it].points(sizes) > MAX_COMPARED);
+        Offer { is_needed: offer.pays && offer.rewrites.iter().any(is_long), ..offer }
+    },
+    |from, sizes, machine| from.offer("dot products", |number, _| dot::offer(&from.kernel, number, sizes, machine)),
+    |from, _, machine| {
+        from.offer("pad", |number, stage| {
+            Some((Rewrite::Pad(number), padding::pays(&from.kernel, stage).filter(|_| machine.gpu.is_none())?))
+        })
+    },
+    |from, _, machine| {
+        let narrowed = narrowing::narrowed(from).filter(|_| machine.gpu.is_none());
+        let pays = narrowed.as_ref().is_some_and(|narrowed| narrowing::pays(&from.kernel, narrowed));
+        Offer { name: "narrow", rewrites: Vec::from_iter(narrowed.map(|_| Rewrite::Narrow)), pays, is_needed: false }
+    },
+];
+
+impl Rewritten {
+    pub fn new(kernel: &Kernel, rewrites: &[Rewrite]) -> Result<Self, Refusal> {
+        if rewrites.len() > MAX_REWRITES {
+            return Err(Refusal(format!("a kernel may be rewritten at most {MAX_REWRITES} times")));
+        }
+        let mut this = Self { kernel: kernel.clone(), loops: Vec::new() };
+        rewrites.iter().try_for_each(|&rewrite| this.apply(rewrite))?;
+        Ok(this)
     }
-    let mut kernel = Cow::Borrowed(kernel);
-    for rewrite in rewrites {
-        let (Rewrite::Fission(number) | Rewrite::Separate(number) | Rewrite::Scatter(number)) = *rewrite;
+
+    fn apply(&mut self, rewrite: Rewrite) -> Result<(), Refusal> {
+        use Rewrite::{Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate};
+        let number = match rewrite {
+            Roll(rounds) => return rolling::roll(self, rounds).map_err(|why| Refusal(why.into())),
+            Narrow => {
+                self.kernel = narrowing::narrowed(self).ok_or(Refusal("no integers have a narrower range".into()))?;
+                self.kernel.repeats.clear();
+                return Ok(());
+            }
+            Fission(number) | Separate(number) | Scatter(number) | Pad(number) | Pairs(number) | Quads(number) => {
+                number
+            }
+        };
+        let kernel = &mut self.kernel;
         let stage = kernel.stages.get(number).cloned().ok_or_else(|| Refusal(format!("it has no stage {number}")))?;
         let parts = match rewrite {
             _ if stage.grouping.is_some() => Err("it runs over groups"),
-            Rewrite::Fission(_) => fission::split(kernel.to_mut(), &stage).map(Vec::from),
-            Rewrite::Separate(_) => separation::split(kernel.to_mut(), &stage).map(Vec::from),
-            Rewrite::Scatter(_) => (collapsed(&kernel, &stage).as_scatter())
-                .map(|scatter| scatter.stages(&mut kernel.to_mut().buffers, Fallback::Compare))
+            Fission(_) => fission::split(kernel, &stage).map(Vec::from),
+            Separate(_) => separation::split(kernel, &stage).map(Vec::from),
+            Pad(_) => padding::split(kernel, &stage),
+            Pairs(_) => dot::split(kernel, &stage, 2).map(Vec::from),
+            Quads(_) => dot::split(kernel, &stage, 4).map(Vec::from),
+            _ => (collapsed(kernel, &stage).as_scatter())
+                .map(|scatter| scatter.stages(&mut kernel.buffers, Fallback::Compare))
                 .ok_or("it is no sum, minimum or maximum of the terms whose value equals a label"),
         };
-        kernel.to_mut().stages.splice(number..=number, parts.map_err(|why| Refusal(why.into()))?);
+        let parts = parts.map_err(|why| Refusal(why.into()))?;
+        self.loops.iter_mut().for_each(|rolled| rolled.make_room(number, parts.len() - 1));
+        kernel.stages.splice(number..=number, parts);
+        kernel.repeats.clear();
+        Ok(())
     }
-    Ok(kernel)
+
+    /// From the last stage, so that the others keep their numbers.
+    fn offer(&self, name: &'static str, of: impl Fn(usize, &Stage) -> Option<(Rewrite, bool)>) -> Offer {
+        let stages = self.kernel.stages.iter().enumerate().rev().filter(|(_, stage)| stage.grouping.is_none());
+        let all = Vec::from_iter(stages.filter_map(|(number, stage)| of(number, stage)).take(MAX_REWRITES / 8));
+        let pays = all.iter().any(|&(_, pays)| pays);
+        Offer { name, rewrites: all.into_iter().map(|(rewrite, _)| rewrite).collect(), pays, is_needed: false }
+    }
+
+    /// What passes into a loop, or from one pass to the next, stays whole and as it is.
+    pub fn pinned(&self) -> HashSet<BufferId> {
+        let mut pinned = HashSet::new();
+        for Rolled { stages, carried, .. } in &self.loops {
+            let body = &self.kernel.stages[stages.clone()];
+            let is_own = |buffer| body.iter().flat_map(Stage::writes).any(|write| write.buffer == buffer);
+            pinned.extend(body.iter().flat_map(Stage::reads).map(|read| read.buffer).filter(|&buffer| !is_own(buffer)));
+            pinned.extend(carried.iter().flatten());
+        }
+        pinned
+    }
 }
 
 /// A cell for each index of `dims`.
@@ -70,7 +168,7 @@ fn collapsed(kernel: &Kernel, stage: &Stage) -> Stage {
 }
 
 /// A member takes about as long to scatter as to compare with two vectors of labels.
-pub(crate) fn scattering_pays(kernel: &Kernel, stage: &Stage, sizes: &[i64], machine: &Machine) -> bool {
+fn scattering_pays(kernel: &Kernel, stage: &Stage, sizes: &[i64], machine: &Machine) -> bool {
     let lanes = (machine.vector_bytes / 4) as i64;
     collapsed(kernel, stage)
         .as_scatter()
@@ -83,6 +181,11 @@ impl fmt::Display for Rewrite {
             Self::Fission(stage) => write!(f, "fission({stage})"),
             Self::Separate(stage) => write!(f, "separate({stage})"),
             Self::Scatter(stage) => write!(f, "scatter({stage})"),
+            Self::Pad(stage) => write!(f, "pad({stage})"),
+            Self::Pairs(stage) => write!(f, "pairs({stage})"),
+            Self::Quads(stage) => write!(f, "quads({stage})"),
+            Self::Roll(rounds) => write!(f, "roll({rounds})"),
+            Self::Narrow => f.write_str("narrow"),
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Whether two configurations give the same bits. Only the way in which floats are combined can tell them apart.
 
-use mdh::{Access, Function, Kernel, Position, Size, Stage};
+use mdh::{Access, Buffers, Function, Kernel, Node, Position, Size, Stage};
 
-use crate::algorithm::rewritten;
 use crate::config::{Config, Factor, StageConfig};
 use crate::fold::Fold;
-use crate::pipeline::Pipeline;
-use crate::schedule::{Launch, Loop, Nest, Step, schedule};
+use crate::generate::Interior;
+use crate::schedule::{Launch, Loop, Nest, Schedule, Step, schedule};
 
 /// All that decides how one nest brackets its terms.
 #[derive(PartialEq)]
@@ -30,10 +29,10 @@ pub fn same_bits(kernel: &Kernel, a: &Config, b: &Config) -> bool {
 
 /// `config` with the decisions of `model` on the dimensions that combine floats, if it then gives the same bits.
 pub fn grouped_like(kernel: &Kernel, config: &Config, model: &Config) -> Option<Config> {
-    let (mut config, pipeline) = (config.clone(), Pipeline::new(&*rewritten(kernel, &config.rewrites).ok()?));
+    let (mut config, pipeline) = (config.clone(), crate::schedule::pipeline(kernel, config).ok()?);
     (config.rewrites == model.rewrites).then_some(())?;
-    for ((own, model), stage) in config.stages.iter_mut().zip(&model.stages).zip(pipeline.stages.iter().flatten()) {
-        rounding_fold(stage).inspect(|fold| adopt(own, model, &fold.dims));
+    for ((own, model), stage) in config.stages.iter_mut().zip(&model.stages).zip(&pipeline.stages) {
+        stage.as_ref().and_then(rounding_fold).inspect(|fold| adopt(own, model, &fold.dims));
     }
     same_bits(kernel, &config, model).then_some(config)
 }
@@ -67,14 +66,16 @@ fn rounding_fold(stage: &Stage) -> Option<Fold> {
 
 fn bracketings(kernel: &Kernel, config: &Config) -> Option<Vec<Bracketing>> {
     let mut all = Vec::new();
-    for launch in &schedule(kernel, config).ok()?.launches {
+    let Schedule { launches, buffers, .. } = &schedule(kernel, config).ok()?;
+    for launch in launches {
         match launch {
             Launch::Single { splits, nest } => {
-                collect(nest, splits.iter().map(|split| (split.dim, split.chunk.clone())).collect(), &mut all);
+                collect(nest, buffers, splits.iter().map(|split| (split.dim, split.chunk.clone())).collect(), &mut all);
             }
             Launch::Swept(swept) => swept.members.iter().for_each(|member| {
                 collect(
                     &member.nest,
+                    buffers,
                     vec![(member.dim, swept.chunk.clone()), (member.dim, swept.tile.into())],
                     &mut all,
                 );
@@ -84,7 +85,7 @@ fn bracketings(kernel: &Kernel, config: &Config) -> Option<Vec<Bracketing>> {
     Some(all)
 }
 
-fn collect(nest: &Nest, mut cuts: Vec<(usize, Size)>, all: &mut Vec<Bracketing>) {
+fn collect(nest: &Nest, buffers: &Buffers, mut cuts: Vec<(usize, Size)>, all: &mut Vec<Bracketing>) {
     let (mut loops, mut packed) = (Vec::new(), Vec::new());
     for step in &nest.steps {
         match step {
@@ -94,14 +95,18 @@ fn collect(nest: &Nest, mut cuts: Vec<(usize, Size)>, all: &mut Vec<Bracketing>)
                 packed.extend(staging.copies.iter().map(|copy| copy.operand));
             }
             Step::Pack { operand, .. } => packed.push(*operand),
-            Step::Produce { nest, .. } => collect(nest, Vec::new(), all),
+            Step::Produce { nest, .. } => collect(nest, buffers, Vec::new(), all),
         }
     }
     let Some(fold) = rounding_fold(&nest.stage) else { return };
     let is_unrolled = loops.iter().any(|over| over.is_register && over.size > 1 && fold.dims.contains(&over.dim));
     let slides = is_unrolled && nest.stage.reads().any(|access| has_window(access, &fold, nest.stage.dimensions()));
     // The order of terms then also depends on how the edges of the other dimensions fall.
-    let counts = |dim: usize| slides || fold.dims.contains(&dim);
+    // So it does where edges compute their terms otherwise: beside a mask, or without a dot product.
+    let has_words = nest.stage.function.nodes().any(|(_, node, _)| matches!(node, Node::Bitcast(_)));
+    let has_mask =
+        Interior::of(&nest.stage, buffers, |_| true).is_some_and(|it| it.stage.function != nest.stage.function);
+    let counts = |dim: usize| slides || has_words || has_mask || fold.dims.contains(&dim);
     cuts.retain(|&(dim, _)| counts(dim));
     loops.retain(|over| counts(over.dim));
     packed.retain(|_| slides);

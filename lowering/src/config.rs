@@ -64,6 +64,9 @@ pub struct StageConfig {
     /// It has no effect on lanes that are combined, or that a pack depends on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub peels: bool,
+    /// Whether each remainder of a register tile's rows gets code of its own, where their number is known only at run time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub exact_edges: bool,
     /// Needed on a GPU, and refused on a CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
@@ -82,6 +85,7 @@ pub(crate) struct Switch {
 pub(crate) const SWITCHES: &[Switch] = &[
     Switch { word: "skip", rule: "skipLosers", field: |config| &mut config.skips },
     Switch { word: "peel", rule: "peel", field: |config| &mut config.peels },
+    Switch { word: "exact-edges", rule: "exactEdges", field: |config| &mut config.exact_edges },
     Switch { word: "stream", rule: "stream", field: |config| &mut config.streams },
 ];
 

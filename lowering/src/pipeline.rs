@@ -1,14 +1,23 @@
 //! A kernel as stages of one operator each, and the ways in which a producer can join its readers.
 
+pub(crate) mod epilogue;
+mod hosting;
+
+use std::collections::HashSet;
 use std::ops::Range;
 
 use mdh::{
-    Access, Affine, Buffers, Combine, Function, Kernel, Operand, Outside, Producer, Role, Rows, Size, Stage,
+    Access, Affine, BufferId, Buffers, Combine, Function, Kernel, Operand, Outside, Producer, Role, Rows, Stage,
     common_rows,
 };
 
+pub(crate) use self::hosting::{Host, Window};
+use crate::algorithm::{Rewrite, Rewritten, Rolled};
 use crate::collapse::collapse;
+use crate::refusal::Refusal;
 
+/// Of the stages of one sweep.
+const LONGEST_RUN: usize = 64;
 /// Operands that a stage may have after inlining, which multiplies them along a chain of stencils.
 const MAX_INLINED_OPERANDS: usize = 128;
 
@@ -16,10 +25,18 @@ const MAX_INLINED_OPERANDS: usize = 128;
 pub(crate) struct Pipeline {
     pub buffers: Buffers,
     /// Each reduces with one operator, or scans one dimension, or only concatenates; and one that
-    /// combines stores all its results, so that it can take them up again. `None` once inlined.
+    /// combines stores all its results, so that it can take them up again. `None` once fused.
+    /// A reduction may then have an [`epilogue`].
     pub stages: Vec<Option<Stage>>,
+    /// By stage, what the user calls its dimensions, if anything.
+    pub indices: Vec<Vec<String>>,
+    pub loops: Vec<Rolled>,
     /// The runs of stages that can be swept.
     runs: Vec<Vec<Member>>,
+    /// See [`Rewritten::pinned`].
+    pinned: HashSet<BufferId>,
+    /// The bound inputs, and what follows from them alone.
+    constants: HashSet<BufferId>,
 }
 
 /// A stage of a sweep.
@@ -30,26 +47,70 @@ pub(crate) struct Member {
     pub dim: usize,
 }
 
-/// The indices `position ..= position + spread` of a producer's dimension, which one point of its reader needs.
-#[derive(Clone, Debug)]
-pub(crate) struct Window {
-    pub position: Affine,
-    pub spread: i64,
-}
-
 impl Pipeline {
-    pub fn new(kernel: &Kernel) -> Self {
-        let mut pipeline = Self { buffers: kernel.buffers.clone(), stages: Vec::new(), runs: Vec::new() };
+    pub fn of(kernel: &Kernel, rewrites: &[Rewrite]) -> Result<Self, Refusal> {
+        Rewritten::new(kernel, rewrites).map(|rewritten| Self::new(&rewritten))
+    }
+
+    pub fn new(rewritten @ Rewritten { kernel, loops }: &Rewritten) -> Self {
+        let (buffers, loops, pinned) = (kernel.buffers.clone(), loops.clone(), rewritten.pinned());
+        let (stages, indices, runs, constants) = Default::default();
+        let mut pipeline = Self { buffers, stages, indices, loops, runs, pinned, constants };
         for stage in &kernel.stages {
+            let (first, written) = (pipeline.stages.len(), stage.writes().next().map(|write| write.buffer));
             pipeline.push_by_operator(stage.clone());
+            let count = pipeline.stages.len();
+            pipeline.loops.iter_mut().for_each(|rolled| rolled.make_room(first, count - first - 1));
+            let names = kernel
+                .indices
+                .iter()
+                .find(|(buffer, names)| Some(*buffer) == written && names.len() == stage.dimensions());
+            pipeline.indices.resize(count, names.map(|(_, names)| names.clone()).unwrap_or_default());
         }
-        pipeline.runs = pipeline.runs_among(0..pipeline.stages.len());
+        pipeline.find_constants(&kernel.bound);
+        let prepared =
+            (0..pipeline.stages.len()).filter(|&stage| pipeline.is_prepared(stage)).flat_map(|it| [it, it + 1]);
+        let looped = pipeline.loops.iter().flat_map(|rolled| [rolled.stages.start, rolled.stages.end]);
+        let mut ends = Vec::from_iter(prepared.chain(looped).chain([0, pipeline.stages.len()]));
+        ends.sort_unstable();
+        pipeline.runs = ends.windows(2).flat_map(|ends| pipeline.runs_among(ends[0]..ends[1])).collect();
         for (number, stage) in pipeline.stages.iter_mut().flatten().enumerate().filter(|(_, it)| it.grouping.is_none())
         {
             let rows = pipeline.runs.iter().flatten().find(|member| member.stage == number).map(|member| member.dim);
             collapse(stage, &pipeline.buffers, rows);
         }
         pipeline
+    }
+
+    fn find_constants(&mut self, bound: &[BufferId]) {
+        if bound.is_empty() {
+            return;
+        }
+        let tables =
+            self.buffers.iter().filter(|(_, buffer)| matches!(buffer.role, Role::Constant(_))).map(|(id, _)| id);
+        self.constants = bound.iter().copied().chain(tables).collect();
+        for (number, stage) in self.stages.iter().flatten().enumerate() {
+            let mut read = stage.reads().map(|read| read.buffer).chain(stage.group_buffer());
+            let is_kept = stage.writes().all(|write| self.buffers[write.buffer].role == Role::Temporary);
+            let runs_once = self.loops.iter().all(|rolled| !rolled.stages.contains(&number));
+            if read.all(|buffer| self.constants.contains(&buffer)) && is_kept && runs_once && !stage.can_fail() {
+                self.constants.extend(stage.writes().map(|write| write.buffer));
+            }
+        }
+    }
+
+    /// Whether it follows from bound inputs alone, and so runs before the first call only.
+    pub fn is_prepared(&self, stage: usize) -> bool {
+        !self.constants.is_empty() && self.stage(stage).writes().all(|write| self.constants.contains(&write.buffer))
+    }
+
+    /// Whether a copy of an operand of `stage` could be made before the first call.
+    pub fn can_prepare(&self, stage: usize, operand: &Operand) -> bool {
+        let is_carried = |buffer| self.loops.iter().flat_map(|rolled| &rolled.carried).any(|it| it[0] == buffer);
+        let is_constant = |it: &&Access| {
+            self.constants.contains(&it.buffer) && !is_carried(it.buffer) && !matches!(it.outside, Outside::Fail(_))
+        };
+        operand.access().is_some_and(|access| access.with_nested().iter().all(is_constant)) && !self.is_prepared(stage)
     }
 
     /// `(max, +)` becomes a stage that adds, then one that takes the maximum of its results.
@@ -89,7 +150,10 @@ impl Pipeline {
     /// The longest run among `stages`, and in the same way those before and after it.
     fn runs_among(&self, stages: Range<usize>) -> Vec<Vec<Member>> {
         let all: Vec<_> = stages.clone().map(|stage| self.stage(stage)).collect();
-        let ending_at = |count| Some((common_rows(&self.buffers, &all[..count], &|_, _| true)?, stages.start + count));
+        let ending_at = |count: usize| {
+            let last = &all[count.saturating_sub(LONGEST_RUN)..count];
+            Some((common_rows(&self.buffers, last, &|_, _| true)?, stages.start + count))
+        };
         let runs = (2..=all.len()).filter_map(ending_at).filter(|((dims, _), _)| dims.len() > 1);
         let Some(((dims, _), end)) = runs.max_by_key(|((dims, rank), _)| (dims.len(), *rank)) else {
             return Vec::new();
@@ -118,14 +182,16 @@ impl Pipeline {
             let stage = self.stage(member.stage);
             stage.writes().filter_map(|write| stage.rows_of(write, member.dim))
         });
-        written.filter(|it| self.buffers[it.buffer].role == Role::Temporary && !needed.contains(&it.buffer)).collect()
+        let mut private = Vec::from_iter(written.filter(|it| self.is_free(it.buffer) && !needed.contains(&it.buffer)));
+        private.dedup();
+        private
     }
 
     pub fn stage(&self, index: usize) -> &Stage {
         self.stages[index].as_ref().expect("the stage has not been inlined")
     }
 
-    fn readers(&self, producer: usize) -> Vec<usize> {
+    pub fn readers(&self, producer: usize) -> Vec<usize> {
         let written = |read: &Access| self.stage(producer).writes().any(|write| write.buffer == read.buffer);
         (producer + 1..self.stages.len())
             .filter(|&i| self.stages[i].iter().flat_map(Stage::reads).any(written))
@@ -133,8 +199,9 @@ impl Pipeline {
     }
 
     /// For each of `reader`'s operands that `producer` writes, the producer's point behind it.
-    /// `None` unless the producer can be computed for those points alone.
-    fn demands(&self, producer: usize, reader: usize) -> Option<Vec<Demand>> {
+    /// `None` unless the producer can be computed for those points alone. With `borders`, a point may lie outside it, where
+    /// the reader takes a constant or the nearest point inside.
+    fn demands(&self, producer: usize, reader: usize, borders: bool) -> Option<Vec<Demand>> {
         let (producer, reader) = (self.stage(producer), self.stage(reader));
         let result_in =
             |read: &Access| producer.outputs.iter().position(|w| w.as_ref().is_some_and(|w| w.buffer == read.buffer));
@@ -147,25 +214,30 @@ impl Pipeline {
             if reader.group_buffer() == Some(read.buffer) {
                 return None;
             }
-            let positions = read.affine_positions().filter(|_| read.outside == Outside::Never)?;
+            let has_border = matches!(read.outside, Outside::Fill(_) | Outside::Nearest);
+            let positions =
+                read.affine_positions().filter(|_| read.outside == Outside::Never || borders && has_border)?;
             let point = producer.point_behind(result, &positions, reader.dimensions())?;
-            demands.push(Demand { operand, result, point });
+            demands.push(Demand { operand, result, point, has_border });
         }
         // A check must fail wherever the producer is placed, so none of its points may be skipped.
         (!producer.can_fail() || demands.iter().any(|demand| demand.covers(producer, reader))).then_some(demands)
     }
 
+    /// Whether it need never exist as a whole.
+    fn is_free(&self, buffer: BufferId) -> bool {
+        self.buffers[buffer].role == Role::Temporary && !self.pinned.contains(&buffer)
+    }
+
     fn is_private(&self, producer: usize) -> bool {
         let stage = self.stage(producer);
-        stage
-            .writes()
-            .all(|write| self.buffers[write.buffer].role == Role::Temporary && stage.axis_dims(write).is_some())
+        stage.writes().all(|write| self.is_free(write.buffer) && stage.axis_dims(write).is_some())
     }
 
     pub fn can_inline(&self, producer: usize) -> bool {
         let (stage, readers) = (self.stage(producer), self.readers(producer));
         let fits = |&reader: &usize| {
-            self.demands(producer, reader).is_some_and(|demands| {
+            self.demands(producer, reader, false).is_some_and(|demands| {
                 self.stage(reader).operands.len() + demands.len() * stage.operands.len() <= MAX_INLINED_OPERANDS
             })
         };
@@ -178,17 +250,16 @@ impl Pipeline {
     /// How many times over its readers would compute it, were it inlined.
     pub fn repetition(&self, producer: usize, sizes: &[i64]) -> f64 {
         let points = |reader: usize| {
-            let mut demands = self.demands(producer, reader).unwrap_or_default();
+            let mut demands = self.demands(producer, reader, false).unwrap_or_default();
             demands.dedup_by(|a, b| a.point == b.point);
             demands.len() as f64 * self.stage(reader).points(sizes) as f64
         };
         self.readers(producer).into_iter().map(points).sum::<f64>() / self.stage(producer).points(sizes) as f64
     }
 
-    /// Needs [`Self::can_inline`].
-    pub fn inline(&mut self, producer: usize) {
+    fn inline(&mut self, producer: usize) {
         for index in self.readers(producer) {
-            let demands = self.demands(producer, index).unwrap_or_default();
+            let demands = self.demands(producer, index, false).unwrap_or_default();
             let (source, reader) = (self.stage(producer), self.stage(index));
             let producer_of = |read: &Access| {
                 let demand = demands.iter().find(|demand| reader.operands[demand.operand].access() == Some(read));
@@ -200,52 +271,43 @@ impl Pipeline {
             };
             self.stages[index] = Some(reader.composed(&self.buffers, &producer_of));
         }
-        self.stages[producer] = None;
     }
 
-    /// The one stage in whose tiles `producer` can be computed, and for each of the producer's
-    /// dimensions what that stage needs of it (`None`: all).
-    pub fn consumer(&self, producer: usize) -> Option<(usize, Vec<Option<Window>>)> {
+    /// Whether it is a reduction that can take its one reader, a map, as its epilogue. Only a CPU runs that.
+    pub fn can_absorb(&self, producer: usize) -> bool {
+        self.absorption(producer).is_some()
+    }
+
+    /// The reader, and for each of its dimensions that of the producer.
+    fn absorption(&self, producer: usize) -> Option<(usize, Vec<Option<usize>>)> {
         let stage = self.stage(producer);
+        (stage.combine.iter().any(Combine::collapses) && self.is_private(producer)).then_some(())?;
         let [reader] = self.readers(producer)[..] else { return None };
-        if !self.is_private(producer) || stage.combine.iter().any(|combine| matches!(combine, Combine::Scan(_))) {
-            return None;
-        }
-        let is_grouped = stage.grouping.or(self.stage(reader).grouping).is_some();
-        let demands = self.demands(producer, reader).filter(|_| !is_grouped)?;
-        let window = |dim: usize| {
-            let first = &demands[0].point[dim];
-            first.steps.iter().try_for_each(|step| step.constant().map(drop))?;
-            let shift = |demand: &Demand| {
-                let position = &demand.point[dim];
-                (position.offset.clone() - &first.offset).constant().filter(|_| position.steps == first.steps)
-            };
-            let shifts: Vec<_> = demands.iter().map(shift).collect::<Option<_>>()?;
-            let (low, high) = (*shifts.iter().min()?, *shifts.iter().max()?);
-            Some(Window {
-                position: Affine { offset: first.offset.clone() + low, ..first.clone() },
-                spread: high - low,
-            })
+        let demands = self.demands(producer, reader, false)?;
+        demands.iter().all(|demand| demand.point == demands[0].point).then_some(())?;
+        let dims = epilogue::matching_dims(stage, self.stage(reader), &demands[0].point)?;
+        let rows = |run: &[Member], stage| run.iter().find(|member| member.stage == stage).map(|member| member.dim);
+        let agrees = |run: &Vec<Member>| match (rows(run, producer), rows(run, reader)) {
+            (own, Some(rows)) => dims[rows].is_some() && (own.is_none() || own == dims[rows]),
+            _ => true,
         };
-        let windows =
-            (0..stage.dimensions()).map(|dim| if stage.combine[dim].collapses() { None } else { window(dim) });
-        Some((reader, windows.collect()))
-    }
-}
-
-impl Window {
-    /// The most indices that a tile of the reader with these extents needs.
-    pub fn length(&self, tile: &[Size]) -> Size {
-        self.steps().fold((1 + self.spread).into(), |length, (dim, step)| length + (tile[dim].clone() - 1) * step.abs())
+        self.runs.iter().all(agrees).then_some((reader, dims))
     }
 
-    /// The reader's dimensions that move it.
-    pub fn steps(&self) -> impl Iterator<Item = (usize, i64)> {
-        self.position
-            .steps
-            .iter()
-            .enumerate()
-            .filter_map(|(dim, step)| Some((dim, step.constant().filter(|&s| s != 0)?)))
+    /// Needs [`Self::can_inline`] or [`Self::can_absorb`]. Either way its readers do its work.
+    pub fn fuse(&mut self, producer: usize) {
+        match self.absorption(producer) {
+            Some((reader, dims)) => {
+                self.stages[reader] =
+                    Some(epilogue::merged(self.stage(producer), self.stage(reader), &dims, &self.buffers));
+                self.indices[reader] = self.indices[producer].clone();
+                for member in self.runs.iter_mut().flatten().filter(|member| member.stage == reader) {
+                    member.dim = dims[member.dim].expect("the rows are a dimension of both");
+                }
+            }
+            None => self.inline(producer),
+        }
+        self.stages[producer] = None;
     }
 }
 
@@ -254,6 +316,7 @@ struct Demand {
     result: usize,
     /// An index for each of the producer's dimensions, as a function of the reader's.
     point: Vec<Affine>,
+    has_border: bool,
 }
 
 impl Demand {

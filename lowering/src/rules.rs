@@ -12,13 +12,13 @@ use std::ops::RangeInclusive;
 
 use elevate::{Arguments, Domain, Failure, Fit, Signature, Word};
 use machine::Machine;
-use mdh::{Combine, Kernel};
+use mdh::{Buffers, Combine, Kernel, Stage};
 
 use self::loops::Edit;
 use self::term::State;
-use crate::algorithm::Rewrite;
-use crate::config::{Config, Placement, SWITCHES, Sweep, Switch};
-use crate::{Refusal, Space, algorithm, generate};
+use crate::algorithm::{Rewrite, Rewritten};
+use crate::config::{Config, Placement, SWITCHES, StageConfig, Sweep, Switch};
+use crate::{Refusal, Space, generate};
 
 pub use self::print::strategy_of;
 pub use self::term::Term;
@@ -60,12 +60,21 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     (
         "isDimension",
         1..=1,
-        Rule::Predicate(|_, term, given| Ok(Some(given.number(0)?) == term.current().map(|(_, it)| it.dim as i64))),
+        Rule::Predicate(|_, term, given| {
+            let dim = term.current().map(|(_, over)| over.dim);
+            Ok(match given.word(0)? {
+                Word::Name(name) => {
+                    term.focus.zip(dim).and_then(|((it, _), dim)| term.state.pipeline.indices[it].get(dim))
+                        == Some(&name)
+                }
+                _ => Some(given.number(0)?) == dim.map(|dim| dim as i64),
+            })
+        }),
     ),
     (
         "isStage",
         1..=1,
-        Rule::Predicate(|_, term, given| Ok(Some(given.number(0)?) == term.focus.map(|(it, _)| it as i64))),
+        Rule::Predicate(|_, term, given| Ok(Some(term.state.stage_given(given)?) == term.focus.map(|(it, _)| it))),
     ),
     ("isKernel", 1..=1, Rule::Predicate(|rules, _, given| Ok(rules.is_called(&given.word(0)?)))),
     ("onGpu", 0..=0, Rule::Predicate(|rules, _, _| Ok(rules.machine.gpu.is_some()))),
@@ -88,6 +97,17 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ("separate", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Separate))),
     ("fission", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Fission))),
     ("scatter", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Scatter))),
+    ("pad", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pad))),
+    ("pairs", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pairs))),
+    ("quads", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Quads))),
+    (
+        "roll",
+        1..=1,
+        Rule::OnKernel(|rules, state, given| {
+            rules.rewritten(state, Rewrite::Roll(index(given.tunable(0, &[1, 2, 4, 8], 4)?)?))
+        }),
+    ),
+    ("narrow", 0..=0, Rule::OnKernel(|rules, state, _| rules.rewritten(state, Rewrite::Narrow))),
     ("fuse", 0..=1, Rule::OnKernel(|rules, state, given| rules.fuse(state, given))),
     ("sweep", 3..=3, Rule::OnKernel(|rules, state, given| rules.sweep(state, given))),
     ("auto", 0..=0, Rule::OnKernel(|rules, state, given| rules.auto(state, given))),
@@ -136,38 +156,47 @@ impl<'a> Rules<'a> {
 
     /// At the stage that is given, else at the first where it applies.
     fn rewrite(&self, state: &State, given: &mut Arguments, of: fn(usize) -> Rewrite) -> Outcome<State> {
+        let at = |stage| self.rewritten(state, of(stage));
+        if given.count() > 0 {
+            let stages = Rewritten::new(self.kernel, &state.rewrites)?.kernel;
+            return at(stage_among(stages.stages.iter().map(Some), &stages.buffers, given)?);
+        }
+        at(0).or_else(|objection| (1..state.nests.len()).find_map(|stage| at(stage).ok()).ok_or(objection))
+    }
+
+    fn rewritten(&self, state: &State, rewrite: Rewrite) -> Outcome<State> {
         ensure(state.is_unscheduled() && state.nests.iter().all(Option::is_some), || {
             "it must come before `fuse` and all rules on loops".into()
         })?;
-        let at = |stage| {
-            Ok(State::plain(self.kernel, [&state.rewrites[..], &[of(stage)]].concat(), self.machine.gpu.is_some())?)
-        };
-        if given.count() > 0 {
-            return at(index(given.number(0)?)?);
-        }
-        at(0).or_else(|objection| {
-            (1..self.kernel.stages.len() + state.rewrites.len()).find_map(|stage| at(stage).ok()).ok_or(objection)
-        })
+        Ok(State::plain(self.kernel, [&state.rewrites[..], &[rewrite]].concat(), self.machine.gpu.is_some())?)
     }
 
     fn fuse(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
         ensure(state.is_unscheduled(), || "it must come before all rules on loops".into())?;
-        let wanted = (given.count() > 0).then(|| given.number(0)).transpose()?;
-        let stage = state
-            .stages()
-            .find(|&stage| wanted.is_none_or(|it| it == stage as i64) && state.pipeline.can_inline(stage));
-        ensure(stage.is_some(), || "it needs a map whose results only later stages read".into())?;
+        let wanted = (given.count() > 0).then(|| state.stage_given(given)).transpose()?;
+        let stage = state.stages().find(|&stage| match wanted {
+            Some(wanted) => wanted == stage && (state.pipeline.can_inline(stage) || state.pipeline.can_absorb(stage)),
+            None => state.pipeline.can_inline(stage),
+        });
+        ensure(stage.is_some(), || {
+            "it needs a map whose results only later stages read, or the name of a reduction that only a map reads"
+                .into()
+        })?;
         let mut config = state.config(self.sizes);
-        stage.inspect(|&stage| config.stages[stage].placement = Placement::Inline);
+        // A reader may get other dimensions, so nothing but the placements is kept.
+        for (number, own) in config.stages.iter_mut().enumerate() {
+            let placement = if Some(number) == stage { Placement::Inline } else { own.placement };
+            *own = StageConfig { placement, ..StageConfig::default() };
+        }
         let mut fused = State::of(self.kernel, &config)?;
-        for (nest, old) in fused.nests.iter_mut().zip(&state.nests).filter(|(nest, _)| nest.is_some()) {
-            nest.clone_from(old);
+        for (nest, stage) in fused.nests.iter_mut().zip(&fused.pipeline.stages) {
+            *nest = stage.as_ref().map(|stage| nest::Nest::plain(stage, self.machine.gpu.is_some()));
         }
         Ok(fused)
     }
 
     fn sweep(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
-        let (last_stage, cores, mut state) = (index(given.number(0)?)?, self.machine.threads as i64, state.clone());
+        let (last_stage, cores, mut state) = (state.stage_given(given)?, self.machine.threads as i64, state.clone());
         let tasks = given.tunable(1, &[1, 4, 16].map(|each| each * cores), cores)?;
         state.sweeps.push(Sweep {
             last_stage,
@@ -184,14 +213,14 @@ impl<'a> Rules<'a> {
         })?;
         let mut spaces = self.spaces.borrow_mut();
         if spaces.iter().all(|(rewrites, _)| *rewrites != state.rewrites) {
-            let space = Space::new(&*algorithm::rewritten(self.kernel, &state.rewrites)?, self.sizes, self.machine);
+            let space = Space::after(self.kernel, state.rewrites.clone(), self.sizes, self.machine);
             spaces.push((state.rewrites.clone(), space));
         }
-        let (rewrites, space) = spaces.iter().find(|(rewrites, _)| *rewrites == state.rewrites).expect("it was added");
+        let (_, space) = spaces.iter().find(|(rewrites, _)| *rewrites == state.rewrites).expect("it was added");
         let config = space.configure(&mut |name: &str, options: &[i64], preferred| {
             Some(given.choose(name, options, preferred)).filter(|chosen| options.contains(chosen)).unwrap_or(preferred)
         });
-        Ok(State::of(self.kernel, &Config { rewrites: [&rewrites[..], &config.rewrites].concat(), ..config })?)
+        Ok(State::of(self.kernel, &config)?)
     }
 
     fn edit(
@@ -276,6 +305,24 @@ fn ensure(holds: bool, why: impl FnOnce() -> String) -> Outcome {
 
 fn index(number: i64) -> Outcome<usize> {
     usize::try_from(number).map_err(|_| Objection::Illegal(format!("{number} is negative")))
+}
+
+/// The first argument: the number of a stage, or the name of a buffer that it writes.
+fn stage_among<'a>(
+    mut stages: impl DoubleEndedIterator<Item = Option<&'a Stage>> + ExactSizeIterator,
+    buffers: &Buffers,
+    given: &mut Arguments,
+) -> Outcome<usize> {
+    let Word::Name(name) = given.word(0)? else { return index(given.number(0)?) };
+    let found =
+        stages.rposition(|stage| stage.iter().flat_map(|it| it.writes()).any(|it| buffers[it.buffer].name == name));
+    found.ok_or_else(|| Objection::Illegal(format!("no stage writes `{name}`")))
+}
+
+impl State {
+    fn stage_given(&self, given: &mut Arguments) -> Outcome<usize> {
+        stage_among(self.pipeline.stages.iter().map(Option::as_ref), &self.pipeline.buffers, given)
+    }
 }
 
 fn switch_on(flag: &mut bool) -> Outcome {

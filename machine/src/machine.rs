@@ -12,6 +12,9 @@ pub struct Machine {
     pub vector_bytes: usize,
     pub vector_registers: usize,
     pub has_fma: bool,
+    /// Those that it has for its widest vectors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dots: Vec<Dot>,
     /// Of one core's data cache.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
@@ -19,6 +22,36 @@ pub struct Machine {
     pub l3_bytes: usize,
     /// If it has one, each task is a block of threads.
     pub gpu: Option<Gpu>,
+}
+
+/// An instruction that multiplies the narrow numbers in two words of 32 bits, and adds the products to a third.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Dot {
+    /// Four `ui8` by four `si8`: VNNI's `vpdpbusd`.
+    MixedBytes,
+    /// Four `si8` by four `si8`: Arm's `sdot`.
+    SignedBytes,
+    /// Two `si16` by two `si16`: `pmaddwd`, or VNNI's `vpdpwssd`.
+    Shorts,
+    /// Two `bf16` by two `bf16`: `vdpbf16ps`, which takes subnormal numbers for 0.
+    Bfloats,
+}
+
+impl Dot {
+    pub const ALL: [Self; 4] = [Self::MixedBytes, Self::SignedBytes, Self::Shorts, Self::Bfloats];
+
+    /// `has` is asked for features by LLVM's names.
+    pub fn among(has: impl Fn(&str) -> bool) -> Vec<Self> {
+        let needs = |dot| match dot {
+            Self::MixedBytes if has("avx512f") => has("avx512vnni") && has("avx512vl"),
+            Self::MixedBytes => has("avxvnni"),
+            Self::SignedBytes => has("dotprod"),
+            Self::Shorts if has("avx512f") => has("avx512bw"),
+            Self::Shorts => has(if has("avx") { "avx2" } else { "sse2" }),
+            Self::Bfloats => has("avx512bf16") && has("avx512vl"),
+        };
+        Self::ALL.into_iter().filter(|&dot| needs(dot)).collect()
+    }
 }
 
 /// The limits of a device that runs blocks of threads.
@@ -57,6 +90,7 @@ impl Machine {
             vector_bytes,
             vector_registers,
             has_fma,
+            dots: Dot::among(host_has),
             l1_bytes: data_cache_bytes(1).unwrap_or(32 << 10),
             l2_bytes: data_cache_bytes(2).unwrap_or(512 << 10),
             l3_bytes: data_cache_bytes(3).unwrap_or(8 << 20),
@@ -70,6 +104,7 @@ impl Machine {
             vector_bytes: 16,
             vector_registers: 32,
             has_fma: true,
+            dots: Vec::new(),
             l1_bytes: 64 << 10,
             l2_bytes: 4 << 20,
             l3_bytes: 4 << 20,
@@ -114,6 +149,19 @@ fn host_vectors() -> (usize, usize, bool) {
 #[cfg(not(target_arch = "x86_64"))]
 fn host_vectors() -> (usize, usize, bool) {
     (16, 32, true)
+}
+
+#[cfg(target_arch = "x86_64")]
+fn host_has(feature: &str) -> bool {
+    macro_rules! among {
+        ($($name:tt),*) => { $(feature == $name && is_x86_feature_detected!($name))||* };
+    }
+    among!("sse2", "avx", "avx2", "avxvnni", "avx512f", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16")
+}
+
+#[cfg(target_arch = "aarch64")]
+fn host_has(feature: &str) -> bool {
+    feature == "dotprod" && std::arch::is_aarch64_feature_detected!("dotprod")
 }
 
 fn data_cache_bytes(level: u32) -> Option<usize> {

@@ -45,6 +45,28 @@ pub enum Outside {
     Fail(CheckId),
     /// The access takes the nearest position inside. It is the cheapest guard, for positions that are only trusted.
     Nearest,
+    /// The buffer is reflected in its first and last cells, so -1 reads 1.
+    Mirror,
+    /// The buffer repeats, so -1 reads its last cell.
+    Wrap,
+}
+
+impl Outside {
+    /// Whether it turns every position into one inside.
+    pub fn moves_inside(self) -> bool {
+        matches!(self, Self::Nearest | Self::Mirror | Self::Wrap)
+    }
+
+    /// What it makes of a position along an axis of `size`.
+    #[inline]
+    pub fn moved(self, position: i64, size: i64) -> i64 {
+        match self {
+            Self::Nearest => position.min(size - 1).max(0),
+            Self::Mirror => size - 1 - (position.rem_euclid((2 * size - 2).max(1)) - (size - 1)).abs(),
+            Self::Wrap => position.rem_euclid(size.max(1)),
+            Self::Never | Self::Fill(_) | Self::Fail(_) => position,
+        }
+    }
 }
 
 impl Affine {

@@ -97,6 +97,7 @@ impl Operator {
                 Node::Constant(_) => node,
                 Node::Unary(op, a) => Node::Unary(op, class(a)),
                 Node::Cast(a) => Node::Cast(class(a)),
+                Node::Bitcast(a) => Node::Bitcast(class(a)),
                 Node::Select(condition, a, b) => Node::Select(class(condition), class(a), class(b)),
                 Node::Binary(op, a, b) if op.is_commutative() => Node::Binary(op, sorted(a, b).0, sorted(a, b).1),
                 Node::Binary(op, a, b) => Node::Binary(op, class(a), class(b)),

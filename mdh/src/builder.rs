@@ -25,6 +25,13 @@ impl StageBuilder {
         self.arguments[position]
     }
 
+    /// The results of the scalar function of `stage`, on all its operands and with its checks.
+    pub fn apply(&mut self, stage: &Stage) -> Vec<NodeId> {
+        let operands = stage.operands.iter().zip(stage.function.argument_types());
+        let arguments = Vec::from_iter(operands.map(|(operand, &ty)| self.read(operand.clone(), ty)));
+        self.call(&stage.function, &arguments)
+    }
+
     pub fn position(&self, operand: &Operand) -> Option<usize> {
         self.operands.iter().position(|known| known == operand)
     }

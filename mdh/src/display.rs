@@ -11,8 +11,9 @@ use crate::{
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for buffer in self.buffers.values() {
+        for (id, buffer) in &self.buffers {
             let role = match buffer.role {
+                Role::Input if self.bound.contains(&id) => "bound input",
                 Role::Input => "input",
                 Role::Output => "output",
                 Role::Temporary => "temporary",
@@ -56,6 +57,8 @@ impl Kernel {
         match access.outside {
             Outside::Never => cell,
             Outside::Nearest => format!("nearest({cell})"),
+            Outside::Mirror => format!("mirror({cell})"),
+            Outside::Wrap => format!("wrap({cell})"),
             Outside::Fill(value) => format!("({cell} else {value})"),
             Outside::Fail(check) => format!("({cell} else fail {check})"),
         }
@@ -117,6 +120,7 @@ fn written_out(function: &Function, argument: impl Fn(usize) -> String) -> (Vec<
             Node::Compare(op, a, b) => format!("({} {} {})", texts[a], op.symbol(), texts[b]),
             Node::Select(condition, a, b) => format!("({} ? {} : {})", texts[condition], texts[a], texts[b]),
             Node::Cast(a) => format!("as.{ty}({})", texts[a]),
+            Node::Bitcast(a) => format!("bits.{ty}({})", texts[a]),
         };
         texts[id] = if uses[id] > 1 && !node.operands().is_empty() {
             steps.push(format!("v{} = {text}", steps.len()));

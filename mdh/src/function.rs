@@ -29,6 +29,8 @@ pub enum Node {
     Select(NodeId, NodeId, NodeId),
     /// To the node's own type.
     Cast(NodeId),
+    /// The same bits in the node's own type, which is as wide.
+    Bitcast(NodeId),
 }
 
 /// Every node follows its operands, and is needed by a result or a check.
@@ -50,13 +52,14 @@ impl Node {
             Self::Compare(op, a, b) => Self::Compare(op, f(a), f(b)),
             Self::Select(condition, a, b) => Self::Select(f(condition), f(a), f(b)),
             Self::Cast(a) => Self::Cast(f(a)),
+            Self::Bitcast(a) => Self::Bitcast(f(a)),
         }
     }
 
     pub fn operands(self) -> Vec<NodeId> {
         match self {
             Self::Argument(_) | Self::Constant(_) => Vec::new(),
-            Self::Unary(_, a) | Self::Cast(a) => vec![a],
+            Self::Unary(_, a) | Self::Cast(a) | Self::Bitcast(a) => vec![a],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],
         }
@@ -78,6 +81,41 @@ impl Function {
         builder.argument(ty);
         let results = builder.call(self, &arguments);
         builder.finish(&results)
+    }
+
+    /// With the same arguments and checks, and only these results.
+    #[must_use]
+    pub fn with_results(&self, results: std::ops::Range<usize>) -> Self {
+        self.knowing(|_| None, results)
+    }
+
+    /// As [`Self::with_results`], and with what follows from the nodes that are `known` folded.
+    #[must_use]
+    pub fn knowing(&self, known: impl Fn(NodeId) -> Option<Scalar>, results: std::ops::Range<usize>) -> Self {
+        let mut builder = FunctionBuilder::default();
+        let arguments: Vec<_> = self.arguments.iter().map(|&ty| builder.argument(ty)).collect();
+        let all = builder.call_knowing(self, &arguments, known);
+        builder.finish(&all[results])
+    }
+
+    pub fn uses(&self, argument: usize) -> bool {
+        self.nodes.values().any(|(node, _)| *node == Node::Argument(argument))
+    }
+
+    /// As if each constant had been written where it is first needed.
+    #[must_use]
+    pub fn with_constants_at_first_use(&self) -> Self {
+        let (mut b, mut copies) = (FunctionBuilder::default(), vec![None; self.nodes.len()]);
+        let copy = |b: &mut FunctionBuilder, copies: &[Option<NodeId>], id: NodeId| {
+            copies[id.index()].unwrap_or_else(|| b.intern(self.node(id), self.ty(id)))
+        };
+        for (id, node, ty) in self.nodes().filter(|(_, node, _)| !matches!(node, Node::Constant(_))) {
+            let node = node.map(|operand| copy(&mut b, &copies, operand));
+            copies[id.index()] = Some(b.intern(node, ty));
+        }
+        b.checks = self.checks.iter().map(|&(violated, check)| (copy(&mut b, &copies, violated), check)).collect();
+        let results = Vec::from_iter(self.results.iter().map(|&result| copy(&mut b, &copies, result)));
+        FunctionBuilder { arguments: self.arguments.clone(), ..b }.finish(&results)
     }
 
     pub fn argument_types(&self) -> &[ScalarType] {
@@ -147,6 +185,7 @@ impl Function {
                 Node::Compare(op, a, b) => of(a).zip(of(b)).map(|(a, b)| ty.of(op.apply(a, b).into())),
                 Node::Select(condition, a, b) => of(condition).and_then(|it| of(if it.is_true() { a } else { b })),
                 Node::Cast(a) => of(a).map(|a| a.cast(ty)),
+                Node::Bitcast(a) => of(a).map(|a| Scalar::from_bits(ty, a.bits())),
             });
         }
         let failed = self.checks.iter().find(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
@@ -158,6 +197,7 @@ impl Function {
 const SEARCHED_NODES: usize = 24;
 
 /// Shares equal nodes and folds constants. Operands of one operation must have one type: callers cast.
+/// An operation on halves is made one on `f32`, whose result is rounded.
 #[derive(Default)]
 pub struct FunctionBuilder {
     arguments: Vec<ScalarType>,
@@ -195,7 +235,7 @@ impl FunctionBuilder {
         assert!(op.definition().operands.admit(self.ty(a)), "{op:?} of {}", self.ty(a));
         match self.as_constant(a) {
             Some(a) => self.constant(op.apply(a)),
-            None => self.intern(Node::Unary(op, a), self.ty(a)),
+            None => self.in_computed_type([a], |this, [a]| this.intern(Node::Unary(op, a), this.ty(a))),
         }
     }
 
@@ -205,7 +245,7 @@ impl FunctionBuilder {
         match (self.as_constant(a), self.as_constant(b)) {
             (Some(a), Some(b)) => self.constant(op.apply(a, b)),
             (_, Some(exponent)) if op == BinaryOp::Pow && exponent == ty.of(2) => self.binary(BinaryOp::Mul, a, a),
-            _ => self.intern(Node::Binary(op, a, b), ty),
+            _ => self.in_computed_type([a, b], |this, [a, b]| this.intern(Node::Binary(op, a, b), this.ty(a))),
         }
     }
 
@@ -214,7 +254,10 @@ impl FunctionBuilder {
         self.common_type(a, b);
         match (self.as_constant(a), self.as_constant(b)) {
             (Some(a), Some(b)) => self.constant(ty.of(op.apply(a, b).into())),
-            _ => self.intern(Node::Compare(op, a, b), ty),
+            _ => {
+                let [a, b] = [a, b].map(|node| self.computed(node));
+                self.intern(Node::Compare(op, a, b), ty)
+            }
         }
     }
 
@@ -229,7 +272,10 @@ impl FunctionBuilder {
         match self.as_constant(condition) {
             Some(condition) if condition.is_true() => a,
             Some(_) => b,
-            None => self.intern(Node::Select(condition, a, b), ty),
+            None => {
+                let condition = self.computed(condition);
+                self.intern(Node::Select(condition, a, b), ty)
+            }
         }
     }
 
@@ -238,8 +284,49 @@ impl FunctionBuilder {
             (_, ty) if ty == to => a,
             (Node::Constant(value), _) => self.constant(value.cast(to)),
             (comparison @ Node::Compare(..), _) => self.intern(comparison, to),
+            (_, ty) if (ty.is_half() || to.is_half()) && ![ty, to].contains(&ScalarType::F32) => {
+                let single = self.cast(a, ScalarType::F32);
+                self.cast(single, to)
+            }
             _ => self.intern(Node::Cast(a), to),
         }
+    }
+
+    /// Also between integers, a value that `to` cannot hold becomes its lowest or highest.
+    pub fn saturating_cast(&mut self, mut a: NodeId, to: ScalarType) -> NodeId {
+        let from = self.ty(a);
+        let ends = [(BinaryOp::Max, from.lowest(), to.lowest()), (BinaryOp::Min, from.highest(), to.highest())];
+        for (op, own, end) in ends.into_iter().filter(|_| !from.is_float() && !to.is_float()) {
+            if own.to_i128().abs() > end.to_i128().abs() {
+                let end = self.constant(end.cast(from));
+                a = self.binary(op, a, end);
+            }
+        }
+        self.cast(a, to)
+    }
+
+    pub fn bitcast(&mut self, a: NodeId, to: ScalarType) -> NodeId {
+        assert_eq!(self.ty(a).bytes(), to.bytes(), "a bit cast keeps the width");
+        match self.as_constant(a) {
+            Some(value) => self.constant(Scalar::from_bits(to, value.bits())),
+            None if self.ty(a) == to || !(to.is_float() || self.ty(a).is_float()) => self.cast(a, to),
+            None => self.intern(Node::Bitcast(a), to),
+        }
+    }
+
+    /// In the type that it is computed with.
+    pub fn computed(&mut self, a: NodeId) -> NodeId {
+        self.cast(a, self.ty(a).computed())
+    }
+
+    fn in_computed_type<const N: usize>(
+        &mut self,
+        operands: [NodeId; N],
+        operation: impl FnOnce(&mut Self, [NodeId; N]) -> NodeId,
+    ) -> NodeId {
+        let (ty, operands) = (self.ty(operands[0]), operands.map(|node| self.computed(node)));
+        let result = operation(self, operands);
+        self.cast(result, ty)
     }
 
     /// A count of bits in another type, where it must not wrap to a small one.
@@ -268,9 +355,19 @@ impl FunctionBuilder {
 
     /// Copies `function` in, with its checks, and returns its results.
     pub fn call(&mut self, function: &Function, arguments: &[NodeId]) -> Vec<NodeId> {
+        self.call_knowing(function, arguments, |_| None)
+    }
+
+    /// As [`Self::call`], where some of its nodes are `known`.
+    pub fn call_knowing(
+        &mut self,
+        function: &Function,
+        arguments: &[NodeId],
+        known: impl Fn(NodeId) -> Option<Scalar>,
+    ) -> Vec<NodeId> {
         let mut copies: Vec<NodeId> = Vec::with_capacity(function.nodes.len());
-        for (_, node, ty) in function.nodes() {
-            let copy = match node.map(|operand| copies[operand.index()]) {
+        for (id, node, ty) in function.nodes() {
+            let copy = match known(id).map_or(node.map(|operand| copies[operand.index()]), Node::Constant) {
                 Node::Argument(index) => self.cast(arguments[index], ty),
                 Node::Constant(value) => self.constant(value),
                 Node::Unary(op, a) => self.unary(op, a),
@@ -278,6 +375,7 @@ impl FunctionBuilder {
                 Node::Compare(op, a, b) => self.compare(op, a, b, ty),
                 Node::Select(condition, a, b) => self.select(condition, a, b),
                 Node::Cast(a) => self.cast(a, ty),
+                Node::Bitcast(a) => self.bitcast(a, ty),
             };
             copies.push(copy);
         }

@@ -137,7 +137,7 @@ impl Graph {
     /// All of it as one kernel.
     pub fn into_kernel(self, name: impl Into<String>, size_arguments: usize) -> Kernel {
         let stages = self.nodes.into_iter().map(|(_, Node::Stage(stage))| stage).collect();
-        Kernel { name: name.into(), size_arguments, buffers: self.buffers, stages }
+        Kernel { size_arguments, buffers: self.buffers, stages, ..Kernel::new(name) }
     }
 }
 

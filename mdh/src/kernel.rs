@@ -1,6 +1,5 @@
 //! Kernels: buffers, and the stages that compute some of them from the others.
 
-use cranelift_entity::PrimaryMap;
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Buffer, BufferId, Buffers, Role};
@@ -16,6 +15,30 @@ pub struct Kernel {
     pub buffers: Buffers,
     /// A stage reads inputs, constants and what earlier stages wrote. Each buffer has one writer.
     pub stages: Vec<Stage>,
+    /// The inputs that have the same contents in every call, ascending. What follows from them alone may be kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bound: Vec<BufferId>,
+    /// In their order. They add nothing to what the stages say, but let the lowering make loops of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<Repeat>,
+    /// What the user calls the indices of the stage that writes each of these buffers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indices: Vec<(BufferId, Vec<String>)>,
+}
+
+/// Consecutive rounds of the same stages. Each round has temporaries of its own, and of those only the next round reads any.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Repeat {
+    pub first_stage: usize,
+    pub stages_a_round: usize,
+    /// What each round reads of the one before it, and then what the last leaves. The first are no other operand of a round.
+    pub carried: Vec<Vec<BufferId>>,
+}
+
+impl Repeat {
+    pub fn rounds(&self) -> usize {
+        self.carried.len() - 1
+    }
 }
 
 /// One `out_view ∘ md_hom ∘ inp_view`.
@@ -49,7 +72,8 @@ pub enum Grouping {
 
 impl Kernel {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), size_arguments: 0, buffers: PrimaryMap::new(), stages: Vec::new() }
+        let (buffers, stages, bound, repeats, indices) = Default::default();
+        Self { name: name.into(), size_arguments: 0, buffers, stages, bound, repeats, indices }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (BufferId, &Buffer)> {

@@ -9,8 +9,12 @@ impl Kernel {
     /// Names play no part, nor do the values of run-time arguments.
     pub fn key(&self) -> String {
         let buffers: Vec<_> = self.buffers.values().map(|b| (b.ty, &b.shape, &b.strides, &b.role)).collect();
-        let canonical = serde_json::to_vec(&(self.size_arguments, buffers, &self.stages))
-            .expect("a kernel is made of sequences and numbers, which always serialise");
+        let computed = (self.size_arguments, buffers, &self.stages);
+        let canonical = match self.bound.is_empty() && self.repeats.is_empty() {
+            true => serde_json::to_vec(&computed),
+            false => serde_json::to_vec(&(computed, &self.bound, &self.repeats)),
+        };
+        let canonical = canonical.expect("a kernel is made of sequences and numbers, which always serialise");
         Sha256::digest(canonical)[..16].iter().map(|byte| format!("{byte:02x}")).collect()
     }
 }

@@ -5,6 +5,7 @@
 //! bits for `+ - * /` and `%`. Integers wrap, so only the low 64 bits of their value count.
 
 mod definition;
+mod erf;
 mod formula;
 
 use serde::{Deserialize, Serialize};
@@ -152,6 +153,11 @@ operations! { UnaryOp(x):
         Definition::elementary("expm1", "`exp(arg) - 1`, which is accurate near 0").expansion(expm1),
         floats: x.exp_m1(),
     }
+    Erf { Definition::elementary("erf", "The error function").expansion(erf::erf), floats: libm::erf(x) }
+    Sigmoid {
+        Definition::elementary("sigmoid", "`1 / (1 + exp(-arg))`").expansion(sigmoid),
+        floats: (-x.abs()).exp().powi((x < 0.0).into()) / (1.0 + (-x.abs()).exp()),
+    }
     BitNot {
         Definition::function("bitNot", "An integer with each bit flipped")
             .of(Operands::Integers)
@@ -271,6 +277,12 @@ fn expm1<'a>(x: &[Formula<'a>]) -> Formula<'a> {
     let tail = (2..terms).rev().fold(x * coefficient(terms), |sum, n| (sum + coefficient(n)) * x);
     let near_zero = (x + x * tail).unless(x.is(Eq, 0.0), x);
     (x.apply(UnaryOp::Exp) - 1.0).unless((x - 0.65).apply(UnaryOp::Abs).is(Lt, 1.35), near_zero)
+}
+
+/// From the power that cannot overflow.
+fn sigmoid<'a>(x: &[Formula<'a>]) -> Formula<'a> {
+    let (x, odds) = (x[0], x[0].apply(UnaryOp::Abs).apply(UnaryOp::Neg).apply(UnaryOp::Exp));
+    x.constant(1.0).unless(x.is(Lt, 0.0), odds) / (odds + 1.0)
 }
 
 /// The angle in the first quadrant, mirrored by the signs, which zeros have too.

@@ -5,22 +5,26 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Number;
+
 /// Calls the macro `$callback` with its arguments in braces, and then with the row of each type: its variant, its name,
 /// its type in Rust and its [`Kind`]. They are in DaphneDSL's order of promotion: of two, the later is the result's.
 #[macro_export]
 macro_rules! element_types {
     ($($callback:ident)::+ ! $arguments:tt) => {
         $($callback)::+! { $arguments
-            Si8 "si8" i8 Signed,
-            Ui8 "ui8" u8 Unsigned,
-            Si16 "si16" i16 Signed,
-            Ui16 "ui16" u16 Unsigned,
-            Si32 "si32" i32 Signed,
-            Ui32 "ui32" u32 Unsigned,
-            Si64 "si64" i64 Signed,
-            Ui64 "ui64" u64 Unsigned,
-            F32 "f32" f32 Float,
-            F64 "f64" f64 Float,
+            Si8 "si8" i8, Signed,
+            Ui8 "ui8" u8, Unsigned,
+            Si16 "si16" i16, Signed,
+            Ui16 "ui16" u16, Unsigned,
+            Si32 "si32" i32, Signed,
+            Ui32 "ui32" u32, Unsigned,
+            Si64 "si64" i64, Signed,
+            Ui64 "ui64" u64, Unsigned,
+            F16 "f16" mdh::f16, Float,
+            Bf16 "bf16" mdh::bf16, Float,
+            F32 "f32" f32, Float,
+            F64 "f64" f64, Float,
         }
     };
 }
@@ -28,7 +32,7 @@ macro_rules! element_types {
 /// Evaluates `$body` with `$T` standing for the Rust type of the [`ScalarType`] `$ty`.
 #[macro_export]
 macro_rules! with_type {
-    ({ $ty:expr, $T:ident => $body:expr } $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
+    ({ $ty:expr, $T:ident => $body:expr } $($variant:ident $name:literal $rust:ty, $kind:ident,)*) => {
         match $ty {
             $($crate::ScalarType::$variant => {
                 type $T = $rust;
@@ -60,7 +64,7 @@ pub enum Kind {
 }
 
 macro_rules! define {
-    ({} $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
+    ({} $($variant:ident $name:literal $rust:ty, $kind:ident,)*) => {
         /// Of two operand types, the greater is the result's.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum ScalarType {
@@ -128,6 +132,7 @@ impl ScalarType {
         match (self.kind(), 8 * self.bytes()) {
             (Kind::Signed, bits) => format!("int{bits}_t"),
             (Kind::Unsigned, bits) => format!("uint{bits}_t"),
+            (Kind::Float, 16) => "uint16_t".into(),
             (Kind::Float, 32) => "float".into(),
             (Kind::Float, _) => "double".into(),
         }
@@ -136,6 +141,19 @@ impl ScalarType {
     #[inline]
     pub fn is_float(self) -> bool {
         self.kind() == Kind::Float
+    }
+
+    /// Whether it is a float of 16 bits. Those are for storage: they are computed with as `f32`.
+    #[inline]
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
+    }
+
+    /// The type that its values are computed with.
+    #[inline]
+    #[must_use]
+    pub fn computed(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
     }
 
     #[inline]
@@ -167,7 +185,7 @@ impl fmt::Display for ScalarType {
 
 /// Evaluates `$body` with `$x` bound to the number in a [`Scalar`], whatever its type.
 macro_rules! with_number {
-    ({ $scalar:expr, $x:ident => $body:expr } $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {
+    ({ $scalar:expr, $x:ident => $body:expr } $($variant:ident $name:literal $rust:ty, $kind:ident,)*) => {
         match $scalar {
             $(Scalar::$variant($x) => $body),*
         }
@@ -178,19 +196,23 @@ macro_rules! with_number {
 }
 
 impl Scalar {
-    /// Integers wrap. Floats are truncated towards zero and saturate, and NaN gives 0.
+    /// Integers wrap. Floats are truncated towards zero and saturate, and NaN gives 0. A half is rounded from an `f32`.
     pub fn cast(self, to: ScalarType) -> Self {
-        with_number!(self, x => with_type!(to, T => Self::from(x as T)))
+        with_type!(to, T => match self.ty().kind() {
+            _ if self.ty() == to => self,
+            Kind::Signed => T::of_signed(self.to_i128() as i64).into(),
+            Kind::Unsigned => T::of_unsigned(self.to_i128() as u64).into(),
+            Kind::Float => T::of_float(self.to_f64()).into(),
+        })
     }
 
-    #[allow(clippy::unnecessary_cast, reason = "one of the source types is the target")]
     pub fn to_f64(self) -> f64 {
-        with_number!(self, x => x as f64)
+        with_number!(self, x => x.as_float())
     }
 
     /// Exact for every integer type.
     pub fn to_i128(self) -> i128 {
-        with_number!(self, x => x as i128)
+        with_number!(self, x => x.as_integer())
     }
 
     /// Whether it is true as a condition: anything but zero is, NaN too.
@@ -207,6 +229,8 @@ impl Scalar {
 
     pub fn from_bits(ty: ScalarType, bits: u64) -> Self {
         match ty {
+            ScalarType::F16 => Self::F16(mdh::f16::from_bits(bits as u16)),
+            ScalarType::Bf16 => Self::Bf16(mdh::bf16::from_bits(bits as u16)),
             ScalarType::F32 => Self::F32(f32::from_bits(bits as u32)),
             ScalarType::F64 => Self::F64(f64::from_bits(bits)),
             _ => Self::Ui64(bits).cast(ty),

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const LEAST_MEMBERS: i64 = 1024;
-const MOST_LABELS: i64 = 1 << 24;
+const LEAST_DIRECT_MEMBERS: i64 = 16;
 /// A table has up to this many cells more than its labels need, so that those may have gaps.
 const SPARE_CELLS: i64 = 1 << 12;
 /// The fallback is cut into this many parts for threads, if their results have few enough cells.
@@ -83,7 +83,7 @@ impl Stage {
             };
             let scatter = Scatter { stage: self, op, equality, on_match, label, value, group, member, needs_finite };
             let is_apart = group != member && !dims(result, Some(equality)).contains(&group);
-            (is_apart && scatter.labels() < MOST_LABELS).then_some(scatter)
+            (is_apart && scatter.labels() < Scatter::MOST_LABELS).then_some(scatter)
         })
     }
 
@@ -120,6 +120,8 @@ impl Stage {
 }
 
 impl Scatter<'_> {
+    pub const MOST_LABELS: i64 = 1 << 24;
+
     pub fn labels(&self) -> i64 {
         self.stage.extents[self.group].evaluate(&[])
     }
@@ -131,7 +133,18 @@ impl Scatter<'_> {
 
     /// Whether it has enough members to repay the table.
     pub fn is_long(&self, sizes: &[i64]) -> bool {
-        self.members().evaluate(sizes) >= self.labels().max(LEAST_MEMBERS)
+        self.members().evaluate(sizes)
+            >= if self.is_direct() { LEAST_DIRECT_MEMBERS } else { self.labels().max(LEAST_MEMBERS) }
+    }
+
+    /// Whether integers are compared with the labels' own index. They are then their own slots, and nothing can misfit.
+    pub fn is_direct(&self) -> bool {
+        let Stage { function, operands, .. } = self.stage;
+        let index = Operand::Index(Affine::index(self.stage.dimensions(), self.group));
+        let (ty, uncast) =
+            (function.ty(self.label), if let Node::Cast(it) = function.node(self.label) { it } else { self.label });
+        let holds_all = !ty.is_float() && ty.highest().to_i128() >= self.labels().into();
+        holds_all && !self.needs_finite && matches!(function.node(uncast), Node::Argument(at) if operands[at] == index)
     }
 
     fn members(&self) -> &Size {
@@ -140,9 +153,16 @@ impl Scatter<'_> {
 
     /// What stands for the stage. The buffers between them are added to `buffers`.
     pub fn stages(&self, buffers: &mut Buffers, fallback: Fallback) -> Vec<Stage> {
+        if self.is_direct() {
+            let mut out = Expansion { scatter: self, buffers, stages: Vec::new(), slots: self.labels() };
+            let keys = out.slots_of(self.value, self.member, None);
+            let totals = out.totals(keys);
+            out.results(None, totals, &[], fallback);
+            return out.stages;
+        }
         let slots = self.labels() + (SPARE_CELLS / self.width()).min(15 * self.labels());
         let mut out = Expansion { scatter: self, buffers, stages: Vec::new(), slots };
-        let least = out.least_label();
+        let least = Some(out.least_label());
         let places = out.slots_of(self.label, self.group, least);
         let mut faults = vec![out.any(places, |b, slot| b.compare_with(Comparison::Eq, slot, slots))];
         let keys = out.slots_of(self.value, self.member, least);
@@ -153,7 +173,7 @@ impl Scatter<'_> {
                 b.compare_with(Comparison::Ne, zero_or_nan, 0)
             }));
         }
-        out.results(places, totals, &faults, fallback);
+        out.results(Some(places), totals, &faults, fallback);
         out.stages
     }
 
@@ -203,10 +223,11 @@ impl Expansion<'_> {
     }
 
     /// Two numbers get the same slot only if they are equal, or if neither has one.
-    fn slots_of(&mut self, node: NodeId, dim: usize, least: BufferId) -> BufferId {
+    fn slots_of(&mut self, node: NodeId, dim: usize, least: Option<BufferId>) -> BufferId {
         let mut b = StageBuilder::default();
-        let (number, least) = (b.copy(&self.scatter.moved(0, &[dim]), node, None), self.read(&mut b, least, 1, &[]));
+        let number = b.copy(&self.scatter.moved(0, &[dim]), node, None);
         let own = b.ty(number);
+        let least = least.map(|least| self.read(&mut b, least, 1, &[])).unwrap_or_else(|| b.constant(own.of(0)));
         let ty = match own.bytes() {
             _ if own.is_float() => F64,
             8 => Ui64,
@@ -277,22 +298,24 @@ impl Expansion<'_> {
     }
 
     /// Each label takes the totals of its slot. The dimension of the members is left for the parts of the fallback.
-    fn results(&mut self, places: BufferId, totals: BufferId, faults: &[BufferId], fallback: Fallback) {
+    fn results(&mut self, places: Option<BufferId>, totals: BufferId, faults: &[BufferId], fallback: Fallback) {
         let (scatter @ &Scatter { stage, group, member, .. }, mut b) = (self.scatter, StageBuilder::default());
         let (n, mut model) = (stage.dimensions(), stage.clone());
         let others = scatter.kept().filter(|&dim| dim != group).map(|dim| Position::Affine(Affine::index(n, dim)));
-        let slot = Position::Indirect(Access::of_dims(places, n, &[group]).into());
-        let total =
-            Access { buffer: totals, positions: [slot].into_iter().chain(others).collect(), outside: Outside::Nearest };
+        let (slot, outside) = match places {
+            Some(places) => (Position::Indirect(Access::of_dims(places, n, &[group]).into()), Outside::Nearest),
+            None => (Position::Affine(Affine::index(n, group)), Outside::Never),
+        };
+        let total = Access { buffer: totals, positions: [slot].into_iter().chain(others).collect(), outside };
         let total = b.read(Operand::Read(total), self.buffers[totals].ty);
-        let (mut result, has_fault) =
-            (b.cast(total, stage.function.result_types()[0]), self.has_fault(&mut b, faults, n));
-        match fallback {
-            Fallback::Fail(check) => {
+        let mut result = b.cast(total, stage.function.result_types()[0]);
+        match (fallback, (!faults.is_empty()).then(|| self.has_fault(&mut b, faults, n))) {
+            (_, None) => (model.extents[member], model.combine[member]) = (1.into(), Combine::Concat),
+            (Fallback::Fail(check), Some(has_fault)) => {
                 b.fail_if(has_fault, check);
                 (model.extents[member], model.combine[member]) = (1.into(), Combine::Concat);
             }
-            Fallback::Compare => {
+            (Fallback::Compare, Some(has_fault)) => {
                 let parts = (PARTIAL_CELLS / scatter.labels() / scatter.width()).clamp(1, MOST_PARTS);
                 let (compared, dims) = (self.compared(faults, parts), [member].into_iter().chain(scatter.kept()));
                 let (partial, part) = (

@@ -49,7 +49,7 @@ impl Operator {
                     _ => None,
                 },
                 Node::Cast(a) => Some(of(a)).filter(|known| matches!(known, Known::Truth(_))),
-                Node::Constant(_) | Node::Unary(..) | Node::Binary(..) => None,
+                Node::Constant(_) | Node::Unary(..) | Node::Binary(..) | Node::Bitcast(_) => None,
             };
             known.push(found.unwrap_or(Known::Nothing));
         }

@@ -183,22 +183,25 @@ impl<T: Into<Size>> std::iter::Product<T> for Size {
     }
 }
 
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Size {
+    /// With these names for the size arguments.
+    pub fn spelt(&self, argument: &dyn Fn(usize) -> String) -> String {
         let term = |(factors, coefficient): (&[Factor], i64)| {
             let number = (coefficient != 1 || factors.is_empty()).then(|| coefficient.to_string());
             let names = factors.iter().map(|factor| match factor {
-                Factor::Argument(index) => format!("n{index}"),
-                Factor::Tiles(size, tile) => format!("ceil(({size}) / ({tile}))"),
-                Factor::Least(a, b) => format!("min({a}, {b})"),
+                Factor::Argument(index) => argument(*index),
+                Factor::Tiles(size, tile) => format!("ceil(({}) / ({}))", size.spelt(argument), tile.spelt(argument)),
+                Factor::Least(a, b) => format!("min({}, {})", a.spelt(argument), b.spelt(argument)),
             });
             number.into_iter().chain(names).collect::<Vec<_>>().join("*")
         };
-        if self.is_zero() {
-            f.write_str("0")
-        } else {
-            f.write_str(&self.terms().map(term).collect::<Vec<_>>().join(" + "))
-        }
+        if self.is_zero() { "0".into() } else { self.terms().map(term).collect::<Vec<_>>().join(" + ") }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spelt(&|index| format!("n{index}")))
     }
 }
 

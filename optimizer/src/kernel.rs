@@ -68,7 +68,8 @@ fn with_zeros_written_in(graph: &ir::Graph, stage: &Stage) -> Stage {
     };
     let arguments = Vec::from_iter(stage.operands.iter().zip(stage.function.argument_types()).map(argument));
     let results = b.call(&stage.function, &arguments);
-    b.finish_like(stage.clone(), &results)
+    let stage = b.finish_like(stage.clone(), &results);
+    Stage { function: stage.function.with_constants_at_first_use(), ..stage }
 }
 
 #[derive(Clone, Copy)]

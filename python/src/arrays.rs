@@ -72,6 +72,11 @@ impl Lent {
         Ok(lent)
     }
 
+    /// The same array, to be read.
+    pub fn again(&self, py: Python<'_>) -> Self {
+        Self { array: self.array.clone_ref(py), is_writable: false, ..*self }
+    }
+
     pub fn cells(&self) -> Cells<'_> {
         Cells { ty: self.ty, bytes: self.as_ref() }
     }
@@ -127,7 +132,7 @@ unsafe fn made<'py>(
     // SAFETY: NumPy only reads the extents, takes over the descriptor and the owner, and gives a new reference or null.
     unsafe {
         let (class, descriptor) =
-            (npyffi::get_type_object(py, NpyTypes::PyArray_Type), descriptor(py, ty).into_dtype_ptr());
+            (npyffi::get_type_object(py, NpyTypes::PyArray_Type), descriptor(py, ty)?.into_dtype_ptr());
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             class,
@@ -152,12 +157,16 @@ fn scalar_type(dtype: &Bound<'_, PyArrayDescr>) -> Option<ScalarType> {
         b'i' => Kind::Signed,
         b'u' => Kind::Unsigned,
         b'f' => Kind::Float,
-        _ => return None,
+        _ => return (dtype.typeobj().name().ok()? == "bfloat16").then_some(ScalarType::Bf16),
     };
     let ty = ScalarType::of_kind(kind, dtype.itemsize())?;
     (dtype.is_native_byteorder() != Some(false)).then_some(ty)
 }
 
-fn descriptor(py: Python<'_>, ty: ScalarType) -> Bound<'_, PyArrayDescr> {
-    mdh::with_type!(ty, T => dtype::<T>(py))
+fn descriptor(py: Python<'_>, ty: ScalarType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    match ty {
+        // NumPy has none of its own.
+        ScalarType::Bf16 => PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr("bfloat16")?),
+        _ => Ok(mdh::with_type!(ty, T => dtype::<T>(py))),
+    }
 }

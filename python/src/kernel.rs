@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use daphne::{Specialised, Tuned};
 use frontend::Source;
+use frontend::kernel::KernelFile;
 use mdh::ScalarType;
 use numpy::PyUntypedArrayMethods;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -23,7 +24,7 @@ type Form = (ScalarType, Vec<usize>);
 
 #[pyclass(frozen, subclass, module = "daphne._native")]
 pub struct Kernel {
-    source: Source,
+    file: KernelFile,
     parameters: Vec<(String, String)>,
     #[pyo3(get)]
     name: String,
@@ -31,6 +32,8 @@ pub struct Kernel {
     inputs: Vec<String>,
     #[pyo3(get)]
     outputs: Vec<String>,
+    /// For each input of the file, its own copy if it is bound. `inputs` names only the others.
+    constants: Vec<Option<Lent>>,
     /// The latest is last.
     variants: Mutex<Vec<Arc<Variant>>>,
 }
@@ -53,7 +56,7 @@ fn dense(name: &str, given: &Bound<'_, PyAny>) -> PyResult<Lent> {
     Lent::of(given).map(Ok).unwrap_or_else(|| {
         let converted = given.py().import("daphne._arrays")?.call_method1("dense", (given,))?;
         let dtype = converted.getattr("dtype")?;
-        let types = "float32, float64, or signed or unsigned integers of 8, 16, 32 or 64 bits";
+        let types = "float16, bfloat16, float32, float64, or signed or unsigned integers of 8, 16, 32 or 64 bits";
         Lent::of(&converted)
             .ok_or_else(|| PyTypeError::new_err(format!("`{name}` holds {dtype}, but a kernel takes {types}")))
     })
@@ -62,13 +65,23 @@ fn dense(name: &str, given: &Bound<'_, PyAny>) -> PyResult<Lent> {
 #[pymethods]
 impl Kernel {
     #[new]
-    fn new(file: &str, text: &str, parameters: Vec<(String, String)>) -> PyResult<Self> {
-        let source = Source::new(file, text);
-        let parsed = frontend::kernel::parse(&source).map_err(raised)?;
+    fn new(file: &str, text: &str, parameters: Vec<(String, String)>, bound: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let parsed = frontend::kernel::parse(&Source::new(file, text)).map_err(raised)?;
         parsed.arguments(parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()))).map_err(raised)?;
+        let constant = |name| bound.get_item(name)?.map(|array| dense(name, &array)).transpose();
+        let constants = parsed.input_names().map(constant).collect::<PyResult<Vec<_>>>()?;
+        let inputs = parsed.input_names().zip(&constants).filter(|(_, constant)| constant.is_none());
         let (inputs, outputs) =
-            (parsed.input_names().map(String::from).collect(), parsed.output_names().map(String::from).collect());
-        Ok(Self { name: parsed.name().into(), source, parameters, inputs, outputs, variants: Mutex::default() })
+            (inputs.map(|(name, _)| name.into()).collect(), parsed.output_names().map(String::from).collect());
+        Ok(Self {
+            name: parsed.name().into(),
+            file: parsed,
+            parameters,
+            inputs,
+            outputs,
+            constants,
+            variants: Mutex::default(),
+        })
     }
 
     #[pyo3(signature = (*arrays, out = None, **named))]
@@ -115,7 +128,7 @@ impl Kernel {
         let cells = Vec::from_iter(inputs.iter().map(Lent::cells));
         let inputs = Some(&cells[..]).filter(|cells| !cells.is_empty());
         request.serve(arrays.py(), |session, search| {
-            Ok(Tuned { reports: vec![session.tune_kernel(&kernel, inputs, search)?], complete: true })
+            Ok(Tuned { reports: session.tune_kernel(&kernel, inputs, search)?, complete: true })
         })
     }
 }
@@ -131,9 +144,9 @@ impl Kernel {
         arrays: &Bound<'_, PyTuple>,
         named: &Bound<'_, PyDict>,
     ) -> PyResult<(Arc<Specialised>, Vec<Lent>)> {
-        if arrays.is_empty() && named.is_empty() {
+        if arrays.is_empty() && named.is_empty() && !self.inputs.is_empty() {
             let latest = self.variants().last().map(|variant| Ok(variant.kernel.clone()));
-            let kernel = latest.unwrap_or_else(|| Specialised::new(&self.source, &self.parameters, &[]).map(Arc::new));
+            let kernel = latest.unwrap_or_else(|| self.specialised(&[]).map(Arc::new));
             return Ok((kernel.map_err(raised)?, Vec::new()));
         }
         let inputs = self.arranged(arrays, Some(named))?;
@@ -151,7 +164,17 @@ impl Kernel {
             Some(named) => dense(name, &named.get_item(name)?.ok_or_else(misfit)?),
             None => dense(name, &arrays.get_item(position)?),
         };
-        self.inputs.iter().enumerate().map(given).collect()
+        let mut given = self.inputs.iter().enumerate().map(given);
+        let own = |constant: &Lent| Ok(constant.again(arrays.py()));
+        self.constants
+            .iter()
+            .map(|it| it.as_ref().map_or_else(|| given.next().expect("it is not bound"), own))
+            .collect()
+    }
+
+    fn specialised(&self, inputs: &[(ScalarType, &[usize])]) -> anyhow::Result<Specialised> {
+        let bound = self.file.input_names().zip(&self.constants).filter(|(_, constant)| constant.is_some());
+        Specialised::of(&self.file, &self.parameters, inputs)?.binding(&Vec::from_iter(bound.map(|(name, _)| name)))
     }
 
     fn variant(&self, py: Python<'_>, inputs: &[Lent]) -> PyResult<Arc<Variant>> {
@@ -162,13 +185,13 @@ impl Kernel {
             Some(known) => variants[known..].rotate_left(1),
             None => {
                 let forms = Vec::from_iter(inputs.iter().map(|lent| (lent.ty, lent.array.bind(py).shape())));
-                let kernel = Specialised::new(&self.source, &self.parameters, &forms).map_err(raised)?;
+                let kernel = self.specialised(&forms).map_err(raised)?;
                 let inputs = forms.into_iter().map(|(ty, shape)| (ty, shape.to_vec())).collect();
                 if variants.len() == MOST_VARIANTS {
                     variants.remove(0);
                 }
                 let (outputs, writes_all_cells) = (kernel.outputs(), kernel.writes_all_cells());
-                let may_take_long = kernel.kernel().points(&[]) > BRIEF_POINTS;
+                let may_take_long = kernel.kernel().points(kernel.sizes()) > BRIEF_POINTS;
                 variants
                     .push(Variant { inputs, outputs, writes_all_cells, may_take_long, kernel: kernel.into() }.into());
             }

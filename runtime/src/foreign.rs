@@ -87,6 +87,8 @@ fn raw(ty: Type, data: *mut u8) -> RawArray {
         ScalarType::Ui64 => 7,
         ScalarType::Si16 => 8,
         ScalarType::Ui16 => 9,
+        ScalarType::F16 => 10,
+        ScalarType::Bf16 => 11,
     };
     RawArray { data: data.cast(), rows: rows as i64, columns: columns as i64, ty }
 }

@@ -30,6 +30,10 @@ impl Destinations {
         Self(taken)
     }
 
+    pub fn protect(&mut self, file: &Path, what: &'static str) {
+        self.0.push((resolve(file), what));
+    }
+
     /// [`Self::claim`], for a file that must be known to have a place before the work is done.
     pub fn claim_file(&mut self, option: &str, path: &Path) -> Result<()> {
         let full = path::absolute(path).with_context(|| format!("{option} names no file"))?;

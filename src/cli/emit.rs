@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use devices::Target;
 use devices::gpu::Nvrtc;
 use engine::kernel_call::{self, KernelCall};
+use engine::script::Stage;
 use engine::tune::is_worth_compiling;
 use engine::{Engine, describe, untuned};
 use lowering::Config;
@@ -16,9 +17,9 @@ use machine::{Address, Api, Place};
 use mdh::Kernel;
 
 use super::destinations::Destinations;
-use super::options::{Common, Program};
+use super::options::{Common, Program, pair};
 use super::{emit_ir, say};
-use crate::emit::{Cpu, Destination, Format, emit, is_emitted};
+use crate::emit::{Cpu, Destination, Format, emit, emit_variants, is_emitted};
 
 #[derive(Args)]
 pub(super) struct Emit {
@@ -29,7 +30,13 @@ pub(super) struct Emit {
     format: Format,
     /// The stage after which to write --format ir [default: parsing, or that of a .mlir file]
     #[arg(long, value_parser = emit_ir::stage())]
-    stage: Option<engine::script::Stage>,
+    stage: Option<Stage>,
+    /// Take a kernel's parameters from the type and the shape of this input, a .npy file
+    #[arg(long = "in", value_name = "NAME=FILE", value_parser = pair)]
+    inputs: Vec<(String, String)>,
+    /// Show the program on standard error, as it is at these stages
+    #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
+    explain: Vec<Stage>,
     /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
@@ -50,6 +57,10 @@ impl Emit {
     pub fn execute(self) -> Result<()> {
         if self.format == Format::Ir {
             let is_for_code = self.arch.is_some() || self.cpu.is_some() || self.replay.is_some();
+            ensure!(
+                self.explain.is_empty() && self.inputs.is_empty(),
+                "--explain and --in are for code, not for --format ir"
+            );
             ensure!(!is_for_code, "--arch, --cpu and --replay are for code, not for --format ir");
             return emit_ir::emit(&self.program, self.stage, &self.output, &self.common);
         }
@@ -58,20 +69,39 @@ impl Emit {
     }
 
     fn kernel(self) -> Result<()> {
-        let call = KernelCall::without_inputs(self.program.source()?, &self.program.arguments())?;
+        let call = KernelCall::new(self.program.source()?, &self.program.arguments(), &self.inputs)?;
+        let call = call.binding(&self.program.bound)?;
         self.check_destination(&self.output, true)?;
         let (to, mut engine) = self.destination()?;
-        let config = match &self.replay {
-            Some(json) => kernel_call::replayed(call.kernel(), json, &to.machine)?,
-            None => self.best_config(call.kernel(), &[], &to, engine.as_mut())?,
-        };
-        emit(call.kernel(), &[], &config, &to, &self.output)
+        let (kernel, mut variants) = (call.kernel(), Vec::new());
+        if self.explain.contains(&Stage::Fusion) {
+            say(format_args!("kernel {}:\n{}", kernel.name, kernel.to_string().trim_end()));
+        }
+        for sizes in call.specialised().variants() {
+            let config = match &self.replay {
+                Some(json) => kernel_call::replayed(kernel, json, &to.machine)?,
+                None => self.best_config(kernel, &sizes, &to, engine.as_mut())?,
+            };
+            self.explain_schedule(kernel, &sizes, &config)?;
+            variants.push((sizes, config));
+        }
+        emit_variants(kernel, call.specialised().open(), &variants, &to, &self.output)
+    }
+
+    fn explain_schedule(&self, kernel: &Kernel, sizes: &[i64], config: &Config) -> Result<()> {
+        if self.explain.contains(&Stage::Schedule) {
+            let (shapes, schedule) = (describe(kernel, sizes), lowering::schedule(kernel, config)?.to_string());
+            say(format_args!("schedule of {} for {shapes}:\n{}", kernel.name, schedule.trim_end()));
+        }
+        Ok(())
     }
 
     /// Only running a script tells its kernels and their sizes.
     fn script(self) -> Result<()> {
         self.program.only_for_kernels("--replay", self.replay.is_some())?;
-        let script = self.program.script(Vec::new(), &self.common)?;
+        self.program.only_for_kernels("--in", !self.inputs.is_empty())?;
+        let stages = self.explain.iter().copied().filter(|&stage| stage != Stage::Schedule);
+        let script = self.program.script(stages.collect(), &self.common)?;
         let (to, mut engine) = self.destination()?;
         let mut kernels = match engine.as_mut().filter(|_| self.format.api().is_none()) {
             Some(engine) => script.survey(engine, &mut || true)?.kernels,
@@ -93,6 +123,7 @@ impl Emit {
             let kernel = Kernel { name: name(number), ..Kernel::clone(&used.kernel) };
             let path = path(number);
             let config = self.best_config(&kernel, &used.sizes, &to, engine.as_mut())?;
+            self.explain_schedule(&kernel, &used.sizes, &config)?;
             emit(&kernel, &used.sizes, &config, &to, &path)?;
             let shapes = describe(&kernel, &used.sizes);
             writeln!(io::stdout(), "{}: {}, {shapes}", path.display(), used.name)?;
@@ -103,6 +134,7 @@ impl Emit {
     /// Of the files that `-o` does not name, only those from an earlier `emit` may be replaced.
     fn check_destination(&self, path: &Path, is_named: bool) -> Result<()> {
         let mut destinations = Destinations::new(&self.program, &self.common);
+        self.inputs.iter().for_each(|(_, file)| destinations.protect(file.as_ref(), "an input"));
         destinations.claim("-o", path)?;
         let companion = self.format.companion(path).filter(|(beside, _)| beside != path);
         let refusal = |file: &Path| {

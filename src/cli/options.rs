@@ -34,6 +34,9 @@ pub(super) struct Program {
     /// More of them, separated by commas
     #[arg(long, value_name = "NAME=VALUE,...", value_parser = pair, value_delimiter = ',')]
     args: Vec<(String, String)>,
+    /// Take these inputs of a kernel for constants, which are laid out once for all calls
+    #[arg(long = "bind", value_name = "NAME,...", value_delimiter = ',')]
+    pub bound: Vec<String>,
     /// Turn optimisations of a script off
     #[arg(long, value_name = "OPTIMISATION,...", value_delimiter = ',', value_parser = optimization())]
     without: Vec<Option<Optimization>>,
@@ -97,6 +100,7 @@ impl Program {
     }
 
     pub fn script(&self, mut explain: Vec<Stage>, common: &Common) -> Result<Script> {
+        self.only_for_kernels("--bind", !self.bound.is_empty())?;
         explain.extend(common.trace.then_some(Stage::Rewrites));
         Ok(Script::load(&self.file, &self.arguments(), &Settings { explain, ..self.settings(common)? })?)
     }

@@ -77,14 +77,13 @@ impl Run {
     fn kernel(self) -> Result<()> {
         ensure!(!self.timing, "--timing is for scripts; --time times a kernel");
         let call = KernelCall::with_inputs(self.program.source()?, &self.program.arguments(), &self.inputs)?;
-        let (kernel, inputs) = (call.kernel(), call.arrays());
+        let call = call.binding(&self.program.bound)?;
+        let (kernel, inputs, specialised) = (call.kernel(), call.arrays(), call.specialised());
+        let (sizes, tuned_sizes) = (specialised.sizes(), &specialised.tuned_sizes());
         let names: Vec<_> = kernel.outputs().map(|(_, buffer)| buffer.name.as_str()).collect();
         kernel_call::check_names("--out", &self.outputs, &names)?;
         self.check_destinations()?;
-        let blank = |(_, buffer): (_, &mdh::Buffer)| {
-            Array::blank(buffer.ty, buffer.shape.iter().map(|size| size.evaluate(&[]) as usize).collect())
-        };
-        let mut outputs: Vec<_> = kernel.outputs().map(blank).collect();
+        let mut outputs = Vec::from_iter(specialised.outputs().into_iter().map(|(ty, shape)| Array::blank(ty, shape)));
 
         let mut engine = self.common.engine(self.common.target())?;
         let replayed =
@@ -93,16 +92,16 @@ impl Run {
             engine.show(&format!("kernel {}:\n{kernel}", kernel.name));
         }
         if self.explain.contains(&Stage::Schedule) {
-            engine.show_schedule(kernel, &[], replayed.clone());
+            engine.show_schedule(kernel, tuned_sizes, replayed.clone());
         }
         let mut code = match &replayed {
             Some(config) => engine.device().load(kernel, &engine.device().compile(kernel, config)?)?,
-            None => engine.load(kernel, &[])?,
+            None => engine.load(kernel, tuned_sizes)?,
         };
-        code.call(&[], &inputs, &mut outputs).map_err(|error| call.explain(error))?;
+        code.call(sizes, &inputs, &mut outputs).map_err(|error| call.explain(error))?;
         if self.time {
             let seconds =
-                timing::measure(|times| code.repeat(&[], &inputs, &mut outputs, times).map(|run| run.0.span))?;
+                timing::measure(|times| code.repeat(sizes, &inputs, &mut outputs, times).map(|run| run.0.span))?;
             say(format_args!("{seconds:.9} s a call"));
         }
         // All before any is written, so that a failure leaves no file behind.

@@ -127,7 +127,9 @@ impl Tune {
         let (benchmarks, settings) = (self.benchmarks()?, self.program.settings(&self.common)?);
         // A mistake is reported whatever the budget, and before a database is created.
         let load = |it: &Benchmark| match it.is_kernel() {
-            true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs).map(Some),
+            true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs)?
+                .binding(&self.program.bound)
+                .map(Some),
             false => Ok(Script::load(&it.file, &it.arguments, &settings).map(|_| None)?),
         };
         let calls = benchmarks.iter().map(load).collect::<Result<Vec<_>>>()?;
@@ -139,10 +141,11 @@ impl Tune {
             if number > 0 && deadline.is_interrupted() {
                 break;
             }
-            tuner.set_deadline(deadline.part(1.0 / (benchmarks.len() - number) as f64));
+            let share = deadline.part(1.0 / (benchmarks.len() - number) as f64);
+            tuner.set_deadline(share.clone());
             if let Some(call) = call {
                 progress.bar.set_message(call.kernel().name.clone());
-                tuned.reports.push(tuner.tune_kernel(call.kernel(), &[], call.inputs().as_deref())?);
+                tuned.reports.extend(call.specialised().tune(&mut tuner, &share, call.inputs().as_deref())?);
                 tuned.has_own_operator |= has_own_operator(call.kernel());
             } else {
                 progress.bar.set_message("running the script once");

@@ -214,7 +214,7 @@ fn a_computation_gives_the_same_kernels_from_built_ins_and_from_kernel_files() {
     let bias = with_vector("BiasRelu", "max(x + y, 0)", "j");
     let imported = keys(&[MATMUL, &bias], "BiasRelu(MatMul(A, B), b)");
     assert_eq!((imported.len(), &imported), (1, &keys(&[], "relu(A @ B + b)")));
-    assert_eq!(imported, keys(&[], "max(A @ B + b, 0)"));
+    assert_eq!([&imported; 2], ["max(A @ B + b, 0.0)", "max(A @ B + b, 0)"].map(|it| keys(&[], it)).each_ref());
 
     let parts = [
         of_rows("Peak", "max"),

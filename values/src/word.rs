@@ -2,7 +2,7 @@
 //!
 //! A float is held as an `f64`, and an integer is extended as its type says.
 
-use mdh::{Kind, Scalar, ScalarType, with_type};
+use mdh::{Kind, Number, Scalar, ScalarType, with_type};
 
 pub type Word = u64;
 
@@ -38,17 +38,16 @@ pub trait Element: Copy {
 }
 
 macro_rules! elements {
-    ({} $($variant:ident $name:literal $rust:ident $kind:ident,)*) => {$(
-        #[allow(clippy::unnecessary_cast, reason = "some of the types are those of a word")]
+    ({} $($variant:ident $name:literal $rust:ty, $kind:ident,)*) => {$(
         impl Element for $rust {
             #[inline(always)]
             fn to_word(self) -> Word {
-                if matches!(Kind::$kind, Kind::Float) { (self as f64).to_bits() } else { self as Word }
+                if matches!(Kind::$kind, Kind::Float) { self.as_float().to_bits() } else { self.as_integer() as Word }
             }
 
             #[inline(always)]
             fn from_word(word: Word) -> Self {
-                if matches!(Kind::$kind, Kind::Float) { float(word) as Self } else { word as Self }
+                if matches!(Kind::$kind, Kind::Float) { Self::of_float(float(word)) } else { Self::of_unsigned(word) }
             }
         }
     )*};

@@ -24,7 +24,7 @@ impl Dialect {
         if uses_f64 {
             text += self.pick("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n", "");
         }
-        for ty in ScalarType::ALL.into_iter().filter(|&ty| uses_f64 || ty != ScalarType::F64) {
+        for ty in ScalarType::ALL.into_iter().filter(|&ty| !ty.is_half() && (uses_f64 || ty != ScalarType::F64)) {
             let sign = match ty.kind() {
                 Kind::Unsigned => "unsigned ",
                 Kind::Signed if ty.bytes() == 1 => self.pick("", "signed "),

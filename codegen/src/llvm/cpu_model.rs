@@ -104,6 +104,7 @@ impl CpuModel {
             vector_bytes,
             vector_registers,
             has_fma,
+            dots: machine::Dot::among(has),
             l1_bytes: l1 << 10,
             l2_bytes: l2 << 10,
             l3_bytes: SHARED_CACHE_BYTES,

@@ -1,13 +1,13 @@
-//! `daphne_run` and `daphne_scratch_bytes`: they hand out memory and start the launches in turn.
+//! `daphne_run`, `daphne_prepare` and `daphne_scratch_bytes`: they hand out memory and start the launches in turn.
 
-use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
 use inkwell::types::{BasicType, FunctionType, IntType, PointerType, StructType};
 use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use lowering::kir::{Memory, Place, Program};
+use inkwell::{AddressSpace, IntPredicate};
+use lowering::kir::{Loop, MemoryId, Place, Program};
 use mdh::{Cells, Factor, Size};
 
 use super::add_attribute;
@@ -21,13 +21,16 @@ const BUFFERS: u32 = 0;
 const SIZES: u32 = 1;
 const SCRATCH: u32 = 2;
 const INTERRUPTED: u32 = 3;
-const STATUS: u32 = 4;
+/// What stands for the memories that a pass of a loop reads and writes.
+const CARRIED: u32 = 4;
+const STATUS: u32 = 5;
 const LINE_BYTES: usize = 64;
 
 /// MLIR passes a `memref<?xT>` as its allocation, its data, an offset, a size and a stride.
 const WORDS_PER_MEMREF: usize = 5;
 
 pub struct Entries<'c> {
+    pub prepare: FunctionValue<'c>,
     pub run: FunctionValue<'c>,
     pub scratch_bytes: FunctionValue<'c>,
 }
@@ -44,19 +47,25 @@ pub fn define<'c>(
         _ => None,
     });
     let (buffers, sizes) = (buffers.max().unwrap_or(0), program.size_arguments);
-    let used_bytes = 8 * (buffers + sizes + 2) + 4;
+    let carried = program.loops.iter().map(|rolled| 2 * rolled.carried.len()).max().unwrap_or(0);
+    let used_bytes = 8 * (buffers + sizes + 2 + carried) + 4;
     let fields = [
         pointer.array_type(buffers as u32).into(),
         word.array_type(sizes as u32).into(),
         pointer.into(),
         pointer.into(),
+        context.struct_type(&vec![pointer.into(); carried], false).into(),
         context.i32_type().into(),
         context.i8_type().array_type((used_bytes.next_multiple_of(LINE_BYTES) - used_bytes) as u32).into(),
     ];
     let frame = context.struct_type(&fields, false);
     let host = Host { context, module, program, b: context.create_builder(), pointer, word, frame, is_interruptible };
     let tasks = (0..program.launches.len()).map(|launch| host.task(launch)).collect::<Result<Vec<_>>>()?;
-    Ok(Entries { run: host.run(&tasks)?, scratch_bytes: host.scratch_bytes()? })
+    Ok(Entries {
+        prepare: host.run(&tasks, true)?,
+        run: host.run(&tasks, false)?,
+        scratch_bytes: host.scratch_bytes()?,
+    })
 }
 
 struct Host<'c, 'a> {
@@ -101,7 +110,7 @@ impl<'c> Host<'c, '_> {
             }
             Factor::Least(a, b) => {
                 let (a, b) = (self.size(a, sizes)?, self.size(b, sizes)?);
-                let is_less = self.b.build_int_compare(inkwell::IntPredicate::SLT, a, b, "")?;
+                let is_less = self.b.build_int_compare(IntPredicate::SLT, a, b, "")?;
                 Ok(self.b.build_select(is_less, a, b, "")?.into_int_value())
             }
         };
@@ -120,10 +129,13 @@ impl<'c> Host<'c, '_> {
         Ok(function)
     }
 
-    fn run(&self, tasks: &[FunctionValue<'c>]) -> Result<FunctionValue<'c>> {
+    fn run(&self, tasks: &[FunctionValue<'c>], prepares: bool) -> Result<FunctionValue<'c>> {
         let (b, pointer, status_type) = (&self.b, self.pointer.into(), self.context.i32_type());
-        let (function, parameters) =
-            self.begin("daphne_run", status_type.fn_type(&[pointer; 5], false), Linkage::External);
+        let (function, parameters) = self.begin(
+            if prepares { "daphne_prepare" } else { "daphne_run" },
+            status_type.fn_type(&[pointer; 5], false),
+            Linkage::External,
+        );
         let frame = b.build_alloca(self.frame, "frame")?;
         let allocation = frame.as_instruction().expect("an `alloca` is an instruction");
         allocation.set_alignment(LINE_BYTES as u32).expect("it has an alignment");
@@ -144,7 +156,11 @@ impl<'c> Host<'c, '_> {
         }
         let parallel_for_type =
             self.context.void_type().fn_type(&[pointer, self.word.into(), self.word.into(), pointer, pointer], false);
-        for (launch, task) in self.program.launches.iter().zip(tasks) {
+        let start = |number: usize| {
+            let (launch, task) = (&self.program.launches[number], &tasks[number]);
+            if launch.prepares != prepares {
+                return Ok(());
+            }
             if launch.tasks.constant() == Some(1) {
                 b.build_call(*task, &[frame.into(), self.constant(0).into(), self.constant(0).into()], "")?;
             } else {
@@ -158,9 +174,86 @@ impl<'c> Host<'c, '_> {
                 ];
                 b.build_indirect_call(parallel_for_type, parallel_for, &arguments, "")?;
             }
+            Ok(())
+        };
+        for (number, variant) in self.program.variants.iter().enumerate() {
+            let later =
+                (number + 1 < self.program.variants.len()).then(|| self.context.append_basic_block(function, ""));
+            for (later, (index, &most)) in
+                later.iter().flat_map(|it| variant.sizes.iter().enumerate().map(move |size| (*it, size)))
+            {
+                let (size, serves) =
+                    (self.size(&Size::argument(index), sizes)?, self.context.append_basic_block(function, ""));
+                b.build_conditional_branch(
+                    b.build_int_compare(IntPredicate::SLE, size, self.constant(most), "")?,
+                    serves,
+                    later,
+                )?;
+                b.position_at_end(serves);
+            }
+            let mut next = variant.launches.start;
+            for rolled in
+                self.program.loops.iter().filter(|it| !prepares && variant.launches.contains(&it.launches.start))
+            {
+                (next..rolled.launches.start).try_for_each(start)?;
+                self.repeat(rolled, (function, frame), || rolled.launches.clone().try_for_each(start))?;
+                next = rolled.launches.end;
+            }
+            (next..variant.launches.end).try_for_each(start)?;
+            b.build_return(Some(&b.build_load(status_type, status, "")?))?;
+            later.inspect(|&later| b.position_at_end(later));
         }
-        b.build_return(Some(&b.build_load(status_type, status, "")?))?;
         Ok(function)
+    }
+
+    fn repeat(
+        &self,
+        rolled: &Loop,
+        (function, frame): (FunctionValue<'c>, PointerValue<'c>),
+        pass: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (b, before) = (&self.b, self.b.get_insert_block().expect("a function is being built"));
+        let [body, after] = ["pass", "passed"].map(|name| self.context.append_basic_block(function, name));
+        let (last, zero) = (self.constant(rolled.passes as i64 - 1), self.constant(0));
+        b.build_unconditional_branch(body)?;
+        b.position_at_end(body);
+        let to_come = b.build_phi(self.word, "")?;
+        let count = to_come.as_basic_value().into_int_value();
+        let is_odd = b.build_int_truncate(count, self.context.bool_type(), "")?;
+        let is_first = b.build_int_compare(IntPredicate::EQ, count, last, "")?;
+        for (number, &memories) in rolled.carried.iter().enumerate() {
+            let [first, result, spare] = memories.map(|memory| self.start_of(memory, frame, zero));
+            let (first, result, spare) = (first?, result?, spare?);
+            let previous = b.build_select(is_odd, result, spare, "")?.into_pointer_value();
+            b.build_store(self.carried(frame, 2 * number)?, b.build_select(is_first, first, previous, "")?)?;
+            b.build_store(self.carried(frame, 2 * number + 1)?, b.build_select(is_odd, spare, result, "")?)?;
+        }
+        pass()?;
+        to_come.add_incoming(&[(&last, before), (&b.build_int_sub(count, self.constant(1), "")?, body)]);
+        b.build_switch(count, body, &[(zero, after)])?;
+        b.position_at_end(after);
+        Ok(())
+    }
+
+    fn carried(&self, frame: PointerValue<'c>, slot: usize) -> Result<PointerValue<'c>> {
+        let slots = self.frame.get_field_type_at_index(CARRIED).expect("the frame has this field");
+        self.b.build_struct_gep(slots, self.b.build_struct_gep(self.frame, frame, CARRIED, "")?, slot as u32, "")
+    }
+
+    fn start_of(&self, memory: MemoryId, frame: PointerValue<'c>, worker: IntValue<'c>) -> Result<PointerValue<'c>> {
+        let (b, field) = (&self.b, |field: u32| self.b.build_struct_gep(self.frame, frame, field, ""));
+        match &self.program.memories[memory].place {
+            Place::Argument(index) => Ok(self.element(self.pointer, field(BUFFERS)?, *index)?.into_pointer_value()),
+            Place::Constant(values) => Ok(self.read_only(&Cells::encode(values.iter().copied()))),
+            Place::Shared { .. } => unreachable!("a CPU has no blocks"),
+            Place::Scratch { offset, per_worker } => {
+                let (sizes, scratch) = (field(SIZES)?, b.build_load(self.pointer, field(SCRATCH)?, "")?);
+                let own = b.build_int_mul(worker, self.size(per_worker, sizes)?, "")?;
+                let own = b.build_int_add(self.size(offset, sizes)?, own, "")?;
+                let scratch = b.build_ptr_to_int(scratch.into_pointer_value(), self.word, "")?;
+                b.build_int_to_ptr(b.build_int_add(scratch, own, "")?, self.pointer, "")
+            }
+        }
     }
 
     /// Unpacks the frame into the arguments of a launch's function, which is then inlined here.
@@ -177,27 +270,15 @@ impl<'c> Host<'c, '_> {
         let (function, parameters) = self.begin(&format!("task.{launch}"), ty, Linkage::Internal);
         let (frame, task, worker) = (parameters[0].into_pointer_value(), parameters[1], parameters[2].into_int_value());
         let field = |field: u32| b.build_struct_gep(self.frame, frame, field, "");
-        let (buffers, sizes) = (field(BUFFERS)?, field(SIZES)?);
-        let scratch = b.build_load(self.pointer, field(SCRATCH)?, "")?.into_pointer_value();
-        let start = |memory: &Memory| match &memory.place {
-            Place::Argument(index) => Ok(self.element(self.pointer, buffers, *index)?.into_pointer_value()),
-            Place::Constant(values) => Ok(self.read_only(&Cells::encode(values.iter().copied()))),
-            Place::Shared { .. } => unreachable!("a CPU has no blocks"),
-            Place::Scratch { offset, per_worker } => {
-                let own = b.build_int_add(
-                    self.size(offset, sizes)?,
-                    b.build_int_mul(worker, self.size(per_worker, sizes)?, "")?,
-                    "",
-                )?;
-                b.build_int_to_ptr(
-                    b.build_int_add(b.build_ptr_to_int(scratch, self.word, "")?, own, "")?,
-                    self.pointer,
-                    "",
-                )
-            }
+        let sizes = field(SIZES)?;
+        let is_repeated = |rolled: &&Loop| rolled.launches.contains(&launch) && !self.program.launches[launch].prepares;
+        let carried = self.program.loops.iter().filter(is_repeated).flat_map(|rolled| &rolled.carried);
+        let start = |memory| match carried.clone().flat_map(|it| &it[..2]).position(|&own| own == memory) {
+            Some(slot) => Ok(b.build_load(self.pointer, self.carried(frame, slot)?, "")?.into_pointer_value()),
+            None => self.start_of(memory, frame, worker),
         };
         let mut arguments: Vec<BasicMetadataValueEnum> = Vec::new();
-        for data in self.program.memories.values().map(start).chain([field(STATUS)]) {
+        for data in self.program.memories.keys().map(start).chain([field(STATUS)]) {
             let [offset, size, stride] =
                 [0, i64::MAX, 1].map(|value| BasicMetadataValueEnum::from(self.constant(value)));
             arguments.extend([self.pointer.const_null().into(), data?.into(), offset, size, stride]);

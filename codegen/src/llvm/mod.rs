@@ -32,11 +32,12 @@ pub fn generate(program: &Program, export: Option<Export>, form: Form) -> Result
     module.set_data_layout(&machine.get_target_data().get_data_layout());
     let entries =
         entry::define(&context, &module, program, export.is_none()).map_err(internal("building the entry points"))?;
-    let guard = export.map(|export| export::define(&context, &module, program, entries, export)).transpose()?;
+    let exported = export.map(|export| export::define(&context, &module, program, entries, export)).transpose()?;
     for function in module.get_functions().filter(|function| function.count_basic_blocks() > 0) {
         add_attribute(&context, function, AttributeLoc::Function, "nounwind");
-        // The guard must run on any CPU, to refuse it.
-        let (cpu, features) = if guard == Some(function) { cpu.architecture().baseline() } else { cpu.settings() };
+        // What is exported must run on any CPU, to refuse it.
+        let is_exported = exported.iter().flatten().any(|&own| own == function);
+        let (cpu, features) = if is_exported { cpu.architecture().baseline() } else { cpu.settings() };
         let width = (8 * program.vector_bytes).to_string();
         let settings = [("target-cpu", cpu), ("target-features", features), ("prefer-vector-width", &width)];
         for (key, value) in settings {

@@ -1,6 +1,7 @@
 //! The MLIR spelling of each operation of the kernel IR.
 
 use lowering::kir::{self, Address, Arithmetic, Element, Op, Type};
+use machine::Dot;
 use mdh::Comparison;
 use melior::ir::Value;
 use melior::ir::attribute::DenseI64ArrayAttribute;
@@ -23,6 +24,7 @@ impl<'c> Printer<'c, '_> {
             Op::Unary(op, a) => plain(crate::library_names(op)[1], &[a]),
             Op::Binary(op, a, b) => plain(binary_name(op, ty.element), &[a, b]),
             Op::MultiplyAdd(a, b, c) => plain(if ty.lanes > 1 { "vector.fma" } else { "math.fma" }, &[a, b, c]),
+            Op::Dot(dot, total, a, b) => self.dot(dot, &self.get(&[total, a, b]), ty),
             Op::Compare(op, a, b) => {
                 let (name, predicate) = comparison(op, self.launch.types[a].element);
                 self.value(name, &self.get(&[a, b]), &[("predicate", self.integer(predicate))], ty)
@@ -43,6 +45,33 @@ impl<'c> Printer<'c, '_> {
             Op::FromLanes(ref lanes) => plain("vector.from_elements", lanes),
             Op::Load { ref from, mask } => self.load(from, mask, ty),
         }
+    }
+
+    /// LLVM forms these from plain arithmetic only in some loops, so they are called by name.
+    fn dot(&self, dot: Dot, operands: &[Value<'c, 'c>], ty: Type) -> Result<Value<'c, 'c>> {
+        let bits = 32 * ty.lanes;
+        let (name, element, cells) = match dot {
+            Dot::MixedBytes => (format!("x86.avx512.vpdpbusd.{bits}"), "i8", 4),
+            Dot::SignedBytes => ("aarch64.neon.sdot".into(), "i8", 4),
+            Dot::Shorts if bits == 128 => ("x86.sse2.pmadd.wd".into(), "i16", 2),
+            Dot::Shorts if bits == 256 => ("x86.avx2.pmadd.wd".into(), "i16", 2),
+            Dot::Shorts => ("x86.avx512.pmaddw.d.512".into(), "i16", 2),
+            Dot::Bfloats => (format!("x86.avx512bf16.dpbf16ps.{bits}"), "bf16", 2),
+        };
+        let factors = format!("vector<{}x{element}>", cells * ty.lanes);
+        let factors = melior::ir::Type::parse(self.context, &factors).ok_or(melior::Error::AttributeParse(factors))?;
+        let unpacked = |&words| Ok(self.append(self.operation("vector.bitcast", &[words]).add_results(&[factors]))?[0]);
+        let mut arguments = operands[1..].iter().map(unpacked).collect::<Result<Vec<_>>>()?;
+        if dot != Dot::Shorts {
+            arguments.insert(0, operands[0]);
+        }
+        let attributes = [
+            ("intrin", self.attribute(&format!("\"llvm.{name}\""))?),
+            ("op_bundle_sizes", self.attribute("array<i32>")?),
+            ("operandSegmentSizes", self.attribute(&format!("array<i32: {}, 0>", arguments.len()))?),
+        ];
+        let result = self.value("llvm.call_intrinsic", &arguments, &attributes, ty)?;
+        if dot == Dot::Shorts { self.value("arith.addi", &[operands[0], result], &[], ty) } else { Ok(result) }
     }
 
     /// Floats are written as their bits, which keeps NaNs as they are.

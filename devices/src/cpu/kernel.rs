@@ -19,8 +19,9 @@ type Run = unsafe extern "C" fn(*const *const u8, *const i64, *mut u8, ParallelF
 pub struct LoadedKernel {
     kernel: Kernel,
     run: Run,
+    prepare: Option<Run>,
     scratch_bytes: ScratchBytes,
-    /// Holds the code behind both functions.
+    /// Holds the code behind these functions.
     _image: Image,
     prepared: Option<Prepared>,
     poisons_scratch: bool,
@@ -30,6 +31,8 @@ pub struct LoadedKernel {
 struct Prepared {
     signature: Signature,
     scratch: Memory,
+    /// Whether the scratch space holds what follows from the bound inputs.
+    has_constants: bool,
 }
 
 impl LoadedKernel {
@@ -40,7 +43,21 @@ impl LoadedKernel {
         // SAFETY: the code generator defines these two symbols as functions of these types.
         let (run, scratch_bytes) =
             unsafe { (transmute::<*const u8, Run>(run), transmute::<*const u8, ScratchBytes>(scratch_bytes)) };
-        Ok(Self { kernel: kernel.clone(), run, scratch_bytes, _image: image, prepared: None, poisons_scratch: false })
+        // SAFETY: as above.
+        let prepare = image
+            .function("daphne_prepare")
+            .ok()
+            .filter(|_| !kernel.bound.is_empty())
+            .map(|it| unsafe { transmute::<*const u8, Run>(it) });
+        Ok(Self {
+            kernel: kernel.clone(),
+            run,
+            prepare,
+            scratch_bytes,
+            _image: image,
+            prepared: None,
+            poisons_scratch: false,
+        })
     }
 
     /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
@@ -48,9 +65,21 @@ impl LoadedKernel {
         self.poisons_scratch = true;
     }
 
-    /// Every extent must be at least 1.
+    /// Every extent must be at least 1, and bound inputs must hold the same in every call.
     pub fn call(
         &mut self,
+        threads: &Threads,
+        sizes: &[i64],
+        inputs: &[Cells],
+        outputs: &mut [&mut [u8]],
+    ) -> Result<(), CallError> {
+        self.enter(Some(self.run), threads, sizes, inputs, outputs)
+    }
+
+    /// Does what is left to do before the first call, and then runs `entry`.
+    fn enter(
+        &mut self,
+        entry: Option<Run>,
         threads: &Threads,
         sizes: &[i64],
         inputs: &[Cells],
@@ -71,18 +100,23 @@ impl LoadedKernel {
         let pointers: Vec<_> = inputs.iter().map(|cells| cells.bytes.as_ptr()).chain(written).collect();
         if std::mem::take(&mut self.poisons_scratch) {
             prepared.scratch.fill(0xff);
+            prepared.has_constants = false;
         }
-        let run = |is_interrupted| {
-            let (pool, scratch) = (threads.call(is_interrupted), prepared.scratch.as_mut_ptr());
-            // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
-            // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
-            // keep the outputs apart from each other and from the inputs. A loop that is interrupted leaves stale cells,
-            // but every position that is loaded from memory is checked or clamped.
-            unsafe {
-                (self.run)(pointers.as_ptr(), sizes.as_ptr(), scratch, daphne_parallel_for, (&raw const pool).cast())
-            }
+        let mut run = |entry: Run| {
+            values::interrupt::undisturbed(|is_interrupted| {
+                let (pool, scratch) = (threads.call(is_interrupted), prepared.scratch.as_mut_ptr());
+                // SAFETY: the kernel's accesses were proved to stay within its shapes at these sizes, each buffer was
+                // checked to hold its shape, the scratch space is as large as the code asked for, and the borrows
+                // keep the outputs apart from each other and from the inputs. A loop that is interrupted leaves stale cells,
+                // but every position that is loaded from memory is checked or clamped.
+                unsafe {
+                    entry(pointers.as_ptr(), sizes.as_ptr(), scratch, daphne_parallel_for, (&raw const pool).cast())
+                }
+            })
         };
-        match values::interrupt::undisturbed(run)? {
+        self.prepare.filter(|_| !prepared.has_constants).map(&mut run).transpose()?;
+        prepared.has_constants = true;
+        match entry.map_or(Ok(NO_FAILURE), run)? {
             NO_FAILURE => Ok(()),
             check => Err(CallError::Failed(CheckId::from_u32(check))),
         }
@@ -97,6 +131,9 @@ impl LoadedKernel {
         outputs: &mut [&mut [u8]],
         times: u32,
     ) -> Result<(Timing, Option<CheckId>), CallError> {
+        if self.prepare.is_some() {
+            self.enter(None, threads, sizes, inputs, outputs)?;
+        }
         let (mut failure, start) = (None, Instant::now());
         for _ in 0..times {
             match self.call(threads, sizes, inputs, outputs) {
@@ -114,6 +151,6 @@ impl LoadedKernel {
         let needed = unsafe { (self.scratch_bytes)(sizes.as_ptr()) } as usize;
         let scratch =
             old_scratch.filter(|scratch| scratch.len() >= needed).map_or_else(|| Memory::zeroed(needed), Ok)?;
-        Ok(Prepared { signature, scratch })
+        Ok(Prepared { signature, scratch, has_constants: false })
     }
 }

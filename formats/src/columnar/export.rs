@@ -34,6 +34,10 @@ impl AsRef<[u8]> for Lent {
 pub fn schema_of(contents: &Contents) -> io::Result<SchemaRef> {
     let [rows, columns] = contents.shape();
     check_frame_width(columns).map_err(|problem| io::Error::other(problem.cause))?;
+    if let Some(column) = (0..columns).find(|&it| contents.type_of(it) == ColumnType::Number(ScalarType::Bf16)) {
+        let label = contents.label(column);
+        return Err(io::Error::other(format!("Arrow and Parquet have no bf16: convert `{label}` with `as.f32`")));
+    }
     let field = |column| {
         let (label, dictionary) = (contents.label(column), contents.dictionary(column));
         if let Dictionary::Opaque(opaque) = &dictionary {
@@ -71,6 +75,8 @@ fn data_type(ty: ColumnType) -> DataType {
             ScalarType::Ui16 => DataType::UInt16,
             ScalarType::Ui32 => DataType::UInt32,
             ScalarType::Ui64 => DataType::UInt64,
+            ScalarType::F16 => DataType::Float16,
+            ScalarType::Bf16 => unreachable!("Arrow has no such type, so it is refused"),
             ScalarType::F32 => DataType::Float32,
             ScalarType::F64 => DataType::Float64,
         },

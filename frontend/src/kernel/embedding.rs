@@ -21,8 +21,9 @@ impl KernelFile {
     pub fn apply(&self, graph: &mut Graph, operands: &[Term], mut arguments: Arguments) -> Result<Vec<Term>, String> {
         let describe = |mistake: &Diagnostic| {
             let help = mistake.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
-            let line = self.source.line(mistake.span);
-            format!("{}{help} (in `{}`, {}:{line})", mistake.message, self.name(), self.source.name())
+            let source = self.sources.holding(mistake.span);
+            let line = source.line(mistake.span);
+            format!("{}{help} (in `{}`, {}:{line})", mistake.message, self.name(), source.name())
         };
         self.infer_from_terms(operands, &mut arguments).map_err(|mistake| describe(&mistake))?;
         let instance = self.instantiate(&arguments).map_err(|mistakes| describe(&mistakes.list()[0]))?;
@@ -36,10 +37,11 @@ impl KernelFile {
 
     fn into_builtin(self) -> Builtin {
         let accepts = |input: &BufferView| if input.rank() == 0 { Accepts::ScalarOrMatrix } else { Accepts::Matrix };
-        let inputs: Vec<_> = self.supplied().map(|input| (interned(&input.name.text), accepts(input))).collect();
-        let outputs = self.definition.outputs.iter().filter(|output| !output.is_dropped());
+        let inputs: Vec<_> =
+            self.definition.supplied().map(|input| (interned(&input.name.text), accepts(input))).collect();
+        let outputs = self.definition.outputs.iter();
         let returns: Vec<_> =
-            outputs.map(|it| if it.rank() == 0 { Returns::Scalar } else { Returns::Matrix }).collect();
+            outputs.map(|&(_, rank)| if rank == 0 { Returns::Scalar } else { Returns::Matrix }).collect();
         let parameters: Vec<_> = self.definition.parameters().map(|parameter| interned(&parameter.text)).collect();
         let (label, count) = (self.name().to_owned(), inputs.len());
         let builtin = Builtin::several_homs(&format!("mdh.{label}"), &inputs, &returns, move |graph, operands| {
@@ -54,34 +56,35 @@ impl KernelFile {
         let mut arguments = Arguments::default();
         for (parameter, &operand) in self.definition.parameters().zip(operands) {
             let value = graph.known(operand).expect("a block is planned for the values of its shaping operands");
-            let size = i64::try_from(value.to_i128()).ok().filter(|&size| size > 0 && value.to_f64().fract() == 0.0);
+            let size = i64::try_from(value.to_i128()).ok().filter(|_| value.to_f64().fract() == 0.0);
             let argument = match size {
                 _ if operand.element() == ValueType::Bool && !value.is_true() => continue,
                 _ if self.definition.type_parameters.contains(parameter) => Argument::Type(value.ty()),
-                Some(size) => Argument::Size(size),
-                None => {
-                    let (parameter, kernel) = (&parameter.text, self.name());
-                    return Err(format!("`{parameter}` of `{kernel}` must be a positive integer, not {value}"));
-                }
+                Some(size) => Argument::Size(size.into()),
+                None => Argument::Real(value.cast(mdh::ScalarType::F64)),
             };
-            arguments.0.insert(parameter.text.clone(), argument);
+            arguments.values.insert(parameter.text.clone(), argument);
         }
         Ok(arguments)
     }
 
     fn infer_from_terms(&self, operands: &[Term], arguments: &mut Arguments) -> Parsed<()> {
         let definition = &self.definition;
-        let types = self.supplied().map(|buffer| definition.type_name(buffer)).collect::<Parsed<Vec<_>>>()?;
+        let types =
+            self.definition.supplied().map(|buffer| definition.type_name(buffer)).collect::<Parsed<Vec<_>>>()?;
         for parameter in &definition.type_parameters {
             let own = operands.iter().zip(&types).filter(|(_, ty)| ty.text == parameter.text);
             if let Some(ty) = own.map(|(operand, _)| operand.element()).reduce(ValueType::promote) {
-                arguments.0.entry(parameter.text.clone()).or_insert(Argument::Type(ty.arithmetic().storage()));
+                arguments
+                    .values
+                    .entry(parameter.text.clone())
+                    .or_insert(Argument::Type(if ty == ValueType::Bool { ty.arithmetic() } else { ty }.storage()));
             }
         }
-        let shapes = self.supplied().zip(operands).map(|(buffer, &operand)| shape_for(buffer, operand));
+        let shapes = self.definition.supplied().zip(operands).map(|(buffer, &operand)| shape_for(buffer, operand));
         let shapes = shapes.collect::<Parsed<Vec<_>>>()?;
         let mut inputs = Vec::new();
-        for (((buffer, operand), ty), shape) in self.supplied().zip(operands).zip(types).zip(&shapes) {
+        for (((buffer, operand), ty), shape) in self.definition.supplied().zip(operands).zip(types).zip(&shapes) {
             let (name, given, ty) = (&buffer.name.text, operand.element(), arguments.ty(ty)?);
             let is_number = matches!(operand.ty, Type::Scalar(_)) && (ty.is_float() || !given.is_float());
             if !is_number && given.promote(ValueType::Number(ty)) != ValueType::Number(ty) {

@@ -6,7 +6,7 @@ use mdh::{BinaryOp, CheckId, Comparison, Function, FunctionBuilder, NodeId, Oper
 
 use super::syntax::{Definition, FunctionDefinition};
 use super::terms::Term;
-use super::{Arguments, counted};
+use super::{Argument, Arguments, counted};
 use crate::ast::{self, DataType, Expr, ExprKind, Literal, Name};
 use crate::{Diagnostic, MAX_NESTING, Parsed, Span};
 
@@ -20,6 +20,9 @@ enum BuiltIn {
     Sign,
     IsNan,
     Log,
+    Relu,
+    Bits(ScalarType),
+    Saturate(ScalarType),
 }
 
 impl BuiltIn {
@@ -30,6 +33,8 @@ impl BuiltIn {
             ("sign", Self::Sign),
             ("isNan", Self::IsNan),
             ("log", Self::Log),
+            ("relu", Self::Relu),
+            ("minus", Self::Unary(UnaryOp::Neg)),
         ];
         let unary = UnaryOp::functions().map(|op| (op.definition().name, Self::Unary(op)));
         unary.chain(BinaryOp::functions().map(|op| (op.definition().name, Self::Binary(op)))).chain(own)
@@ -39,11 +44,22 @@ impl BuiltIn {
 const OPERATORS: [(&str, BinaryOp); 4] =
     [("+", BinaryOp::Add), ("*", BinaryOp::Mul), ("max", BinaryOp::Max), ("min", BinaryOp::Min)];
 
+/// What to report when the kernel fails each check.
+pub type Checks = PrimaryMap<CheckId, Diagnostic>;
+
+/// One for each place in the source, so that an operator used on two dimensions is the same on both.
+pub fn check_for(checks: &mut Checks, mistake: Diagnostic) -> CheckId {
+    let known = checks.iter().find(|(_, check)| (check.span, &check.message) == (mistake.span, &mistake.message));
+    known.map(|(id, _)| id).unwrap_or_else(|| checks.push(mistake))
+}
+
 /// Builds the functions of one kernel, one after another.
 pub struct Functions<'a> {
     definition: &'a Definition,
     arguments: &'a Arguments,
-    pub checks: PrimaryMap<CheckId, Diagnostic>,
+    checks: &'a mut Checks,
+    /// The parameters that are left open, as further arguments of the scalar function.
+    open: Vec<(&'a str, Term)>,
     builder: FunctionBuilder,
     /// The type of literals that meet no typed operand.
     literal_type: Option<ScalarType>,
@@ -60,11 +76,12 @@ struct Scope<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub fn new(definition: &'a Definition, arguments: &'a Arguments) -> Self {
+    pub fn new(definition: &'a Definition, arguments: &'a Arguments, checks: &'a mut Checks) -> Self {
         Self {
             definition,
             arguments,
-            checks: PrimaryMap::new(),
+            checks,
+            open: Vec::new(),
             builder: FunctionBuilder::default(),
             literal_type: None,
             size: 0,
@@ -72,15 +89,22 @@ impl<'a> Functions<'a> {
         }
     }
 
-    /// The scalar function. A result for which no type is `wanted` keeps its own.
-    pub fn scalar(&mut self, operands: &[ScalarType], wanted: &[Option<ScalarType>]) -> Parsed<Function> {
-        let (name, arguments) = (&self.definition.scalar, self.start(operands));
+    /// The scalar function. A result for which no type is `wanted` keeps its own. After the operands, it takes the
+    /// value of each of the `open` parameters.
+    pub fn scalar(
+        &mut self,
+        name: &Name,
+        (operands, open): (&[ScalarType], &[&'a str]),
+        wanted: &[Option<ScalarType>],
+    ) -> Parsed<Function> {
+        let arguments = self.start(operands);
+        self.open = open.iter().map(|&name| (name, Term::Open(self.builder.argument(ScalarType::Si64)))).collect();
         let results = match (self.defined(name), name.text.as_str()) {
             (Some(number), _) => self.inline(number, &arguments, name.span, "`inp_view` supplies")?,
             (None, "id") => arguments,
             (None, "*") => {
                 // Whoever asks for a wider output, as in an `si8` product summed in `si32`, wants no wrapping.
-                let ty = wanted.iter().flatten().copied().fold(self.type_for(&arguments), Ord::max);
+                let ty = wanted.iter().flatten().copied().fold(self.type_for(&arguments), Ord::max).computed();
                 let factors: Vec<_> = arguments.iter().map(|factor| factor.cast(&mut self.builder, ty)).collect();
                 let product = factors.into_iter().reduce(|a, b| self.builder.binary(BinaryOp::Mul, a, b));
                 vec![product.map_or(Term::Number(Scalar::Si64(1), name.span), Term::Typed)]
@@ -107,10 +131,10 @@ impl<'a> Functions<'a> {
     /// One value of a constant buffer.
     pub fn constant(&mut self, expression: &Expr, ty: ScalarType) -> Parsed<Scalar> {
         self.start(&[]);
-        self.literal_type = Some(ty);
-        let checks = self.checks.len();
+        self.literal_type = Some(ty.computed());
         let node = self.single(expression, Scope::default())?.convert(&mut self.builder, ty)?;
-        let value = self.builder.as_constant(node).filter(|_| self.checks.len() == checks);
+        let function = std::mem::take(&mut self.builder).finish(&[node]);
+        let value = function.fold(|_| None).0.filter(|_| function.checks().is_empty());
         value.ok_or_else(|| Diagnostic::new(expression.span, "this divides by zero"))
     }
 
@@ -125,8 +149,9 @@ impl<'a> Functions<'a> {
     }
 
     fn start(&mut self, types: &[ScalarType]) -> Vec<Term> {
-        (self.builder, self.size) = (FunctionBuilder::default(), 0);
-        self.literal_type = self.definition.type_parameters.first().and_then(|name| self.arguments.ty(name).ok());
+        (self.builder, self.size, self.open) = Default::default();
+        let first = self.definition.type_parameters.first();
+        self.literal_type = first.and_then(|name| self.arguments.ty(name).ok()).map(ScalarType::computed);
         types.iter().map(|&ty| Term::Typed(self.builder.argument(ty))).collect()
     }
 
@@ -148,8 +173,8 @@ impl<'a> Functions<'a> {
     }
 
     fn inline(&mut self, number: usize, values: &[Term], call: Span, supplier: &str) -> Parsed<Vec<Term>> {
-        let functions = &self.definition.functions;
-        let FunctionDefinition { name, parameters, results } = &functions[number];
+        let functions = &*self.definition.functions;
+        let FunctionDefinition { name, parameters, bindings, results } = &functions[number];
         if parameters.len() != values.len() {
             let takes = counted(parameters.len(), "argument");
             return Err(Diagnostic::new(
@@ -157,7 +182,17 @@ impl<'a> Functions<'a> {
                 format!("`{}` takes {takes}, but {supplier} {}", name.text, values.len()),
             ));
         }
-        let scope = Scope { functions: &functions[..number], names: parameters, values };
+        let (functions, mut names, mut values) = (&functions[..number], parameters.clone(), values.to_vec());
+        for (bound, expression) in bindings {
+            let terms = self.tuple(expression, Scope { functions, names: &names, values: &values })?;
+            if terms.len() != bound.len() {
+                let message = format!("this gives {}, but `let` names {}", counted(terms.len(), "value"), bound.len());
+                return Err(Diagnostic::new(expression.span, message));
+            }
+            names.extend_from_slice(bound);
+            values.extend(terms);
+        }
+        let scope = Scope { functions, names: &names, values: &values };
         let tuples: Parsed<Vec<_>> = results.iter().map(|result| self.tuple(result, scope)).collect();
         Ok(tuples?.concat())
     }
@@ -220,6 +255,10 @@ impl<'a> Functions<'a> {
                 }
                 operand => self.unary(UnaryOp::Neg, operand, span),
             },
+            ExprKind::Not(operand) => {
+                let holds = self.single(operand, scope)?.condition(&mut self.builder);
+                Ok(Term::Truth(self.builder.compare_with(Comparison::Eq, holds, 0)))
+            }
             ExprKind::Binary(ast::Operator::Arithmetic(op @ (BinaryOp::And | BinaryOp::Or)), left, right) => {
                 let left = self.single(left, scope)?.condition(&mut self.builder);
                 let right = self.guarded(left, *op == BinaryOp::And, right, scope)?.condition(&mut self.builder);
@@ -254,14 +293,28 @@ impl<'a> Functions<'a> {
     }
 
     fn variable(&self, name: &str, span: Span, scope: Scope) -> Parsed<Term> {
-        if let Some(position) = scope.names.iter().position(|own| own.text == name && name != "_") {
+        if let Some(position) = scope.names.iter().rposition(|own| own.text == name && name != "_") {
             return Ok(scope.values[position]);
         }
-        self.arguments.size(name).map(|size| Term::Number(Scalar::Si64(size), span)).ok_or_else(|| {
-            let known = scope.names.iter().chain(&self.definition.size_parameters).map(|name| name.text.as_str());
-            Diagnostic::new(span, format!("`{name}` is not an argument or an integer parameter"))
-                .suggesting(name, known)
-        })
+        match self.arguments.get(name) {
+            Some(Argument::Real(value)) => Ok(Term::Number(*value, span)),
+            Some(Argument::Size(size)) if let Some(size) = size.constant() => {
+                Ok(Term::Number(Scalar::Si64(size), span))
+            }
+            Some(Argument::Size(_)) => {
+                self.open.iter().find(|(open, _)| *open == name).map(|it| it.1).ok_or_else(|| {
+                    Diagnostic::new(
+                        span,
+                        format!("`{name}` is left open, so no combine operator or constant can use it"),
+                    )
+                })
+            }
+            _ => {
+                let known = scope.names.iter().chain(&self.definition.size_parameters).map(|name| name.text.as_str());
+                let mistake = Diagnostic::new(span, format!("`{name}` is not an argument or a numeric parameter"));
+                Err(mistake.suggesting(name, known))
+            }
+        }
     }
 
     fn call(&mut self, name: &Name, arguments: &[ast::Argument], span: Span, scope: Scope) -> Parsed<Vec<Term>> {
@@ -270,12 +323,18 @@ impl<'a> Functions<'a> {
         }
         let values =
             arguments.iter().map(|argument| self.single(&argument.value, scope)).collect::<Parsed<Vec<_>>>()?;
-        let built_in = BuiltIn::all().find(|(own, _)| *own == name.text);
+        let built_in = match name.text.split_once('.') {
+            Some((family @ ("bits" | "saturate"), ty)) => {
+                let ty = self.arguments.ty(&Name { text: ty.into(), span: name.span })?;
+                Some(if family == "bits" { BuiltIn::Bits(ty) } else { BuiltIn::Saturate(ty) })
+            }
+            _ => BuiltIn::all().find(|(own, _)| *own == name.text).map(|(_, built_in)| built_in),
+        };
         match (self.defined(name), built_in) {
             (Some(number), _) if number < scope.functions.len() => {
                 self.inline(number, &values, span, "this call passes")
             }
-            (_, Some((_, built_in))) => Ok(vec![self.built_in(built_in, name, &values, span)?]),
+            (_, Some(built_in)) => Ok(vec![self.built_in(built_in, name, &values, span)?]),
             (Some(_), None) => {
                 Err(Diagnostic::new(name.span, format!("`{}` is not defined before this point", name.text))
                     .with_help("a `fn` may call only earlier ones, and not itself"))
@@ -292,6 +351,24 @@ impl<'a> Functions<'a> {
                 let [x, base] =
                     self.convert([x, base], self.float_type_for(values))?.map(|x| self.builder.unary(UnaryOp::Ln, x));
                 Ok(Term::Typed(self.builder.binary(BinaryOp::Div, x, base)))
+            }
+            (BuiltIn::Relu, &[x]) => self.binary(BinaryOp::Max, [x, Term::Number(Scalar::Si64(0), span)], span),
+            (BuiltIn::Saturate(to), &[x]) => {
+                let [x] =
+                    self.convert([x], Term::common_type(&self.builder, values).unwrap_or(Term::natural_type(values)))?;
+                Ok(Term::Typed(self.builder.saturating_cast(x, to)))
+            }
+            (BuiltIn::Bits(to), &[Term::Typed(x)]) if self.builder.ty(x).bytes() != to.bytes() => {
+                let (from, bits) = (self.builder.ty(x), 8 * to.bytes());
+                Err(Diagnostic::new(
+                    span,
+                    format!("`{}` needs a value of {bits} bits, but was given {from}", name.text),
+                ))
+            }
+            (BuiltIn::Bits(to), &[x]) => {
+                let word = ScalarType::of_kind(mdh::Kind::Unsigned, to.bytes()).expect("every width has one");
+                let x = if let Term::Typed(x) = x { x } else { x.convert(&mut self.builder, word)? };
+                Ok(Term::Typed(self.builder.bitcast(x, to)))
             }
             (BuiltIn::IsNan, &[x]) => {
                 let [x] = self.convert([x], self.float_type_for(values))?;
@@ -343,17 +420,12 @@ impl<'a> Functions<'a> {
                     .with_help("drop the point to truncate, or cast an operand: `as.f64(…)`"));
             }
             if !self.builder.as_constant(b).is_some_and(Scalar::is_true) {
-                let (is_zero, check) = (self.builder.compare_with(Comparison::Eq, b, 0), self.division_check(span));
-                self.builder.fail_if(is_zero, check);
+                let is_zero = self.builder.compare_with(Comparison::Eq, b, 0);
+                self.builder
+                    .fail_if(is_zero, check_for(self.checks, Diagnostic::new(span, "integer division by zero")));
             }
         }
         Ok(Term::Typed(self.builder.binary(op, a, b)))
-    }
-
-    /// One for each place in the source, so that an operator used on two dimensions is the same on both.
-    fn division_check(&mut self, span: Span) -> CheckId {
-        let known = self.checks.iter().find(|(_, check)| check.span == span).map(|(id, _)| id);
-        known.unwrap_or_else(|| self.checks.push(Diagnostic::new(span, "integer division by zero")))
     }
 
     fn convert<const N: usize>(&mut self, terms: [Term; N], ty: ScalarType) -> Parsed<[NodeId; N]> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use mdh::ScalarType;
+use mdh::{ScalarType, Size};
 
+use super::parameters::Open;
 use super::syntax::{BufferView, Definition};
 use super::{Argument, Arguments, KernelFile, counted};
 use crate::ast::Name;
@@ -24,15 +25,35 @@ impl KernelFile {
     /// Adds to `arguments` what `inputs` determine, and refuses an input that does not fit them. An
     /// axis determines a parameter once it depends on no other unknown one. If no parameter is left
     /// unknown, each of `inputs` has exactly the type and shape of its buffer.
-    pub fn infer(&self, arguments: &mut Arguments, inputs: &[Input]) -> Result<(), Diagnostics> {
-        let mut inference =
-            Inference { definition: &self.definition, arguments, origins: Vec::new(), most_axes: usize::MAX };
-        inference.run(inputs).map_err(|mistake| mistake.in_source(&self.source))
+    ///
+    /// Parameters that are left open stay so. Their values for `inputs` are returned, unless there are no inputs.
+    pub fn infer(&self, arguments: &mut Arguments, inputs: &[Input]) -> Result<Vec<i64>, Diagnostics> {
+        let mut closed = Arguments { open: Vec::new(), ..arguments.clone() };
+        arguments.open.iter().for_each(|open| _ = closed.values.remove(&open.name));
+        self.definition.infer(&mut closed, inputs).map_err(|mistake| self.located(mistake))?;
+        let size = |Open { name, range }: &Open| {
+            let problem = match closed.size(name).and_then(Size::constant) {
+                Some(size) if range.contains(&size) => return Ok(size),
+                Some(size) => format!("is {size} for these arrays, outside {}..{}", range.start(), range.end()),
+                None => "is left open, but the arrays do not determine it".into(),
+            };
+            Err(Diagnostic::new(self.definition.parameter(name)?.span, format!("`{name}` {problem}")))
+        };
+        let sizes = arguments.open.iter().filter(|_| !inputs.is_empty()).map(size).collect::<Parsed<_>>();
+        closed.values.into_iter().for_each(|(name, value)| _ = arguments.values.entry(name).or_insert(value));
+        sizes.map_err(|mistake| self.located(mistake))
     }
 
     /// As [`Self::infer`], for inputs of at most two axes. The second stands for all of its buffer's but the first.
     pub(super) fn infer_from_matrices(&self, arguments: &mut Arguments, inputs: &[Input]) -> Parsed<()> {
         Inference { definition: &self.definition, arguments, origins: Vec::new(), most_axes: 2 }.run(inputs)
+    }
+}
+
+impl Definition {
+    /// For `arguments` that are all constant.
+    pub(super) fn infer(&self, arguments: &mut Arguments, inputs: &[Input]) -> Parsed<()> {
+        Inference { definition: self, arguments, origins: Vec::new(), most_axes: usize::MAX }.run(inputs)
     }
 }
 
@@ -129,7 +150,7 @@ impl<'a> Inference<'a> {
             },
             [parameter] => match self.solve(axis, parameter, given)? {
                 Solutions::One(value) => {
-                    self.learn(parameter, Argument::Size(value), buffer);
+                    self.learn(parameter, Argument::Size(value.into()), buffer);
                     return Ok(true);
                 }
                 Solutions::Several => return Ok(false),
@@ -148,14 +169,14 @@ impl<'a> Inference<'a> {
 
     fn size(&self, axis: &Axis, arguments: &Arguments) -> Parsed<i64> {
         let mut sizes = axis.numbers.clone().map(|number| self.definition.axis_size(axis.buffer, number, arguments));
-        sizes.try_fold(1, |product: i64, size| Ok(product.saturating_mul(size?)))
+        sizes.try_fold(1, |product: i64, size| Ok(product.saturating_mul(size?.evaluate(&[]))))
     }
 
     /// Bisects, since an axis grows or shrinks steadily with a parameter in all but contrived kernels.
     fn solve(&self, axis: &Axis, parameter: &Name, wanted: i64) -> Parsed<Solutions> {
         let mut trial = self.arguments.clone();
-        let mut size_at = |value| {
-            trial.0.insert(parameter.text.clone(), Argument::Size(value));
+        let mut size_at = |value: i64| {
+            trial.values.insert(parameter.text.clone(), Argument::Size(value.into()));
             self.size(axis, &trial)
         };
         let first = size_at(1)?;
@@ -175,7 +196,7 @@ impl<'a> Inference<'a> {
     }
 
     fn learn(&mut self, parameter: &'a Name, value: Argument, buffer: &'a BufferView) {
-        self.arguments.0.insert(parameter.text.clone(), value);
+        self.arguments.values.insert(parameter.text.clone(), value);
         self.origins.push((parameter, &buffer.name));
     }
 

@@ -1,142 +1,200 @@
-//! Turning a definition and its arguments into a [`Kernel`] of constant sizes.
+//! Turning a definition and its arguments into a verified [`Kernel`].
 
-use cranelift_entity::{EntityRef, PrimaryMap};
+use std::collections::HashMap;
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
 use mdh::graph::{Graph, Node};
-use mdh::{Access, Buffer, BufferId, CheckId, Combine, Invalid, Kernel, Operand, Place, Role, Size, Stage};
+use mdh::{Buffer, BufferId, Invalid, Kernel, Place, Repeat, Role, Size, Stage};
 
-use super::functions::Functions;
-use super::syntax::{BufferView, CombineOperator, Definition, IndexFunction, OperandView, Values};
-use super::{Arguments, KernelFile};
-use crate::{Diagnostic, Diagnostics, Parsed};
+use super::functions::{Checks, Functions};
+use super::syntax::{BufferView, Definition, Step, Values};
+use super::{Arguments, KernelFile, Open, collect};
+use crate::{Diagnostic, Diagnostics, Parsed, Span};
 
-/// A verified kernel with no size arguments.
+/// With all calls and repetitions written out.
+pub(super) const MAX_STAGES: usize = 4096;
+
+/// A verified kernel. Its size arguments are the parameters that are left open.
 #[derive(Clone, Debug)]
 pub struct Instance {
     pub kernel: Kernel,
-    /// What to report when the kernel fails each check.
-    pub checks: PrimaryMap<CheckId, Diagnostic>,
+    pub checks: Checks,
+    pub open: Vec<Open>,
 }
 
 impl KernelFile {
-    /// Every parameter must have a value by now.
+    /// Every parameter must have a value or a range by now.
     pub fn instantiate(&self, arguments: &Arguments) -> Result<Instance, Diagnostics> {
-        let definition = &self.definition;
-        let (graph, functions) = (Graph::default(), Functions::new(definition, arguments));
-        let builder = Builder { definition, arguments, functions, graph, views: PrimaryMap::new() };
-        builder.build().map_err(|mistake| mistake.in_source(&self.source))
+        let builder = Builder { open: arguments.open.clone(), ..Builder::default() };
+        builder.build(&self.definition, arguments).map_err(|mistake| self.located(mistake))
     }
 }
 
-struct Builder<'a> {
-    definition: &'a Definition,
-    arguments: &'a Arguments,
-    functions: Functions<'a>,
-    graph: Graph,
-    views: PrimaryMap<BufferId, &'a BufferView>,
+#[derive(Default)]
+pub(super) struct Builder {
+    pub graph: Graph,
+    pub checks: Checks,
+    pub open: Vec<Open>,
+    pub repeats: Vec<Repeat>,
+    pub indices: Vec<(BufferId, Vec<String>)>,
+    /// Where each buffer is declared, unless it is made for a stage.
+    declarations: SecondaryMap<BufferId, Option<Span>>,
+    /// For each stage: where it is, and where its operands and its outputs are, as far as they are written.
+    origins: Vec<(Span, [Vec<Span>; 2])>,
 }
 
-impl<'a> Builder<'a> {
-    fn build(mut self) -> Parsed<Instance> {
-        let Self { definition, arguments, .. } = self;
+/// One call of a kernel.
+pub(super) struct Frame<'a> {
+    pub definition: &'a Definition,
+    pub arguments: &'a Arguments,
+    pub buffers: HashMap<String, BufferId>,
+}
+
+impl Builder {
+    fn build(mut self, definition: &Definition, arguments: &Arguments) -> Parsed<Instance> {
+        let outputs = self.run(definition, arguments, None)?;
+        outputs.iter().for_each(|&output| self.graph.buffers[output].role = Role::Output);
+        let kernel = std::mem::take(&mut self.graph).into_kernel(&definition.name.text, self.open.len());
+        let corner = |number: usize| {
+            let end = |(at, open): (usize, &Open)| *[open.range.start(), open.range.end()][number >> at & 1];
+            Vec::from_iter(self.open.iter().enumerate().map(end))
+        };
+        let verified = kernel.verify().and_then(|()| {
+            (0..1 << self.open.len()).map(corner).try_for_each(|sizes| {
+                let empty = kernel.stages.iter().position(|stage| stage.points(&sizes) == 0);
+                let problem = "it has no points at an end of the range".into();
+                kernel
+                    .verify_sizes(&sizes)
+                    .and(empty.map_or(Ok(()), |it| Err(Invalid { place: Place::Stage(it), problem })))
+            })
+        });
+        verified.map_err(|invalid| self.locate(invalid, definition.name.span, arguments))?;
+        let kernel = Kernel { repeats: self.repeats, indices: self.indices, ..kernel };
+        Ok(Instance { kernel: with_outputs_in_order(kernel, &outputs), checks: self.checks, open: self.open })
+    }
+
+    /// Adds the stages of a kernel, on `supplied` buffers or else on new inputs. Returns its outputs.
+    pub fn run(
+        &mut self,
+        definition: &Definition,
+        arguments: &Arguments,
+        supplied: Option<&[BufferId]>,
+    ) -> Parsed<Vec<BufferId>> {
         definition.require_all(arguments)?;
-        let extents = collect(&definition.extents, |extent| arguments.positive(extent).map(Size::from))?;
-        for input in &definition.inputs {
-            self.declare(input, Role::Input)?;
+        let mut frame = Frame { definition, arguments, buffers: HashMap::new() };
+        for step in &definition.steps {
+            // Shapes follow from extents, so a mistake in those comes first.
+            if let Step::Stage(stage) = step {
+                frame.space(stage)?;
+            }
         }
-        let operands = collect(&definition.operands, |operand| self.operand(operand))?;
-        let outputs = collect(&definition.outputs, |output| self.output(output))?;
-        let wanted = collect(&definition.outputs, |output| match output.is_dropped() && output.ty.is_none() {
-            true => Ok(None),
-            false => arguments.ty(definition.type_name(output)?).map(Some),
-        })?;
-        let operand_types: Vec<_> = operands.iter().map(|operand| operand.ty(&self.graph.buffers)).collect();
-        let function = self.functions.scalar(&operand_types, &wanted)?;
-        let combine = collect(&definition.combine, |operator| match operator {
-            CombineOperator::Concat => Ok(Combine::Concat),
-            CombineOperator::Reduce(name) => self.functions.operator(name, &function, &operands).map(Combine::Reduce),
-            CombineOperator::Scan(name) => self.functions.operator(name, &function, &operands).map(Combine::Scan),
-        })?;
-        self.graph.push(Node::Stage(Stage { extents, operands, function, combine, outputs, grouping: None }));
-        let kernel = std::mem::take(&mut self.graph).into_kernel(&definition.name.text, 0);
-        kernel.verify().and_then(|()| kernel.verify_sizes(&[])).map_err(|invalid| self.locate(invalid))?;
-        Ok(Instance { kernel, checks: self.functions.checks })
+        let mut supplied = supplied.map(<[_]>::iter);
+        for input in &definition.inputs {
+            let buffer = match supplied.as_mut().filter(|_| input.values.is_none()).and_then(Iterator::next) {
+                Some(&given) => given,
+                None => self.declare(&frame, input, Role::Input)?,
+            };
+            frame.buffers.insert(input.name.text.clone(), buffer);
+        }
+        for step in &definition.steps {
+            match step {
+                Step::Stage(stage) => self.stage(&mut frame, stage)?,
+                Step::Call(call) => self.call(&mut frame, call)?,
+            }
+        }
+        Ok(definition.outputs.iter().map(|(name, _)| frame.buffers[&name.text]).collect())
     }
 
-    fn declare(&mut self, view: &'a BufferView, mut role: Role) -> Parsed<BufferId> {
-        let ty = self.arguments.ty(self.definition.type_name(view)?)?;
+    pub fn declare(&mut self, frame: &Frame, view: &BufferView, role: Role) -> Parsed<BufferId> {
+        let buffer = self.described(frame, view, role)?;
+        let id = self.graph.add(buffer);
+        self.declarations[id] = Some(view.name.span);
+        Ok(id)
+    }
+
+    pub fn described(&mut self, frame: &Frame, view: &BufferView, mut role: Role) -> Parsed<Buffer> {
+        let Frame { definition, arguments, .. } = *frame;
+        let ty = arguments.ty(definition.type_name(view)?)?;
         let mut shape = match &view.shape {
-            Some(stated) => collect(stated, |size| self.arguments.positive(size))?,
+            Some(stated) => collect(stated, |size| arguments.positive(arguments.integer(size)?, size))?,
             // An axis that is accessed below zero only is reported at its access, by the verifier.
-            None => collect(0..view.rank(), |axis| Ok(self.definition.axis_size(view, axis, self.arguments)?.max(1)))?,
+            None => collect(0..view.rank(), |axis| {
+                let size = definition.axis_size(view, axis, arguments)?;
+                Ok(size.constant().map_or(size, |size| size.max(1).into()))
+            })?,
         };
         if let Some(values) = &view.values {
             shape = constant_shape(view, values, shape)?;
-            role = Role::Constant(collect(&values.cells, |cell| self.functions.constant(cell, ty))?);
+            let mut functions = Functions::new(definition, arguments, &mut self.checks);
+            role = Role::Constant(collect(&values.cells, |cell| functions.constant(cell, ty))?);
         }
-        self.views.push(view);
-        Ok(self.graph.add(Buffer::dense(&view.name.text, ty, shape.into_iter().map(Size::from).collect(), role)))
+        Ok(Buffer::dense(&view.name.text, ty, shape, role))
     }
 
-    fn operand(&self, operand: &OperandView) -> Parsed<Operand> {
-        let mut positions = self.arguments.positions(self.definition.index_function(operand))?;
-        Ok(match operand {
-            OperandView::Read { input, .. } => Operand::Read(Access::affine(BufferId::new(*input), positions)),
-            OperandView::Index(_) => Operand::Index(positions.remove(0)),
-        })
+    /// `parts` has the places of its first operands, and of its outputs.
+    pub fn push(&mut self, stage: Stage, span: Span, parts: [Vec<Span>; 2]) -> Parsed<()> {
+        if self.origins.len() == MAX_STAGES {
+            let message =
+                format!("with its calls and repetitions written out, a kernel may have at most {MAX_STAGES} stages");
+            return Err(Diagnostic::new(span, message));
+        }
+        self.origins.push((span, parts));
+        self.graph.push(Node::Stage(stage));
+        Ok(())
     }
 
-    fn output(&mut self, view: &'a BufferView) -> Parsed<Option<Access>> {
-        if view.is_dropped() {
-            return Ok(None);
-        }
-        let function @ IndexFunction { indices, .. } = &view.accesses[0];
-        let positions = self.arguments.positions(function)?;
-        for (dim, operator) in self.definition.combine.iter().enumerate() {
-            let axis = positions.iter().position(|position| position.depends_on(dim));
-            if let (CombineOperator::Reduce(operator), Some(axis)) = (operator, axis) {
-                let (index, operator) = (&indices[dim].text, &operator.text);
-                let message = format!("an output cannot use `{index}`, whose dimension is reduced by `{operator}`");
-                return Err(Diagnostic::new(function.positions[axis].span, message)
-                    .with_help(format!("`++` keeps every value, and `scan({operator})` every prefix")));
-            }
-        }
-        Ok(Some(Access::affine(self.declare(view, Role::Output)?, positions)))
+    /// Writes each result of a stage that the file does not spell out to a new temporary.
+    pub fn keep(&mut self, mut stage: Stage, name: &str, span: Span) -> Parsed<Vec<BufferId>> {
+        let kept = (0..stage.outputs.len()).map(|result| stage.keep(result, &mut self.graph.buffers, name)).collect();
+        self.push(stage, span, Default::default()).map(|()| kept)
     }
 
-    fn locate(&self, Invalid { place, problem }: Invalid) -> Diagnostic {
-        let definition = self.definition;
+    fn locate(&self, Invalid { place, problem }: Invalid, kernel: Span, arguments: &Arguments) -> Diagnostic {
+        let part = |stage: usize, side: usize, index| {
+            *self.origins[stage].1[side].get(index).unwrap_or(&self.origins[stage].0)
+        };
         let span = match place {
-            Place::Kernel | Place::Stage(_) => definition.name.span,
-            Place::Buffer(id) => self.views[id].name.span,
-            Place::Dimension { dim, .. } => definition.extents[dim].span,
-            Place::Operand { index, .. } => definition.index_function(&definition.operands[index]).span,
-            Place::Output { index, .. } => definition.outputs[index].accesses[0].span,
+            Place::Kernel => kernel,
+            Place::Buffer(id) => self.declarations[id].unwrap_or(kernel),
+            Place::Stage(stage) | Place::Dimension { stage, .. } => self.origins[stage].0,
+            Place::Operand { stage, index } => part(stage, 0, index),
+            Place::Output { stage, index } => part(stage, 1, index),
         };
         let mistake = Diagnostic::new(span, problem);
-        if self.arguments.0.is_empty() {
-            mistake
-        } else {
-            mistake.with_help(format!("the parameters are {}", self.arguments))
-        }
+        if arguments.values.is_empty() { mistake } else { mistake.with_help(format!("the parameters are {arguments}")) }
     }
 }
 
+/// A kernel takes its outputs in the order of its buffers, so they swap places.
+fn with_outputs_in_order(mut kernel: Kernel, outputs: &[BufferId]) -> Kernel {
+    let places = Vec::from_iter(kernel.outputs().map(|(id, _)| id));
+    let moved =
+        |buffer: &mut BufferId| *buffer = outputs.iter().position(|it| it == buffer).map_or(*buffer, |at| places[at]);
+    let old: PrimaryMap<BufferId, _> = kernel.buffers.clone();
+    places.iter().zip(outputs).for_each(|(&place, &output)| kernel.buffers[place] = old[output].clone());
+    kernel.repeats.iter_mut().flat_map(|repeat| repeat.carried.iter_mut().flatten()).for_each(moved);
+    kernel.indices.iter_mut().for_each(|(buffer, _)| moved(buffer));
+    kernel.stages =
+        kernel.stages.into_iter().map(|stage| stage.with_accesses(&mut |it| moved(&mut it.buffer))).collect();
+    kernel
+}
+
 /// Lists that are nested as deep as the buffer has axes give the shape. A flat one fills the `expected` shape.
-fn constant_shape(view: &BufferView, values: &Values, expected: Vec<i64>) -> Parsed<Vec<i64>> {
-    let cells = expected.iter().copied().fold(1, i64::saturating_mul);
-    if view.shape.is_none() && values.shape.len() == expected.len() {
-        Ok(values.shape.clone())
-    } else if values.shape == expected || values.shape == [cells] {
+fn constant_shape(view: &BufferView, values: &Values, expected: Vec<Size>) -> Parsed<Vec<Size>> {
+    let written = Vec::from_iter(values.shape.iter().copied().map(Size::from));
+    if view.shape.is_none() && written.len() == expected.len() {
+        Ok(written)
+    } else if written == expected || written == [expected.iter().product()] {
         Ok(expected)
     } else {
-        let (name, written) = (&view.name.text, &values.shape);
+        let (name, written, expected) = (&view.name.text, &values.shape, listed(&expected));
         Err(Diagnostic::new(
             values.span,
-            format!("these values have the shape {written:?}, but `{name}` has {expected:?}"),
+            format!("these values have the shape {written:?}, but `{name}` has {expected}"),
         ))
     }
 }
 
-fn collect<T, U>(items: impl IntoIterator<Item = T>, convert: impl FnMut(T) -> Parsed<U>) -> Parsed<Vec<U>> {
-    items.into_iter().map(convert).collect()
+pub(super) fn listed(shape: &[Size]) -> String {
+    format!("[{}]", Vec::from_iter(shape.iter().map(Size::to_string)).join(", "))
 }

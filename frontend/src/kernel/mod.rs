@@ -1,4 +1,4 @@
-//! Kernel files (`.mdh`): one `out_view ∘ md_hom ∘ inp_view`, generic in its types and sizes.
+//! Kernel files (`.mdh`): stages of the form `out_view ∘ md_hom ∘ inp_view`, generic in their types and sizes.
 //!
 //! ```
 //! use frontend::{Source, kernel};
@@ -15,34 +15,44 @@
 //! # Ok::<(), frontend::Diagnostics>(())
 //! ```
 
+mod accesses;
+mod calls;
 mod embedding;
+mod file;
 mod functions;
 mod indices;
 mod inference;
 mod instance;
 mod parameters;
 mod parser;
+mod resolution;
+mod scatter;
+mod stage;
 mod syntax;
 mod terms;
 
 pub use embedding::imported;
 pub use inference::Input;
 pub use instance::Instance;
-pub use parameters::{Argument, Arguments};
+pub use parameters::{Argument, Arguments, Open};
 
-use crate::{Cursor, Diagnostics, Source};
-use syntax::{BufferView, Definition};
+use std::sync::Arc;
+
+use crate::{Diagnostic, Diagnostics, Source, Sources};
+use syntax::Definition;
 
 /// A parsed kernel whose parameters have no values yet.
 #[derive(Clone, Debug)]
 pub struct KernelFile {
-    source: Source,
-    definition: Definition,
+    sources: Sources,
+    definition: Arc<Definition>,
 }
 
+/// The files that it imports are looked for beside the one that `source` is named after.
 pub fn parse(source: &Source) -> Result<KernelFile, Diagnostics> {
-    let definition = parser::file(&mut Cursor::new(source)).map_err(|mistake| mistake.in_source(source))?;
-    Ok(KernelFile { source: source.clone(), definition })
+    let mut files = file::Files::new(source);
+    let definition = files.kernel_of(source).map_err(|mistake| Diagnostics::across(&files.sources, vec![mistake]))?;
+    Ok(KernelFile { sources: files.sources, definition })
 }
 
 impl KernelFile {
@@ -52,18 +62,25 @@ impl KernelFile {
 
     /// The buffers that a caller supplies, in the order of the kernel's inputs.
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.supplied().map(|buffer| buffer.name.text.as_str())
-    }
-
-    fn supplied(&self) -> impl Iterator<Item = &BufferView> {
-        self.definition.inputs.iter().filter(|buffer| buffer.values.is_none())
+        self.definition.supplied().map(|buffer| buffer.name.text.as_str())
     }
 
     /// In the order of the kernel's outputs.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
-        let kept = self.definition.outputs.iter().filter(|buffer| !buffer.is_dropped());
-        kept.map(|buffer| buffer.name.text.as_str())
+        self.definition.outputs.iter().map(|(name, _)| name.text.as_str())
     }
+
+    /// With the text of the file that it is in.
+    pub fn located(&self, mistake: Diagnostic) -> Diagnostics {
+        Diagnostics::across(&self.sources, vec![mistake])
+    }
+}
+
+fn collect<T, U>(
+    items: impl IntoIterator<Item = T>,
+    convert: impl FnMut(T) -> crate::Parsed<U>,
+) -> crate::Parsed<Vec<U>> {
+    items.into_iter().map(convert).collect()
 }
 
 /// `1 value`, `2 values`.

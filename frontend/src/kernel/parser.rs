@@ -1,72 +1,66 @@
-//! Parsing a kernel file, and the checks that need no parameter's value.
+//! Parsing the parts of a kernel: its functions, its parameters and its stages.
 
 use std::collections::HashSet;
-
-use mdh::ScalarType;
+use std::sync::Arc;
 
 use super::counted;
-use super::syntax::{BufferView, CombineOperator, Definition, FunctionDefinition, IndexFunction, OperandView, Values};
-use crate::ast::{Expr, Name};
+use super::syntax::{
+    Border, BufferView, CombineOperator, Extent, FunctionDefinition, IndexFunction, OperandView, StageDefinition,
+    Values,
+};
+use crate::ast::Name;
 use crate::{Cursor, Diagnostic, Parsed, Span, Token};
 
 /// Of an index space, and of a buffer.
-const MAX_DIMENSIONS: usize = 16;
-/// Of parameters, functions, a function's arguments or results, and a view's accesses.
-const MAX_ITEMS: usize = 1024;
+pub const MAX_DIMENSIONS: usize = 16;
+/// Of parameters, functions, kernels, steps, a function's arguments or results, and a view's accesses.
+pub const MAX_ITEMS: usize = 1024;
 const MAX_CONSTANT_CELLS: usize = 1 << 16;
 
-pub fn file(cursor: &mut Cursor) -> Parsed<Definition> {
-    let mut functions = Vec::new();
-    function_definitions(cursor, &mut functions)?;
-    if !cursor.at(Token::Name) {
-        return Err(cursor.unexpected("a kernel, such as `Name<T | N> := …`"));
-    }
-    let name = cursor.name()?;
-    let (type_parameters, size_parameters) = parameters(cursor)?;
-    cursor.expect(Token::Define)?;
-    let outputs = output_view(cursor)?;
+pub fn stage(cursor: &mut Cursor) -> Parsed<StageDefinition> {
+    let mut outputs = output_view(cursor)?;
     compose(cursor)?;
     let (extents, scalar, combine) = homomorphism(cursor)?;
     compose(cursor)?;
-    let (inputs, operands) = input_view(cursor)?;
-    cursor.eat(Token::Semicolon);
-    function_definitions(cursor, &mut functions)?;
-    if !cursor.at(Token::End) {
-        return Err(cursor.unexpected("the end of the file").with_help("a file holds one kernel"));
-    }
-    let definition = Definition {
-        functions,
-        name,
-        type_parameters,
-        size_parameters,
-        outputs,
-        extents,
-        scalar,
-        combine,
-        inputs,
-        operands,
-    };
-    check(&definition)?;
-    Ok(definition)
+    let (inputs, operands) = input_view(cursor, &extents)?;
+    outputs.iter_mut().flat_map(|buffer| &mut buffer.accesses).for_each(|write| write.extents = extents.clone());
+    Ok(StageDefinition { outputs, extents, scalar, combine, inputs, operands })
 }
 
-fn function_definitions(cursor: &mut Cursor, functions: &mut Vec<FunctionDefinition>) -> Parsed<()> {
-    while cursor.eat_word("fn") {
-        let name = cursor.name()?;
-        cursor.expect(Token::OpenParen)?;
-        let parameters = cursor.list(Token::CloseParen, Cursor::name)?;
-        cursor.expect(Token::Assign)?;
-        let results = cursor.expression_or_tuple()?;
-        cursor.expect(Token::Semicolon)?;
-        at_most(MAX_ITEMS, parameters.len().max(results.len()), "arguments or results", name.span)?;
-        at_most(MAX_ITEMS, functions.len() + 1, "functions", name.span)?;
-        distinct(parameters.iter().filter(|name| name.text != "_"), "argument")?;
-        functions.push(FunctionDefinition { name, parameters, results });
+/// What follows `fn`.
+pub fn function(cursor: &mut Cursor) -> Parsed<FunctionDefinition> {
+    let name = cursor.name()?;
+    cursor.expect(Token::OpenParen)?;
+    let parameters = cursor.list(Token::CloseParen, Cursor::name)?;
+    cursor.expect(Token::Assign)?;
+    let mut bindings = Vec::new();
+    while let Some(first) = cursor.attempt(|cursor| cursor.eat_word("let").then(|| assigned(cursor).ok())?) {
+        bindings.push((first, cursor.expression()?));
+        while cursor.eat(Token::Comma) {
+            bindings.push((assigned(cursor)?, cursor.expression()?));
+        }
+        cursor.expect_word("in")?;
     }
-    Ok(())
+    let results = cursor.expression_or_tuple()?;
+    cursor.expect(Token::Semicolon)?;
+    at_most(MAX_ITEMS, parameters.len().max(results.len()), "arguments or results", name.span)?;
+    at_most(MAX_ITEMS, bindings.len(), "names after `let`", name.span)?;
+    distinct(parameters.iter().filter(|name| name.text != "_"), "argument")?;
+    Ok(FunctionDefinition { name, parameters, bindings, results })
 }
 
-fn parameters(cursor: &mut Cursor) -> Parsed<(Vec<Name>, Vec<Name>)> {
+/// `a =` or `(a, b) =`.
+pub fn assigned(cursor: &mut Cursor) -> Parsed<Vec<Name>> {
+    let names = names(cursor)?;
+    cursor.expect(Token::Assign).map(|_| names)
+}
+
+/// `a` or `(a, b)`.
+pub fn names(cursor: &mut Cursor) -> Parsed<Vec<Name>> {
+    if cursor.eat(Token::OpenParen) { cursor.list(Token::CloseParen, Cursor::name) } else { Ok(vec![cursor.name()?]) }
+}
+
+pub fn parameters(cursor: &mut Cursor) -> Parsed<(Vec<Name>, Vec<Name>)> {
     let (mut types, mut names) = (Vec::new(), Vec::new());
     if cursor.eat(Token::Less) {
         while cursor.at(Token::Name) {
@@ -88,10 +82,13 @@ fn compose(cursor: &mut Cursor) -> Parsed<()> {
     if cursor.eat(Token::Compose) || cursor.eat_word("o") { Ok(()) } else { Err(cursor.unexpected("`o`")) }
 }
 
-fn homomorphism(cursor: &mut Cursor) -> Parsed<(Vec<Expr>, Name, Vec<CombineOperator>)> {
+fn homomorphism(cursor: &mut Cursor) -> Parsed<(Arc<[Extent]>, Name, Vec<CombineOperator>)> {
     let start = cursor.expect_word("md_hom")?;
     cursor.expect(Token::Less)?;
-    let extents = cursor.list(Token::Greater, Cursor::arithmetic)?;
+    let extents = cursor.list(Token::Greater, |cursor| {
+        let index = cursor.attempt(|cursor| cursor.name().ok().filter(|_| cursor.eat(Token::Colon)));
+        Ok(Extent { index, length: cursor.arithmetic()? })
+    })?;
     at_most(MAX_DIMENSIONS, extents.len(), "dimensions", cursor.since(start))?;
     cursor.expect(Token::OpenParen)?;
     let scalar = operation(cursor, &[Token::Star], "a scalar function: `*`, `id` or the name of a `fn`")?;
@@ -103,7 +100,7 @@ fn homomorphism(cursor: &mut Cursor) -> Parsed<(Vec<Expr>, Name, Vec<CombineOper
         return Err(Diagnostic::new(cursor.since(start), format!("{operators} for {dimensions}; each needs one")));
     }
     cursor.expect(Token::CloseParen)?;
-    Ok((extents, scalar, combine))
+    Ok((extents.into(), scalar, combine))
 }
 
 fn combine_operator(cursor: &mut Cursor) -> Parsed<CombineOperator> {
@@ -141,9 +138,12 @@ fn output_view(cursor: &mut Cursor) -> Parsed<Vec<BufferView>> {
         if let Some(values) = &buffer.values {
             return Err(Diagnostic::new(values.span, "only an input can be a constant"));
         }
+        if buffer.border.is_some() {
+            return Err(Diagnostic::new(buffer.name.span, "a border belongs in `inp_view`, where the buffer is read"));
+        }
         if !buffer.is_dropped() || cursor.at(Token::Colon) {
             cursor.expect(Token::Colon)?;
-            let (access, is_index) = index_function(cursor)?;
+            let (access, is_index) = index_function(cursor, &Arc::default())?;
             if is_index {
                 return Err(Diagnostic::new(access.span, "`index(…)` belongs in `inp_view`"));
             }
@@ -158,7 +158,7 @@ fn output_view(cursor: &mut Cursor) -> Parsed<Vec<BufferView>> {
     Ok(outputs)
 }
 
-fn input_view(cursor: &mut Cursor) -> Parsed<(Vec<BufferView>, Vec<OperandView>)> {
+fn input_view(cursor: &mut Cursor, extents: &Arc<[Extent]>) -> Parsed<(Vec<BufferView>, Vec<OperandView>)> {
     let start = cursor.expect_word("inp_view")?;
     cursor.expect(Token::OpenParen)?;
     let mut inputs: Vec<BufferView> = Vec::new();
@@ -167,7 +167,7 @@ fn input_view(cursor: &mut Cursor) -> Parsed<(Vec<BufferView>, Vec<OperandView>)
         if declared.is_some() {
             cursor.expect(Token::Colon)?;
         }
-        let (function, is_index) = index_function(cursor)?;
+        let (function, is_index) = index_function(cursor, extents)?;
         if is_index {
             if declared.is_some_and(|own| own.ty.is_some() || own.shape.is_some() || own.values.is_some()) {
                 return Err(Diagnostic::new(function.span, "`index(…)` reads no buffer, and is always an si64"));
@@ -186,8 +186,8 @@ fn input_view(cursor: &mut Cursor) -> Parsed<(Vec<BufferView>, Vec<OperandView>)
     Ok((inputs, operands))
 }
 
-/// `NAME<type>[shape] = [values]`, in which only the name is needed.
-fn declaration(cursor: &mut Cursor) -> Parsed<BufferView> {
+/// `NAME<type>[shape] = [values] border`, in which only the name is needed.
+pub fn declaration(cursor: &mut Cursor) -> Parsed<BufferView> {
     let name = cursor.name()?;
     let ty = cursor.eat(Token::Less).then(|| cursor.name()).transpose()?;
     let closed_by_assign = ty.is_some() && cursor.eat(Token::GreaterEqual);
@@ -197,7 +197,20 @@ fn declaration(cursor: &mut Cursor) -> Parsed<BufferView> {
     let has_shape = !closed_by_assign && cursor.eat(Token::OpenBracket);
     let shape = has_shape.then(|| cursor.list(Token::CloseBracket, Cursor::expression)).transpose()?;
     let values = (closed_by_assign || cursor.eat(Token::Assign)).then(|| values(cursor)).transpose()?;
-    Ok(BufferView { name, ty, shape, values, accesses: Vec::new() })
+    Ok(BufferView { name, ty, shape, values, border: border(cursor)?, accesses: Vec::new() })
+}
+
+fn border(cursor: &mut Cursor) -> Parsed<Option<Border>> {
+    if cursor.eat_word("fill") {
+        return Ok(Some(Border::Fill(cursor.parenthesized()?)));
+    }
+    let plain = [("clamp", Border::Clamp), ("mirror", Border::Mirror), ("wrap", Border::Wrap)];
+    match plain.into_iter().find(|(word, _)| cursor.eat_word(word)) {
+        None if cursor.at(Token::Name) => {
+            Err(cursor.unexpected("`:`, or a border: `fill(VALUE)`, `clamp`, `mirror` or `wrap`"))
+        }
+        found => Ok(found.map(|(_, border)| border)),
+    }
 }
 
 fn values(cursor: &mut Cursor) -> Parsed<Values> {
@@ -222,7 +235,7 @@ fn values(cursor: &mut Cursor) -> Parsed<Values> {
 }
 
 /// Also says whether it is `… -> index(…)`.
-fn index_function(cursor: &mut Cursor) -> Parsed<(IndexFunction, bool)> {
+fn index_function(cursor: &mut Cursor, extents: &Arc<[Extent]>) -> Parsed<(IndexFunction, bool)> {
     let start = cursor.expect(Token::OpenParen)?;
     let indices = cursor.list(Token::CloseParen, Cursor::name)?;
     cursor.expect(Token::Arrow)?;
@@ -235,48 +248,10 @@ fn index_function(cursor: &mut Cursor) -> Parsed<(IndexFunction, bool)> {
     };
     let span = cursor.since(start);
     at_most(MAX_DIMENSIONS, positions.len(), "axes", span)?;
-    Ok((IndexFunction { indices, positions, span }, is_index))
+    Ok((IndexFunction { indices, positions, extents: extents.clone(), span }, is_index))
 }
 
-fn check(definition: &Definition) -> Parsed<()> {
-    at_most(MAX_ITEMS, definition.parameters().count(), "parameters", definition.name.span)?;
-    distinct(definition.parameters(), "parameter")?;
-    distinct(definition.functions.iter().map(|function| &function.name), "function")?;
-    if let Some(name) = definition.type_parameters.iter().find(|name| ScalarType::from_name(&name.text).is_some()) {
-        return Err(Diagnostic::new(name.span, format!("`{}` is a type, so it cannot name a parameter", name.text))
-            .with_help(format!(
-                "write `T` here and pass T={0}, or give each buffer its type: `X<{0}>: …`",
-                name.text
-            )));
-    }
-    let buffers = || definition.outputs.iter().filter(|buffer| !buffer.is_dropped()).chain(&definition.inputs);
-    distinct(buffers().map(|buffer| &buffer.name), "buffer")?;
-    buffers().try_for_each(check_rank)?;
-    let writes = definition.outputs.iter().flat_map(|buffer| &buffer.accesses);
-    for function in writes.chain(definition.operands.iter().map(|operand| definition.index_function(operand))) {
-        let (indices, dimensions) = (function.indices.len(), definition.extents.len());
-        if indices != dimensions {
-            let (indices, dimensions) = (counted(indices, "index"), counted(dimensions, "dimension"));
-            return Err(Diagnostic::new(function.span, format!("this takes {indices}, but `md_hom` has {dimensions}")));
-        }
-        let named = function.indices.iter().filter(|name| name.text != "_");
-        distinct(definition.size_parameters.iter().chain(named), "index or parameter")?;
-    }
-    Ok(())
-}
-
-fn check_rank(buffer: &BufferView) -> Parsed<()> {
-    let rank = buffer.shape.as_ref().map_or(buffer.rank(), Vec::len);
-    match buffer.accesses.iter().find(|access| access.positions.len() != rank) {
-        Some(access) => {
-            let (name, axes, positions) = (&buffer.name.text, counted(rank, "axis"), access.positions.len());
-            Err(Diagnostic::new(access.span, format!("`{name}` has {axes}, but this access gives {positions}")))
-        }
-        None => Ok(()),
-    }
-}
-
-fn distinct<'a>(names: impl IntoIterator<Item = &'a Name>, kind: &str) -> Parsed<()> {
+pub fn distinct<'a>(names: impl IntoIterator<Item = &'a Name>, kind: &str) -> Parsed<()> {
     let mut seen = HashSet::new();
     match names.into_iter().find(|name| !seen.insert(&name.text)) {
         Some(name) => Err(Diagnostic::new(name.span, format!("another {kind} is already called `{}`", name.text))),
@@ -284,6 +259,6 @@ fn distinct<'a>(names: impl IntoIterator<Item = &'a Name>, kind: &str) -> Parsed
     }
 }
 
-fn at_most(limit: usize, count: usize, what: &str, span: Span) -> Parsed<()> {
+pub fn at_most(limit: usize, count: usize, what: &str, span: Span) -> Parsed<()> {
     if count > limit { Err(Diagnostic::new(span, format!("there may be at most {limit} {what}"))) } else { Ok(()) }
 }

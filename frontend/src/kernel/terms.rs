@@ -9,6 +9,8 @@ pub enum Term {
     Typed(NodeId),
     /// 0 or 1, in whatever type is needed.
     Truth(NodeId),
+    /// An `si64` that is given at run time. Like any parameter, it takes the type of what it meets.
+    Open(NodeId),
     /// A literal or a parameter: an `si64`, `ui64` or `f64` that takes the type of what it meets.
     Number(Scalar, Span),
 }
@@ -16,7 +18,10 @@ pub enum Term {
 impl Term {
     /// The type in which `terms` meet, if any of them has one.
     pub fn common_type(builder: &FunctionBuilder, terms: &[Self]) -> Option<ScalarType> {
-        terms.iter().filter_map(|term| if let Self::Typed(node) = term { Some(builder.ty(*node)) } else { None }).max()
+        terms
+            .iter()
+            .filter_map(|term| if let Self::Typed(node) = term { Some(builder.ty(*node).computed()) } else { None })
+            .max()
     }
 
     /// The type that holds all `terms` as they were written.
@@ -36,7 +41,7 @@ impl Term {
 
     pub fn cast(self, builder: &mut FunctionBuilder, ty: ScalarType) -> NodeId {
         match self {
-            Self::Typed(node) | Self::Truth(node) => builder.cast(node, ty),
+            Self::Typed(node) | Self::Truth(node) | Self::Open(node) => builder.cast(node, ty),
             Self::Number(value, _) => builder.constant(value.cast(ty)),
         }
     }
@@ -44,7 +49,7 @@ impl Term {
     /// An `si32` that is 1 where this is not zero.
     pub fn condition(self, builder: &mut FunctionBuilder) -> NodeId {
         match self {
-            Self::Typed(node) => builder.compare_with(Comparison::Ne, node, 0),
+            Self::Typed(node) | Self::Open(node) => builder.compare_with(Comparison::Ne, node, 0),
             Self::Truth(node) => node,
             Self::Number(value, _) => builder.constant(Scalar::Si32(value.is_true().into())),
         }

@@ -246,7 +246,7 @@ fn known_cells(kernel: &Kernel, buffer: BufferId) -> Option<Vec<Scalar>> {
                 Node::Compare(op, a, b) => ty.of(op.apply(of(a), of(b)).into()),
                 Node::Select(condition, a, b) => of(if of(condition).is_true() { a } else { b }),
                 Node::Cast(a) => of(a).cast(ty),
-                Node::Unary(..) | Node::Binary(..) => return None,
+                Node::Unary(..) | Node::Binary(..) | Node::Bitcast(_) => return None,
             });
         }
         cells[at(&address)? as usize] = values[stage.function.results()[0].index()];

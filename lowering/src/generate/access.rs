@@ -39,11 +39,14 @@ impl Generator<'_> {
         if let Some(run) = self.run_through(access, cursor, point) {
             return self.read_across(access, &run, cursor, point);
         }
+        if let Some(value) = self.read_with_border(access, cursor, point) {
+            return value;
+        }
         let (b, buffer) = (self.b, &self.schedule.buffers[access.buffer]);
         let (memory, cell, indirect) = self.locate(access, cursor, point);
         // Only the dimensions that move it, so that the points which share a cell share its load.
         let guard = cursor.guard(b, point, |dim| access.depends_on(dim));
-        if matches!(access.outside, Outside::Never | Outside::Nearest) {
+        if access.outside == Outside::Never || access.outside.moves_inside() {
             return match b.known(guard) {
                 Some(1) => self.load(memory, buffer.ty, &cell, point.lanes),
                 _ => self.load_where(guard, memory, buffer.ty, &cell, point),
@@ -127,7 +130,7 @@ impl Generator<'_> {
         });
         let mut affine = Affine::constant(cursor.spans.len(), 0);
         let (mut uniform, mut scattered, mut indirect) = (view.offset, None, Vec::new());
-        let clamps = access.outside == Outside::Nearest;
+        let clamps = access.outside.moves_inside();
         for ((position, stride), size) in access.positions.iter().zip(&view.strides).zip(&buffer.shape) {
             let mut position = match position {
                 Position::Affine(position) if !clamps || position.is_surely_below(&self.nest.stage.extents, size) => {
@@ -139,7 +142,7 @@ impl Generator<'_> {
                 Position::Indirect(source) => b.convert(self.read(source, cursor, point), Element::Index),
             };
             if clamps {
-                position = b.clamp(position, b.index(0), b.size(&(size.clone() - 1)));
+                position = self.moved_inside(access.outside, position, size);
             }
             let cells = b.mul(position, b.size(stride));
             match b.lanes(cells) {

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
-use mdh::{Access, Comparison, Grouping};
+use machine::Dot;
+use mdh::{Access, BinaryOp, Comparison, Function, Grouping, Operand, Outside};
 
 use super::cursor::{Cursor, Point};
 use super::together::{Prefixes, Tuple};
 use super::{Generator, PIECE_BYTES};
+use crate::algorithm::dot;
 use crate::fold::Fold;
 use crate::kir::{Element, Value};
 use crate::schedule::Loop;
@@ -27,7 +29,7 @@ impl Generator<'_> {
                     self.prefetch_operands(cursor, &cells);
                     if self.writes_together(cursor, &cells) {
                         let tuples: Vec<_> = cells.iter().map(|cell| self.evaluate(cursor, cell)).collect();
-                        self.write_tile(cursor, &cells, &tuples, true);
+                        self.write_tile(&self.nest.stage, cursor, &cells, &tuples, true);
                     } else {
                         cells.iter().for_each(|cell| self.write_all(&self.evaluate(cursor, cell), cursor, cell));
                     }
@@ -47,10 +49,41 @@ impl Generator<'_> {
     }
 
     pub(super) fn evaluate(&self, cursor: &Cursor, point: &Point) -> Tuple {
-        let stage = &self.nest.stage;
-        let arguments: Vec<_> = (0..stage.operands.len()).map(|operand| self.operand(operand, cursor, point)).collect();
-        let results = self.scalars().apply(&stage.function, &arguments, cursor.live(self.b, point));
-        self.widened(&results, point.width())
+        self.apply(&self.nest.stage.function, cursor, point, |_| None)
+    }
+
+    /// On the nest's operands, some of which may be `given`.
+    fn apply(
+        &self,
+        function: &Function,
+        cursor: &Cursor,
+        point: &Point,
+        given: impl Fn(&Access) -> Option<Value>,
+    ) -> Tuple {
+        let argument = |(number, operand): (usize, &Operand)| {
+            let can_fail = operand
+                .access()
+                .iter()
+                .flat_map(|it| it.with_nested())
+                .any(|it| matches!(it.outside, Outside::Fail(_)));
+            match operand.access().and_then(&given) {
+                None if function.uses(number) || can_fail => self.operand(number, cursor, point),
+                given => given.unwrap_or(self.b.boolean(false)),
+            }
+        };
+        let arguments = Vec::from_iter(self.nest.stage.operands.iter().enumerate().map(argument));
+        self.widened(&self.scalars().apply(function, &arguments, cursor.live(self.b, point)), point.width())
+    }
+
+    /// `total` plus the products in the words of the first two operands, a register at a time.
+    fn add_dot(&self, dot: Dot, total: Value, cursor: &Cursor, term: &Point) -> Value {
+        let (b, width) = (self.b, term.width());
+        let [x, y] = [0, 1].map(|operand| b.broadcast(self.operand(operand, cursor, term), width));
+        let register = (self.machine.vector_bytes / 4).min(width);
+        let part =
+            |value, first| if register == width { value } else { b.shuffle(value, value, first..first + register) };
+        let parts = (0..width).step_by(register).map(|at| vec![b.dot(dot, part(total, at), part(x, at), part(y, at))]);
+        pairwise(parts.collect(), |low, high| vec![b.shuffle(low[0], high[0], 0..2 * b.lanes(low[0]))])[0]
     }
 
     pub(super) fn write_all(&self, tuple: &[Value], cursor: &Cursor, point: &Point) {
@@ -137,6 +170,9 @@ impl Generator<'_> {
         let live_cells: Vec<_> = cells.iter().map(|cell| cursor.live(b, cell)).collect();
         let is_leader = self.is_leader(fold);
 
+        let is_sum = fold.operator.simple_operation(0) == Some(BinaryOp::Add);
+        let dot = dot::instruction(&self.nest.stage.function, self.machine).filter(|_| is_sum);
+
         let accumulate = |cursor: &Cursor, carried: Vec<Value>| {
             let mut accumulators: Vec<Tuple> = carried.chunks(arity).map(<[_]>::to_vec).collect();
             let terms: Vec<_> = cells.iter().map(|cell| cursor.points(cell, &dims)).collect();
@@ -158,12 +194,18 @@ impl Generator<'_> {
             }
             for (step, cell) in self.order_of_terms(fold, cursor, &terms) {
                 let (term, accumulator) = (&terms[cell][step], &mut accumulators[cell * chains + step % chains]);
-                let (value, live) = (self.evaluate(cursor, term), cursor.live(b, term));
+                let dot = dot.filter(|_| term.width() >= 4 && b.lanes(accumulator[0]) == term.width());
+                let (value, live) =
+                    (dot.map_or_else(|| self.evaluate(cursor, term), |_| Vec::new()), cursor.live(b, term));
                 *accumulator = match fold.identity {
                     Some(_) => {
                         let lanes = if spread > 1 { term.mask(b) } else { b.boolean(true) };
                         let counts = b.and(lanes, cursor.guard(b, term, |dim| self.combines(dim)));
-                        self.selected(counts, &self.combine(fold, accumulator, &value, live), accumulator)
+                        let sum = match dot {
+                            Some(dot) => vec![self.add_dot(dot, accumulator[0], cursor, term)],
+                            None => self.combine(fold, accumulator, &value, live),
+                        };
+                        self.selected(counts, &sum, accumulator)
                     }
                     None => self.extend(fold, b.or(started, b.boolean(step > 0)), accumulator, &value, live),
                 };
@@ -246,7 +288,29 @@ impl Generator<'_> {
         let results = b.branch(self.has_advanced(fold, cursor, &self.origin), added, || totals.concat());
         let is_only_visit =
             fold.dims.iter().all(|&dim| self.loops_from(0).iter().filter(|(_, over)| over.dim == dim).count() == 1);
-        self.write_tile(cursor, cells, &results.chunks(arity).map(<[_]>::to_vec).collect::<Vec<_>>(), is_only_visit);
+        let (stage, results) = (&self.nest.stage, Vec::from_iter(results.chunks(arity).map(<[_]>::to_vec)));
+        let Some(epilogue) = &self.nest.epilogue else {
+            return self.write_tile(stage, cursor, cells, &results, is_only_visit);
+        };
+        let has_ended = |&dim: &usize| {
+            let span = &cursor.spans[dim];
+            b.compare(Comparison::Eq, b.add(span.start, span.length), b.size(&stage.extents[dim]))
+        };
+        let is_last =
+            fold.dims.iter().filter(|_| !is_only_visit).map(has_ended).fold(b.boolean(true), |all, it| b.and(all, it));
+        let finish = |(cell, totals): (&Point, &Tuple)| {
+            let total = |read: &Access| Some(totals[stage.writes().position(|write| write.buffer == read.buffer)?]);
+            self.apply(&epilogue.function, cursor, cell, total)
+        };
+        let write = |stage, tuples: &[Tuple]| {
+            self.write_tile(stage, cursor, cells, tuples, is_only_visit);
+            Vec::new()
+        };
+        b.branch(
+            is_last,
+            || write(epilogue, &Vec::from_iter(cells.iter().zip(&results).map(finish))),
+            || write(stage, &results),
+        );
     }
 
     /// Combines a cell's accumulators, then their lanes until `width` are left.

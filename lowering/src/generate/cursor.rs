@@ -194,6 +194,8 @@ impl Point {
 pub(super) struct Packed {
     pub memory: MemoryId,
     pub ty: ScalarType,
+    /// Where the task's own copy starts.
+    pub start: Value,
     /// By the loop's place among the steps.
     pub loop_strides: Vec<(usize, Size)>,
     /// By dimension, and 0 for those that the operand ignores.

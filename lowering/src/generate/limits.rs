@@ -10,6 +10,9 @@ use crate::schedule::{Nest, Refusal, Schedule, Step};
 const SHORT_INDEX_LIMIT: i64 = 1 << 30;
 
 pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<(), Refusal> {
+    if machine.gpu.is_some() && !schedule.loops.is_empty() {
+        return Err(Refusal("only a CPU runs the rounds of a call as a loop".into()));
+    }
     for nest in schedule.nests() {
         match (&nest.threads, machine.gpu, nest.block_size()) {
             (Some(_), None, _) => return Err(Refusal("it is for a GPU".into())),

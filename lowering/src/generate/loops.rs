@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use mdh::{Access, Buffer, Combine, Comparison, Role, Size};
+use mdh::{Access, Combine, Comparison};
 
-use super::cursor::{Cursor, Piece, Span, View, only};
+use super::cursor::{Cursor, Piece, Span, only};
 use super::{Generator, LINE_BYTES};
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::kir::{Arithmetic, Value};
-use crate::pipeline::Window;
-use crate::schedule::{Loop, Nest, Step, narrowed};
+use crate::schedule::{Loop, Step, narrowed};
 
 /// Generates what is inside a loop, and maps the values carried into it to those carried out.
 pub(super) type Body<'a> = &'a dyn Fn(&Cursor, Vec<Value>) -> Vec<Value>;
@@ -27,7 +26,9 @@ impl Generator<'_> {
             }
             Some(Step::Pack { operand, layout }) => self.steps(first + 1, &self.pack(first, *operand, layout, cursor)),
             Some(Step::Produce { nest, windows }) => self.steps(first + 1, &self.produce(nest, windows, cursor)),
-            _ => self.register_tile(&self.loops_from(first), cursor),
+            _ => {
+                self.inside_or_at_border(cursor, &|generator| generator.register_tile(&self.loops_from(first), cursor))
+            }
         }
     }
 
@@ -72,7 +73,7 @@ impl Generator<'_> {
     fn peeled_loop(&self, place: usize, over: Loop, cursor: &Cursor, carried: Vec<Value>, body: Body) -> Vec<Value> {
         let is_along_lanes =
             |access: &&Access| self.address_in(access, cursor).is_some_and(|at| at.steps[over.dim] == 1.into());
-        let Some(access) = self.nest.stage.writes().find(is_along_lanes) else {
+        let Some(access) = self.nest.results().find(is_along_lanes) else {
             return self.register_loop(place, over, cursor, carried, body);
         };
         let (b, span, bytes) =
@@ -137,6 +138,13 @@ impl Generator<'_> {
             let edge = || visit(whole, zero, b.index(length), width, carried);
             return b.branch(b.compare(Comparison::Ne, rest, zero), edge, || unchanged);
         }
+        if self.nest.exact_edges == Some(over.dim) {
+            return (1..over.size).fold(carried, |carried, length| {
+                let unchanged = carried.clone();
+                let edge = || visit(whole, zero, b.index(length), width, carried);
+                b.branch(b.compare(Comparison::Eq, rest, b.index(length)), edge, || unchanged)
+            });
+        }
         let lanes = b.index(width);
         let has_vectors = over.size > width && span.bound.constant().is_none_or(|bound| bound >= width);
         let vectors = if has_vectors { b.div(rest, lanes) } else { zero };
@@ -149,49 +157,5 @@ impl Generator<'_> {
         b.repeat(b.rem(rest, lanes), carried, |point, carried| {
             visit(whole, b.add(b.mul(vectors, lanes), point), b.index(1), 1, carried)
         })
-    }
-
-    /// Computes the part of a producer that the current tile reads, into private memory.
-    fn produce(&self, nest: &Nest, windows: &[Option<Window>], cursor: &Cursor) -> Cursor {
-        let b = self.b;
-        let needed = |(window, extent): (&Option<Window>, &Size)| match window {
-            Some(window) => self.span_of(window, cursor),
-            None => Span::whole(b, extent),
-        };
-        let spans: Vec<_> = windows.iter().zip(&nest.stage.extents).map(needed).collect();
-        let mut after = cursor.clone();
-        for write in nest.stage.writes() {
-            let dims = nest.stage.axis_dims(write).expect("a producer in a tile writes whole dimensions");
-            let shape = dims.iter().map(|dim| dim.map_or(1.into(), |dim| spans[dim].bound.clone())).collect();
-            let tile = Buffer::dense("", self.schedule.buffers[write.buffer].ty, shape, Role::Temporary);
-            let corner = dims
-                .iter()
-                .zip(&tile.strides)
-                .filter_map(|(dim, stride)| Some(b.mul(spans[(*dim)?].start, b.size(stride))));
-            let offset = b.sub(b.index(0), b.sum(corner));
-            let memory = self.storage.borrow_mut().private(tile.ty, tile.span());
-            after.views.insert(write.buffer, View { memory, offset, strides: tile.strides });
-        }
-        let origin = spans.iter().map(|span| span.start).collect();
-        let producer = Generator { nest, fold: Fold::of(&nest.stage), origin, part: None, ..*self };
-        producer.steps(0, &Cursor::new(b, spans, after.views.clone()));
-        after
-    }
-
-    fn span_of(&self, window: &Window, cursor: &Cursor) -> Span {
-        let b = self.b;
-        let (mut start, mut length) = (b.size(&window.position.offset), b.index(1 + window.spread));
-        let mut lengths = Some(BTreeSet::from([1 + window.spread]));
-        for (dim, step) in window.steps() {
-            let span = &cursor.spans[dim];
-            let reach = b.sub(span.length, b.index(1));
-            start = b.add(start, b.mul(if step > 0 { span.start } else { b.add(span.start, reach) }, b.index(step)));
-            length = b.add(length, b.mul(reach, b.index(step.abs())));
-            lengths = lengths.zip(span.lengths.as_ref()).map(|(sums, own)| {
-                sums.iter().flat_map(|sum| own.iter().map(move |length| sum + (length - 1) * step.abs())).collect()
-            });
-        }
-        let bounds: Vec<_> = cursor.spans.iter().map(|span| span.bound.clone()).collect();
-        Span { start, length, lengths, bound: window.length(&bounds) }
     }
 }

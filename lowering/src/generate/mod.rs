@@ -3,14 +3,18 @@
 mod access;
 mod accumulate;
 mod block;
+mod borders;
 mod cursor;
 mod exchange;
 mod groups;
+mod halves;
+mod interior;
 mod limits;
 mod loops;
 mod math;
 mod pack;
 mod prefetch;
+mod produce;
 mod results;
 mod scalar;
 mod staging;
@@ -27,21 +31,44 @@ use mdh::{Grouping, Kernel, Size};
 
 use self::cursor::{Cursor, Span};
 use self::storage::Storage;
+use crate::algorithm::Rolled;
 use crate::config::Config;
 use crate::fold::Fold;
 use crate::kir::{Builder, Program};
-use crate::schedule::{Launch, Nest, Refusal, Schedule, Split};
+use crate::schedule::{Launch, Nest, Refusal, Schedule, Split, Step};
 use crate::{kir, schedule};
 
 pub(crate) use self::exchange::exchange_bytes;
+pub(crate) use self::interior::Interior;
 pub(crate) use self::prefetch::LINE_BYTES;
 pub(crate) use self::transpose::PIECE_BYTES;
 
 pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Program, Refusal> {
-    let schedule = schedule::schedule(kernel, config)?;
-    limits::check_threads(&schedule, machine)?;
-    let storage = RefCell::new(Storage::new(&schedule, machine.threads));
-    let launches = (0..schedule.launches.len()).map(|n| generate_launch(n, &schedule, &storage, machine)).collect();
+    lower_variants(kernel, &[(Vec::new(), config.clone())], machine)
+}
+
+/// One program for several configurations, each with the greatest size arguments that it is to serve.
+pub fn lower_variants(kernel: &Kernel, variants: &[(Vec<i64>, Config)], machine: &Machine) -> Result<Program, Refusal> {
+    let storage = RefCell::new(Storage::new(kernel, machine.threads));
+    let (mut launches, mut loops, mut served, mut has_short_indices) = (Vec::new(), Vec::new(), Vec::new(), true);
+    for (sizes, config) in variants {
+        let schedule = schedule::schedule(kernel, config)?;
+        limits::check_threads(&schedule, machine)?;
+        storage.borrow_mut().start_over();
+        let mut starts = vec![launches.len()];
+        for number in 0..schedule.launches.len() {
+            launches.extend(generate_launch(number, &schedule, &storage, machine));
+            starts.push(launches.len());
+        }
+        let memory = |buffer| storage.borrow_mut().whole(buffer, &schedule.buffers[buffer]);
+        loops.extend(schedule.loops.iter().map(|Rolled { stages, passes, carried, .. }| kir::Loop {
+            launches: starts[stages.start]..starts[stages.end],
+            passes: *passes,
+            carried: carried.iter().map(|buffers| buffers.map(memory)).collect(),
+        }));
+        served.push(kir::Variant { launches: starts[0]..launches.len(), sizes: sizes.clone() });
+        has_short_indices &= limits::has_short_indices(&schedule);
+    }
     let (memories, scratch_bytes) = storage.into_inner().finish();
     let program = Program {
         memories,
@@ -49,8 +76,10 @@ pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Prog
         scratch_bytes,
         workers: machine.threads,
         vector_bytes: machine.vector_bytes,
-        has_short_indices: limits::has_short_indices(&schedule),
+        has_short_indices,
         launches,
+        loops,
+        variants: served,
     };
     limits::check_shared_memory(&program, machine)?;
     Ok(program)
@@ -70,6 +99,7 @@ pub fn check(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<(), 
 }
 
 /// Generates the code of one nest.
+#[derive(Clone)]
 struct Generator<'a> {
     b: &'a Builder,
     schedule: &'a Schedule,
@@ -82,45 +112,85 @@ struct Generator<'a> {
     origin: Vec<kir::Value>,
     /// The number of the part that the nest runs, if a combined dimension is shared among tasks.
     part: Option<kir::Value>,
+    /// The splits of its launch, each with the number of the part that the task runs.
+    shares: Vec<(&'a Split, kir::Value)>,
 }
 
-fn generate_launch<'a>(
+/// Those that prepare its copies, and then the launch itself.
+fn generate_launch(
     launch: usize,
-    schedule: &'a Schedule,
+    schedule: &Schedule,
     storage: &RefCell<Storage>,
     machine: &Machine,
-) -> kir::Launch {
-    let b = Builder::new();
-    let of = |nest: &'a Nest| {
-        let (fold, origin) = (Fold::of(&nest.stage), vec![b.index(0); nest.stage.dimensions()]);
-        Generator { b: &b, schedule, storage, machine, launch, nest, fold, origin, part: None }
+) -> Vec<kir::Launch> {
+    let site = (launch, schedule, storage, machine);
+    let (nests, splits) = match &schedule.launches[launch] {
+        Launch::Single { splits, nest } => (vec![&**nest], &splits[..]),
+        Launch::Swept(swept) => (swept.members.iter().map(|member| &member.nest).collect(), &[][..]),
     };
+    let tasks = |splits: &[Split]| splits.iter().map(|split| &split.parts).product::<Size>();
+    let mut launches = Vec::new();
+    for (nest, (place, step)) in nests.iter().flat_map(|&nest| nest.steps.iter().enumerate().map(move |it| (nest, it)))
+    {
+        if let Step::Pack { operand, layout } = step
+            && nest.prepared.contains(operand)
+        {
+            let own =
+                Vec::from_iter(splits.iter().filter(|it| nest.stage.operands[*operand].depends_on(it.dim)).cloned());
+            let b = Builder::new();
+            let mut generator = Generator::new(&b, site, nest);
+            let cursor = generator.enter(&own);
+            generator.fill(place, *operand, layout, &cursor);
+            launches.push(kir::Launch { prepares: true, ..b.finish(tasks(&own), 1) });
+        }
+    }
+    let b = Builder::new();
     let (tasks, threads) = match &schedule.launches[launch] {
         Launch::Single { splits, nest } => {
-            of(nest).task(splits);
-            (splits.iter().fold(Size::from(1), |tasks, split| tasks * &split.parts), nest.block_size() as usize)
+            Generator::new(&b, site, nest).task(splits);
+            (tasks(splits), nest.block_size() as usize)
         }
         Launch::Swept(swept) => {
-            sweep::task(swept, swept.members.iter().map(|member| of(&member.nest)).collect());
+            sweep::task(swept, nests.iter().map(|nest| Generator::new(&b, site, nest)).collect());
             (swept.parts.clone(), 1)
         }
     };
-    b.finish(tasks, threads)
+    launches.push(kir::Launch { prepares: schedule.prepared.contains(&launch), ..b.finish(tasks, threads) });
+    launches
 }
 
-impl Generator<'_> {
+impl<'a> Generator<'a> {
+    fn new(
+        b: &'a Builder,
+        (launch, schedule, storage, machine): (usize, &'a Schedule, &'a RefCell<Storage>, &'a Machine),
+        nest: &'a Nest,
+    ) -> Self {
+        let (fold, origin) = (Fold::of(&nest.stage), vec![b.index(0); nest.stage.dimensions()]);
+        Self { b, schedule, storage, machine, launch, nest, fold, origin, part: None, shares: Vec::new() }
+    }
+
     /// At the start of the whole index space.
     fn cursor(&self) -> Cursor {
         let spans = self.nest.stage.extents.iter().map(|extent| Span::whole(self.b, extent));
         Cursor::new(self.b, spans.collect(), HashMap::new())
     }
 
-    fn task(mut self, splits: &[Split]) {
+    fn task(mut self, splits: &'a [Split]) {
+        let cursor = self.enter(splits);
+        self.run(0, &cursor);
+        if self.nest.streams {
+            self.b.barrier();
+        }
+    }
+
+    /// At the start of the task's part of the index space.
+    fn enter(&mut self, splits: &'a [Split]) -> Cursor {
         let (b, mut cursor, mut task) = (self.b, self.cursor(), self.b.task());
         for split in splits.iter().rev() {
             let parts = b.size(&split.parts);
             let number = b.rem(task, parts);
             task = b.div(task, parts);
+            self.shares.push((split, number));
             cursor.spans[split.dim] = match self.nest.stage.grouping {
                 Some(Grouping::Runs(starts)) if split.dim == 0 => self.fair_share(starts, number, parts),
                 _ => cursor.spans[split.dim].tile(b, number, &split.chunk),
@@ -131,10 +201,7 @@ impl Generator<'_> {
             }
         }
         self.origin = cursor.spans.iter().map(|span| span.start).collect();
-        self.run(0, &cursor);
-        if self.nest.streams {
-            b.barrier();
-        }
+        cursor
     }
 
     fn run(&self, first_step: usize, cursor: &Cursor) {

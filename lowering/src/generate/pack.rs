@@ -2,7 +2,6 @@
 //! so that it holds whatever the operand is: windowed, padded or gathered.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
 
 use mdh::{Affine, Outside, Position, Size};
 
@@ -25,6 +24,15 @@ struct Stretch {
     tiles: i64,
 }
 
+struct Plan {
+    packed: Packed,
+    /// The loops and the dimensions that index it.
+    loops: Vec<(usize, Loop)>,
+    dims: Vec<usize>,
+    /// See [`Generator::row_of_scalars`].
+    row: Option<usize>,
+}
+
 impl Packed {
     fn lanes(&self, point: &Point) -> Option<Lanes> {
         point.lanes.map(|lanes| Lanes { valid: lanes.valid.filter(|_| !self.is_padded), ..lanes })
@@ -32,11 +40,21 @@ impl Packed {
 }
 
 impl Generator<'_> {
-    /// Copies what the steps after `place` read of `operand`, and returns a cursor that reads the copy.
+    /// Returns a cursor that reads `operand` from a copy of what the steps after `place` read of it.
     pub(super) fn pack(&self, place: usize, operand: usize, layout: &Layout, cursor: &Cursor) -> Cursor {
+        let packed = match self.nest.prepared.contains(&operand) {
+            true => self.lay_out(place, operand, layout, cursor).packed,
+            false => self.fill(place, operand, layout, cursor),
+        };
+        let mut cursor = cursor.clone();
+        cursor.packs.insert(operand, packed.into());
+        cursor
+    }
+
+    fn lay_out(&self, place: usize, operand: usize, layout: &Layout, cursor: &Cursor) -> Plan {
         let stage = &self.nest.stage;
         let source = &stage.operands[operand];
-        let mut loops: Vec<_> =
+        let loops: Vec<_> =
             self.loops_from(place).into_iter().filter(|(_, over)| source.depends_on(over.dim)).collect();
         let mut dims = self.lanes_last((0..stage.dimensions()).filter(|&dim| source.depends_on(dim)));
         let row = self.row_of_scalars(operand, cursor).filter(|_| *layout == Layout::Panels);
@@ -49,11 +67,28 @@ impl Generator<'_> {
             }
         };
         let ty = stage.function.argument_types()[operand];
-        let memory = self.storage.borrow_mut().private(ty, cells);
+        let (b, mut start) = (self.b, self.b.index(0));
+        let memory = match stage.writes().next().filter(|_| self.nest.prepared.contains(&operand)) {
+            None => self.storage.borrow_mut().private(ty, cells),
+            // Tasks that read the same cells share one copy.
+            Some(owner) => {
+                let line = LINE_BYTES / ty.bytes() as i64;
+                let mut cells = cells.div_ceil(&line.into()) * line;
+                for (split, number) in self.shares.iter().filter(|(split, _)| source.depends_on(split.dim)) {
+                    start = b.add(start, b.mul(*number, b.size(&cells)));
+                    cells = cells * &split.parts;
+                }
+                self.storage.borrow_mut().prepared(owner.buffer, operand, ty, cells)
+            }
+        };
         let walked = loops.iter().filter(|(_, over)| over.is_register).map(|(_, over)| over.dim).collect();
         let packed =
-            Rc::new(Packed { memory, ty, loop_strides, point_strides, walked, is_padded: *layout == Layout::Panels });
+            Packed { memory, ty, start, loop_strides, point_strides, walked, is_padded: *layout == Layout::Panels };
+        Plan { packed, loops, dims, row }
+    }
 
+    pub(super) fn fill(&self, place: usize, operand: usize, layout: &Layout, cursor: &Cursor) -> Packed {
+        let Plan { packed, mut loops, mut dims, row } = self.lay_out(place, operand, layout, cursor);
         // In the order of the source, which may come from far away, while the copy stays in the cache.
         loops.sort_by_key(|(_, over)| Reverse(self.source_stride(operand, over.dim)));
         let stretch = self.stretch(operand, &loops, cursor);
@@ -74,13 +109,11 @@ impl Generator<'_> {
                     Some(stretch) => self.stretched_cells(&packed, stretch, cursor, point),
                     None => self.packed_cells(&packed, cursor, point),
                 };
-                self.store(memory, &cells, self.operand(operand, cursor, point), packed.lanes(point));
+                self.store(packed.memory, &cells, self.operand(operand, cursor, point), packed.lanes(point));
             }
             nothing
         });
-        let mut cursor = cursor.clone();
-        cursor.packs.insert(operand, packed);
-        cursor
+        packed
     }
 
     /// For an operand that is the same in all lanes: a dimension along which its cells can be copied as a vector.
@@ -131,7 +164,7 @@ impl Generator<'_> {
         let strides = packed.point_strides.iter().zip(&point.offsets);
         let apart = strides.fold(Size::from(0), |sum, (stride, &offset)| sum + stride.clone() * offset);
         Indices {
-            first: b.add(b.sum(counted.chain(walking)), b.size(&apart)),
+            first: b.add(b.sum([packed.start].into_iter().chain(counted).chain(walking)), b.size(&apart)),
             step: point.lanes.map_or(0.into(), |lanes| packed.point_strides[lanes.dim].clone()),
             scattered: None,
         }

@@ -27,7 +27,7 @@ impl Generator<'_> {
 
     pub(super) fn prefetch_results(&self, cursor: &Cursor, cells: &[Point]) {
         for ahead in self.nest.prefetches.iter().filter(|ahead| ahead.operand.is_none()) {
-            self.nest.stage.writes().for_each(|access| self.prefetch(access, ahead, cursor, cells));
+            self.nest.results().for_each(|access| self.prefetch(access, ahead, cursor, cells));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Stores the results of a register tile: transposed where their lanes lie apart, and past the caches on request.
 
-use mdh::{Access, Comparison, Role};
+use mdh::{Access, Comparison, Role, Stage};
 
 use super::Generator;
 use super::cursor::{Cursor, Point};
@@ -9,9 +9,9 @@ use super::transpose::PIECE_BYTES;
 use crate::kir::Value;
 
 impl Generator<'_> {
-    /// `is_final` tells that nothing will be added to them.
-    pub(super) fn write_tile(&self, cursor: &Cursor, cells: &[Point], tuples: &[Tuple], is_final: bool) {
-        for (result, access) in self.nest.stage.outputs.iter().enumerate() {
+    /// To the outputs of `stage`. `is_final` tells that nothing will be added to them.
+    pub(super) fn write_tile(&self, stage: &Stage, cursor: &Cursor, cells: &[Point], tuples: &[Tuple], is_final: bool) {
+        for (result, access) in stage.outputs.iter().enumerate() {
             let Some(access) = access else { continue };
             let values: Vec<_> = tuples.iter().map(|tuple| tuple[result]).collect();
             let write = |alignment: Option<u64>| {
@@ -32,7 +32,7 @@ impl Generator<'_> {
     /// The consecutive results of one scan.
     pub(super) fn write_steps(&self, cursor: &Cursor, terms: &[Point], tuples: &[Tuple]) {
         if (0..cursor.spans.len()).all(|dim| self.combines(dim) || cursor.pieces[dim].units == 1) {
-            return self.write_tile(cursor, terms, tuples, true);
+            return self.write_tile(&self.nest.stage, cursor, terms, tuples, true);
         }
         terms.iter().zip(tuples).for_each(|(term, tuple)| self.write_all(tuple, cursor, term));
     }

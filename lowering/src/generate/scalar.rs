@@ -52,6 +52,7 @@ impl Scalars<'_> {
                     b.select(self.truth(of(condition), function.ty(condition)), of(x), of(y))
                 }
                 Node::Cast(x) => self.cast(of(x), function.ty(x), ty),
+                Node::Bitcast(x) => b.bitcast(of(x), ty),
             });
         }
         for &(violated, check) in function.checks() {
@@ -184,6 +185,12 @@ impl Scalars<'_> {
 
     fn cast(self, x: Value, from: ScalarType, to: ScalarType) -> Value {
         let b = self.b;
+        if from.is_half() {
+            return self.widened_half(x, from);
+        }
+        if to.is_half() {
+            return self.rounded_to_half(x, to);
+        }
         if !from.is_float() || to.is_float() {
             return b.convert(x, Element::Number(to));
         }

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use cranelift_entity::PrimaryMap;
-use mdh::{Buffer, BufferId, Role, ScalarType, Size};
+use mdh::{Buffer, BufferId, Kernel, Role, Scalar, ScalarType, Size};
 
-use crate::kir::{Memory, MemoryId, Place};
-use crate::schedule::Schedule;
+use crate::kir::{Memory, MemoryId, Place, carrier};
 
 /// Two cache lines, because neighbouring lines are fetched together and workers must share none.
 const SCRATCH_ALIGNMENT: i64 = 128;
@@ -22,21 +21,30 @@ pub(super) struct Storage {
     of_buffer: HashMap<BufferId, MemoryId>,
     /// By launch.
     shared: HashMap<(usize, SharedUse), MemoryId>,
+    /// By the buffer that a nest writes, and its operand.
+    prepared: HashMap<(BufferId, usize), MemoryId>,
+    /// Private memories whose contents are no longer needed.
+    vacant: Vec<MemoryId>,
     scratch_bytes: Size,
     workers: usize,
 }
 
 impl Storage {
-    pub fn new(schedule: &Schedule, workers: usize) -> Self {
-        let (memories, of_buffer, shared) = Default::default();
-        let mut storage = Self { memories, of_buffer, shared, scratch_bytes: 0.into(), workers };
-        let with_role = |role: Role| schedule.buffers.iter().filter(move |(_, buffer)| buffer.role == role);
-        for (index, (id, buffer)) in with_role(Role::Input).chain(with_role(Role::Output)).enumerate() {
+    pub fn new(kernel: &Kernel, workers: usize) -> Self {
+        let (memories, of_buffer, shared, prepared, vacant) = Default::default();
+        let mut storage = Self { memories, of_buffer, shared, prepared, vacant, scratch_bytes: 0.into(), workers };
+        for (index, (id, buffer)) in kernel.inputs().chain(kernel.outputs()).enumerate() {
             storage
                 .of_buffer
                 .insert(id, storage.memories.push(Memory { ty: buffer.ty, place: Place::Argument(index) }));
         }
         storage
+    }
+
+    /// For another schedule, which shares only the arguments.
+    pub fn start_over(&mut self) {
+        self.of_buffer.retain(|_, memory| matches!(self.memories[*memory].place, Place::Argument(_)));
+        self.prepared.clear();
     }
 
     /// A temporary gets its memory when it is first asked for, so one that lives in tiles never does.
@@ -51,9 +59,32 @@ impl Storage {
         *self.of_buffer.entry(id).or_insert(self.memories.push(Memory { ty: buffer.ty, place }))
     }
 
-    /// New memory of which each worker has its own.
+    /// For the copy of an operand that outlasts a call.
+    pub fn prepared(&mut self, owner: BufferId, operand: usize, ty: ScalarType, cells: Size) -> MemoryId {
+        if !self.prepared.contains_key(&(owner, operand)) {
+            let place = Place::Scratch { offset: self.reserve(aligned_bytes(ty, cells)), per_worker: 0.into() };
+            self.prepared.insert((owner, operand), self.memories.push(Memory { ty, place }));
+        }
+        self.prepared[&(owner, operand)]
+    }
+
+    /// Lets a private memory serve again, which keeps a chain of stages in fewer cache lines.
+    pub fn vacate(&mut self, memory: MemoryId) {
+        self.vacant.push(memory);
+    }
+
+    /// Memory of which each worker has its own.
     pub fn private(&mut self, ty: ScalarType, cells: Size) -> MemoryId {
         let per_worker = aligned_bytes(ty, cells);
+        let fits = |&memory: &MemoryId| match &self.memories[memory] {
+            Memory { ty: own, place: Place::Scratch { per_worker: room, .. } } => {
+                *own == ty && (room.clone() - &per_worker).is_never_negative()
+            }
+            _ => false,
+        };
+        if let Some(found) = self.vacant.iter().rposition(fits) {
+            return self.vacant.remove(found);
+        }
         let offset = self.reserve(per_worker.clone() * self.workers as i64);
         self.memories.push(Memory { ty, place: Place::Scratch { offset, per_worker } })
     }
@@ -73,7 +104,13 @@ impl Storage {
         std::mem::replace(&mut self.scratch_bytes, end)
     }
 
-    pub fn finish(self) -> (PrimaryMap<MemoryId, Memory>, Size) {
+    pub fn finish(mut self) -> (PrimaryMap<MemoryId, Memory>, Size) {
+        for memory in self.memories.values_mut() {
+            memory.ty = carrier(memory.ty);
+            if let Place::Constant(values) = &mut memory.place {
+                values.iter_mut().for_each(|value| *value = Scalar::from_bits(memory.ty, value.bits()));
+            }
+        }
         (self.memories, self.scratch_bytes)
     }
 }

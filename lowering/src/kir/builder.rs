@@ -8,7 +8,7 @@ use cranelift_entity::PrimaryMap;
 use mdh::{CheckId, Comparison, Factor, Scalar, ScalarType, Size, UnaryOp};
 
 use super::prune::prune;
-use super::{Address, Arithmetic, Block, Element, Launch, MemoryId, Op, Statement, Type, Value};
+use super::{Address, Arithmetic, Block, Element, Launch, MemoryId, Op, Statement, Type, Value, carrier};
 
 /// Methods take `&self`, so that calls nest as the expressions that they build do.
 pub(crate) struct Builder(RefCell<State>);
@@ -59,7 +59,7 @@ impl Builder {
         let mut state = self.0.into_inner();
         let mut body = Block { statements: state.scopes.remove(0).statements, yields: Vec::new() };
         prune(&mut body, &mut HashSet::new());
-        Launch { tasks, threads, types: state.types, body }
+        Launch { tasks, threads, prepares: false, types: state.types, body }
     }
 
     pub fn ty(&self, value: Value) -> Type {
@@ -131,7 +131,7 @@ impl Builder {
     }
 
     pub fn number(&self, value: Scalar) -> Value {
-        self.define(Op::Constant(vec![value.bits()]), Type { element: Element::Number(value.ty()), lanes: 1 })
+        self.define(Op::Constant(vec![value.bits()]), Type { element: Element::Number(carrier(value.ty())), lanes: 1 })
     }
 
     pub fn per_lane(&self, element: Element, lanes: usize, bits: impl Fn(usize) -> u64) -> Value {
@@ -255,6 +255,11 @@ impl Builder {
         self.define(Op::MultiplyAdd(a, b, c), self.ty(a))
     }
 
+    pub fn dot(&self, dot: machine::Dot, total: Value, a: Value, b: Value) -> Value {
+        let [total, a, b] = self.matched([total, a, b]);
+        self.define(Op::Dot(dot, total, a, b), self.ty(total))
+    }
+
     pub fn compare(&self, op: Comparison, a: Value, b: Value) -> Value {
         match self.known(a).zip(self.known(b)) {
             Some((x, y)) => self.boolean(op.holds(x, y)),
@@ -283,7 +288,8 @@ impl Builder {
     }
 
     pub fn bitcast(&self, value: Value, to: ScalarType) -> Value {
-        self.define(Op::Bitcast(value), Type { element: Element::Number(to), ..self.ty(value) })
+        let ty = Type { element: Element::Number(carrier(to)), ..self.ty(value) };
+        if ty == self.ty(value) { value } else { self.define(Op::Bitcast(value), ty) }
     }
 
     pub fn any(&self, condition: Value) -> Value {
@@ -322,7 +328,7 @@ impl Builder {
     }
 
     pub fn load(&self, from: Address, ty: ScalarType, lanes: usize, mask: Option<Value>) -> Value {
-        self.define(Op::Load { from, mask }, Type { element: Element::Number(ty), lanes })
+        self.define(Op::Load { from, mask }, Type { element: Element::Number(carrier(ty)), lanes })
     }
 
     pub fn store(&self, to: Address, value: Value, mask: Option<Value>) {

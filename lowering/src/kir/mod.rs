@@ -5,6 +5,7 @@ mod prune;
 
 pub(crate) use builder::Builder;
 use cranelift_entity::{PrimaryMap, entity_impl};
+use machine::Dot;
 use mdh::{CheckId, Comparison, Scalar, ScalarType, Size, UnaryOp};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,6 +30,27 @@ pub struct Program {
     pub has_short_indices: bool,
     /// Each ends before the next starts.
     pub launches: Vec<Launch>,
+    /// Only on a CPU.
+    pub loops: Vec<Loop>,
+    /// A call runs only the launches of the first that serves its sizes, or else of the last. A GPU has one.
+    pub variants: Vec<Variant>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub launches: std::ops::Range<usize>,
+    /// It serves sizes up to these.
+    pub sizes: Vec<i64>,
+}
+
+/// Launches that run several times.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub launches: std::ops::Range<usize>,
+    pub passes: usize,
+    /// A memory that they read, one that they write, and a spare. After the first pass, the first stands for what the pass
+    /// before wrote. The second and the spare take turns, so that the last pass writes the second.
+    pub carried: Vec<[MemoryId; 3]>,
 }
 
 /// Memories that are written never overlap any other.
@@ -61,6 +83,8 @@ pub struct Launch {
     pub tasks: Size,
     /// 1, except on a GPU.
     pub threads: usize,
+    /// Whether it writes the same in every call, to scratch space that nothing else does. It need then run only once.
+    pub prepares: bool,
     pub types: PrimaryMap<Value, Type>,
     pub body: Block,
 }
@@ -156,6 +180,8 @@ pub enum Op {
     Binary(Arithmetic, Value, Value),
     /// `a * b + c`, rounded once.
     MultiplyAdd(Value, Value, Value),
+    /// The first value plus the products in the words of the others. It has at least four lanes, and fits a register.
+    Dot(Dot, Value, Value, Value),
     Compare(Comparison, Value, Value),
     /// The condition may be a scalar.
     Select(Value, Value, Value),
@@ -224,6 +250,11 @@ impl Block {
         }
         all
     }
+}
+
+/// Halves are carried as their bits.
+pub(crate) fn carrier(ty: ScalarType) -> ScalarType {
+    if ty.is_half() { ScalarType::Ui16 } else { ty }
 }
 
 impl Element {

@@ -49,7 +49,7 @@ fn operands(op: &Op) -> Vec<Value> {
             vec![a]
         }
         Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Shuffle(a, b, _) | Op::FromThread(a, b) => vec![a, b],
-        Op::MultiplyAdd(a, b, c) | Op::Select(a, b, c) => vec![a, b, c],
+        Op::MultiplyAdd(a, b, c) | Op::Dot(_, a, b, c) | Op::Select(a, b, c) => vec![a, b, c],
         Op::FromLanes(ref lanes) => lanes.clone(),
         Op::Load { ref from, mask } => accessed(from, mask).collect(),
     }

@@ -286,8 +286,7 @@ impl<'a> Edit<'a, '_> {
     pub fn produce(&mut self) -> Outcome {
         let producer = index(self.arguments.number(0)?)?;
         let is_there = self.state.nests.get(producer).is_some_and(Option::is_some);
-        let is_for_it =
-            is_there && self.state.pipeline.consumer(producer).is_some_and(|(consumer, _)| consumer == self.number);
+        let is_for_it = is_there && self.state.pipeline.host(producer).is_some_and(|host| host.stage == self.number);
         ensure(is_for_it, || format!("stage {producer} is no producer that only this stage reads, a tile at a time"))?;
         self.nest.producers.retain(|other| other.0 != producer);
         self.nest.producers.push((producer, self.place));

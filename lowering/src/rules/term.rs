@@ -6,7 +6,6 @@ use std::rc::Rc;
 use mdh::{Kernel, Stage};
 
 use super::nest::Nest;
-use crate::algorithm;
 use crate::algorithm::Rewrite;
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::pipeline::Pipeline;
@@ -33,19 +32,18 @@ pub(super) struct State {
 
 impl State {
     pub fn plain(kernel: &Kernel, rewrites: Vec<Rewrite>, is_for_gpu: bool) -> Result<Self, Refusal> {
-        let pipeline = Pipeline::new(&*algorithm::rewritten(kernel, &rewrites)?);
+        let pipeline = Pipeline::of(kernel, &rewrites)?;
         let nests = pipeline.stages.iter().flatten().map(|stage| Some(Nest::plain(stage, is_for_gpu))).collect();
         Ok(Self { rewrites, pipeline: pipeline.into(), nests, sweeps: Vec::new() })
     }
 
     pub fn of(kernel: &Kernel, config: &Config) -> Result<Self, Refusal> {
         schedule(kernel, config)?;
-        let mut pipeline = Pipeline::new(&*algorithm::rewritten(kernel, &config.rewrites)?);
+        let pipeline = crate::schedule::pipeline(kernel, config)?;
         let stages = || config.stages.iter().enumerate();
-        stages().filter(|(_, own)| own.placement == Placement::Inline).for_each(|(stage, _)| pipeline.inline(stage));
         let nest = |(number, own): (usize, &StageConfig)| {
             let producer = |(producer, own): (usize, &StageConfig)| match own.placement {
-                Placement::Tile { layer } if pipeline.consumer(producer)?.0 == number => Some((producer, layer)),
+                Placement::Tile { layer } if pipeline.host(producer)?.stage == number => Some((producer, layer)),
                 _ => None,
             };
             let own = StageConfig { placement: Placement::Memory, ..own.clone() };

@@ -17,16 +17,32 @@ pub(crate) fn verb(combine: &Combine) -> &'static str {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for launch in &self.launches {
+        for (number, launch) in self.launches.iter().enumerate() {
+            for rolled in self.loops.iter().filter(|rolled| rolled.stages.start == number) {
+                writeln!(f, "repeat {} times", rolled.passes)?;
+            }
+            let mut outer = usize::from(self.loops.iter().any(|rolled| rolled.stages.contains(&number)));
+            if self.prepared.contains(&number) {
+                writeln!(f, "before the first call")?;
+                outer += 1;
+            }
+            let indent = "  ".repeat(outer);
             match launch {
                 Launch::Single { splits, nest } => {
                     for (depth, split) in splits.iter().enumerate() {
-                        writeln!(f, "{:1$}parallel d{2} by {3}", "", 2 * depth, split.dim, split.chunk)?;
+                        writeln!(
+                            f,
+                            "{indent}{:1$}parallel {2} by {3}",
+                            "",
+                            2 * depth,
+                            nest.index(split.dim),
+                            split.chunk
+                        )?;
                     }
-                    self.write_nest(f, nest, splits.len())?;
+                    self.write_nest(f, nest, outer + splits.len())?;
                 }
                 Launch::Swept(swept) => {
-                    write!(f, "parallel rows by {}\n  sweep rows by {}", swept.chunk, swept.tile)?;
+                    write!(f, "{indent}parallel rows by {}\n{indent}  sweep rows by {}", swept.chunk, swept.tile)?;
                     for (number, private) in swept.private.iter().enumerate() {
                         write!(
                             f,
@@ -37,13 +53,19 @@ impl fmt::Display for Schedule {
                     }
                     writeln!(f)?;
                     for member in &swept.members {
-                        writeln!(f, "    with d{} as the rows", member.dim)?;
-                        self.write_nest(f, &member.nest, 3)?;
+                        writeln!(f, "{indent}    with {} as the rows", member.nest.index(member.dim))?;
+                        self.write_nest(f, &member.nest, outer + 3)?;
                     }
                 }
             }
         }
         Ok(())
+    }
+}
+
+impl Nest {
+    fn index(&self, dim: usize) -> String {
+        self.indices.get(dim).cloned().unwrap_or_else(|| format!("d{dim}"))
     }
 }
 
@@ -54,7 +76,7 @@ impl Schedule {
             write!(f, "{:1$}", "", 2 * depth)?;
             match step {
                 Step::Loop(over) => {
-                    write!(f, "{} d{} by {}", verb(&stage.combine[over.dim]), over.dim, over.size)?;
+                    write!(f, "{} {} by {}", verb(&stage.combine[over.dim]), nest.index(over.dim), over.size)?;
                     let threads = if over.is_register { nest.threads_along(over.dim) } else { 1 };
                     if threads > 1 {
                         write!(f, ", on {threads} threads")?;
@@ -67,17 +89,18 @@ impl Schedule {
                     depth += 1;
                 }
                 Step::Pack { operand, layout } => {
-                    writeln!(f, "pack {} as {layout}", self.operand_name(&stage.operands[*operand]))?;
+                    let when = if nest.prepared.contains(operand) { ", before the first call" } else { "" };
+                    writeln!(f, "pack {} as {layout}{when}", self.operand_name(&stage.operands[*operand]))?;
                 }
                 Step::Stage(Staging { tiles, copies, double_buffered }) => {
                     let copy = |copy: &SharedCopy| {
                         let extents: Vec<_> =
-                            copy.axes.iter().map(|axis| format!("d{}:{}", axis.dim, axis.size)).collect();
+                            copy.axes.iter().map(|axis| format!("{}:{}", nest.index(axis.dim), axis.size)).collect();
                         let name = self.operand_name(&stage.operands[copy.operand]);
                         format!("{name}[{}]+{}", extents.join(" "), copy.padding)
                     };
                     write!(f, "share {}", copies.iter().map(copy).collect::<Vec<_>>().join(", "))?;
-                    tiles.iter().try_for_each(|over| write!(f, ", d{} by {}", over.dim, over.size))?;
+                    tiles.iter().try_for_each(|over| write!(f, ", {} by {}", nest.index(over.dim), over.size))?;
                     writeln!(f, "{}", if *double_buffered { ", double-buffered" } else { "" })?;
                     depth += 1;
                 }
@@ -87,7 +110,11 @@ impl Schedule {
                 }
             }
         }
-        write!(f, "{:1$}{2} <- {3}", "", 2 * depth, self.names(stage.writes()), self.names(stage.reads()))?;
+        let sources = stage.reads().filter(|read| stage.writes().all(|write| write.buffer != read.buffer));
+        write!(f, "{:1$}{2} <- {3}", "", 2 * depth, self.names(nest.results()), self.names(sources))?;
+        if nest.epilogue.is_some() {
+            write!(f, ", finished in registers")?;
+        }
         if nest.accumulators > 1 {
             write!(f, " ({} accumulators a cell)", nest.accumulators)?;
         }
@@ -99,7 +126,7 @@ impl Schedule {
         }
         for ahead in &nest.prefetches {
             let name = ahead.operand.map_or("results", |operand| self.operand_name(&stage.operands[operand]));
-            write!(f, ", prefetching {name} at d{} + {}", ahead.dim, ahead.distance)?;
+            write!(f, ", prefetching {name} at {} + {}", nest.index(ahead.dim), ahead.distance)?;
         }
         writeln!(f, "{}{}", if nest.peels { ", peeled" } else { "" }, if nest.streams { ", streamed" } else { "" })
     }

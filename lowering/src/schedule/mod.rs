@@ -6,11 +6,11 @@ mod nest;
 mod sweep;
 mod tasks;
 
-use mdh::{Access, Buffers, Kernel, Size, Stage};
+use mdh::{Access, Buffers, Kernel, Operand, Size, Stage};
 
-use crate::algorithm;
+use crate::algorithm::Rolled;
 use crate::config::{Config, Factor, Layout, Placement, Prefetch};
-use crate::pipeline::{Pipeline, Window};
+use crate::pipeline::{Host, Pipeline, Window};
 
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
 pub(crate) use self::display::verb;
@@ -24,6 +24,10 @@ pub struct Schedule {
     pub(crate) buffers: Buffers,
     /// Each ends before the next starts.
     pub(crate) launches: Vec<Launch>,
+    /// The launches that run before the first call only.
+    pub(crate) prepared: Vec<usize>,
+    /// Over launches.
+    pub(crate) loops: Vec<Rolled>,
 }
 
 /// Tasks that may run at once: one for each combination of the parts of its splits.
@@ -46,6 +50,12 @@ pub(crate) struct Split {
 #[derive(Clone, Debug)]
 pub(crate) struct Nest {
     pub stage: Stage,
+    /// What becomes of its totals: see [`crate::pipeline::epilogue`].
+    pub epilogue: Option<Stage>,
+    /// What the user calls its dimensions, if anything.
+    pub indices: Vec<String>,
+    /// The operands whose copies are made before the first call.
+    pub prepared: Vec<usize>,
     /// Outermost first. The last ones are the register loops of the combined dimensions.
     pub steps: Vec<Step>,
     pub lanes: Option<Factor>,
@@ -56,6 +66,8 @@ pub(crate) struct Nest {
     pub skips: bool,
     pub streams: bool,
     pub peels: bool,
+    /// The dimension whose remainders each get code of their own.
+    pub exact_edges: Option<usize>,
     /// For a part of a scan other than the first: what all before it combine to.
     pub seeds: Vec<Access>,
 }
@@ -97,6 +109,31 @@ impl Step {
 }
 
 impl Nest {
+    /// What it leaves for other stages.
+    pub fn results(&self) -> impl Iterator<Item = &Access> {
+        self.epilogue.as_ref().unwrap_or(&self.stage).writes()
+    }
+
+    /// Takes over what the pipeline knows of its stage. `is_whole` tells of an operand whether a copy outside all loops has all
+    /// that a task needs.
+    fn complete(&mut self, pipeline: &Pipeline, stage: usize, is_whole: impl Fn(&Operand) -> bool) {
+        self.indices.clone_from(&pipeline.indices[stage]);
+        let mut produced = Vec::new();
+        for step in self.steps.iter().take_while(|step| step.as_loop().is_none()) {
+            match *step {
+                Step::Produce { ref nest, .. } => produced.extend(nest.results().map(|write| write.buffer)),
+                Step::Pack { operand, .. } => {
+                    let source = &self.stage.operands[operand];
+                    let is_produced = source.access().is_some_and(|access| produced.contains(&access.buffer));
+                    self.prepared.extend(
+                        (pipeline.can_prepare(stage, source) && is_whole(source) && !is_produced).then_some(operand),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
     pub fn width(&self, dim: usize) -> i64 {
         self.lanes.filter(|lanes| lanes.dim == dim).map_or(1, |lanes| lanes.size)
     }
@@ -122,49 +159,71 @@ pub(crate) fn narrowed(bound: &Size, size: i64) -> Size {
     bound.constant().map_or(size, |bound| bound.min(size)).into()
 }
 
-pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
-    let mut pipeline = Pipeline::new(&*algorithm::rewritten(kernel, &config.rewrites)?);
+/// After its rewrites and fusions.
+pub(crate) fn pipeline(kernel: &Kernel, config: &Config) -> Result<Pipeline, Refusal> {
+    let mut pipeline = Pipeline::of(kernel, &config.rewrites)?;
     if config.stages.len() != pipeline.stages.len() {
         return Err(Refusal(format!("it has {} stages, not {}", config.stages.len(), pipeline.stages.len())));
     }
-    let placed =
-        |wanted: fn(Placement) -> bool| (0..config.stages.len()).filter(move |&i| wanted(config.stages[i].placement));
-    for stage in placed(|placement| placement == Placement::Inline) {
-        if !pipeline.can_inline(stage) {
+    for stage in (0..config.stages.len()).filter(|&stage| config.stages[stage].placement == Placement::Inline) {
+        if !pipeline.can_inline(stage) && !pipeline.can_absorb(stage) {
             return Err(Refusal(format!("stage {stage} cannot be inlined")));
         }
-        pipeline.inline(stage);
+        pipeline.fuse(stage);
     }
+    Ok(pipeline)
+}
+
+pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
+    let pipeline = pipeline(kernel, config)?;
     let mut producers = vec![Vec::new(); config.stages.len()];
     for (stage, own) in config.stages.iter().enumerate() {
         if let Placement::Tile { layer } = own.placement {
-            let on_cpu = |consumer: usize| own.block.is_none() && config.stages[consumer].block.is_none();
-            let attached = pipeline.consumer(stage).filter(|&(consumer, _)| own.tasks.is_empty() && on_cpu(consumer));
-            let (consumer, windows) =
-                attached.ok_or_else(|| Refusal(format!("stage {stage} cannot run in a tile of its reader")))?;
+            let on_cpu = |host: &Host| own.block.is_none() && config.stages[host.stage].block.is_none();
+            let is_in_tiles = |&stage: &usize| matches!(config.stages[stage].placement, Placement::Tile { .. });
+            let host = pipeline
+                .host(stage)
+                .filter(|host| own.tasks.is_empty() && on_cpu(host) && host.between.iter().all(is_in_tiles));
+            let host = host.ok_or_else(|| Refusal(format!("stage {stage} cannot run in a tile of its reader")))?;
             let producer = nest::Producer {
                 stage: pipeline.stage(stage).clone(),
+                indices: pipeline.indices[stage].clone(),
                 config: own,
                 layer,
-                windows,
+                windows: host.windows,
+                is_shared: !host.between.is_empty(),
                 producers: std::mem::take(&mut producers[stage]),
             };
-            producers[consumer].push(producer);
+            producers[host.stage].push(producer);
         }
     }
-    let mut schedule = Schedule { buffers: pipeline.buffers.clone(), launches: Vec::new() };
-    let sweeps = sweep::members(&pipeline, config)?;
-    for stage in placed(|placement| placement == Placement::Memory) {
-        let Some((how, members)) = sweeps.iter().find(|(_, members)| members.iter().any(|it| it.stage == stage)) else {
-            tasks::launch(&mut schedule, pipeline.stage(stage), &config.stages[stage], &producers[stage])?;
-            continue;
-        };
-        if !producers[stage].is_empty() {
-            return Err(Refusal(format!("stage {stage} is swept, so no producer can run in its tiles")));
-        }
-        if members[0].stage == stage {
-            sweep::launch(&mut schedule, &pipeline, config, how, members)?;
+    let (launches, prepared, loops) = Default::default();
+    let mut schedule = Schedule { buffers: pipeline.buffers.clone(), launches, prepared, loops };
+    let (sweeps, mut starts) = (sweep::members(&pipeline, config)?, Vec::new());
+    for (stage, own) in config.stages.iter().enumerate() {
+        starts.push(schedule.launches.len());
+        match sweeps.iter().find(|(_, members)| members.iter().any(|it| it.stage == stage)) {
+            _ if own.placement != Placement::Memory => {}
+            None => {
+                tasks::launch(&mut schedule, pipeline.stage(stage), own, &producers[stage])?;
+                if let Launch::Single { nest, .. } = &mut schedule.launches[starts[stage]] {
+                    nest.complete(&pipeline, stage, |_| true);
+                }
+                schedule
+                    .prepared
+                    .extend((starts[stage]..schedule.launches.len()).filter(|_| pipeline.is_prepared(stage)));
+            }
+            Some(_) if !producers[stage].is_empty() => {
+                return Err(Refusal(format!("stage {stage} is swept, so no producer can run in its tiles")));
+            }
+            Some((how, members)) if members[0].stage == stage => {
+                sweep::launch(&mut schedule, &pipeline, config, how, members)?
+            }
+            Some(_) => {}
         }
     }
-    Ok(schedule)
+    starts.push(schedule.launches.len());
+    let over_launches =
+        |rolled: Rolled| Rolled { stages: starts[rolled.stages.start]..starts[rolled.stages.end], ..rolled };
+    Ok(Schedule { loops: pipeline.loops.into_iter().map(over_launches).collect(), ..schedule })
 }

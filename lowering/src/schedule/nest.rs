@@ -8,13 +8,14 @@ use super::{Loop, Nest, Refusal, Step, block, narrowed};
 use crate::config::{Factor, Layout, Prefetch, StageConfig};
 use crate::div_ceil;
 use crate::fold::Fold;
-use crate::pipeline::Window;
+use crate::pipeline::{Window, epilogue};
 
 /// Copies of the scalar function in one register tile. It bounds the time to compile.
 pub(crate) const MAX_UNROLLED: i64 = 512;
 pub(crate) const MAX_LANES: i64 = 128;
 /// Of a register tile. It bounds the time to compile.
 pub(crate) const MAX_POINTS: i64 = 16_384;
+const MAX_EXACT_EDGES: i64 = 32;
 const MAX_DISTANCE: i64 = 1 << 20;
 pub(super) const MAX_FACTOR: i64 = 1 << 40;
 
@@ -29,6 +30,9 @@ const ASSUMED_EXTENT: i64 = 1 << 24;
 #[derive(Clone)]
 pub(super) struct Producer<'a> {
     pub stage: Stage,
+    pub indices: Vec<String>,
+    /// Whether later producers of the same host read it too.
+    pub is_shared: bool,
     pub config: &'a StageConfig,
     pub layer: usize,
     pub windows: Vec<Option<Window>>,
@@ -50,10 +54,11 @@ pub(super) fn build(
         let end = layer_ends[layer.min(layer_ends.len() - 1)];
         loops.list[..end].iter().rposition(|over| changes_with(over.dim)).map_or(0, |last| last + 1)
     };
-    let mut attached = Vec::new();
-    for producer in producers {
+    let mut attached: Vec<(usize, Step)> = Vec::new();
+    for producer in producers.iter().rev() {
         let depth =
             hoisted(producer.layer, &|dim| producer.windows.iter().flatten().any(|w| w.steps().any(|(d, _)| d == dim)));
+        let depth = attached.iter().filter(|_| producer.is_shared).fold(depth, |depth, (later, _)| depth.min(*later));
         let length = |(window, extent): (&Option<Window>, &Size)| {
             window.as_ref().map_or_else(|| extent.clone(), |window| window.length(&loops.bounds[depth]))
         };
@@ -64,7 +69,8 @@ pub(super) fn build(
             &producer.producers,
             producer.windows.iter().zip(&producer.stage.extents).map(length).collect(),
         )?;
-        attached.push((depth, Step::Produce { nest: Box::new(nest), windows: producer.windows.clone() }));
+        let nest = Box::new(Nest { indices: producer.indices.clone(), ..nest });
+        attached.insert(0, (depth, Step::Produce { nest, windows: producer.windows.clone() }));
     }
     for pack in config.packs.iter().filter(|_| config.block.is_none()) {
         let operand = &stage.operands[pack.operand];
@@ -97,8 +103,16 @@ pub(super) fn build(
         !loops.combines(lanes.dim)
             && !config.packs.iter().any(|pack| stage.operands[pack.operand].depends_on(lanes.dim))
     };
+    let has_exact_edges = |&dim: &usize| {
+        let is_open = stage.extents[dim].constant().is_none() && !loops.combines(dim) && config.width(dim) == 1;
+        config.exact_edges && threads.is_none() && is_open && (3..=MAX_EXACT_EDGES).contains(&config.unroll(dim))
+    };
+    let (reduction, epilogue) = epilogue::parts(stage);
     Ok(Nest {
-        stage: stage.clone(),
+        stage: reduction,
+        epilogue,
+        indices: Vec::new(),
+        prepared: Vec::new(),
         steps,
         lanes,
         accumulators: loops.accumulators(),
@@ -106,6 +120,7 @@ pub(super) fn build(
         skips: config.skips && threads.is_none(),
         streams: config.streams && threads.is_none(),
         peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
+        exact_edges: config.registers.iter().map(|factor| factor.dim).find(has_exact_edges),
         threads,
         seeds: Vec::new(),
     })
@@ -150,6 +165,11 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
         refuse_unless((0..=MAX_DISTANCE).contains(distance), "a prefetch's distance is out of range")?;
     }
     refuse_unless(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
+    if epilogue::has_epilogue(stage) {
+        refuse_unless(config.block.is_none(), "a reduction takes its reader as an epilogue only on a CPU")?;
+        let is_kept = |tasks: &Factor| tasks.size == 1 || stage.combine[tasks.dim] == Combine::Concat;
+        refuse_unless(config.tasks.iter().all(is_kept), "tasks cannot share a reduction that has an epilogue")?;
+    }
     if let Some(grouping) = stage.grouping {
         let members = stage.dimensions() - 1;
         let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);

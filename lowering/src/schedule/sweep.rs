@@ -83,6 +83,7 @@ pub(super) fn launch(
         }
         let mut nest = nest::build(&stage, own, &[], bounds)?;
         nest.streams &= fold.is_none();
+        nest.complete(pipeline, member.stage, |operand| !operand.depends_on(dim));
         let lasts =
             |step: &Step| matches!(step, Step::Pack { operand, .. } if !stage.operands[*operand].depends_on(dim));
         let outermost = nest.steps.iter().take_while(|step| matches!(step, Step::Pack { .. })).count();

@@ -4,7 +4,7 @@ use machine::{Gpu, Machine};
 use mdh::Kernel;
 
 use super::profile::Profile;
-use super::{Decide, Decisions, Variant, gpu, grouped};
+use super::{Decide, Decisions, Variants, gpu, grouped};
 use crate::config::{Block, Config, Factor, Layout, Pack, Placement, Prefetch, SWITCHES, StageConfig, Sweep};
 
 const MAX_LAYERS: usize = 3;
@@ -15,13 +15,13 @@ const MAX_UNROLLED_DIMS: usize = 2;
 const MAX_THREADS: i64 = 96;
 
 pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut dyn Decide) -> Config {
-    let scattered = Variant::scattered(kernel, machine).filter(|_| Decisions::new(decide, 0, 1).flag("scatter", false));
-    let Variant { rewrites, mut pipeline } = scattered.unwrap_or_else(|| Variant::plain(kernel));
+    let (rewrites, mut pipeline) = Variants::new(kernel, Vec::new(), sizes, machine).choose(decide);
     let count = pipeline.stages.len();
     let mut stages = vec![StageConfig::default(); count];
     for (stage, config) in stages.iter_mut().enumerate() {
-        if pipeline.can_inline(stage) && Decisions::new(decide, stage, count).number("inline", 0..3, 0) == 2 {
-            pipeline.inline(stage);
+        let can_fuse = pipeline.can_inline(stage) || machine.gpu.is_none() && pipeline.can_absorb(stage);
+        if can_fuse && Decisions::new(decide, stage, count).number("inline", 0..3, 0) == 2 {
+            pipeline.fuse(stage);
             config.placement = Placement::Inline;
         }
     }
@@ -36,7 +36,10 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             members.iter().for_each(|member| is_swept[member.stage] = true);
         }
     }
-    for (stage, config) in stages.iter_mut().enumerate().filter(|(_, config)| config.placement != Placement::Inline) {
+    let mut is_hosted = vec![false; count];
+    for (stage, config) in
+        stages.iter_mut().enumerate().rev().filter(|(_, config)| config.placement != Placement::Inline)
+    {
         let (ask, profile) =
             (&mut Decisions::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
         if let Some(grouping) = pipeline.stage(stage).grouping {
@@ -46,8 +49,11 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         }
         let has_host = machine.gpu.is_none()
             && !is_swept[stage]
-            && pipeline.consumer(stage).is_some_and(|(consumer, _)| !is_swept[consumer]);
+            && pipeline
+                .host(stage)
+                .is_some_and(|host| !is_swept[host.stage] && host.between.iter().all(|&it| is_hosted[it]));
         if has_host && ask.flag("in tiles of its reader", false) {
+            is_hosted[stage] = true;
             config.placement = Placement::Tile { layer: ask.index("reader's layer", 0..=MAX_LAYERS + 1, 0) };
         } else if !is_swept[stage] {
             config.tasks = tasks(&profile, ask);
@@ -75,7 +81,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
 
 fn tasks(profile: &Profile, ask: &mut Decisions) -> Vec<Factor> {
     let mut tasks: Vec<Factor> = Vec::new();
-    for dim in shuffled("tasks", profile.dims().filter(|&dim| profile.can_cut(dim)).collect(), ask) {
+    for dim in shuffled("tasks", profile.dims().filter(|&dim| profile.can_share(dim)).collect(), ask) {
         let is_second_combined = profile.combines(dim) && tasks.iter().any(|task| profile.combines(task.dim));
         if tasks.len() < 3 && !is_second_combined && ask.flag(&format!("share d{dim}"), false) {
             tasks.push(Factor { dim, size: ask.number(&format!("tasks d{dim}"), [3, 4, 7], 2) });

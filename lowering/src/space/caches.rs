@@ -41,10 +41,20 @@ pub(super) fn choose(profile: &Profile, ask: &mut Decisions, config: &mut StageC
             layer == 1
                 || operand.copy_bytes(tiles[layer]) != operand.copy_bytes(tiles[if layer == 0 { 1 } else { layer - 1 }])
         };
+        let is_prepared = |layer| {
+            layer == 0
+                && operand.can_prepare
+                && operand.copy_bytes(tiles[0]) <= MAX_COPY_BYTES.max(operand.buffer_bytes)
+        };
         let layers: Vec<_> = (0..tiles.len())
-            .filter(|&layer| is_distinct(layer) && operand.copy_bytes(tiles[layer]) <= MAX_COPY_BYTES)
+            .filter(|&layer| {
+                is_prepared(layer) || is_distinct(layer) && operand.copy_bytes(tiles[layer]) <= MAX_COPY_BYTES
+            })
             .collect();
-        let preferred = layers.iter().find(|&&layer| layer >= 1 && packed[index]).map_or(0, |layer| layer + 1);
+        let preferred = layers
+            .iter()
+            .find(|&&layer| (layer >= 1 || is_prepared(layer)) && packed[index])
+            .map_or(0, |layer| layer + 1);
         let choice = ask.index(&format!("pack #{index}"), layers.iter().map(|layer| layer + 1).chain([0]), preferred);
         if let Some(layer) = choice.checked_sub(1) {
             let layout =
@@ -104,7 +114,7 @@ impl<'a> Task<'a> {
 
     fn prefers_copy(&self, operand: &Stream) -> bool {
         let is_large = operand.footprint(&self.profile.extents) > self.profile.machine.l1_bytes as f64;
-        let reuse = self.reuse(operand);
+        let reuse = if operand.can_prepare { f64::INFINITY } else { self.reuse(operand) };
         (self.is_scattered(operand) || operand.is_guarded) && reuse > 1.0
             || self.is_crossed(operand) && is_large && reuse >= REUSE_THAT_REPAYS_A_COPY
     }
@@ -146,6 +156,7 @@ impl<'a> Task<'a> {
         };
         let is_reused = |operand: &Stream| self.kept.iter().any(|&dim| !operand.moves_with(dim));
         let half_of_l2 = machine.l2_bytes as f64 / 2.0;
+        self.fit_producers(&mut tile, half_of_l2);
 
         // In place, a large operand is fetched ahead only along its rows, and only a few rows at a time.
         let mut in_place =
@@ -170,8 +181,27 @@ impl<'a> Task<'a> {
         };
         let dims = [self.kept.as_slice(), if profile.skips { &[] } else { &self.combined }].concat();
         self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&is_resident, tile));
-        self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&|operand| self.prefers_copy(operand), tile));
+        let is_copied = |operand: &Stream| self.prefers_copy(operand) && !operand.can_prepare;
+        self.shrink(&mut tile, &dims, half_of_l2, |tile| bytes_of(&is_copied, tile));
         tile
+    }
+
+    /// Halves the dimension that makes the producers repeat least, until what they write fits in `limit` bytes.
+    fn fit_producers(&self, tile: &mut Vec<i64>, limit: f64) {
+        let Profile { attached, extents, .. } = self.profile;
+        while !attached.is_empty() && attached.bytes(tile) > limit {
+            let halved = |&dim: &usize| {
+                let mut half = tile.clone();
+                half[dim] = self.even(dim, extents[dim], div_ceil(self.trips(dim, tile), 2));
+                (self.profile.can_cut(dim) && attached.bytes(&half) < attached.bytes(tile)).then_some(half)
+            };
+            let cycles =
+                |tile: &[i64]| attached.cycles(tile) / tile.iter().map(|&length| length as f64).product::<f64>();
+            let Some(best) = self.kept.iter().filter_map(halved).min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else {
+                return;
+            };
+            *tile = best;
+        }
     }
 
     /// A tile all of whose data fits in L1, reached by halving the dimension with the most trips.

@@ -165,6 +165,9 @@ impl Model<'_> {
         let (mut loads, mut held, mut invariants) = (0.0, 0.0, 0.0);
         for (number, operand) in profile.operands.iter().enumerate() {
             let is_invariant = profile.fold.is_some() && !profile.combined().iter().any(|&dim| operand.moves_with(dim));
+            if is_invariant && profile.finishing.is_some() {
+                continue;
+            }
             let (accesses, shuffles, is_in_place) = self.reading(number, operand);
             let mut values = self.values(operand) * self.unshared(operand);
             let reused =
@@ -227,6 +230,7 @@ impl Model<'_> {
         match self.copies {
             Copies::Given(packed) if packed[number] => (1.0, 0.0, false),
             Copies::Given(_) => (accesses, shuffles, true),
+            Copies::Best if operand.can_prepare => (1.0, 0.0, false),
             Copies::Best => {
                 let ignored = self.profile.dims().filter(|&dim| !operand.moves_with(dim));
                 let reuse: f64 =
@@ -279,6 +283,11 @@ impl Model<'_> {
             self.values(result) * (accesses + shuffles / ARITHMETIC_PORTS + f64::from(is_cut))
         };
         let overhead = if profile.fold.as_ref().is_some_and(|fold| !fold.is_scan) { TILE_OVERHEAD } else { 0.0 };
-        folds * profile.combine_operations + profile.results.iter().map(store).sum::<f64>() + overhead
+        let cells =
+            self.units() / shape.lanes.filter(|&dim| profile.combines(dim)).map_or(1, |dim| shape.units[dim]) as f64;
+        cells * profile.finishing.unwrap_or(0.0) / ARITHMETIC_PORTS
+            + folds * profile.combine_operations
+            + profile.results.iter().map(store).sum::<f64>()
+            + overhead
     }
 }

@@ -48,8 +48,10 @@ impl Cost {
         let (shape, last) = (Shape::of(profile, config), nest.first_register_loop);
         let packed: Vec<_> = nest.pack_levels.iter().map(Option::is_some).collect();
         let tiles = nest.trips(last);
-        let attached =
-            profile.attached_operations * nest.tiles[0].iter().product::<i64>() as f64 / profile.width as f64 / 2.0;
+        let hosting = &nest.tiles[nest.hosting_level];
+        let overflow = (profile.attached.bytes(hosting) / profile.machine.l2_bytes as f64 - 0.5).clamp(0.0, 1.0);
+        let attached = nest.trips(nest.hosting_level)
+            * (profile.attached.cycles(hosting) + overflow * profile.attached.bytes(hosting) / LINKS[2].0);
         // The last tile along a dimension may be short.
         let filled: f64 =
             (0..profile.extents.len()).map(|dim| nest.tiles[0][dim] as f64 / nest.tiles[last][dim] as f64).product();
@@ -101,7 +103,7 @@ impl Cost {
             cost.traffic[2] += profile.results.iter().map(streamed).sum::<f64>();
         }
         for ((operand, level), fetching) in profile.operands.iter().zip(&nest.pack_levels).zip(fetching) {
-            let Some(level) = *level else { continue };
+            let Some(level) = level.filter(|&level| level > 0 || !operand.can_prepare) else { continue };
             let lanes = shape.lanes.filter(|&dim| operand.moves_with(dim)).map_or(1, |_| shape.width) as f64;
             let (accesses, shuffles) = shape.access(operand, shape.row_of(profile, operand).is_some());
             let values = nest.trips(level) * operand.copy_bytes(&nest.tiles[level]) / operand.bytes.max(1.0) / lanes;
@@ -136,6 +138,8 @@ struct Nest<'a> {
     /// By operand, how many loops lie outside its copy.
     pack_levels: Vec<Option<usize>>,
     first_register_loop: usize,
+    /// How many loops lie outside its producers.
+    hosting_level: usize,
 }
 
 impl<'a> Nest<'a> {
@@ -173,7 +177,16 @@ impl<'a> Nest<'a> {
             )
         };
         let pack_levels = (0..profile.operands.len()).map(level).collect();
-        Self { profile, config, tasks, tiles, pack_levels, first_register_loop: ends[config.layers.len()] }
+        let hosting_level = ends[config.layers.len().min(1)];
+        Self {
+            profile,
+            config,
+            tasks,
+            tiles,
+            pack_levels,
+            hosting_level,
+            first_register_loop: ends[config.layers.len()],
+        }
     }
 
     /// How often the tile of this level is entered.
@@ -187,7 +200,8 @@ impl<'a> Nest<'a> {
             let held = |stream: &Stream| stream.runs(&self.tiles[level]).occupied(layer == 0);
             let operands = self.profile.operands.iter().zip(&self.pack_levels).map(|(operand, &pack)| match pack {
                 Some(pack) if level >= pack => {
-                    operand.copy_bytes(&self.tiles[level]) + if level == 0 { held(operand) } else { 0.0 }
+                    operand.copy_bytes(&self.tiles[level])
+                        + if level == 0 && !operand.can_prepare { held(operand) } else { 0.0 }
                 }
                 Some(pack) => operand.copy_bytes(&self.tiles[pack]) + held(operand),
                 None => held(operand),
@@ -220,6 +234,9 @@ impl<'a> Nest<'a> {
             );
         };
         let copy = |level: usize| self.trips(level) * stream.copy_bytes(&self.tiles[level]) / rate;
+        if pack == 0 && stream.can_prepare {
+            return (copy(level), 0.0);
+        }
         let source = cycles(level.min(pack), stream.runs(&self.tiles[pack]).bytes);
         let stays = level < pack || layer == 2;
         if stays { (0.0, source) } else { (copy(level), source + copy(pack)) }

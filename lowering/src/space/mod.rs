@@ -4,6 +4,7 @@
 //! default configuration is a point of the space, and changing one decision moves the rest with it.
 
 mod arbitrary;
+mod attached;
 mod caches;
 mod candidates;
 mod core;
@@ -11,14 +12,17 @@ mod cost;
 mod gpu;
 mod grouped;
 mod hints;
+mod placement;
 mod profile;
 mod registers;
 mod shapes;
 mod stream;
 mod sweeps;
 mod threads;
+mod variants;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use machine::Machine;
@@ -27,14 +31,12 @@ use mdh::{Kernel, Size};
 use self::candidates::{Advice, Candidate};
 use self::cost::Cost;
 use self::profile::Profile;
-use crate::algorithm::{Rewrite, rewritten, scattering_pays};
+use self::variants::Variants;
+use crate::algorithm::Rewrite;
 use crate::config::{Config, Placement, StageConfig};
-use crate::pipeline::{Pipeline, Window};
+use crate::pipeline::Pipeline;
 
 pub use self::arbitrary::arbitrary_config;
-
-/// A producer this large goes into its reader's tiles even if that computes it more than once.
-const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;
 
 pub trait Decide {
     /// Returns one of `options`, which ascend and hold `preferred`. A name is asked at most once.
@@ -60,43 +62,20 @@ pub fn configure(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut
 /// The configurations of a kernel that suit some sizes. It remembers what the model has ranked, which takes
 /// milliseconds, so a search should keep it.
 pub struct Space<'a> {
-    plain: Variant,
-    /// If it has stages that can be scatters: that form, and whether it is preferred.
-    scattered: Option<(Variant, bool)>,
+    variants: Variants<'a>,
     sizes: &'a [i64],
     machine: &'a Machine,
     ranked: RefCell<Vec<(Profile<'a>, Rc<[Candidate]>)>>,
 }
 
-/// A kernel after some rewrites.
-#[derive(Clone)]
-struct Variant {
-    rewrites: Vec<Rewrite>,
-    pipeline: Pipeline,
-}
-
-impl Variant {
-    fn plain(kernel: &Kernel) -> Self {
-        Self { rewrites: Vec::new(), pipeline: Pipeline::new(kernel) }
-    }
-
-    fn scattered(kernel: &Kernel, machine: &Machine) -> Option<Self> {
-        // From the last, so that the others keep their numbers.
-        let stages = (0..kernel.stages.len()).rev().filter(|_| machine.runs_groups());
-        let all = stages.map(Rewrite::Scatter).filter(|&rewrite| rewritten(kernel, &[rewrite]).is_ok());
-        let rewrites = Some(Vec::from_iter(all)).filter(|all| !all.is_empty())?;
-        Some(Self { pipeline: Pipeline::new(&*rewritten(kernel, &rewrites).ok()?), rewrites })
-    }
-}
-
-/// For each stage that runs in the tiles of its reader: that reader, and what it needs.
-type Consumers = Vec<Option<(usize, Vec<Option<Window>>)>>;
-
 impl<'a> Space<'a> {
     pub fn new(kernel: &Kernel, sizes: &'a [i64], machine: &'a Machine) -> Self {
-        let pays = || kernel.stages.iter().any(|stage| scattering_pays(kernel, stage, sizes, machine));
-        let scattered = Variant::scattered(kernel, machine).map(|variant| (variant, pays()));
-        Self { plain: Variant::plain(kernel), scattered, sizes, machine, ranked: RefCell::default() }
+        Self::after(kernel, Vec::new(), sizes, machine)
+    }
+
+    /// Those that start with these legal rewrites.
+    pub(crate) fn after(kernel: &Kernel, rewrites: Vec<Rewrite>, sizes: &'a [i64], machine: &'a Machine) -> Self {
+        Self { variants: Variants::new(kernel, rewrites, sizes, machine), sizes, machine, ranked: RefCell::default() }
     }
 
     /// Takes every preferred answer.
@@ -106,15 +85,14 @@ impl<'a> Space<'a> {
 
     /// The configuration that `decide` picks. It is right for any sizes.
     pub fn configure(&self, decide: &mut dyn Decide) -> Config {
-        let scattered = self.scattered.as_ref().filter(|(_, pays)| Decisions::new(decide, 0, 1).flag("scatter", *pays));
-        let Variant { rewrites, mut pipeline } = scattered.map_or(&self.plain, |(variant, _)| variant).clone();
+        let (rewrites, mut pipeline) = self.variants.choose(decide);
         let (sizes, count) = (self.sizes, pipeline.stages.len());
+        let decide = &mut Shared::new(&pipeline, decide);
         let mut stages = vec![StageConfig::default(); count];
         for (stage, config) in stages.iter_mut().enumerate() {
-            if pipeline.can_inline(stage)
-                && Decisions::new(decide, stage, count).flag("inline", pipeline.repetition(stage, sizes) <= 1.0)
-            {
-                pipeline.inline(stage);
+            let offer = placement::fusion_pays(&pipeline, stage, sizes, self.machine);
+            if offer.is_some_and(|(name, pays)| Decisions::new(decide, stage, count).flag(name, pays)) {
+                pipeline.fuse(stage);
                 config.placement = Placement::Inline;
             }
         }
@@ -130,12 +108,14 @@ impl<'a> Space<'a> {
         let mut sweeps = Vec::new();
         for members in pipeline.sweeps().filter(|run| run.len() > 1) {
             let last_stage = members[members.len() - 1].stage;
-            if let Some(how) = sweeps::choose(&profiles, &members, &mut Decisions::new(decide, last_stage, count)) {
+            if let Some(how) =
+                sweeps::choose(&pipeline, &profiles, &members, &mut Decisions::new(decide, last_stage, count))
+            {
                 sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
                 sweeps.push(how);
             }
         }
-        let consumers = self.consumers(&pipeline, &mut profiles, decide);
+        let hosts = placement::hosts(&pipeline, &mut profiles, decide);
 
         // Readers first, because their tiles are the extents of their producers.
         let mut outer_tiles: Vec<Vec<Size>> = vec![Vec::new(); count];
@@ -145,11 +125,9 @@ impl<'a> Space<'a> {
                 stages[stage] = grouped::choose(&profile, grouping, &mut Decisions::new(decide, stage, count));
                 continue;
             }
-            if let Some((consumer, windows)) = &consumers[stage] {
-                for (extent, window) in profile.extents.iter_mut().zip(windows) {
-                    *extent = window
-                        .as_ref()
-                        .map_or(*extent, |window| window.length(&outer_tiles[*consumer]).evaluate(sizes));
+            if let Some(host) = &hosts[stage] {
+                for (extent, window) in profile.extents.iter_mut().zip(&host.windows) {
+                    *extent = window.as_ref().map_or(*extent, |it| it.length(&outer_tiles[host.stage]).evaluate(sizes));
                 }
             }
             let (candidates, mut ask) = (self.candidates(&profile), Decisions::new(decide, stage, count));
@@ -165,10 +143,9 @@ impl<'a> Space<'a> {
     /// The cycles that the model expects of a legal configuration on a CPU, and then their parts: computing,
     /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
     pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
-        let mut variants = self.scattered.iter().map(|(variant, _)| variant).chain([&self.plain]);
-        let mut pipeline = variants.find(|variant| variant.rewrites == config.rewrites)?.pipeline.clone();
+        let mut pipeline = self.variants.of(&config.rewrites)?.pipeline.clone();
         let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
-        inlined.for_each(|(stage, _)| pipeline.inline(stage));
+        inlined.for_each(|(stage, _)| pipeline.fuse(stage));
         let mut sums = [0.0; 7];
         let (mut profiles, mut repeats) = (self.profiles(&pipeline), vec![1.0; config.stages.len()]);
         for how in &config.sweeps {
@@ -177,6 +154,9 @@ impl<'a> Space<'a> {
             let tiles = rows as f64 / (how.rows * how.tasks.min(self.machine.threads as i64)).min(rows) as f64;
             members.iter().for_each(|member| repeats[member.stage] = tiles);
             sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
+        }
+        for rolled in &pipeline.loops {
+            repeats[rolled.stages.clone()].iter_mut().for_each(|repeats| *repeats *= rolled.passes as f64);
         }
         for (stage, (profile, config)) in profiles.iter().zip(&config.stages).enumerate() {
             let Some(profile) = profile.as_ref().filter(|_| pipeline.stage(stage).grouping.is_none()) else { continue };
@@ -197,32 +177,6 @@ impl<'a> Space<'a> {
         (0..pipeline.stages.len()).map(profile).collect()
     }
 
-    fn consumers(&self, pipeline: &Pipeline, profiles: &mut [Option<Profile>], decide: &mut dyn Decide) -> Consumers {
-        let count = profiles.len();
-        let consumer = |stage: usize| {
-            let (consumer, windows) = pipeline.stages[stage].as_ref().and_then(|_| pipeline.consumer(stage))?;
-            let [Some(producer), Some(reader)] =
-                profiles.get_disjoint_mut([stage, consumer]).expect("a reader follows its producer")
-            else {
-                return None;
-            };
-            if producer.swept.or(reader.swept).is_some() {
-                return None;
-            }
-            let moves_with =
-                |dim: usize| windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
-            let computed_once = reader.dims().all(moves_with);
-            let bytes = producer.results.iter().map(|result| result.footprint(&producer.extents)).sum::<f64>();
-            let preferred = computed_once && bytes > self.machine.l2_bytes as f64 || bytes > HUGE_TEMPORARY_BYTES;
-            producer.is_attached = Decisions::new(decide, stage, count).flag("in tiles of its reader", preferred);
-            producer.is_attached.then(|| {
-                reader.attach(producer);
-                (consumer, windows)
-            })
-        };
-        (0..count).map(consumer).collect()
-    }
-
     fn candidates(&self, profile: &Profile<'a>) -> Rc<[Candidate]> {
         let mut ranked = self.ranked.borrow_mut();
         if let Some((_, known)) = ranked.iter().find(|(known, _)| known == profile) {
@@ -230,6 +184,39 @@ impl<'a> Space<'a> {
         }
         ranked.push((profile.clone(), candidates::ranked(profile).into()));
         ranked[ranked.len() - 1].1.clone()
+    }
+}
+
+/// Gives the same answers to all rounds in a pass of a loop but the last, which is the host of the others.
+struct Shared<'a> {
+    decide: &'a mut dyn Decide,
+    /// For the start of a decision's name, that of the same stage in the first round.
+    models: HashMap<String, String>,
+    /// Unless it was the preferred one.
+    answers: HashMap<String, Option<i64>>,
+}
+
+impl<'a> Shared<'a> {
+    fn new(pipeline: &Pipeline, decide: &'a mut dyn Decide) -> Self {
+        let mut models = HashMap::new();
+        for rolled in &pipeline.loops {
+            let (first, round) = (rolled.stages.start, (rolled.stages.len() / rolled.rounds_a_pass).max(1));
+            let stages = first..rolled.stages.end - round;
+            models.extend(stages.map(|stage| (stage.to_string(), (first + (stage - first) % round).to_string())));
+        }
+        Self { decide, models, answers: HashMap::new() }
+    }
+}
+
+impl Decide for Shared<'_> {
+    fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
+        let parts = name.strip_prefix("stage ").and_then(|rest| rest.split_once(' '));
+        let Some(name) = parts.and_then(|(stage, rest)| Some(format!("stage {} {rest}", self.models.get(stage)?)))
+        else {
+            return self.decide.choose(name, options, preferred);
+        };
+        let ask = |name: &String| Some(self.decide.choose(name, options, preferred)).filter(|&it| it != preferred);
+        self.answers.entry(name).or_insert_with_key(ask).filter(|answer| options.contains(answer)).unwrap_or(preferred)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use machine::Machine;
 use mdh::operation::{Code, Formula};
-use mdh::{Access, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
+use mdh::{Access, Affine, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
+use super::attached::Attached;
+use crate::algorithm::dot;
 use crate::config::StageConfig;
 use crate::div_ceil;
 use crate::fold::Fold;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, epilogue};
 
 pub(super) use super::stream::{CACHE_LINE, Stream};
 
@@ -21,6 +23,8 @@ pub(super) struct Profile<'a> {
     pub extents: Vec<i64>,
     /// The dimensions that have loops, in their order.
     looped: Vec<usize>,
+    /// Those whose extents are known only at run time.
+    pub open: Vec<usize>,
     pub fold: Option<Fold>,
     pub operands: Vec<Stream>,
     pub results: Vec<Stream>,
@@ -34,8 +38,10 @@ pub(super) struct Profile<'a> {
     pub skips: bool,
     /// Whether a product feeds a sum, which makes one instruction and needs no register between them.
     pub is_fused: bool,
-    /// Instructions that the producers in its tiles run, for each of its own points.
-    pub attached_operations: f64,
+    /// The instructions of its epilogue for each result, if it has one.
+    pub finishing: Option<f64>,
+    /// The producers in its tiles.
+    pub attached: Attached,
     /// Whether it runs in the tiles of its reader.
     pub is_attached: bool,
     /// If it is swept, the dimension of the rows. Its extent is then that of a tile.
@@ -46,17 +52,26 @@ pub(super) struct Profile<'a> {
 
 impl<'a> Profile<'a> {
     pub fn new(pipeline: &Pipeline, index: usize, sizes: &[i64], machine: &'a Machine) -> Self {
-        let stage = pipeline.stage(index);
+        let (stage, epilogue) = &epilogue::parts(pipeline.stage(index));
         let fold = Fold::of(stage);
         let stream = |access: &Access| Stream::new(access, &pipeline.buffers[access.buffer], stage.dimensions(), sizes);
-        let operand =
-            |operand: &Operand| operand.access().map_or_else(|| Stream::of_index(operand, stage.dimensions()), stream);
-        let is_fused = machine.has_fma
-            && fold.as_ref().is_some_and(|fold| fold.operator.simple_operation(0) == Some(BinaryOp::Add))
-            && stage.function.results().first().is_some_and(|&result| {
-                stage.function.ty(result).is_float()
-                    && matches!(stage.function.node(result), Node::Binary(BinaryOp::Mul, ..))
-            });
+        let operand = |operand: &Operand| match operand.access() {
+            Some(read) if stage.writes().any(|write| write.buffer == read.buffer) => {
+                Stream::of_index(&Operand::Index(Affine::constant(stage.dimensions(), 0)), stage.dimensions())
+            }
+            Some(read) => {
+                Stream { can_prepare: machine.gpu.is_none() && pipeline.can_prepare(index, operand), ..stream(read) }
+            }
+            None => Stream::of_index(operand, stage.dimensions()),
+        };
+        let is_dot = dot::instruction(&stage.function, machine).is_some();
+        let is_fused = is_dot
+            || machine.has_fma
+                && fold.as_ref().is_some_and(|fold| fold.operator.simple_operation(0) == Some(BinaryOp::Add))
+                && stage.function.results().first().is_some_and(|&result| {
+                    stage.function.ty(result).is_float()
+                        && matches!(stage.function.node(result), Node::Binary(BinaryOp::Mul, ..))
+                });
         let extents: Vec<_> = stage.extents_at(sizes).into_iter().map(|extent| extent.max(1)).collect();
         let skips = fold
             .as_ref()
@@ -64,31 +79,38 @@ impl<'a> Profile<'a> {
             .is_some_and(|fold| fold.dims.iter().map(|&dim| extents[dim] as f64).product::<f64>() >= RUN_TO_SKIP);
         let combine_operations =
             fold.as_ref().map_or(0.0, |fold| if skips { 2.0 } else { instructions(&fold.operator.0) });
-        let in_memory = stage.reads().chain(stage.writes()).map(|access| pipeline.buffers[access.buffer].ty);
+        let read =
+            stage.operands.iter().enumerate().filter(|&(number, _)| epilogue.is_none() || stage.function.uses(number));
+        let read = read.filter_map(|(_, operand)| operand.access()).flat_map(Access::with_nested);
+        // Positions that the lanes share need no vector.
+        let is_spread = |access: &&Access| {
+            let mut lists =
+                stage.reads().flat_map(|it| it.with_nested().split_off(1).into_iter().map(move |list| (it, list)));
+            !lists.any(|(rows, list)| {
+                list == *access && rows.positions.last().is_some_and(|last| last.affine().is_some())
+            })
+        };
+        let in_memory =
+            read.filter(is_spread).chain(stage.writes()).map(|access| pipeline.buffers[access.buffer].ty.computed());
         Self {
             machine,
             extents,
             skips,
             looped: (0..stage.dimensions()).filter(|&dim| stage.extents[dim].constant() != Some(1)).collect(),
+            open: (0..stage.dimensions()).filter(|&dim| stage.extents[dim].constant().is_none()).collect(),
             operands: Stream::related(stage.operands.iter().map(operand).collect()),
             results: stage.writes().map(stream).collect(),
             width: (machine.vector_bytes / in_memory.map(ScalarType::bytes).max().unwrap_or(8)) as i64,
-            operations: instructions(&stage.function) + combine_operations - f64::from(is_fused),
+            operations: if is_dot { 1.0 } else { instructions(&stage.function) } + combine_operations
+                - f64::from(is_fused),
             combine_operations,
             is_fused,
             fold,
-            attached_operations: 0.0,
+            finishing: epilogue.as_ref().map(|epilogue| instructions(&epilogue.function)),
+            attached: Attached::default(),
             is_attached: false,
             swept: None,
             grouping: stage.grouping,
-        }
-    }
-
-    pub fn attach(&mut self, producer: &Self) {
-        self.attached_operations +=
-            (producer.operations + producer.attached_operations + 1.0) * producer.points() / self.points();
-        for operand in &mut self.operands {
-            operand.is_attached |= producer.results.iter().any(|result| result.buffer == operand.buffer);
         }
     }
 
@@ -141,7 +163,12 @@ impl<'a> Profile<'a> {
         !(self.keeps_order() && self.combines(dim)) || self.combined().last() == Some(&dim)
     }
 
-    /// Whether `dim` may be cut into cache tiles or tasks.
+    /// Whether `dim` may be cut into tasks.
+    pub fn can_share(&self, dim: usize) -> bool {
+        self.can_cut(dim) && !(self.finishing.is_some() && self.combines(dim))
+    }
+
+    /// Whether `dim` may be cut into cache tiles.
     pub fn can_cut(&self, dim: usize) -> bool {
         !(self.keeps_order() && self.combines(dim)) || self.combined().first() == Some(&dim)
     }
@@ -150,7 +177,8 @@ impl<'a> Profile<'a> {
 /// Roughly how many vector instructions a function takes.
 fn instructions(function: &Function) -> f64 {
     let cost = |(_, node, ty): (_, Node, ScalarType)| match node {
-        Node::Argument(_) | Node::Constant(_) => 0.0,
+        Node::Argument(_) | Node::Constant(_) | Node::Bitcast(_) => 0.0,
+        Node::Cast(a) if [ty, function.ty(a)].contains(&ScalarType::F16) => 10.0,
         Node::Unary(op, _) if let Code::Expansion(expand) = op.definition().code => {
             instructions(&Formula::function(expand, 1, ty))
         }

@@ -14,6 +14,8 @@ const PREFERRED_BODY: f64 = 112.0;
 const LONGEST_BODY: f64 = 1200.0;
 /// In vectors, and how many such rows are taken at a time.
 const SHORT_ROW: i64 = 8;
+/// With no more register tiles than this, an edge that is taken a row at a time costs a noticeable share.
+const FEW_TILES: i64 = 16;
 const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
@@ -96,6 +98,13 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, conf
     }
 
     config.skips = profile.fold.as_ref().is_some_and(|fold| fold.can_skip()) && ask.flag("skip", profile.skips);
+
+    // It is no decision, since the sizes that are tuned for may have no remainder.
+    let has_short_rows =
+        |&dim: &usize| counts[dim] > 2 && Some(dim) != shape.lanes && profile.extents[dim] <= FEW_TILES * counts[dim];
+    config.exact_edges = profile.fold.is_some()
+        && profile.swept.is_none()
+        && kept.iter().any(|dim| profile.open.contains(dim) && has_short_rows(dim));
 
     // A loop that runs once has no place in the order.
     let (mut looping, once): (Vec<_>, Vec<_>) =

@@ -20,12 +20,14 @@ pub(super) struct Stream {
     /// The dimensions along which it is known to be contiguous when the code is generated.
     pub contiguous: Vec<bool>,
     /// Its first cell, if that is known when the code is generated.
-    first: Option<i64>,
+    pub first: Option<i64>,
     pub is_guarded: bool,
     /// If its positions come from a list, a dimension that moves through that.
     pub listed_along: Option<usize>,
     pub buffer_bytes: f64,
     pub is_output: bool,
+    /// Whether a copy outside all loops is made before the first call, and so costs nothing.
+    pub can_prepare: bool,
     /// Whether it is produced in this stage's tiles.
     pub is_attached: bool,
     /// In a sweep: whether this stage is the first to read it, from beyond the caches.
@@ -36,7 +38,7 @@ pub(super) struct Stream {
     /// stands for the traffic of all.
     pub is_leading: bool,
     /// If it leads, how far the others reach beyond a tile, by dimension.
-    halo: Vec<i64>,
+    pub halo: Vec<i64>,
     /// The dimensions along which another operand is one step ahead of it.
     pub neighbours: Vec<usize>,
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::Decisions;
 use super::cost::HAND_OFF_CYCLES;
 use super::profile::{Profile, Stream};
+use super::{Decisions, placement};
 use crate::config::Sweep;
-use crate::pipeline::{Member, Pipeline};
+use crate::pipeline::{Host, Member, Pipeline};
 
 /// Most are whole numbers of the usual register tiles.
 const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 6144, 12288, 24576, 49152];
@@ -19,7 +19,12 @@ const BYTES_AN_INSTRUCTION: f64 = 4.0;
 const SHORTEST_RUN: f64 = 512.0;
 const UNCACHED_BYTES: f64 = (4 << 20) as f64;
 
-pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut Decisions) -> Option<Sweep> {
+pub(super) fn choose(
+    pipeline: &Pipeline,
+    profiles: &[Option<Profile>],
+    members: &[Member],
+    ask: &mut Decisions,
+) -> Option<Sweep> {
     let of = |member: &Member| profiles[member.stage].as_ref().expect("a member is not inlined");
     let (machine, rows) = (of(&members[0]).machine, of(&members[0]).extents[members[0].dim]);
     // For each buffer: whether it moves with the rows, and its bytes in one row or else in all.
@@ -56,7 +61,19 @@ pub(super) fn choose(profiles: &[Option<Profile>], members: &[Member], ask: &mut
                 bytes <= cache || stream.nearest_first.last() == Some(&member.dim) || runs.bytes >= SHORTEST_RUN;
         }
     }
-    let is_worthwhile = saved > cache / 4.0 && is_contiguous && rows >= preferred * threads;
+    // A swept stage can neither host a producer nor run in the tiles of a reader.
+    let is_member = |stage: usize| members.iter().any(|member| member.stage == stage);
+    let is_hosted = |stage: usize| {
+        let host = profiles[stage].as_ref().and_then(|_| pipeline.host(stage));
+        let has_halo = |host: &Host| host.windows.iter().flatten().any(|it| it.spread > 0 || it.steps().count() > 1);
+        let competes = |host: &Host| match (is_member(stage), is_member(host.stage)) {
+            (true, true) => row_bytes > cache,
+            (own, other) => own != other && has_halo(host),
+        };
+        host.is_some_and(|host| competes(&host) && placement::hosting_pays(pipeline, stage, &host, profiles))
+    };
+    let is_worthwhile =
+        saved > cache / 4.0 && is_contiguous && rows >= preferred * threads && !(0..profiles.len()).any(is_hosted);
     // A row of single cells leaves a stage nothing to tile. Timing would not see that the first call pays for the temporaries' pages.
     let is_needed = is_worthwhile && saved > UNCACHED_BYTES && members.iter().all(|it| is_thin(of(it), it));
     if !is_needed && !ask.flag("sweep", is_worthwhile) {
@@ -115,6 +132,7 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
                 operand.fetches_next_tile = Some(feeds_table || users(operand.buffer, members) > 1 && has_time);
             }
             operand.is_attached |= is_met_again;
+            operand.can_prepare &= !operand.moves_with(dim);
         }
         profile.results.iter_mut().for_each(|result| result.is_attached |= private.contains(&result.buffer));
     }

@@ -11,9 +11,9 @@ use crate::div_ceil;
 pub(super) fn choose(profile: &mut Profile, shape: &Shape, ask: &mut Decisions, config: &mut StageConfig) {
     let cycles = shape.cycles(profile, &profile.extents, Copies::Best, Some(config));
     let threads = profile.machine.threads as i64;
-    let cycles = cycles + profile.attached_operations * profile.points() / profile.width as f64;
+    let cycles = cycles + profile.attached.cycles(&profile.extents);
     let tiles = |profile: &Profile, dim: usize| div_ceil(profile.extents[dim], config.register_size(dim));
-    let mut dims: Vec<_> = profile.dims().filter(|&dim| profile.can_cut(dim) && tiles(profile, dim) > 1).collect();
+    let mut dims: Vec<_> = profile.dims().filter(|&dim| profile.can_share(dim) && tiles(profile, dim) > 1).collect();
     if threads == 1 || dims.is_empty() {
         return;
     }
@@ -60,5 +60,6 @@ fn shared_cycles(profile: &Profile, config: &StageConfig, cycles: f64, dim: usiz
         }
         _ => 0.0,
     };
-    cycles * share + fetched + merged
+    let repeated = profile.attached.cycles(&part) - profile.attached.cycles(&profile.extents) * share;
+    cycles * share + fetched + merged + repeated
 }

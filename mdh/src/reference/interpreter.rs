@@ -117,7 +117,7 @@ pub struct Interpreter<'a> {
     kernel: &'a Kernel,
     plans: &'a [Plan<'a>],
     buffers: PrimaryMap<BufferId, Contents<'a>>,
-    /// The deferred cells that took a reduction to compute.
+    /// The deferred cells that took several others to compute. Along a chain of stencils, the paths to each multiply.
     remembered: HashMap<(BufferId, i64), Value>,
     /// For a buffer of keys: each with its place, ascending.
     by_key: HashMap<BufferId, Vec<(Option<i64>, i64)>>,
@@ -349,8 +349,8 @@ impl<'a> Interpreter<'a> {
         for (position, size, stride) in axes {
             match self.fetch(position, point)?.position() {
                 Some(position) if (0..*size).contains(&position) => address += position * stride,
-                Some(position) if access.outside == Outside::Nearest && *size > 0 => {
-                    address += position.clamp(0, size - 1) * stride;
+                Some(position) if access.outside.moves_inside() && *size > 0 => {
+                    address += access.outside.moved(position, *size) * stride;
                 }
                 Some(_) => is_outside = Some(true),
                 None => is_outside = is_outside.filter(|&is_outside| is_outside),
@@ -391,7 +391,7 @@ impl<'a> Interpreter<'a> {
             return Ok(None);
         }
         let value = self.results_at(stage, &point)?.nth(result);
-        if plan.stage.combine.iter().any(Combine::collapses) {
+        if plan.stage.combine.iter().any(Combine::collapses) || plan.operands.len() > 1 {
             self.remembered.extend(value.map(|value| ((buffer, address), value)));
         }
         Ok(value)

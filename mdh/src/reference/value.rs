@@ -69,6 +69,10 @@ pub fn evaluate(
                 None => of(a).hull(of(b)),
             },
             Node::Cast(a) => of(a).cast(function.ty(a), ty),
+            Node::Bitcast(a) => match of(a).ends(function.ty(a)) {
+                (low, high) if low == high && !of(a).may_be_nan() => Scalar::from_bits(ty, low.bits()).into(),
+                _ => Value::anything(ty),
+            },
         };
         nodes.push(value);
     }
@@ -81,7 +85,7 @@ impl From<Scalar> for Value {
     fn from(value: Scalar) -> Self {
         match value {
             Scalar::F32(x) => Self::Floats(Floats::exactly(x.into())),
-            Scalar::F64(x) => Self::Floats(Floats::exactly(x)),
+            _ if value.ty().is_float() => Self::Floats(Floats::exactly(value.to_f64())),
             _ => Self::Integers(Integers::exactly(value.to_i128())),
         }
     }

@@ -204,6 +204,7 @@ fn function(function: &Function) -> Result<(), String> {
             Node::Select(_, a, b) => type_of(a) == ty && type_of(b) == ty,
             Node::Compare(_, a, b) => type_of(a) == type_of(b),
             Node::Cast(_) => true,
+            Node::Bitcast(a) => type_of(a).bytes() == ty.bytes(),
         };
         require!(well_typed, "the types of {id} = {node:?} do not agree");
     }

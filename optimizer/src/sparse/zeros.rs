@@ -52,6 +52,7 @@ pub(super) fn annihilating(function: &Function, arguments: &[Known]) -> Function
             Node::Compare(op, x, y) => b.compare(op, new(x), new(y), ty),
             Node::Select(condition, x, y) => b.select(new(condition), new(x), new(y)),
             Node::Cast(a) => b.cast(new(a), ty),
+            Node::Bitcast(a) => b.bitcast(new(a), ty),
         };
         let factors = match node {
             Node::Binary(BinaryOp::Mul, x, y) if ty.is_float() => vec![x, y],
@@ -86,6 +87,7 @@ fn nodes(function: &Function, arguments: &[Known]) -> Vec<Known> {
             Node::Select(_, a, b) if of(a).value().is_some() && of(a).value() == of(b).value() => of(a).value(),
             Node::Select(condition, a, b) => of(if of(condition).value()?.is_true() { a } else { b }).value(),
             Node::Cast(a) => Some(of(a).value()?.cast(ty)),
+            Node::Bitcast(_) => None,
             Node::Argument(_) => None,
         };
         known.push(match (node, folded()) {

@@ -63,6 +63,7 @@ pub enum Code {
     Binary(BinaryOp, ScalarType),
     Compare(Comparison, ScalarType, ScalarType),
     Cast(ScalarType, ScalarType),
+    Bitcast(ScalarType, ScalarType),
     // The rest are for hot loops. They share this list, so that a step takes one indirect jump and not two.
     Copy,
     /// Jumps if the operand, of this type, is or is not true.
@@ -212,6 +213,7 @@ fn general(code: Code, a: Word, b: Word) -> Word {
         Code::Binary(op, ty) => op.apply(word::to_scalar(ty, a), word::to_scalar(ty, b)),
         Code::Compare(op, from, to) => to.of(op.apply(word::to_scalar(from, a), word::to_scalar(from, b)).into()),
         Code::Cast(from, to) => word::to_scalar(from, a).cast(to),
+        Code::Bitcast(from, to) => mdh::Scalar::from_bits(to, word::to_scalar(from, a).bits()),
         _ => unreachable!("the others have their own code"),
     })
 }
@@ -284,6 +286,7 @@ fn decode(function: &Function, node: Node, ty: ScalarType) -> (Code, [NodeId; 3]
         Node::Unary(op, a) => (Code::Unary(op, ty), [a; 3]),
         Node::Cast(a) if (function.ty(a), ty) == (Si64, F64) => (Code::ToFloat, [a; 3]),
         Node::Cast(a) => (Code::Cast(function.ty(a), ty), [a; 3]),
+        Node::Bitcast(a) => (Code::Bitcast(function.ty(a), ty), [a; 3]),
         Node::Select(condition, a, b) => (Code::Select(function.ty(condition)), [condition, a, b]),
         Node::Binary(op, a, b) => {
             let code = match (op, ty) {

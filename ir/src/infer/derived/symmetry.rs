@@ -22,6 +22,7 @@ enum Expression {
     Compare(Comparison, [Id; 2], ScalarType),
     Select([Id; 3]),
     Cast(Id, ScalarType),
+    Bitcast(Id, ScalarType),
 }
 
 struct Expressions<'a> {
@@ -66,6 +67,7 @@ impl Expressions<'_> {
                     _ => self.intern(Expression::Select([condition, a, b].map(of))),
                 },
                 Node::Cast(a) => self.intern(Expression::Cast(of(a), ty)),
+                Node::Bitcast(a) => self.intern(Expression::Bitcast(of(a), ty)),
             };
             ids.push(id);
         }

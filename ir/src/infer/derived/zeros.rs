@@ -73,6 +73,7 @@ fn of_points(stage: &Stage, derived: &Derived) -> Sparsity {
                 }
                 cells => cells,
             },
+            Node::Bitcast(_) => Cells::Varying(Sparsity::UNKNOWN),
             Node::Unary(op, a) => Cells::Varying(by_case(a, &|x| unary(op, x))),
             Node::Binary(op, a, b) => Cells::Varying(by_cases(a, b, &|x, y| binary(op, x, y, ty))),
             Node::Compare(op, a, b) => Cells::Varying(

@@ -1,0 +1,202 @@
+//! Integers whose ranges follow from narrow inputs and constants get narrower types, so that a vector holds more of them.
+//! No value changes.
+
+use std::collections::HashMap;
+
+use cranelift_entity::EntityRef;
+use mdh::ScalarType::{Si16, Si32, Ui16, Ui32};
+use mdh::{
+    BinaryOp, BufferId, Combine, Function, FunctionBuilder, Kernel, Node, NodeId, Operand, Operator, Outside, Role,
+    ScalarType, Stage, UnaryOp,
+};
+
+use super::Rewritten;
+
+/// The least and the greatest value. For a float it means nothing.
+type Range = (i128, i128);
+
+fn whole(ty: ScalarType) -> Range {
+    if ty.is_float() { (i128::MIN >> 1, i128::MAX >> 1) } else { (ty.lowest().to_i128(), ty.highest().to_i128()) }
+}
+
+fn hull(a: Range, b: Range) -> Range {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+fn holds(ty: ScalarType, range: Range) -> bool {
+    hull(whole(ty), range) == whole(ty)
+}
+
+/// CPUs have few operations on bytes, so none gets fewer than 16 bits.
+fn narrowest(ty: ScalarType, range: Range) -> ScalarType {
+    let is_better = |&own: &ScalarType| !ty.is_float() && own.bytes() < ty.bytes() && holds(own, range);
+    [Si16, Ui16, Si32, Ui32].into_iter().find(is_better).unwrap_or(ty)
+}
+
+/// `None` if nothing gets narrower.
+pub(super) fn narrowed(from: &Rewritten) -> Option<Kernel> {
+    let is_narrow = |(_, buffer): (_, &mdh::Buffer)| buffer.ty.bytes() <= 2 && !buffer.ty.is_float();
+    from.kernel.inputs().any(is_narrow).then_some(())?;
+    let (mut kernel, mut fixed, mut ranges) = (from.kernel.clone(), from.pinned(), HashMap::new());
+    let carried = Vec::from_iter(from.loops.iter().flat_map(|rolled| rolled.carried.iter().flatten()));
+    fixed.retain(|buffer| carried.contains(&buffer));
+    for stage in &kernel.stages {
+        fixed.extend(stage.group_buffer());
+        fixed.extend(
+            stage.reads().filter(|it| matches!(it.outside, Outside::Fill(it) if it.is_true())).map(|it| it.buffer),
+        );
+    }
+    for (id, buffer) in kernel.buffers.iter_mut().filter(|(id, buffer)| !fixed.contains(id) && !buffer.ty.is_float()) {
+        if let Role::Constant(values) = &mut buffer.role {
+            let range = values.iter().map(|value| (value.to_i128(), value.to_i128())).fold((0, 0), hull);
+            buffer.ty = narrowest(buffer.ty, range);
+            values.iter_mut().for_each(|value| *value = value.cast(buffer.ty));
+            ranges.insert(id, range);
+        }
+    }
+    for number in 0..kernel.stages.len() {
+        let stage = kernel.stages[number].clone();
+        kernel.stages[number] = narrowed_stage(stage, &mut kernel, &mut ranges, &|buffer| fixed.contains(&buffer));
+    }
+    let widths = |kernel: &Kernel| {
+        let nodes = kernel.stages.iter().flat_map(|stage| stage.function.nodes());
+        nodes.filter(|(_, node, _)| matches!(node, Node::Binary(..))).map(|(.., ty)| ty.bytes()).sum::<usize>()
+    };
+    (widths(&kernel) < widths(&from.kernel)).then_some(kernel)
+}
+
+/// Whether some stage has no wide value left.
+pub(super) fn pays(before: &Kernel, after: &Kernel) -> bool {
+    let widest = |stage: &Stage| stage.function.nodes().map(|(.., ty)| ty.bytes()).max();
+    before.stages.iter().zip(&after.stages).any(|(before, after)| widest(after) < widest(before))
+}
+
+/// `ranges` always hold 0, which a guarded access may give.
+fn narrowed_stage(
+    stage: Stage,
+    kernel: &mut Kernel,
+    ranges: &mut HashMap<BufferId, Range>,
+    is_fixed: &dyn Fn(BufferId) -> bool,
+) -> Stage {
+    let mut stage = stage.with_accesses(&mut |access| {
+        if let Outside::Fill(value) = &mut access.outside {
+            *value = value.cast(kernel.buffers[access.buffer].ty);
+        }
+    });
+    let mut b = FunctionBuilder::default();
+    let argument = |operand: &Operand| {
+        let ty = kernel.operand_type(operand);
+        (b.argument(ty), operand.access().and_then(|it| ranges.get(&it.buffer).copied()).unwrap_or(whole(ty)))
+    };
+    let arguments = Vec::from_iter(stage.operands.iter().map(argument));
+    let values = copy(&mut b, &stage.function, &arguments);
+    stage.function.checks().iter().for_each(|&(violated, check)| b.fail_if(values[violated.index()].0, check));
+
+    let (operators, mut types) =
+        (Vec::from_iter(stage.combine.iter().filter_map(Combine::operator)), stage.function.result_types());
+    let op = operators.first().and_then(|first| first.simple_operation(0));
+    let is_plain =
+        operators.iter().all(|&operator| op.is_some_and(|op| *operator == Operator::componentwise(op, &types)));
+    let combined = (0..stage.dimensions()).filter(|&dim| stage.combine[dim] != Combine::Concat);
+    let terms = combined.map(|dim| stage.extents[dim].constant().unwrap_or(i64::MAX)).fold(1, i64::saturating_mul);
+    let terms = match op {
+        _ if !is_plain || stage.grouping.is_some() => None,
+        Some(BinaryOp::Add) => Some(i128::from(terms)).filter(|&terms| terms < 1 << 32),
+        None | Some(BinaryOp::Min | BinaryOp::Max) => Some(1),
+        _ => None,
+    };
+    for ((write, ty), result) in stage.outputs.iter().zip(&mut types).zip(stage.function.results()) {
+        let Some((write, terms)) =
+            write.as_ref().zip(terms).filter(|(write, _)| !is_fixed(write.buffer) && !ty.is_float())
+        else {
+            continue;
+        };
+        let ((low, high), buffer) = (hull(values[result.index()].1, (0, 0)), &mut kernel.buffers[write.buffer]);
+        if buffer.role == Role::Temporary && holds(*ty, (low * terms, high * terms)) {
+            *ty = narrowest(*ty, (low * terms, high * terms));
+            buffer.ty = *ty;
+            ranges.insert(write.buffer, (low * terms, high * terms));
+        }
+    }
+    let results =
+        Vec::from_iter(stage.function.results().iter().zip(&types).map(|(it, &ty)| b.cast(values[it.index()].0, ty)));
+    for combine in &mut stage.combine {
+        if let (Combine::Reduce(operator) | Combine::Scan(operator), Some(op), true) = (combine, op, is_plain) {
+            *operator = Operator::componentwise(op, &types);
+        }
+    }
+    Stage { function: b.finish(&results), ..stage }
+}
+
+/// For each node, one with the same value in any type, and its range.
+fn copy(b: &mut FunctionBuilder, function: &Function, arguments: &[(NodeId, Range)]) -> Vec<(NodeId, Range)> {
+    let mut values: Vec<(NodeId, Range)> = Vec::new();
+    for (_, node, ty) in function.nodes() {
+        let of = |id: NodeId| values[id.index()];
+        let range = Some(node).filter(|_| !ty.is_float()).and_then(|node| range_of(node, |id| of(id).1));
+        let range = range.filter(|&range| holds(ty, range));
+        // Unless its range is known, it may wrap, and so must keep its type.
+        let fitting =
+            |ids: &[NodeId]| range.map_or(ty, |own| narrowest(ty, ids.iter().map(|&id| of(id).1).fold(own, hull)));
+        let value = match node {
+            Node::Argument(index) => {
+                values.push(arguments[index]);
+                continue;
+            }
+            Node::Constant(value) => b.constant(value),
+            Node::Cast(a) if range.is_some() => of(a).0,
+            Node::Cast(a) => b.cast(of(a).0, ty),
+            Node::Bitcast(a) => {
+                let a = b.cast(of(a).0, function.ty(a));
+                b.bitcast(a, ty)
+            }
+            Node::Unary(op, a) => {
+                let a = b.cast(of(a).0, fitting(&[a]));
+                b.unary(op, a)
+            }
+            Node::Binary(op, x, y) => {
+                let [x, y] = [x, y].map(|id| b.cast(of(id).0, fitting(&[x, y])));
+                b.binary(op, x, y)
+            }
+            Node::Compare(op, x, y) => {
+                let common = narrowest(function.ty(x), hull(of(x).1, of(y).1));
+                let [x, y] = [x, y].map(|id| b.cast(of(id).0, common));
+                b.compare(op, x, y, fitting(&[]))
+            }
+            Node::Select(condition, x, y) => {
+                let [x, y] = [x, y].map(|id| b.cast(of(id).0, fitting(&[x, y])));
+                b.select(of(condition).0, x, y)
+            }
+        };
+        values.push((value, range.unwrap_or(whole(ty))));
+    }
+    values
+}
+
+/// Were nothing to wrap.
+fn range_of(node: Node, of: impl Fn(NodeId) -> Range) -> Option<Range> {
+    use BinaryOp::{Add, And, BitAnd, Div, Max, Min, Mul, Or, ShiftLeft, ShiftRight, Sub};
+    let is_small = |(low, high): Range| low.abs().max(high.abs()) < 1 << 62;
+    match node {
+        Node::Constant(value) => Some((value.to_i128(), value.to_i128())),
+        Node::Cast(a) => Some(of(a)),
+        Node::Compare(..) | Node::Binary(And | Or, ..) => Some((0, 1)),
+        Node::Select(_, a, b) => Some(hull(of(a), of(b))),
+        Node::Unary(UnaryOp::Neg, a) => Some((-of(a).1, -of(a).0)),
+        Node::Unary(UnaryOp::Abs, a) => Some((0, of(a).0.abs().max(of(a).1))),
+        Node::Binary(BitAnd, a, b) => [of(a), of(b)].into_iter().filter(|it| it.0 >= 0).map(|it| (0, it.1)).min(),
+        Node::Binary(op, a, b) => {
+            let ((a, b), (c, d)) = (of(a), of(b));
+            let is_monotone = match op {
+                Add | Sub | Min | Max => true,
+                Mul => is_small((a, b)) && is_small((c, d)),
+                Div => c > 0,
+                ShiftLeft | ShiftRight => is_small((a, b)) && c >= 0 && d < 32,
+                _ => false,
+            };
+            let corners = [(a, c), (a, d), (b, c), (b, d)].into_iter().filter(|_| is_monotone);
+            corners.map(|(x, y)| op.on_integers(x, y)).map(|value| (value, value)).reduce(hull)
+        }
+        _ => None,
+    }
+}

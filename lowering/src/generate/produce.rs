@@ -1,0 +1,83 @@
+//! A producer inside the tiles of its host.
+
+use std::collections::BTreeSet;
+
+use mdh::{Buffer, Role, Size};
+
+use super::Generator;
+use super::cursor::{Cursor, Span, View};
+use crate::fold::Fold;
+use crate::pipeline::Window;
+use crate::schedule::{Nest, Step};
+
+impl Generator<'_> {
+    /// Computes the part of a producer that the current tile reads, into private memory.
+    pub(super) fn produce(&self, nest: &Nest, windows: &[Option<Window>], cursor: &Cursor) -> Cursor {
+        let b = self.b;
+        let needed = |(window, extent): (&Option<Window>, &Size)| match window {
+            Some(window) => self.span_of(window, extent, cursor),
+            None => Span::whole(b, extent),
+        };
+        let spans: Vec<_> = windows.iter().zip(&nest.stage.extents).map(needed).collect();
+        let origin = spans.iter().map(|span| span.start).collect();
+        let producer = Generator { nest, fold: Fold::of(&nest.stage), origin, part: None, shares: Vec::new(), ..*self };
+        // Its own producers come first, so that it can take the memory that theirs leave.
+        let (mut inner, mut first) = (Cursor::new(b, spans, cursor.views.clone()), 0);
+        while let Some(Step::Produce { nest, windows }) = nest.steps.get(first) {
+            (inner, first) = (producer.produce(nest, windows, &inner), first + 1);
+        }
+        let mut after = cursor.clone();
+        for write in nest.results().chain(nest.stage.writes()) {
+            if inner.views.contains_key(&write.buffer) {
+                continue;
+            }
+            let dims = nest.stage.axis_dims(write).expect("a producer in a tile writes whole dimensions");
+            let shape = dims.iter().map(|dim| dim.map_or(1.into(), |dim| inner.spans[dim].bound.clone()));
+            let (ty, mut shape) = (self.schedule.buffers[write.buffer].ty, Vec::from_iter(shape));
+            // Long rows start on cache lines.
+            let line = super::LINE_BYTES / ty.bytes() as i64;
+            if let [_, .., row] = &mut shape[..]
+                && row.constant() > Some(2 * line)
+            {
+                *row = row.div_ceil(&line.into()) * line;
+            }
+            let tile = Buffer::dense("", ty, shape, Role::Temporary);
+            let axes = dims.iter().zip(&tile.strides);
+            let corner = axes.filter_map(|(dim, stride)| Some(b.mul(inner.spans[(*dim)?].start, b.size(stride))));
+            let (offset, memory) =
+                (b.sub(b.index(0), b.sum(corner)), self.storage.borrow_mut().private(ty, tile.span()));
+            let view = View { memory, offset, strides: tile.strides };
+            inner.views.insert(write.buffer, view.clone());
+            after.views.insert(write.buffer, view);
+        }
+        producer.steps(first, &inner);
+        let used_up = inner.views.iter().filter(|(buffer, _)| !after.views.contains_key(buffer));
+        BTreeSet::from_iter(used_up.map(|(_, view)| view.memory))
+            .into_iter()
+            .for_each(|it| self.storage.borrow_mut().vacate(it));
+        after
+    }
+
+    fn span_of(&self, window: &Window, extent: &Size, cursor: &Cursor) -> Span {
+        let b = self.b;
+        let (mut start, mut length) = (b.size(&window.position.offset), b.index(1 + window.spread));
+        let mut lengths = Some(BTreeSet::from([1 + window.spread]));
+        for (dim, step) in window.steps() {
+            let span = &cursor.spans[dim];
+            let reach = b.sub(span.length, b.index(1));
+            start = b.add(start, b.mul(if step > 0 { span.start } else { b.add(span.start, reach) }, b.index(step)));
+            length = b.add(length, b.mul(reach, b.index(step.abs())));
+            lengths = lengths.zip(span.lengths.as_ref()).map(|(sums, own)| {
+                sums.iter().flat_map(|sum| own.iter().map(move |length| sum + (length - 1) * step.abs())).collect()
+            });
+        }
+        let bound = window.length(&Vec::from_iter(cursor.spans.iter().map(|span| span.bound.clone())));
+        let stays_inside = window.position.is_surely_below(&self.nest.stage.extents, &(extent.clone() - window.spread));
+        if !window.is_clipped || stays_inside {
+            return Span { start, length, lengths, bound };
+        }
+        let (one, last) = (b.index(1), b.size(&(extent.clone() - 1)));
+        let [start, end] = [start, b.sub(b.add(start, length), one)].map(|end| b.clamp(end, b.index(0), last));
+        Span { start, length: b.add(b.sub(end, start), one), lengths: None, bound }
+    }
+}
