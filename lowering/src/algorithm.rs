@@ -6,6 +6,7 @@ mod narrowing;
 mod padding;
 mod rolling;
 mod separation;
+mod winograd;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -35,6 +36,8 @@ pub enum Rewrite {
     /// The factors of a sum of products are packed into words, two or four in each: see [`machine::Dot`].
     Pairs(usize),
     Quads(usize),
+    /// A correlation takes fewer multiplications, and rounds more.
+    Winograd(usize),
     /// Each [`mdh::Repeat`] becomes a loop, one pass of which has this many rounds.
     Roll(usize),
     /// Integers get the narrowest types that their ranges allow.
@@ -58,7 +61,13 @@ pub(crate) struct Offer {
 }
 
 /// In the order in which they are made.
-pub(crate) const OFFERS: [fn(&Rewritten, &[i64], &Machine) -> Offer; 4] = [
+pub(crate) const OFFERS: [fn(&Rewritten, &[i64], &Machine) -> Offer; 5] = [
+    |from, _, machine| {
+        let is_possible = |number| machine.gpu.is_none() && !from.is_in_loop(number);
+        from.offer("winograd", |number, stage| {
+            (is_possible(number) && winograd::suits(stage)).then_some((Rewrite::Winograd(number), false))
+        })
+    },
     |from, sizes, machine| {
         let offer = from.offer("scatter", |number, stage| {
             let scatters = machine.runs_groups() && collapsed(&from.kernel, stage).as_scatter().is_some();
@@ -92,7 +101,7 @@ impl Rewritten {
     }
 
     fn apply(&mut self, rewrite: Rewrite) -> Result<(), Refusal> {
-        use Rewrite::{Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate};
+        use Rewrite::{Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate, Winograd};
         let number = match rewrite {
             Roll(rounds) => return rolling::roll(self, rounds).map_err(|why| Refusal(why.into())),
             Narrow => {
@@ -100,16 +109,20 @@ impl Rewritten {
                 self.kernel.repeats.clear();
                 return Ok(());
             }
-            Fission(number) | Separate(number) | Scatter(number) | Pad(number) | Pairs(number) | Quads(number) => {
-                number
-            }
+            Fission(number) | Separate(number) | Scatter(number) | Pad(number) | Pairs(number) | Quads(number)
+            | Winograd(number) => number,
         };
-        let kernel = &mut self.kernel;
+        let (is_in_loop, mut fault, kernel) = (self.is_in_loop(number), None, &mut self.kernel);
         let stage = kernel.stages.get(number).cloned().ok_or_else(|| Refusal(format!("it has no stage {number}")))?;
         let parts = match rewrite {
             _ if stage.grouping.is_some() => Err("it runs over groups"),
             Fission(_) => fission::split(kernel, &stage).map(Vec::from),
             Separate(_) => separation::split(kernel, &stage).map(Vec::from),
+            Winograd(_) if is_in_loop => Err("it is in a loop"),
+            Winograd(_) => winograd::split(kernel, &stage).map(|(stages, flag)| {
+                fault = Some(flag);
+                stages
+            }),
             Pad(_) => padding::split(kernel, &stage),
             Pairs(_) => dot::split(kernel, &stage, 2).map(Vec::from),
             Quads(_) => dot::split(kernel, &stage, 4).map(Vec::from),
@@ -119,14 +132,35 @@ impl Rewritten {
         };
         let parts = parts.map_err(|why| Refusal(why.into()))?;
         self.loops.iter_mut().for_each(|rolled| rolled.make_room(number, parts.len() - 1));
+        if fault.is_some() {
+            let plain = number + parts.len() - 2;
+            self.loops.push(Rolled {
+                stages: plain..plain + 1,
+                rounds_a_pass: 1,
+                passes: 1,
+                carried: Vec::new(),
+                only_if: fault,
+            });
+            self.loops.sort_by_key(|rolled| rolled.stages.start);
+        }
         kernel.stages.splice(number..=number, parts);
         kernel.repeats.clear();
         Ok(())
     }
 
+    fn is_in_loop(&self, stage: usize) -> bool {
+        self.loops.iter().any(|rolled| rolled.stages.contains(&stage))
+    }
+
     /// From the last stage, so that the others keep their numbers.
     fn offer(&self, name: &'static str, of: impl Fn(usize, &Stage) -> Option<(Rewrite, bool)>) -> Offer {
-        let stages = self.kernel.stages.iter().enumerate().rev().filter(|(_, stage)| stage.grouping.is_none());
+        let stages = self
+            .kernel
+            .stages
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|&(number, stage)| stage.grouping.is_none() && !Rolled::is_fallback(&self.loops, number));
         let all = Vec::from_iter(stages.filter_map(|(number, stage)| of(number, stage)).take(MAX_REWRITES / 8));
         let pays = all.iter().any(|&(_, pays)| pays);
         Offer { name, rewrites: all.into_iter().map(|(rewrite, _)| rewrite).collect(), pays, is_needed: false }
@@ -135,11 +169,12 @@ impl Rewritten {
     /// What passes into a loop, or from one pass to the next, stays whole and as it is.
     pub fn pinned(&self) -> HashSet<BufferId> {
         let mut pinned = HashSet::new();
-        for Rolled { stages, carried, .. } in &self.loops {
+        for Rolled { stages, carried, only_if, .. } in &self.loops {
             let body = &self.kernel.stages[stages.clone()];
             let is_own = |buffer| body.iter().flat_map(Stage::writes).any(|write| write.buffer == buffer);
             pinned.extend(body.iter().flat_map(Stage::reads).map(|read| read.buffer).filter(|&buffer| !is_own(buffer)));
-            pinned.extend(carried.iter().flatten());
+            pinned.extend(carried.iter().flatten().chain(only_if));
+            pinned.extend(body.iter().flat_map(Stage::writes).map(|write| write.buffer).filter(|_| only_if.is_some()));
         }
         pinned
     }
@@ -184,6 +219,7 @@ impl fmt::Display for Rewrite {
             Self::Pad(stage) => write!(f, "pad({stage})"),
             Self::Pairs(stage) => write!(f, "pairs({stage})"),
             Self::Quads(stage) => write!(f, "quads({stage})"),
+            Self::Winograd(stage) => write!(f, "winograd({stage})"),
             Self::Roll(rounds) => write!(f, "roll({rounds})"),
             Self::Narrow => f.write_str("narrow"),
         }

@@ -166,6 +166,13 @@ impl Factor {
     }
 }
 
+impl Config {
+    /// How far its results may lie outside what the kernel allows, in units in the last place of the largest one.
+    pub fn tolerance(&self) -> f64 {
+        if self.rewrites.iter().any(|rewrite| matches!(rewrite, Rewrite::Winograd(_))) { 512.0 } else { 0.0 }
+    }
+}
+
 impl StageConfig {
     pub(crate) fn switched_on(&self) -> impl Iterator<Item = &'static Switch> {
         let mut copy = self.clone();

@@ -89,10 +89,12 @@ impl Pipeline {
         let tables =
             self.buffers.iter().filter(|(_, buffer)| matches!(buffer.role, Role::Constant(_))).map(|(id, _)| id);
         self.constants = bound.iter().copied().chain(tables).collect();
-        for (number, stage) in self.stages.iter().flatten().enumerate() {
+        let bodies = self.loops.iter().flat_map(|rolled| self.stages[rolled.stages.clone()].iter().flatten());
+        let looped = Vec::from_iter(bodies.flat_map(Stage::writes).map(|write| write.buffer));
+        for stage in self.stages.iter().flatten() {
             let mut read = stage.reads().map(|read| read.buffer).chain(stage.group_buffer());
             let is_kept = stage.writes().all(|write| self.buffers[write.buffer].role == Role::Temporary);
-            let runs_once = self.loops.iter().all(|rolled| !rolled.stages.contains(&number));
+            let runs_once = stage.writes().all(|write| !looped.contains(&write.buffer));
             if read.all(|buffer| self.constants.contains(&buffer)) && is_kept && runs_once && !stage.can_fail() {
                 self.constants.extend(stage.writes().map(|write| write.buffer));
             }
@@ -217,7 +219,10 @@ impl Pipeline {
             let has_border = matches!(read.outside, Outside::Fill(_) | Outside::Nearest);
             let positions =
                 read.affine_positions().filter(|_| read.outside == Outside::Never || borders && has_border)?;
-            let point = producer.point_behind(result, &positions, reader.dimensions())?;
+            let mut point = vec![Affine::constant(reader.dimensions(), 0); producer.dimensions()];
+            for (dim, position) in axes(producer, read.buffer)?.into_iter().zip(positions) {
+                dim.inspect(|&dim| point[dim] = position.clone());
+            }
             demands.push(Demand { operand, result, point, has_border });
         }
         // A check must fail wherever the producer is placed, so none of its points may be skipped.
@@ -227,6 +232,12 @@ impl Pipeline {
     /// Whether it need never exist as a whole.
     fn is_free(&self, buffer: BufferId) -> bool {
         self.buffers[buffer].role == Role::Temporary && !self.pinned.contains(&buffer)
+    }
+
+    /// Whether a part of it can be computed into memory of its own.
+    fn has_tiles(&self, producer: usize) -> bool {
+        let stage = self.stage(producer);
+        stage.writes().all(|write| self.is_free(write.buffer) && axes(stage, write.buffer).is_some())
     }
 
     fn is_private(&self, producer: usize) -> bool {
@@ -252,7 +263,10 @@ impl Pipeline {
         let points = |reader: usize| {
             let mut demands = self.demands(producer, reader, false).unwrap_or_default();
             demands.dedup_by(|a, b| a.point == b.point);
-            demands.len() as f64 * self.stage(reader).points(sizes) as f64
+            // No operand depends on the group.
+            let (reader, mut extents) = (self.stage(reader), self.stage(reader).extents_at(sizes));
+            extents.drain(..reader.grouping.iter().len());
+            demands.len() as f64 * extents.into_iter().map(|extent| extent as f64).product::<f64>()
         };
         self.readers(producer).into_iter().map(points).sum::<f64>() / self.stage(producer).points(sizes) as f64
     }
@@ -330,6 +344,20 @@ impl Demand {
             unused.iter().position(runs_along).map(|found| unused.remove(found)).is_some()
         })
     }
+}
+
+/// The dimension along each axis of a buffer that the stage writes. Along the other axes, each result has a place of its own.
+pub(crate) fn axes(stage: &Stage, buffer: BufferId) -> Option<Vec<Option<usize>>> {
+    let along = |position: &Affine| match position.dimension() {
+        None if position.steps.iter().all(|step| step.is_zero()) => Some(None),
+        dim => dim.map(Some),
+    };
+    let mut all = stage
+        .writes()
+        .filter(|write| write.buffer == buffer)
+        .map(|write| write.affine_positions()?.into_iter().map(along).collect());
+    let first: Option<Vec<_>> = all.next()?;
+    all.all(|other| other == first).then_some(first?)
 }
 
 /// Whether the stage has more than one result along `dim`.

@@ -98,6 +98,7 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ("fission", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Fission))),
     ("scatter", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Scatter))),
     ("pad", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pad))),
+    ("winograd", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Winograd))),
     ("pairs", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pairs))),
     ("quads", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Quads))),
     (

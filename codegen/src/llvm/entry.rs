@@ -215,7 +215,13 @@ impl<'c> Host<'c, '_> {
         let (b, before) = (&self.b, self.b.get_insert_block().expect("a function is being built"));
         let [body, after] = ["pass", "passed"].map(|name| self.context.append_basic_block(function, name));
         let (last, zero) = (self.constant(rolled.passes as i64 - 1), self.constant(0));
-        b.build_unconditional_branch(body)?;
+        let wanted = match rolled.only_if {
+            Some(flag) => {
+                b.build_load(self.context.i32_type(), self.start_of(flag, frame, zero)?, "")?.into_int_value()
+            }
+            None => self.context.i32_type().const_all_ones(),
+        };
+        b.build_switch(wanted, body, &[(wanted.get_type().const_zero(), after)])?;
         b.position_at_end(body);
         let to_come = b.build_phi(self.word, "")?;
         let count = to_come.as_basic_value().into_int_value();

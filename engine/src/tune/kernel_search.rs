@@ -295,11 +295,11 @@ impl<'a, 't> KernelSearch<'a, 't> {
         let (sizes, target) = (&self.key.sizes, self.options.target);
         let batch = Batch { kernel, sizes, configs: &configs, target, patience, deadline };
         let objects = self.tuner.compiler.compile(batch);
-        let candidate = |(number, ((config, pins), object)): (usize, (_, Result<_, _>))| {
+        let candidate = |(number, ((config, pins), object)): (usize, ((Config, _), Result<_, _>))| {
             Ok(Rc::new(Candidate {
+                code: Code { number, object: object?, tolerance: config.tolerance() },
                 config,
                 pins,
-                code: Code { number, object: object? },
                 is_fully_checked: false.into(),
             }))
         };

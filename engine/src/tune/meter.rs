@@ -74,6 +74,9 @@ impl<'a> Meter<'a> {
         let (expected_failure, usual) = self.baseline;
         let checked @ Checked { failure, .. } =
             self.run_check(code, hopeless_s, complete, patience * (GRACE + self.loading + 2 * usual))?;
+        if checked.is_inaccurate {
+            return Err(Fault::Timeout);
+        }
         if failure == expected_failure {
             return Ok(checked);
         }

@@ -19,6 +19,8 @@ use crate::script::Settings;
 pub(super) struct Code {
     pub number: usize,
     pub object: Vec<u8>,
+    /// See [`lowering::Config::tolerance`].
+    pub tolerance: f64,
 }
 
 /// All that a worker needs to run one kernel.
@@ -81,6 +83,8 @@ pub(super) struct Checked {
     pub seconds: f64,
     /// The kernel's own check that failed. Its outputs then mean nothing.
     pub failure: Option<CheckId>,
+    /// Whether it may round more than others, and does so by too much on these inputs.
+    pub is_inaccurate: bool,
     /// Whether it had every test. Only then may it be stored.
     pub is_complete: bool,
 }

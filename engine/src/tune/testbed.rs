@@ -11,6 +11,7 @@ use mdh::reference::{self, Expected};
 use mdh::{CheckId, Kernel};
 use values::Memory;
 
+use super::inputs::Inputs;
 use super::protocol::{Checked, Code, Reference, Setup};
 use crate::target::Device;
 use crate::timing;
@@ -35,6 +36,10 @@ pub(super) struct Testbed {
     real: Option<(Vec<i64>, Buffers)>,
     device: Device,
     expected: Expected,
+    /// For the code that is being checked, if it may round more.
+    loosened: Option<Expected>,
+    /// Whether the user's own inputs have exact results, as whole numbers do. They must stay so.
+    is_exact: bool,
     plain: Buffers,
     guarded: Buffers,
     loaded: HashMap<usize, Loaded>,
@@ -70,6 +75,8 @@ impl Testbed {
             sizes,
             real,
             device,
+            is_exact: matches!(inputs, Inputs::Stored { .. }) && expected.is_exact(),
+            loosened: None,
             expected,
             plain,
             guarded,
@@ -85,6 +92,8 @@ impl Testbed {
     pub fn check(&mut self, code: &Code, hopeless_s: f64, complete: bool) -> Result<Checked> {
         self.loaded.retain(|number, _| self.raced.contains(number));
         let mut loaded = self.device.load(&self.kernel, &code.object)?;
+        self.loosened =
+            (code.tolerance > 0.0).then(|| self.expected.loosened(if self.is_exact { 0.0 } else { code.tolerance }));
         let mut checked = self.check_loaded(&mut loaded, hopeless_s, complete)?;
         if let Some((sizes, buffers)) = &mut self.real {
             checked.seconds = loaded.repeat_on(sizes, buffers, 1)?.0.busy.as_secs_f64();
@@ -100,7 +109,7 @@ impl Testbed {
             self.plain.poison_expected(POISON, &self.expected);
             code.poison_scratch();
             let run = code.repeat_on(&self.sizes, &mut self.plain, 1)?;
-            return compare(run, &self.plain, &self.expected);
+            return self.compare(run, &self.plain);
         }
         if on_host {
             self.guarded.shift(Position::Against(Flush::End));
@@ -110,7 +119,7 @@ impl Testbed {
             return Ok(first);
         }
         let run = run_poisoned(code, &self.sizes, &mut self.plain, OTHER_POISON)?;
-        let checked = compare(run, &self.plain, &self.expected)?;
+        let checked = self.compare(run, &self.plain)?;
         self.check_coverage(first, checked)?;
         if on_host && !complete && checked.seconds > CHEAP_S {
             return Ok(checked);
@@ -128,7 +137,21 @@ impl Testbed {
 
     fn check_guarded(&mut self, code: &mut Loaded) -> Result<Checked> {
         let run = run_poisoned(code, &self.sizes, &mut self.guarded, POISON)?;
-        compare(run, &self.guarded, &self.expected)
+        self.compare(run, &self.guarded)
+    }
+
+    fn compare(&self, (timing, failure): (Timing, Option<CheckId>), buffers: &Buffers) -> Result<Checked> {
+        let mut is_inaccurate = false;
+        if failure.is_none() {
+            ensure!(self.expected.allows(None), "wrong result: it passes a check that must fail");
+            match &self.loosened {
+                Some(loosened) => is_inaccurate = loosened.compare(&buffers.outputs()).is_err(),
+                None => {
+                    self.expected.compare(&buffers.outputs()).map_err(|it| anyhow::anyhow!("wrong result: {it}"))?
+                }
+            }
+        }
+        Ok(Checked { seconds: timing.busy.as_secs_f64(), failure, is_inaccurate, is_complete: false })
     }
 
     pub fn race(&mut self, codes: &[Code], rounds: usize) -> Result<Vec<Vec<f64>>> {
@@ -203,14 +226,6 @@ fn run_poisoned(
     code.poison_scratch();
     let outcome = code.repeat_on(sizes, buffers, 1)?;
     buffers.fetch().map(|()| outcome)
-}
-
-fn compare((timing, failure): (Timing, Option<CheckId>), buffers: &Buffers, expected: &Expected) -> Result<Checked> {
-    if failure.is_none() {
-        ensure!(expected.allows(None), "wrong result: it passes a check that must fail");
-        expected.compare(&buffers.outputs()).map_err(|mismatch| anyhow::anyhow!("wrong result: {mismatch}"))?;
-    }
-    Ok(Checked { seconds: timing.busy.as_secs_f64(), failure, is_complete: false })
 }
 
 fn count_unwritten<const CELL: usize>(first: &[u8], second: &[u8]) -> usize {

@@ -12,6 +12,8 @@ use mdh::{
 
 use super::Rewritten;
 
+const MOST_WEIGHTS: i64 = 128;
+
 /// The least and the greatest value. For a float it means nothing.
 type Range = (i128, i128);
 
@@ -111,11 +113,13 @@ fn narrowed_stage(
         else {
             continue;
         };
-        let ((low, high), buffer) = (hull(values[result.index()].1, (0, 0)), &mut kernel.buffers[write.buffer]);
-        if buffer.role == Role::Temporary && holds(*ty, (low * terms, high * terms)) {
-            *ty = narrowest(*ty, (low * terms, high * terms));
+        let (low, high) = hull(values[result.index()].1, (0, 0));
+        let weighted = weighted_range(&stage, kernel, &arguments, *result).filter(|_| op == Some(BinaryOp::Add));
+        let (range, buffer) = (weighted.unwrap_or((low * terms, high * terms)), &mut kernel.buffers[write.buffer]);
+        if buffer.role == Role::Temporary && holds(*ty, range) {
+            *ty = narrowest(*ty, range);
             buffer.ty = *ty;
-            ranges.insert(write.buffer, (low * terms, high * terms));
+            ranges.insert(write.buffer, range);
         }
     }
     let results =
@@ -126,6 +130,41 @@ fn narrowed_stage(
         }
     }
     Stage { function: b.finish(&results), ..stage }
+}
+
+/// Of any part of a short sum, term by term: constant weights differ, and their greatest would overstate it.
+fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)], result: NodeId) -> Option<Range> {
+    let extent =
+        |dim: usize| if stage.combine[dim] == Combine::Concat { Some(1) } else { stage.extents[dim].constant() };
+    let extents = (0..stage.dimensions()).map(extent).collect::<Option<Vec<_>>>()?;
+    let terms = Some(extents.iter().copied().fold(1, i64::saturating_mul)).filter(|&terms| terms <= MOST_WEIGHTS)?;
+    let range_at = |term: i64| {
+        let weight = |operand: &Operand| {
+            let access = operand
+                .access()
+                .filter(|it| it.outside == Outside::Never && stage.kept().all(|dim| !it.depends_on(dim)))?;
+            let (Role::Constant(cells), Some(address)) =
+                (&kernel.buffers[access.buffer].role, kernel.address(access, extents.len()))
+            else {
+                return None;
+            };
+            let digit = |(rest, sum): (i64, i64), (step, extent): (&mdh::Size, &i64)| {
+                Some((rest / extent, sum + step.constant()? * (rest % extent)))
+            };
+            let cell = cells
+                [address.steps.iter().zip(&extents).try_fold((term, address.offset.constant()?), digit)?.1 as usize];
+            (!cell.ty().is_float()).then(|| (cell.to_i128(), cell.to_i128()))
+        };
+        let mut b = FunctionBuilder::default();
+        let own = stage
+            .operands
+            .iter()
+            .zip(arguments)
+            .map(|(it, &(_, range))| (b.argument(kernel.operand_type(it)), weight(it).unwrap_or(range)));
+        let own = Vec::from_iter(own);
+        hull(copy(&mut b, &stage.function, &own)[result.index()].1, (0, 0))
+    };
+    (0..terms).map(range_at).reduce(|sum, term| (sum.0 + term.0, sum.1 + term.1))
 }
 
 /// For each node, one with the same value in any type, and its range.

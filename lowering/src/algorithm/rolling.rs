@@ -6,7 +6,7 @@ use mdh::{BufferId, Repeat};
 
 use super::Rewritten;
 
-/// Stages, or later launches, that run several times.
+/// Stages, or later launches, that run several times, or perhaps never.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rolled {
     pub stages: Range<usize>,
@@ -15,9 +15,16 @@ pub(crate) struct Rolled {
     /// What the stages read, what they write, and a spare. Each pass reads what the one before it wrote, and the last writes
     /// the second of these.
     pub carried: Vec<[BufferId; 3]>,
+    /// An `si32` without axes. Unless it is 0, the stages write over the results of earlier ones.
+    pub only_if: Option<BufferId>,
 }
 
 impl Rolled {
+    /// Whether that stage seldom runs.
+    pub fn is_fallback(loops: &[Self], stage: usize) -> bool {
+        loops.iter().any(|rolled| rolled.only_if.is_some() && rolled.stages.contains(&stage))
+    }
+
     /// For `more` stages that join the one with this number.
     pub fn make_room(&mut self, number: usize, more: usize) {
         for end in [&mut self.stages.start, &mut self.stages.end].into_iter().filter(|end| **end > number) {
@@ -48,7 +55,7 @@ pub(super) fn roll(Rewritten { kernel, loops }: &mut Rewritten, rounds_a_pass: u
             });
         }
         let carried = (0..last.len()).map(|at| [carried[0][at], last[at], spares[at]]).collect();
-        loops.push(Rolled { stages: first..first + length, rounds_a_pass, passes, carried });
+        loops.push(Rolled { stages: first..first + length, rounds_a_pass, passes, carried, only_if: None });
     }
     Ok(())
 }

@@ -73,6 +73,12 @@ impl Generator<'_> {
             b.fail(b.and(b.not(inside), b.and(guard, point.mask(b))), check);
         }
         if b.lanes(inside) == 1 && self.nest.threads.is_none() {
+            if matches!(access.outside, Outside::Fail(_)) && buffer.shape.iter().all(|size| size.constant() > Some(0)) {
+                // A branch would keep the loads of later rows from starting early.
+                let (memory, cell, _) =
+                    self.locate(&Access { outside: Outside::Nearest, ..access.clone() }, cursor, point);
+                return b.select(inside, self.load(memory, buffer.ty, &cell, point.lanes), b.number(fill));
+            }
             let load = || vec![self.load(memory, buffer.ty, &cell, point.lanes)];
             let width = if cell.is_uniform() { 1 } else { point.width() };
             return b.branch(inside, load, || vec![b.broadcast(b.number(fill), width)])[0];

@@ -61,10 +61,11 @@ pub fn lower_variants(kernel: &Kernel, variants: &[(Vec<i64>, Config)], machine:
             starts.push(launches.len());
         }
         let memory = |buffer| storage.borrow_mut().whole(buffer, &schedule.buffers[buffer]);
-        loops.extend(schedule.loops.iter().map(|Rolled { stages, passes, carried, .. }| kir::Loop {
+        loops.extend(schedule.loops.iter().map(|Rolled { stages, passes, carried, only_if, .. }| kir::Loop {
             launches: starts[stages.start]..starts[stages.end],
             passes: *passes,
             carried: carried.iter().map(|buffers| buffers.map(memory)).collect(),
+            only_if: only_if.map(memory),
         }));
         served.push(kir::Variant { launches: starts[0]..launches.len(), sizes: sizes.clone() });
         has_short_indices &= limits::has_short_indices(&schedule);

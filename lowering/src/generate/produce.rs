@@ -7,7 +7,7 @@ use mdh::{Buffer, Role, Size};
 use super::Generator;
 use super::cursor::{Cursor, Span, View};
 use crate::fold::Fold;
-use crate::pipeline::Window;
+use crate::pipeline::{Window, axes};
 use crate::schedule::{Nest, Step};
 
 impl Generator<'_> {
@@ -31,8 +31,11 @@ impl Generator<'_> {
             if inner.views.contains_key(&write.buffer) {
                 continue;
             }
-            let dims = nest.stage.axis_dims(write).expect("a producer in a tile writes whole dimensions");
-            let shape = dims.iter().map(|dim| dim.map_or(1.into(), |dim| inner.spans[dim].bound.clone()));
+            let dims =
+                [nest.epilogue.as_ref(), Some(&nest.stage)].into_iter().flatten().find_map(|it| axes(it, write.buffer));
+            let dims = dims.expect("a producer in a tile writes whole dimensions");
+            let whole = dims.iter().zip(&self.schedule.buffers[write.buffer].shape);
+            let shape = whole.map(|(dim, size)| dim.map_or(size, |dim| &inner.spans[dim].bound).clone());
             let (ty, mut shape) = (self.schedule.buffers[write.buffer].ty, Vec::from_iter(shape));
             // Long rows start on cache lines.
             let line = super::LINE_BYTES / ty.bytes() as i64;
@@ -42,8 +45,8 @@ impl Generator<'_> {
                 *row = row.div_ceil(&line.into()) * line;
             }
             let tile = Buffer::dense("", ty, shape, Role::Temporary);
-            let axes = dims.iter().zip(&tile.strides);
-            let corner = axes.filter_map(|(dim, stride)| Some(b.mul(inner.spans[(*dim)?].start, b.size(stride))));
+            let strides = dims.iter().zip(&tile.strides);
+            let corner = strides.filter_map(|(dim, stride)| Some(b.mul(inner.spans[(*dim)?].start, b.size(stride))));
             let (offset, memory) =
                 (b.sub(b.index(0), b.sum(corner)), self.storage.borrow_mut().private(ty, tile.span()));
             let view = View { memory, offset, strides: tile.strides };

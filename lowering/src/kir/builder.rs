@@ -354,7 +354,10 @@ impl Builder {
     }
 
     pub fn fail(&self, when: Value, check: CheckId) {
-        if self.known(when) != Some(0) {
+        let is_same =
+            |it: &Statement| matches!(*it, Statement::Fail { when: own, check: id } if (own, id) == (when, check));
+        let is_tested = self.0.borrow().scopes.last().is_some_and(|scope| scope.statements.iter().any(is_same));
+        if self.known(when) != Some(0) && !is_tested {
             self.push(Statement::Fail { when, check });
         }
     }

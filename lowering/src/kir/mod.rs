@@ -51,6 +51,8 @@ pub struct Loop {
     /// A memory that they read, one that they write, and a spare. After the first pass, the first stands for what the pass
     /// before wrote. The second and the spare take turns, so that the last pass writes the second.
     pub carried: Vec<[MemoryId; 3]>,
+    /// They are skipped if the `si32` there is 0.
+    pub only_if: Option<MemoryId>,
 }
 
 /// Memories that are written never overlap any other.

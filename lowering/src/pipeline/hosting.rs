@@ -41,7 +41,7 @@ impl Pipeline {
     fn find_host(&self, producer: usize, known: &mut HashMap<usize, Option<Host>>) -> Option<Host> {
         let stage = self.stage(producer);
         let scans = stage.combine.iter().any(|combine| matches!(combine, Combine::Scan(_)));
-        (self.is_private(producer) && !scans && stage.grouping.is_none()).then_some(())?;
+        (self.has_tiles(producer) && !scans && stage.grouping.is_none()).then_some(())?;
         let (mut needs, mut between) = (BTreeMap::new(), Vec::new());
         for reader in self.readers(producer) {
             let demands = self.demands(producer, reader, true).filter(|_| self.stage(reader).grouping.is_none())?;

@@ -19,7 +19,10 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, launch) in self.launches.iter().enumerate() {
             for rolled in self.loops.iter().filter(|rolled| rolled.stages.start == number) {
-                writeln!(f, "repeat {} times", rolled.passes)?;
+                match rolled.only_if {
+                    Some(flag) => writeln!(f, "only if a result {}", self.buffers[flag].name)?,
+                    None => writeln!(f, "repeat {} times", rolled.passes)?,
+                }
             }
             let mut outer = usize::from(self.loops.iter().any(|rolled| rolled.stages.contains(&number)));
             if self.prepared.contains(&number) {

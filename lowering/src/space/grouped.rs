@@ -49,7 +49,7 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions)
     };
     let prefetches = profile.operands.iter().enumerate().filter_map(|(operand, stream)| {
         hints::next_tile(profile, stream, Some(operand), &profile.extents, ask)
-            .or_else(|| hints::listed(stream, Some(operand), profile.machine, ask))
+            .or_else(|| hints::listed(profile, stream, Some(operand), ask))
     });
     config.prefetches = prefetches.flatten().collect();
     config.tasks.extend((threads > 1 && each > 0).then(|| Factor { dim, size: (each * threads).min(u16::MAX.into()) }));

@@ -1,7 +1,5 @@
 //! Decisions that only tell the caches what to do: streaming stores, peeling and prefetching.
 
-use machine::Machine;
-
 use super::Decisions;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
@@ -46,7 +44,7 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut D
         streams.chain(profile.results.first().filter(|_| !config.streams).map(|result| (None, result)))
     {
         let foreseen = next_tile(profile, stream, operand, whole, ask);
-        if let Some(prefetch) = foreseen.or_else(|| listed(stream, operand, machine, ask)) {
+        if let Some(prefetch) = foreseen.or_else(|| listed(profile, stream, operand, ask)) {
             config.prefetches.extend(prefetch);
             continue;
         }
@@ -89,16 +87,23 @@ pub(super) fn next_tile(
 
 /// `None` unless the stream's positions come from a list. The CPU cannot foresee those.
 pub(super) fn listed(
+    profile: &Profile,
     stream: &Stream,
     operand: Option<usize>,
-    machine: &Machine,
     ask: &mut Decisions,
 ) -> Option<Option<Prefetch>> {
     let (dim, name) = (stream.listed_along?, format!("prefetch #{} ahead", operand?));
+    let machine = profile.machine;
+    // One step along it may take in several positions.
+    let within = (dim + 1..stream.listed.len())
+        .filter(|&inner| stream.listed[inner])
+        .map(|inner| profile.extents[inner])
+        .product();
     let is_large = stream.buffer_bytes > machine.l2_bytes as f64;
     let is_row = stream.contiguous.iter().any(|&contiguous| contiguous);
     // For single cells that the last cache holds, asking costs as much as it saves.
     let preferred = if is_row { 16 } else { 64 * i64::from(stream.buffer_bytes > machine.l3_bytes as f64) };
-    let distance = if is_large { ask.number(&name, [0, 8, 16, 32, 64, 128], preferred) } else { 0 };
+    let options = [0, 8, 16, 32, 64, 128].map(|positions| div_ceil(positions, within));
+    let distance = if is_large { ask.number(&name, options, div_ceil(preferred, within)) } else { 0 };
     Some((distance > 0).then_some(Prefetch { operand, dim, distance }))
 }

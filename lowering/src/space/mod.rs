@@ -156,7 +156,8 @@ impl<'a> Space<'a> {
             sweeps::narrow(&pipeline, &mut profiles, &members, how.rows);
         }
         for rolled in &pipeline.loops {
-            repeats[rolled.stages.clone()].iter_mut().for_each(|repeats| *repeats *= rolled.passes as f64);
+            let passes = if rolled.only_if.is_some() { 0.0 } else { rolled.passes as f64 };
+            repeats[rolled.stages.clone()].iter_mut().for_each(|repeats| *repeats *= passes);
         }
         for (stage, (profile, config)) in profiles.iter().zip(&config.stages).enumerate() {
             let Some(profile) = profile.as_ref().filter(|_| pipeline.stage(stage).grouping.is_none()) else { continue };
@@ -187,11 +188,12 @@ impl<'a> Space<'a> {
     }
 }
 
-/// Gives the same answers to all rounds in a pass of a loop but the last, which is the host of the others.
+/// Gives the same answers to all rounds in a pass of a loop but the last, which is the host of the others. A stage that seldom
+/// runs is asked nothing.
 struct Shared<'a> {
     decide: &'a mut dyn Decide,
     /// For the start of a decision's name, that of the same stage in the first round.
-    models: HashMap<String, String>,
+    models: HashMap<String, Option<String>>,
     /// Unless it was the preferred one.
     answers: HashMap<String, Option<i64>>,
 }
@@ -202,7 +204,10 @@ impl<'a> Shared<'a> {
         for rolled in &pipeline.loops {
             let (first, round) = (rolled.stages.start, (rolled.stages.len() / rolled.rounds_a_pass).max(1));
             let stages = first..rolled.stages.end - round;
-            models.extend(stages.map(|stage| (stage.to_string(), (first + (stage - first) % round).to_string())));
+            models.extend(stages.map(|stage| (stage.to_string(), Some((first + (stage - first) % round).to_string()))));
+            models.extend(
+                rolled.only_if.iter().flat_map(|_| rolled.stages.clone()).map(|stage| (stage.to_string(), None)),
+            );
         }
         Self { decide, models, answers: HashMap::new() }
     }
@@ -211,9 +216,10 @@ impl<'a> Shared<'a> {
 impl Decide for Shared<'_> {
     fn choose(&mut self, name: &str, options: &[i64], preferred: i64) -> i64 {
         let parts = name.strip_prefix("stage ").and_then(|rest| rest.split_once(' '));
-        let Some(name) = parts.and_then(|(stage, rest)| Some(format!("stage {} {rest}", self.models.get(stage)?)))
-        else {
-            return self.decide.choose(name, options, preferred);
+        let name = match parts.and_then(|(stage, rest)| Some((self.models.get(stage)?, rest))) {
+            None => return self.decide.choose(name, options, preferred),
+            Some((None, _)) => return preferred,
+            Some((Some(model), rest)) => format!("stage {model} {rest}"),
         };
         let ask = |name: &String| Some(self.decide.choose(name, options, preferred)).filter(|&it| it != preferred);
         self.answers.entry(name).or_insert_with_key(ask).filter(|answer| options.contains(answer)).unwrap_or(preferred)

@@ -29,7 +29,10 @@ pub(super) fn fusion_pays(
         let read = std::collections::HashMap::<_, _>::from_iter(own.reads().map(|read| (read.buffer, bytes(read))));
         let written = own.writes().map(bytes).sum::<usize>();
         let swells = written > read.values().sum::<usize>().max(machine.l2_bytes);
-        return Some(("inline", pipeline.repetition(stage, sizes) <= 1.0 && (swells || !is_done_once())));
+        return Some((
+            "inline",
+            (pipeline.repetition(stage, sizes) <= 1.0 || own.operands.is_empty()) && (swells || !is_done_once()),
+        ));
     }
     (machine.gpu.is_none() && pipeline.can_absorb(stage)).then(|| {
         // A map can follow only one reduction, which had best be the longest.
@@ -51,7 +54,8 @@ pub(super) fn hosting_pays(pipeline: &Pipeline, stage: usize, host: &Host, profi
     let moves_with =
         |dim: usize| host.windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
     let still = reader.dims().filter(|&dim| !moves_with(dim) && !reader.combines(dim));
-    let is_computed_once = still.map(|dim| reader.extents[dim] as f64).product::<f64>() <= SHORT_EXTENTS
+    let is_computed_once = (reader.fold.is_none()
+        || still.map(|dim| reader.extents[dim] as f64).product::<f64>() <= SHORT_EXTENTS)
         && host.windows.iter().flatten().any(|window| window.steps().next().is_some());
     // In tiles, nothing of it is done before the first call.
     let gains_from_binding = pipeline.is_prepared(stage) && !pipeline.is_prepared(host.stage)

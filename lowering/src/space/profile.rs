@@ -158,6 +158,12 @@ impl<'a> Profile<'a> {
         self.fold.as_ref().is_some_and(|fold| !fold.commutes)
     }
 
+    /// Whether the scalar function takes the index of `dim`, which is so short that it is best made a constant.
+    pub fn decides(&self, dim: usize) -> bool {
+        self.extents[dim] <= 4
+            && self.operands.iter().any(|operand| operand.buffer.is_none() && operand.moves_with(dim))
+    }
+
     /// Whether `dim` may be unrolled or put in lanes.
     pub fn fits_registers(&self, dim: usize) -> bool {
         !(self.keeps_order() && self.combines(dim)) || self.combined().last() == Some(&dim)

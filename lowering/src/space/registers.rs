@@ -75,6 +75,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, conf
             true if cells <= SHORT_ROW && needed <= SHORT_ROW * shape.width => div_ceil(needed, shape.width),
             true => shape.units[dim],
             false if Some(dim) == window => needed,
+            false if profile.decides(dim) => needed,
             false if !inner_loops_vanish => 1,
             false if needed <= 2 * room => needed,
             false => 1 << room.clamp(1, 4).ilog2(),

@@ -24,6 +24,8 @@ pub(super) struct Stream {
     pub is_guarded: bool,
     /// If its positions come from a list, a dimension that moves through that.
     pub listed_along: Option<usize>,
+    /// By dimension, whether it does.
+    pub listed: Vec<bool>,
     pub buffer_bytes: f64,
     pub is_output: bool,
     /// Whether a copy outside all loops is made before the first call, and so costs nothing.
@@ -94,6 +96,7 @@ impl Stream {
             first: axes().map(offset).try_fold(0, |sum: i64, cells| sum.checked_add(cells?)),
             is_guarded: matches!(access.outside, Outside::Fill(_) | Outside::Fail(_)),
             listed_along: (0..dimensions).find(|&dim| step(dim).is_none()),
+            listed: (0..dimensions).map(|dim| step(dim).is_none()).collect(),
             buffer_bytes: buffer.cells(sizes) as f64 * buffer.ty.bytes() as f64,
             is_output: buffer.role == Role::Output,
             is_leading: true,

@@ -17,6 +17,8 @@ const AMORTISING_ROWS: f64 = 256.0;
 const BYTES_AN_INSTRUCTION: f64 = 4.0;
 /// Memory is slow to deliver shorter stretches, in bytes.
 const SHORTEST_RUN: f64 = 512.0;
+/// How much more than its share the busiest thread may get.
+const IMBALANCE: f64 = 1.06;
 const UNCACHED_BYTES: f64 = (4 << 20) as f64;
 
 pub(super) fn choose(
@@ -44,9 +46,12 @@ pub(super) fn choose(
     let nearest = machine.l1_bytes as f64;
     let beside_table = nearest / if fixed_bytes > nearest / 2.0 { 64.0 } else { 16.0 };
     let wanted = if streams_into_table(profiles, members) { beside_table / row_bytes } else { wanted };
-    let preferred = TILES.into_iter().rfind(|&tile| tile as f64 <= wanted).unwrap_or(1);
-
     let threads = machine.threads as i64;
+    let is_even =
+        |&tile: &i64| (crate::div_ceil(rows, tile * threads) * tile * threads) as f64 <= IMBALANCE * rows as f64;
+    let fitting = || TILES.into_iter().filter(|&tile| tile as f64 <= wanted);
+    let preferred = fitting().rev().take(3).find(is_even).or(fitting().next_back()).unwrap_or(1);
+
     let (mut saved, mut is_contiguous) = (0.0, true);
     for (number, (member, profile)) in members.iter().map(|member| (member, of(member))).enumerate() {
         let mut tile = profile.extents.clone();
@@ -72,6 +77,9 @@ pub(super) fn choose(
         };
         host.is_some_and(|host| competes(&host) && placement::hosting_pays(pipeline, stage, &host, profiles))
     };
+    // A bound input that moves with the rows can no longer be laid out beforehand, and one that does not is read for each tile.
+    let bound = members.iter().flat_map(|it| &of(it).operands).filter(|it| it.can_prepare && it.buffer_bytes > cache);
+    let saved = saved - bound.map(|operand| operand.buffer_bytes).sum::<f64>();
     let is_worthwhile =
         saved > cache / 4.0 && is_contiguous && rows >= preferred * threads && !(0..profiles.len()).any(is_hosted);
     // A row of single cells leaves a stage nothing to tile. Timing would not see that the first call pays for the temporaries' pages.

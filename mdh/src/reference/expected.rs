@@ -80,6 +80,27 @@ impl Expected {
         Coverage { compared_cells: cells().count(), unbounded_cells: cells().filter(is_unbounded).count() }
     }
 
+    pub fn is_exact(&self) -> bool {
+        self.outputs.iter().flat_map(|(_, cells)| cells).all(Cell::is_exact)
+    }
+
+    /// With each float allowed further off, by so many units in the last place of its output's largest finite cell.
+    #[must_use]
+    pub fn loosened(&self, units: f64) -> Self {
+        let mut loosened = self.clone();
+        for (_, cells) in &mut loosened.outputs {
+            let ends = cells.iter().flat_map(|cell| [cell.low, cell.high]).map(|end| end.to_f64().abs());
+            let largest = ends.filter(|end| end.is_finite()).fold(0.0, f64::max);
+            for cell in cells.iter_mut().filter(|cell| cell.low.ty().is_float()) {
+                let ty = cell.low.ty();
+                let slack = units * largest * if ty == ScalarType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+                [cell.low, cell.high] =
+                    [cell.low.to_f64() - slack, cell.high.to_f64() + slack].map(|end| Scalar::F64(end).cast(ty));
+            }
+        }
+        loosened
+    }
+
     /// Whether a run may end with this failure, or with none.
     pub fn allows(&self, outcome: Option<CheckId>) -> bool {
         let is_possible = |check| self.doubtful.contains(&check) && self.failure.is_none_or(|certain| check < certain);
