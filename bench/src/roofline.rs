@@ -199,14 +199,23 @@ mod tests {
 
     #[test]
     fn a_product_is_bound_by_arithmetic_and_a_sum_by_the_memory_that_holds_it() {
-        let mut roofline =
-            Roofline { f32_operations: 2e9, f64_operations: 1e9, bandwidths: vec![(1, 1e9), (1000, 8e9), (8000, 4e9)] };
+        let mut roofline = Roofline {
+            f32_operations: 2e9,
+            f64_operations: 1e9,
+            narrow_operations: [0.0, 3e9],
+            bandwidths: vec![(1, 1e9), (1000, 8e9), (8000, 4e9)],
+        };
         let work = |text, pairs: &[(&str, &str)]| {
             let pairs: Vec<_> = pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
             Work::of(KernelCall::without_inputs(Source::new("k.mdh", text), &pairs).unwrap().kernel(), &[])
         };
-        let product = work(PRODUCT, &[("T", "f64"), ("N", "100")]);
-        assert_eq!(product, Work { operations: 2e6, bytes: 24e4, is_wide: true });
+        let product = work(PRODUCT, &[("T", "f64"), ("A", "f64"), ("B", "f64"), ("N", "100")]);
+        let narrow = |a, b| work(PRODUCT, &[("T", "si32"), ("A", a), ("B", b), ("N", "100")]);
+        assert_eq!(
+            [narrow("ui8", "si8"), narrow("si16", "si8")].map(|it| roofline.efficiency(it, 1.0)),
+            [2.5e-4, 2e6 / 3e9]
+        );
+        assert_eq!(product, Work { operations: 2e6, bytes: 24e4, cell_bytes: 8 });
         assert_eq!(roofline.efficiency(product, 4e-3), 0.5);
         let [small, large] = ["9", "9999"].map(|cells| work(SUM, &[("T", "f32"), ("N", cells)]));
         assert_eq!([small, large].map(|work| roofline.bandwidth(work)), [8e9, 4e9]);

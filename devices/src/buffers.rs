@@ -18,7 +18,7 @@ const PAGE: usize = 4096;
 /// How a stray access is made to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
-    /// Not at all. Each starts on a cache line, and on nothing larger: some tilings are fast only from the start of a page.
+    /// Not at all. None is aligned to more than a cache line: some tilings are fast only from the start of a page.
     None,
     /// Between guard pages, at first against the later one. On a GPU, between margins of canaries.
     Pages,
@@ -67,18 +67,19 @@ struct OnGpu {
 }
 
 impl Buffers {
-    /// On the host. `fill` is given each input with its number.
+    /// On the host. Unless they are guarded, all start `skew` bytes past a cache line. `fill` is given each input with its number.
     pub fn new(
         kernel: &Kernel,
         sizes: &[i64],
         guard: Guard,
+        skew: usize,
         fill: impl Fn(usize, ScalarType, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let allocate = |(id, buffer): (mdh::BufferId, &mdh::Buffer)| {
             let length = buffer.bytes(sizes);
             let bytes = match guard {
                 Guard::None => {
-                    let start = (2 * id.as_u32() as usize + 1) * LINE % PAGE;
+                    let start = (2 * id.as_u32() as usize + 1) * LINE % PAGE + skew;
                     Bytes { room: Box::new(Memory::zeroed(length.saturating_add(start))?), start, length }
                 }
                 Guard::Pages => {
@@ -190,7 +191,7 @@ mod tests {
             bytes.iter_mut().zip(0..).for_each(|(byte, at)| *byte = (at % 251) as u8);
             Ok(())
         };
-        let mut buffers = Buffers::new(&kernel, &[], Guard::Pages, fill).unwrap();
+        let mut buffers = Buffers::new(&kernel, &[], Guard::Pages, 0, fill).unwrap();
         let before = buffers.inputs()[0].bytes.to_vec();
         for (position, offsets) in [
             (Position::Unaligned, [4, 12]),

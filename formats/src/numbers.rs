@@ -48,8 +48,7 @@ pub fn integer(number: i128, ty: ScalarType) -> Option<Scalar> {
 pub fn parse(text: &str, ty: ScalarType) -> Option<Result<Scalar, String>> {
     let out_of_range = || format!("is out of range for {ty}");
     if ty.is_float() {
-        let value =
-            if ty == ScalarType::F32 { Scalar::F32(text.parse().ok()?) } else { Scalar::F64(text.parse().ok()?) };
+        let value = Scalar::parse_float(text, ty)?;
         let has_overflowed = value.to_f64().is_infinite() && text.bytes().any(|byte| byte.is_ascii_digit());
         return Some(if has_overflowed { Err(out_of_range()) } else { Ok(value) });
     }
@@ -73,6 +72,7 @@ pub fn push_shortest(value: Scalar, text: &mut String) {
     // Writing to a string cannot fail.
     let _ = match value {
         _ if value.to_f64().is_nan() => text.write_str("nan"),
+        _ if value.ty().is_half() => write!(text, "{:?}", value.to_f64() as f32),
         Scalar::F32(x) => write!(text, "{x:?}"),
         Scalar::F64(x) => write!(text, "{x:?}"),
         _ => write!(text, "{value}"),

@@ -1,5 +1,6 @@
 //! Rewrites of what a kernel computes in which stages, which no schedule can express.
 
+mod carrying;
 pub(crate) mod dot;
 mod fission;
 mod narrowing;
@@ -38,6 +39,8 @@ pub enum Rewrite {
     Quads(usize),
     /// A correlation takes fewer multiplications, and rounds more.
     Winograd(usize),
+    /// A maximum is carried along with the sums that it weights, a block at a time.
+    Carry(usize),
     /// Each [`mdh::Repeat`] becomes a loop, one pass of which has this many rounds.
     Roll(usize),
     /// Integers get the narrowest types that their ranges allow.
@@ -60,8 +63,16 @@ pub(crate) struct Offer {
     pub is_needed: bool,
 }
 
+type MakeOffer = fn(&Rewritten, &[i64], &Machine) -> Offer;
+
 /// In the order in which they are made.
-pub(crate) const OFFERS: [fn(&Rewritten, &[i64], &Machine) -> Offer; 5] = [
+pub(crate) const OFFERS: [MakeOffer; 6] = [
+    |from, _, machine| {
+        let is_possible = machine.gpu.is_none() && from.loops.is_empty();
+        from.offer("carry", |number, _| {
+            (is_possible && carrying::suits(&from.kernel, number)).then_some((Rewrite::Carry(number), false))
+        })
+    },
     |from, _, machine| {
         let is_possible = |number| machine.gpu.is_none() && !from.is_in_loop(number);
         from.offer("winograd", |number, stage| {
@@ -101,9 +112,16 @@ impl Rewritten {
     }
 
     fn apply(&mut self, rewrite: Rewrite) -> Result<(), Refusal> {
-        use Rewrite::{Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate, Winograd};
+        use Rewrite::{Carry, Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate, Winograd};
         let number = match rewrite {
             Roll(rounds) => return rolling::roll(self, rounds).map_err(|why| Refusal(why.into())),
+            Carry(_) if !self.loops.is_empty() => {
+                return Err(Refusal("it must come before `roll` and `winograd`".into()));
+            }
+            Carry(number) => {
+                self.kernel.repeats.clear();
+                return carrying::carry(&mut self.kernel, number).map_err(|why| Refusal(why.into()));
+            }
             Narrow => {
                 self.kernel = narrowing::narrowed(self).ok_or(Refusal("no integers have a narrower range".into()))?;
                 self.kernel.repeats.clear();
@@ -220,6 +238,7 @@ impl fmt::Display for Rewrite {
             Self::Pairs(stage) => write!(f, "pairs({stage})"),
             Self::Quads(stage) => write!(f, "quads({stage})"),
             Self::Winograd(stage) => write!(f, "winograd({stage})"),
+            Self::Carry(stage) => write!(f, "carry({stage})"),
             Self::Roll(rounds) => write!(f, "roll({rounds})"),
             Self::Narrow => f.write_str("narrow"),
         }

@@ -67,6 +67,9 @@ pub struct StageConfig {
     /// Whether each remainder of a register tile's rows gets code of its own, where their number is known only at run time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub exact_edges: bool,
+    /// Whether the producers in its tiles keep the rows that the next tile needs again, along the loop directly around them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub slides: bool,
     /// Needed on a GPU, and refused on a CPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,
@@ -86,6 +89,7 @@ pub(crate) const SWITCHES: &[Switch] = &[
     Switch { word: "skip", rule: "skipLosers", field: |config| &mut config.skips },
     Switch { word: "peel", rule: "peel", field: |config| &mut config.peels },
     Switch { word: "exact-edges", rule: "exactEdges", field: |config| &mut config.exact_edges },
+    Switch { word: "slide", rule: "slide", field: |config| &mut config.slides },
     Switch { word: "stream", rule: "stream", field: |config| &mut config.streams },
 ];
 
@@ -169,7 +173,12 @@ impl Factor {
 impl Config {
     /// How far its results may lie outside what the kernel allows, in units in the last place of the largest one.
     pub fn tolerance(&self) -> f64 {
-        if self.rewrites.iter().any(|rewrite| matches!(rewrite, Rewrite::Winograd(_))) { 512.0 } else { 0.0 }
+        let of = |rewrite: &Rewrite| match rewrite {
+            Rewrite::Winograd(_) => 512.0,
+            Rewrite::Carry(_) => 32.0,
+            _ => 0.0,
+        };
+        self.rewrites.iter().map(of).fold(0.0, f64::max)
     }
 }
 

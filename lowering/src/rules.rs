@@ -99,6 +99,7 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ("scatter", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Scatter))),
     ("pad", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pad))),
     ("winograd", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Winograd))),
+    ("carry", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Carry))),
     ("pairs", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Pairs))),
     ("quads", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Quads))),
     (

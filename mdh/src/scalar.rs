@@ -206,6 +206,15 @@ impl Scalar {
         })
     }
 
+    /// The nearest value of the float type `ty`.
+    pub fn parse_float(text: &str, ty: ScalarType) -> Option<Self> {
+        if ty == ScalarType::F64 {
+            text.parse().ok().map(Self::F64)
+        } else {
+            text.parse().ok().map(|x| Self::F32(x).cast(ty))
+        }
+    }
+
     pub fn to_f64(self) -> f64 {
         with_number!(self, x => x.as_float())
     }

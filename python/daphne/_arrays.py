@@ -25,7 +25,9 @@ def dense(given: Any) -> Array:
 
 
 def supported(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The least type of daphne's that holds all its values."""
+    """The type that holds all its values and is computed with. Those of 16 bits get 32."""
+    if dtype.kind == "V" and dtype.name == "bfloat16":
+        return np.dtype(np.float32)
     if dtype.kind not in "iuf" or dtype.itemsize > 8:
         raise TypeError(f"daphne has no type for {dtype}")
     return np.dtype(f"{dtype.kind}{4 if dtype.itemsize == 2 else dtype.itemsize}")

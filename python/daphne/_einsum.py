@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ._arrays import Array, as_numpy, dense, supported
 from ._contraction_order import Path, contraction_order
@@ -79,21 +79,22 @@ def _extents(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
     return extents
 
 
-def _kernel(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> tuple[Kernel, int]:
+def _kernel(terms: Sequence[str], shapes: Sequence[Shape], output: str, dtype: np.dtype[Any]) -> tuple[Kernel, int]:
     """With the number of its points. An axis of length 1 is broadcast."""
     extents = _extents(terms, shapes)
     letters = [*output, *(letter for letter in extents if letter not in output)]
     index = {letter: f"i{position}" for position, letter in enumerate(letters)}
     point = f"({', '.join(index.values()) or 'i'})"
     views = [
-        f"X{number}: {point} -> ({', '.join(index[letter] if n > 1 else '0' for letter, n in zip(term, shape, strict=True))})"
+        f"X{number}<T{number}>: {point} -> ({', '.join(index[letter] if n > 1 else '0' for letter, n in zip(term, shape, strict=True))})"
         for number, (term, shape) in enumerate(zip(terms, shapes, strict=True))
     ]
     sizes = ", ".join(str(extents[letter]) for letter in letters) or "1"
     operators = ", ".join("++" if letter in output else "+" for letter in letters) or "+"
-    text = f"""Einsum<T |> := out_view(Y: {point} -> ({", ".join(index[letter] for letter in output)})) o
+    types = "".join(f", T{number}" for number in range(len(terms)))
+    text = f"""Einsum<T{types} |> := out_view(Y: {point} -> ({", ".join(index[letter] for letter in output)})) o
         md_hom<{sizes}>({"*" if len(terms) > 1 else "id"}, ({operators})) o inp_view({", ".join(views)})"""
-    return Kernel(text, "<einsum>"), int(np.prod([extents[letter] for letter in letters], dtype=object))
+    return Kernel(text, "<einsum>", T=dtype), int(np.prod([extents[letter] for letter in letters], dtype=object))
 
 
 def _long_axes(term: str, shape: Shape) -> str:
@@ -107,7 +108,7 @@ def _order(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> Path:
 
 
 @functools.lru_cache(256)
-def _plan(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape | None, ...]) -> Plan:
+def _plan(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape | None, ...], dtype: np.dtype[Any]) -> Plan:
     terms, output = _parse(subscripts, shapes)
     extents = _extents(terms, shapes)
     shape, steps = tuple(extents[letter] for letter in output), []
@@ -121,7 +122,7 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape | None
         own_terms, own_shapes = zip(*[operands.pop(position) for position in reversed(positions)][::-1], strict=True)
         own, needed = _extents(own_terms, own_shapes), output + "".join(_long_axes(*other) for other in operands)
         kept = "".join(letter for letter in own if letter in needed) if operands else output
-        steps.append(Step(positions, *_kernel(own_terms, own_shapes, kept)))
+        steps.append(Step(positions, *_kernel(own_terms, own_shapes, kept, dtype)))
         operands.append((kept, tuple(own[letter] for letter in kept)))
     return Plan(orders, tuple(steps), shape)
 
@@ -134,17 +135,21 @@ def _memory_order(array: Array) -> Shape | None:
     return order if array.transpose(order).flags.c_contiguous else None
 
 
-def _prepare(subscripts: str, operands: Sequence[ArrayLike]) -> tuple[Plan, list[Array], np.dtype[Any]]:
+def _prepare(subscripts: str, operands: Sequence[ArrayLike], wanted: DTypeLike | None) -> tuple[Plan, list[Array], np.dtype[Any]]:
     arrays = [operand if type(operand) is np.ndarray else as_numpy(operand) for operand in operands]
-    plan = _plan(
-        subscripts, tuple([array.shape for array in arrays]), tuple([_memory_order(array) for array in arrays])
-    )
-    dtype = np.result_type(*arrays)
+    dtype = np.result_type(*arrays) if wanted is None else np.dtype(wanted)
     computed = supported(dtype)
+    plan = _plan(
+        subscripts, tuple([array.shape for array in arrays]), tuple([_memory_order(array) for array in arrays]), computed
+    )
     for position, order in enumerate(plan.orders):
         if order is not None:
             arrays[position] = arrays[position].transpose(order)
-        if arrays[position].dtype != computed:
+        if (own := arrays[position].dtype) == dtype:
+            continue
+        if wanted is not None and not np.can_cast(own, dtype):
+            raise TypeError(f"operand {position} holds {own}, which does not convert safely to {dtype}")
+        if own.kind == "b":
             arrays[position] = dense(arrays[position].astype(computed))
     return plan, arrays, dtype
 
@@ -157,13 +162,14 @@ class Einsum:
     """`einsum("bik,bkj->bij", a, b)` gives what `numpy.einsum` does, from code that is generated for these shapes.
 
     It takes real numbers, repeated letters, `...` and an implicit result. The result is always a new array or a scalar.
+    It is summed in `dtype`, to which all operands must convert safely. Narrow operands are read as they are.
     """
 
     def __init__(self) -> None:
         self._latest: Plan | None = None
 
-    def __call__(self, subscripts: str, *operands: ArrayLike) -> Any:
-        plan, arrays, dtype = _prepare(subscripts, operands)
+    def __call__(self, subscripts: str, *operands: ArrayLike, dtype: DTypeLike | None = None) -> Any:
+        plan, arrays, dtype = _prepare(subscripts, operands, dtype)
         self._latest = plan
         for step in plan.steps:
             arrays.append(step.kernel(*_take(arrays, step.positions)))
@@ -174,6 +180,7 @@ class Einsum:
         self,
         subscripts: str | None = None,
         *operands: ArrayLike,
+        dtype: DTypeLike | None = None,
         budget: Budget = None,
         trials: int | None = None,
         seed: int | None = None,
@@ -181,7 +188,7 @@ class Einsum:
     ) -> list[Report]:
         """Tunes the kernels of this contraction, or of the latest one, as `Kernel.tune` does. They share the budget."""
         if subscripts is not None:
-            self(subscripts, *operands)
+            self(subscripts, *operands, dtype=dtype)
         if self._latest is None:
             raise ValueError("there has been no contraction to tune; give its subscripts and operands")
         steps, reports, total = sorted(self._latest.steps, key=lambda step: step.points), [], seconds(budget, trials)

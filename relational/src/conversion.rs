@@ -25,6 +25,7 @@ impl Datum {
             (Self::Null, _) => "NULL".into(),
             (_, Opaque(kind)) => format!("<{kind}>"),
             (Self::Text(text), Text) => text.to_string(),
+            (Self::Number(half), _) if half.ty().is_half() => format!("{:?}", half.to_f64() as f32),
             (Self::Number(Scalar::F32(number)), _) => format!("{number:?}"),
             (Self::Number(Scalar::F64(number)), _) => format!("{number:?}"),
             (_, Bool) => (ticks() != 0).to_string(),

@@ -29,7 +29,7 @@ fn names_stay_text_and_several_devices_give_a_portability_figure() {
     sandbox.succeed("report");
     let page = sandbox.read("report.html");
     assert!(page.contains(r#">33%</td><td class="number">12%</td><td class="number">33%<"#), "{page}");
-    assert!(page.contains("&lt;script&gt;alert(1)") && page.matches("reduce d2").count() >= 2);
+    assert!(page.contains("&lt;script&gt;alert(1)") && page.matches("reduce ").count() >= 2);
     for foreign in ["<script", "<img", "http:", "https:", "NaN", "url("] {
         assert!(!page.contains(foreign), "{foreign}");
     }

@@ -113,3 +113,13 @@ fn a_cpu_that_cannot_be_emitted_for_is_refused() {
     sandbox.refuse(&format!("{emit} --format so --cpu neoverse-n1"), "or use --format obj");
     assert!(!sandbox.path("k.out").exists());
 }
+
+#[test]
+fn a_library_takes_constants_once_and_sizes_in_each_call() {
+    let sandbox = Sandbox::new();
+    sandbox.write("callers.c", include_str!("exports/batches.c"));
+    sandbox.succeed("emit matmul.mdh T=f32 I=1..100 J=70 K=33 --bind B --threads 2 --format so -o libmatmul.so");
+    assert!(sandbox.read("libmatmul.h").contains("int MatMul(void *constants, const float *A, float *C, int64_t I);"));
+    assert_eq!(build_and_run(&sandbox, "callers.c -L. -lmatmul"), "0 wrong, refused with -3 -3 -3\n");
+    sandbox.refuse("emit matmul.mdh T=f32 I=1..9 J=7 K=3 --bind A --format so -o k.so", "its shape is left open");
+}

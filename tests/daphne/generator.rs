@@ -64,7 +64,7 @@ struct Generator {
 impl Generator {
     fn new(seed: u64) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let types = [&ScalarType::ALL[..], &[ScalarType::F32, ScalarType::F32, ScalarType::F64]].concat();
+        let types = [&ScalarType::ALL.map(ScalarType::computed)[..], &[ScalarType::F64]].concat();
         Self {
             kernel: Kernel::new(format!("seed{seed}")),
             sizes: Default::default(),
@@ -99,7 +99,7 @@ impl Generator {
     }
 
     fn ty(&mut self) -> ScalarType {
-        if self.percent(75) { self.usual_type } else { self.one_of(&ScalarType::ALL) }
+        if self.percent(75) { self.usual_type } else { self.one_of(&ScalarType::ALL).computed() }
     }
 
     /// A constant, or a size argument with a value of its own in each call.

@@ -141,7 +141,7 @@ fn mistakes_are_found_before_the_run() {
         ("MatVec(X, 1)", "must be a matrix, not a scalar"),
         ("MatVec(X, v, Q=1)", "no input or parameter `Q`"),
         ("MatVec(X, v, I=5, I=5)", "given twice"),
-        ("MatVec(X, v, I=0)", "must be a positive integer, not 0"),
+        ("MatVec(X, v, I=0)", "but it must be 0; I=0 was given"),
         ("MatVec(X, v, T=3)", "the name of a type"),
         ("MatVec(X * 0.5, v, T=si32)", "must be si32, but is f64"),
         ("MatVec(as.str(X), v)", "needs numbers"),

@@ -1,5 +1,7 @@
 //! What `.mdh` files mean, and how their mistakes are reported.
 
+mod forms;
+
 use frontend::kernel::{self, Input, Instance};
 use frontend::{Diagnostics, Source};
 use mdh::ScalarType::{F32, F64};
@@ -26,7 +28,7 @@ fn instantiate(text: &str, pairs: &str, inputs: &[Input]) -> Result<Instance, Di
 
 /// The outputs as text, or the failed check and its place. Every input holds 3, 0, 4, 1, 5, 2, 6, 3, ….
 fn evaluate(text: &str, pairs: &str) -> String {
-    let Instance { kernel, checks } = instantiate(text, pairs, &[]).unwrap_or_else(|error| panic!("{error}"));
+    let Instance { kernel, checks, .. } = instantiate(text, pairs, &[]).unwrap_or_else(|error| panic!("{error}"));
     let value = |index: usize| Scalar::Si64((3 + 4 * index as i64) % 7);
     let encode = |(_, buffer): (_, &mdh::Buffer)| {
         Cells::encode((0..buffer.cells(&[])).map(|index| value(index).cast(buffer.ty)))
@@ -201,7 +203,7 @@ fn parameters_follow_from_inputs_or_are_asked_for() {
         ("S=1", &[input("I", F32, &[2, 2])], "I", "has 1 axis, but its array has the shape [2, 2]"),
         ("S=1", &[input("I", F32, &[0])], "I", "is empty"),
         ("S=1", &[input("f", F32, &[2])], "Conv", "has no input `f`"),
-        ("S=0", &[], "S", "must be a positive integer"),
+        ("T=f32 R=3 S=1 P=0", &[], "P", "this is 0, but it must be at least 1"),
         ("T=float", &[], "T", "must be a type, not `float`"),
         ("Q=1", &[], "Conv", "has no parameter `Q`"),
         ("S=1 S=2", &[], "S", "given twice"),

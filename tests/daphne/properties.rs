@@ -5,6 +5,7 @@
 
 mod bits;
 mod emulated;
+mod forms;
 mod harness;
 mod instructions;
 mod large;
@@ -15,6 +16,7 @@ mod scatters;
 pub mod seeds;
 mod shim;
 mod strategies;
+mod winograd;
 mod workloads;
 
 use std::collections::{BTreeSet, HashMap};

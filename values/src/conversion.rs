@@ -74,7 +74,13 @@ impl Vector {
     /// Refuses an integer that the float `to` would round.
     pub fn check_not_rounded(&self, to: ScalarType) -> Result<(), String> {
         let is_whole = self.ty.is_integer() || self.ty.is_decimal() && self.ty.scale() == 0;
-        let all_exact_below = 1 << if to == ScalarType::F32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+        let all_exact_below = 1
+            << match to {
+                ScalarType::F16 => mdh::f16::MANTISSA_DIGITS,
+                ScalarType::Bf16 => mdh::bf16::MANTISSA_DIGITS,
+                ScalarType::F32 => f32::MANTISSA_DIGITS,
+                _ => f64::MANTISSA_DIGITS,
+            };
         if !to.is_float() || !is_whole || *self.ty.range().end() <= all_exact_below {
             return Ok(());
         }

@@ -113,6 +113,9 @@ impl Vector {
         let nulls = match self.ty {
             ColumnType::F32 => marks(self.rows(), self.slice().iter().copied().map(f32::is_nan))?,
             ColumnType::F64 => marks(self.rows(), self.slice().iter().copied().map(f64::is_nan))?,
+            ColumnType::Number(ty) if ty.is_half() => {
+                marks(self.rows(), (0..self.rows()).map(|row| self.cells.cells().get(row).to_f64().is_nan()))?
+            }
             _ => return Ok(self),
         };
         Ok(Self { nulls, ..self })

@@ -5,6 +5,7 @@ mod cpu_model;
 mod entry;
 mod export;
 mod fitness;
+mod single_lanes;
 mod subtarget;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -46,6 +47,7 @@ pub fn generate(program: &Program, export: Option<Export>, form: Form) -> Result
     }
     module.verify().map_err(internal("LLVM's verifier"))?;
     module.run_passes(PASSES, &machine, PassBuilderOptions::create()).map_err(internal("LLVM's passes"))?;
+    single_lanes::store_as_scalars(&context, &module).map_err(internal("storing single lanes"))?;
     let file_type = match form {
         Form::LlvmIr => return Ok(module.print_to_string().to_bytes().to_vec()),
         Form::Assembly => FileType::Assembly,

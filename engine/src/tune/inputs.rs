@@ -1,7 +1,7 @@
 //! The inputs that candidates run on. They lie in a file in memory that outlives any one worker.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 /// Generated inputs repeat after this many cells. It is prime, so that no wrong stride reads the right values.
 const PERIOD: usize = 65_521;
+const LINE: u64 = 64;
+const WIDEST_CELL: u64 = 8;
 
 /// A file with no name, which vanishes with the last process that holds it.
 pub(crate) fn memory_file() -> io::Result<File> {
@@ -58,17 +60,27 @@ impl Store {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
     }
 
-    /// Returns where `bytes` start.
+    /// Returns where `bytes` start. That is as far past a cache line as they are now.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {
-        let offset = self.0.seek(SeekFrom::End(0))?;
-        self.0.write_all(bytes)?;
+        let offset = self.0.metadata()?.len().next_multiple_of(LINE) + bytes.as_ptr().addr() as u64 % LINE;
+        self.0.write_all_at(bytes, offset)?;
         Ok(offset)
     }
 }
 
 impl Inputs {
     pub fn buffers(&self, kernel: &Kernel, sizes: &[i64], guard: Guard) -> anyhow::Result<Buffers> {
-        Buffers::new(kernel, sizes, guard, |number, ty, bytes| Ok(self.fill(number, ty, bytes)?))
+        Buffers::new(kernel, sizes, guard, self.skew(kernel, sizes), |number, ty, bytes| {
+            Ok(self.fill(number, ty, bytes)?)
+        })
+    }
+
+    /// How far the user's largest input lay past a cache line. NumPy's arrays do, and other tilings win on those.
+    fn skew(&self, kernel: &Kernel, sizes: &[i64]) -> usize {
+        let Self::Stored { offsets, .. } = self else { return 0 };
+        let passed = kernel.inputs().zip(offsets).filter(|((id, _), _)| !kernel.bound.contains(id));
+        let largest = passed.max_by_key(|((_, buffer), _)| buffer.bytes(sizes));
+        largest.map_or(0, |(_, offset)| (offset % LINE / WIDEST_CELL * WIDEST_CELL) as usize)
     }
 
     /// They last as long as the store.

@@ -215,7 +215,7 @@ fn float(text: &str, ty: ScalarType) -> Option<Scalar> {
         let bits = u64::from_str_radix(digits, 16).ok()?;
         return Some(Scalar::from_bits(ty, bits)).filter(|value| value.bits() == bits);
     }
-    let value = if ty == ScalarType::F32 { Scalar::F32(text.parse().ok()?) } else { Scalar::F64(text.parse().ok()?) };
+    let value = Scalar::parse_float(text, ty)?;
     (text.contains('.') && value.to_f64().is_finite()).then_some(value)
 }
 

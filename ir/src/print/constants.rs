@@ -41,7 +41,7 @@ pub fn name(constant: &Constant) -> String {
 
 /// If MLIR reads it back as the same bits. It wants a point in a float, and rounds an `f32` by way of an `f64`.
 fn decimal(value: Scalar) -> Option<String> {
-    let shortest = match value {
+    let shortest = match value.cast(value.ty().computed()) {
         Scalar::F32(number) => format!("{number:?}"),
         Scalar::F64(number) => format!("{number:?}"),
         _ => return Some(value.to_string()),

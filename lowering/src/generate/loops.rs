@@ -25,7 +25,9 @@ impl Generator<'_> {
                 });
             }
             Some(Step::Pack { operand, layout }) => self.steps(first + 1, &self.pack(first, *operand, layout, cursor)),
-            Some(Step::Produce { nest, windows }) => self.steps(first + 1, &self.produce(nest, windows, cursor)),
+            Some(Step::Produce { nest, windows }) => {
+                self.steps(first + 1, &self.produce(nest, windows, cursor, self.slide_at(first, cursor)))
+            }
             _ => {
                 self.inside_or_at_border(cursor, &|generator| generator.register_tile(&self.loops_from(first), cursor))
             }

@@ -17,6 +17,7 @@ mod prefetch;
 mod produce;
 mod results;
 mod scalar;
+mod sliding;
 mod staging;
 mod storage;
 mod sweep;

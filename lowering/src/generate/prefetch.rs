@@ -44,12 +44,21 @@ impl Generator<'_> {
         let last = b.sub(b.size(&self.nest.stage.extents[ahead.dim]), span.length);
         span.start = b.binary(Arithmetic::Min, b.add(span.start, b.index(ahead.distance)), last);
         let is_listed = |dim: usize| access.with_nested()[1..].iter().any(|inner| inner.depends_on(dim));
-        for point in points {
+        // A row that does not start on a line ends in one more.
+        let ends = points.iter().filter_map(|point| {
+            let lanes = point.lanes.filter(|lanes| access.depends_on(lanes.dim) && !is_listed(lanes.dim))?;
+            let last = point.offsets[lanes.dim];
+            points
+                .iter()
+                .all(|other| other.offsets[lanes.dim] <= last)
+                .then(|| point.at(lanes.dim, last + lanes.width as i64))
+        });
+        for point in points.iter().cloned().chain(ends) {
             let line = |(dim, &offset): (usize, &i64)| {
                 if is_listed(dim) { offset } else { i64::from(access.depends_on(dim)) * offset * bytes / LINE_BYTES }
             };
             if asked.insert(point.offsets.iter().enumerate().map(line).collect::<Vec<_>>()) {
-                let (memory, cells, _) = self.locate(access, &later, &Point { lanes: None, ..point.clone() });
+                let (memory, cells, _) = self.locate(access, &later, &Point { lanes: None, ..point });
                 b.prefetch(b.address(memory, cells.first));
             }
         }

@@ -6,25 +6,37 @@ use mdh::{Buffer, Role, Size};
 
 use super::Generator;
 use super::cursor::{Cursor, Span, View};
+use super::sliding::Slide;
 use crate::fold::Fold;
-use crate::pipeline::{Window, axes};
+use crate::pipeline::{Window, axes, has_axis};
 use crate::schedule::{Nest, Step};
 
 impl Generator<'_> {
     /// Computes the part of a producer that the current tile reads, into private memory.
-    pub(super) fn produce(&self, nest: &Nest, windows: &[Option<Window>], cursor: &Cursor) -> Cursor {
+    pub(super) fn produce(
+        &self,
+        nest: &Nest,
+        windows: &[Option<Window>],
+        cursor: &Cursor,
+        slide: Option<Slide>,
+    ) -> Cursor {
         let b = self.b;
         let needed = |(window, extent): (&Option<Window>, &Size)| match window {
             Some(window) => self.span_of(window, extent, cursor),
             None => Span::whole(b, extent),
         };
         let spans: Vec<_> = windows.iter().zip(&nest.stage.extents).map(needed).collect();
-        let origin = spans.iter().map(|span| span.start).collect();
+        let (slide, mut missing) = (slide.and_then(|slide| slide.through(windows)), spans.clone());
+        let overlaps = |slide: &Slide| {
+            windows[slide.dim].as_ref().is_some_and(Window::has_halo) && has_axis(&nest.stage, slide.dim)
+        };
+        let overlap = slide.filter(overlaps).map(|slide| self.overlap(slide, &mut missing[slide.dim]));
+        let origin = missing.iter().map(|span| span.start).collect();
         let producer = Generator { nest, fold: Fold::of(&nest.stage), origin, part: None, shares: Vec::new(), ..*self };
         // Its own producers come first, so that it can take the memory that theirs leave.
-        let (mut inner, mut first) = (Cursor::new(b, spans, cursor.views.clone()), 0);
+        let (mut inner, mut first) = (Cursor::new(b, missing, cursor.views.clone()), 0);
         while let Some(Step::Produce { nest, windows }) = nest.steps.get(first) {
-            (inner, first) = (producer.produce(nest, windows, &inner), first + 1);
+            (inner, first) = (producer.produce(nest, windows, &inner, slide), first + 1);
         }
         let mut after = cursor.clone();
         for write in nest.results().chain(nest.stage.writes()) {
@@ -35,7 +47,7 @@ impl Generator<'_> {
                 [nest.epilogue.as_ref(), Some(&nest.stage)].into_iter().flatten().find_map(|it| axes(it, write.buffer));
             let dims = dims.expect("a producer in a tile writes whole dimensions");
             let whole = dims.iter().zip(&self.schedule.buffers[write.buffer].shape);
-            let shape = whole.map(|(dim, size)| dim.map_or(size, |dim| &inner.spans[dim].bound).clone());
+            let shape = whole.map(|(dim, size)| dim.map_or(size, |dim| &spans[dim].bound).clone());
             let (ty, mut shape) = (self.schedule.buffers[write.buffer].ty, Vec::from_iter(shape));
             // Long rows start on cache lines.
             let line = super::LINE_BYTES / ty.bytes() as i64;
@@ -46,9 +58,17 @@ impl Generator<'_> {
             }
             let tile = Buffer::dense("", ty, shape, Role::Temporary);
             let strides = dims.iter().zip(&tile.strides);
-            let corner = strides.filter_map(|(dim, stride)| Some(b.mul(inner.spans[(*dim)?].start, b.size(stride))));
-            let (offset, memory) =
-                (b.sub(b.index(0), b.sum(corner)), self.storage.borrow_mut().private(ty, tile.span()));
+            let corner = strides.filter_map(|(dim, stride)| Some(b.mul(spans[(*dim)?].start, b.size(stride))));
+            let offset = b.sub(b.index(0), b.sum(corner));
+            let memory = match overlap {
+                Some(overlap) => {
+                    let memory = self.storage.borrow_mut().lasting(ty, tile.span());
+                    let axis = dims.iter().position(|&dim| dim == Some(overlap.dim));
+                    self.keep(overlap, memory, &tile, axis.expect("results along it have an axis"));
+                    memory
+                }
+                None => self.storage.borrow_mut().private(ty, tile.span()),
+            };
             let view = View { memory, offset, strides: tile.strides };
             inner.views.insert(write.buffer, view.clone());
             after.views.insert(write.buffer, view);

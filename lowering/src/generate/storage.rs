@@ -25,14 +25,16 @@ pub(super) struct Storage {
     prepared: HashMap<(BufferId, usize), MemoryId>,
     /// Private memories whose contents are no longer needed.
     vacant: Vec<MemoryId>,
+    lasting: Vec<MemoryId>,
     scratch_bytes: Size,
     workers: usize,
 }
 
 impl Storage {
     pub fn new(kernel: &Kernel, workers: usize) -> Self {
-        let (memories, of_buffer, shared, prepared, vacant) = Default::default();
-        let mut storage = Self { memories, of_buffer, shared, prepared, vacant, scratch_bytes: 0.into(), workers };
+        let (memories, of_buffer, shared, prepared, vacant, lasting) = Default::default();
+        let mut storage =
+            Self { memories, of_buffer, shared, prepared, vacant, lasting, scratch_bytes: 0.into(), workers };
         for (index, (id, buffer)) in kernel.inputs().chain(kernel.outputs()).enumerate() {
             storage
                 .of_buffer
@@ -70,7 +72,14 @@ impl Storage {
 
     /// Lets a private memory serve again, which keeps a chain of stages in fewer cache lines.
     pub fn vacate(&mut self, memory: MemoryId) {
-        self.vacant.push(memory);
+        self.vacant.extend((!self.lasting.contains(&memory)).then_some(memory));
+    }
+
+    /// Private memory that keeps its contents from one tile to the next.
+    pub fn lasting(&mut self, ty: ScalarType, cells: Size) -> MemoryId {
+        let memory = self.new_private(ty, aligned_bytes(ty, cells));
+        self.lasting.push(memory);
+        memory
     }
 
     /// Memory of which each worker has its own.
@@ -85,6 +94,10 @@ impl Storage {
         if let Some(found) = self.vacant.iter().rposition(fits) {
             return self.vacant.remove(found);
         }
+        self.new_private(ty, per_worker)
+    }
+
+    fn new_private(&mut self, ty: ScalarType, per_worker: Size) -> MemoryId {
         let offset = self.reserve(per_worker.clone() * self.workers as i64);
         self.memories.push(Memory { ty, place: Place::Scratch { offset, per_worker } })
     }

@@ -89,6 +89,11 @@ impl Window {
         self.steps().fold((1 + self.spread).into(), |length, (dim, step)| length + (tile[dim].clone() - 1) * step.abs())
     }
 
+    /// Whether neighbouring tiles of the host may need some of the same indices.
+    pub fn has_halo(&self) -> bool {
+        self.spread > 0 || self.steps().count() > 1
+    }
+
     /// The host's dimensions that move it.
     pub fn steps(&self) -> impl Iterator<Item = (usize, i64)> {
         let steps = self.position.steps.iter().enumerate();

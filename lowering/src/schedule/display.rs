@@ -107,9 +107,9 @@ impl Schedule {
                     writeln!(f, "{}", if *double_buffered { ", double-buffered" } else { "" })?;
                     depth += 1;
                 }
-                Step::Produce { nest, .. } => {
-                    writeln!(f, "produce")?;
-                    self.write_nest(f, nest, depth + 1)?;
+                Step::Produce { nest: producer, .. } => {
+                    writeln!(f, "produce{}", if nest.slides { ", sliding" } else { "" })?;
+                    self.write_nest(f, producer, depth + 1)?;
                 }
             }
         }

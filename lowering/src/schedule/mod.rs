@@ -66,6 +66,7 @@ pub(crate) struct Nest {
     pub skips: bool,
     pub streams: bool,
     pub peels: bool,
+    pub slides: bool,
     /// The dimension whose remainders each get code of their own.
     pub exact_edges: Option<usize>,
     /// For a part of a scan other than the first: what all before it combine to.

@@ -120,6 +120,7 @@ pub(super) fn build(
         skips: config.skips && threads.is_none(),
         streams: config.streams && threads.is_none(),
         peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
+        slides: config.slides && !producers.is_empty(),
         exact_edges: config.registers.iter().map(|factor| factor.dim).find(has_exact_edges),
         threads,
         seeds: Vec::new(),

@@ -1,6 +1,6 @@
 //! Cutting a stage into tasks. Parts of a combined dimension meet in a fixed order, in a later launch.
 
-use mdh::{Access, Affine, Buffer, Combine, Function, Operand, Role, Size, Stage};
+use mdh::{Access, Affine, Buffer, Combine, Function, Grouping, Operand, Role, ScalarType, Size, Stage};
 
 use super::nest::Producer;
 use super::{Launch, Refusal, Schedule, Split, block, nest};
@@ -10,6 +10,8 @@ use crate::pipeline::has_axis;
 
 /// Partial results that are worth waking the threads for a second time.
 const PARALLEL_MERGE_CELLS: i64 = 1 << 15;
+/// Threads that update tables side by side would take the cache lines at the seam from one another.
+const BYTES_BETWEEN_TABLES: i64 = 256;
 
 pub(super) fn launch(
     schedule: &mut Schedule,
@@ -130,9 +132,13 @@ fn per_part(schedule: &mut Schedule, stage: &Stage) -> Vec<Option<Access>> {
     let part = stage.dimensions() - 1;
     let axes: Vec<_> = [part].into_iter().chain((0..part).filter(|&dim| has_axis(stage, dim))).collect();
     let shape: Vec<_> = axes.iter().map(|&dim| stage.extents[dim].clone()).collect();
-    let access = |ty| {
-        let buffer = schedule.buffers.push(Buffer::dense("parts", ty, shape.clone(), Role::Temporary));
-        Some(Access::of_dims(buffer, stage.dimensions(), &axes))
+    let access = |ty: ScalarType| {
+        let mut parts = Buffer::dense("parts", ty, shape.clone(), Role::Temporary);
+        if matches!(stage.grouping, Some(Grouping::Keys(_))) {
+            let gap = BYTES_BETWEEN_TABLES / ty.bytes() as i64;
+            parts.strides[0] = (parts.strides[0].div_ceil(&gap.into()) + 1) * gap;
+        }
+        Some(Access::of_dims(schedule.buffers.push(parts), stage.dimensions(), &axes))
     };
     stage.function.result_types().into_iter().map(access).collect()
 }

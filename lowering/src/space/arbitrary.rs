@@ -158,6 +158,10 @@ fn layers(profile: &Profile, config: &StageConfig, ask: &mut Decisions) -> Vec<V
 
 fn packs(profile: &Profile, ask: &mut Decisions, layers: usize) -> Vec<Pack> {
     let pack = |operand: usize| {
+        // What an epilogue reads of its own stage is in registers.
+        if profile.operands[operand].buffer.is_none() && profile.operands[operand].nearest_first.is_empty() {
+            return None;
+        }
         let name = format!("pack #{operand}");
         let layout = match ask.number(&name, 0..5, 0) {
             0..=2 => return None,

@@ -1,6 +1,6 @@
 //! What the producers in a stage's tiles cost. Small tiles compute their halos again and again, and large ones leave the cache.
 
-use super::profile::{Profile, Stream};
+use super::stream::Stream;
 use crate::pipeline::Window;
 
 /// Into the second cache, a cycle.
@@ -17,12 +17,17 @@ pub(super) struct Attached(Vec<Producer>);
 struct Producer {
     /// By its dimension.
     lengths: Vec<Length>,
-    cycles_a_point: f64,
+    work: Work,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Work {
+    pub cycles_a_point: f64,
     /// The dimension along which it writes, and the lanes of its vectors.
-    row: Option<(usize, f64)>,
+    pub row: Option<(usize, f64)>,
     /// Those that come from memory.
-    operands: Vec<Stream>,
-    results: Vec<Stream>,
+    pub operands: Vec<Stream>,
+    pub results: Vec<Stream>,
 }
 
 /// `least + Σ step * (extent of the host's tile - 1)`, and never more than `most`.
@@ -46,15 +51,15 @@ impl Attached {
         self.0.is_empty()
     }
 
-    /// With those that are attached to the producer.
-    pub fn add(&mut self, producer: &Profile, windows: &[Option<Window>]) {
+    /// Adds a producer with these extents, and those that are `inner` to it.
+    pub fn add(&mut self, work: Work, extents: &[i64], inner: &Self, windows: &[Option<Window>]) {
         let length = |(window, &most): (&Option<Window>, &i64)| match window {
             Some(it) => {
                 Length { least: 1 + it.spread, steps: it.steps().map(|(dim, step)| (dim, step.abs())).collect(), most }
             }
             None => Length { least: most, steps: Vec::new(), most },
         };
-        let own = Vec::from_iter(windows.iter().zip(&producer.extents).map(length));
+        let own = Vec::from_iter(windows.iter().zip(extents).map(length));
         let through = |inner: &Length| Length {
             least: inner.steps.iter().fold(inner.least, |sum, &(dim, step)| sum + step * (own[dim].least - 1)),
             steps: inner
@@ -64,27 +69,28 @@ impl Attached {
                 .collect(),
             most: inner.most,
         };
-        let inner = producer.attached.0.iter();
         self.0.extend(
-            inner.map(|inner| Producer { lengths: inner.lengths.iter().map(through).collect(), ..inner.clone() }),
+            inner
+                .0
+                .iter()
+                .map(|inner| Producer { lengths: inner.lengths.iter().map(through).collect(), ..inner.clone() }),
         );
-        let row = producer.results.first().and_then(|result| result.nearest_first.first());
-        self.0.push(Producer {
-            lengths: own,
-            cycles_a_point: (producer.operations + f64::from(producer.fold.is_none())) / producer.width as f64 / 2.0,
-            row: row.map(|&dim| (dim, producer.width as f64)),
-            operands: producer.operands.iter().filter(|it| it.is_leading && !it.is_attached).cloned().collect(),
-            results: producer.results.clone(),
-        });
+        self.0.push(Producer { lengths: own, work });
+    }
+
+    /// Whether neighbouring tiles along this dimension of the host need some of the same points.
+    pub fn has_halo(&self, dim: usize) -> bool {
+        let mut lengths = self.0.iter().flat_map(|producer| &producer.lengths);
+        lengths.any(|it| it.steps.iter().any(|step| step.0 == dim) && (it.least > 1 || it.steps.len() > 1))
     }
 
     /// For one tile of the host.
     pub fn cycles(&self, host: &[i64]) -> f64 {
         let cycles = |producer: &Producer| {
             let tile = producer.tile(host);
-            let ends = producer.row.map_or(1.0, |(dim, lanes)| 1.0 + ROW_ENDS * lanes / tile[dim] as f64);
-            let fetched = producer.operands.iter().map(|operand| operand.footprint(&tile)).sum::<f64>();
-            tile.iter().map(|&length| length as f64).product::<f64>() * producer.cycles_a_point * ends
+            let ends = producer.work.row.map_or(1.0, |(dim, lanes)| 1.0 + ROW_ENDS * lanes / tile[dim] as f64);
+            let fetched = producer.work.operands.iter().map(|operand| operand.footprint(&tile)).sum::<f64>();
+            tile.iter().map(|&length| length as f64).product::<f64>() * producer.work.cycles_a_point * ends
                 + fetched / FETCHED_BYTES
         };
         self.0.iter().map(cycles).sum()
@@ -92,8 +98,9 @@ impl Attached {
 
     /// That one tile of the host needs in the cache.
     pub fn bytes(&self, host: &[i64]) -> f64 {
-        let written =
-            |producer: &Producer| producer.results.iter().map(|it| it.footprint(&producer.tile(host))).sum::<f64>();
+        let written = |producer: &Producer| {
+            producer.work.results.iter().map(|it| it.footprint(&producer.tile(host))).sum::<f64>()
+        };
         self.0.iter().map(written).sum::<f64>().min(LIVE_BUFFERS * self.0.iter().map(written).fold(0.0, f64::max))
     }
 }

@@ -11,6 +11,8 @@ use crate::div_ceil;
 const MAX_COPY_BYTES: f64 = (16 << 20) as f64;
 /// Rows that are read side by side when a large operand is crossed against its grain.
 const PREFETCHED_ROWS: i64 = 8;
+/// Enough to repay moving the rows that are kept.
+const SLIDING_ROWS: i64 = 12;
 /// Visits by register tiles that repay copying an operand which could be read in place.
 const REUSE_THAT_REPAYS_A_COPY: f64 = 6.0;
 
@@ -18,7 +20,9 @@ const REUSE_THAT_REPAYS_A_COPY: f64 = 6.0;
 pub(super) fn choose(profile: &Profile, ask: &mut Decisions, config: &mut StageConfig) -> [Vec<i64>; 2] {
     let task = Task::new(profile, config);
     let packed: Vec<_> = profile.operands.iter().map(|operand| task.prefers_copy(operand)).collect();
-    let preferred = task.outer_tile(&packed);
+    let can_slide = |dim: &usize| profile.attached.has_halo(*dim) && Some(*dim) != task.lanes;
+    let sliding = task.kept.iter().copied().find(can_slide).filter(|_| ask.flag("slide", false));
+    let preferred = task.outer_tile(&packed, sliding);
 
     // What a copy depends on goes outside, so that the other loops share it.
     let mut order: Vec<_> =
@@ -26,7 +30,9 @@ pub(super) fn choose(profile: &Profile, ask: &mut Decisions, config: &mut StageC
     order.sort_by_key(|&dim| {
         !profile.operands.iter().zip(&packed).any(|(operand, &packed)| packed && operand.moves_with(dim))
     });
-    let (outer_loops, outer) = task.layer("L2", &order, &profile.extents, &preferred, ask);
+    order.sort_by_key(|&dim| Some(dim) == sliding);
+    let name = if sliding.is_some() { "sliding" } else { "L2" };
+    let (outer_loops, outer) = task.layer(name, &order, &profile.extents, &preferred, ask);
     // The inner layer is rarely needed, so its decisions are asked only once it is wanted.
     let has_room = order.iter().any(|&dim| outer[dim] > task.register[dim]);
     let inner_order = if has_room && ask.flag("L1 tiles", false) { order.as_slice() } else { &[] };
@@ -62,7 +68,7 @@ pub(super) fn choose(profile: &Profile, ask: &mut Decisions, config: &mut StageC
             packs.push(Pack { operand: index, layer, layout });
         }
     }
-    config.packs = packs;
+    (config.packs, config.slides) = (packs, sliding.is_some());
     config.layers = vec![outer_loops, inner_loops];
     [outer, inner]
 }
@@ -145,7 +151,7 @@ impl<'a> Task<'a> {
     }
 
     /// The largest tile whose reused data stays in the caches.
-    fn outer_tile(&self, packed: &[bool]) -> Vec<i64> {
+    fn outer_tile(&self, packed: &[bool], sliding: Option<usize>) -> Vec<i64> {
         let (profile, machine) = (self.profile, self.profile.machine);
         let mut tile = profile.extents.clone();
         let bytes_of = |wanted: &dyn Fn(&Stream) -> bool, tile: &[i64]| {
@@ -156,6 +162,9 @@ impl<'a> Task<'a> {
         };
         let is_reused = |operand: &Stream| self.kept.iter().any(|&dim| !operand.moves_with(dim));
         let half_of_l2 = machine.l2_bytes as f64 / 2.0;
+        if let Some(dim) = sliding {
+            tile[dim] = self.even(dim, tile[dim], div_ceil(SLIDING_ROWS, self.register[dim]));
+        }
         self.fit_producers(&mut tile, half_of_l2);
 
         // In place, a large operand is fetched ahead only along its rows, and only a few rows at a time.
@@ -197,7 +206,7 @@ impl<'a> Task<'a> {
             };
             let cycles =
                 |tile: &[i64]| attached.cycles(tile) / tile.iter().map(|&length| length as f64).product::<f64>();
-            let Some(best) = self.kept.iter().filter_map(halved).min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else {
+            let Some(best) = self.kept.iter().chain(&self.combined).filter_map(halved).min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else {
                 return;
             };
             *tile = best;

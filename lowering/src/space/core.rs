@@ -18,6 +18,8 @@ const SPILL_CYCLES: f64 = 3.0;
 const TILE_OVERHEAD: f64 = 6.0;
 /// The other operands' values along a window all stay in registers.
 const LONGEST_WINDOW: i64 = 7;
+/// The accesses that a load counts as if nothing is known of its alignment.
+const MAY_CROSS_LINES: f64 = 1.5;
 /// Instructions that the CPU still holds decoded.
 const DECODED_INSTRUCTIONS: f64 = 1500.0;
 
@@ -180,6 +182,9 @@ impl Model<'_> {
                     None => own *= length,
                 }
             }
+            if is_in_place && window.is_none() && self.is_met_again(operand) {
+                own = self.values(operand);
+            }
             if is_in_place && self.is_transposed(operand) {
                 own = self.values(operand)
                     * shape.row_of(profile, operand).filter(|&dim| profile.combines(dim)).map_or(1, |_| operand.piece())
@@ -227,6 +232,7 @@ impl Model<'_> {
     /// The accesses and shuffles for one of its values, and whether it is read in place.
     fn reading(&self, number: usize, operand: &Stream) -> (f64, f64, bool) {
         let (accesses, shuffles) = self.shape.access(operand, self.is_transposed(operand));
+        let accesses = accesses.max(if self.slides_over_input(operand) { MAY_CROSS_LINES } else { 1.0 });
         match self.copies {
             Copies::Given(packed) if packed[number] => (1.0, 0.0, false),
             Copies::Given(_) => (accesses, shuffles, true),
@@ -240,6 +246,26 @@ impl Model<'_> {
                 if copied.0 + copied.1 < accesses + shuffles { copied } else { (accesses, shuffles, true) }
             }
         }
+    }
+
+    /// Whether whole lines of a caller's array are loaded once for each cell of a window.
+    fn slides_over_input(&self, operand: &Stream) -> bool {
+        let Self { profile, shape, .. } = *self;
+        let overlaps = |&dim: &usize| {
+            operand.moves_with(dim) && profile.kept().any(|kept| operand.strides[kept] == operand.strides[dim])
+        };
+        operand.is_input
+            && shape.lanes.is_some_and(|dim| operand.contiguous[dim])
+            && shape.width as f64 * operand.bytes >= CACHE_LINE
+            && profile.combined().iter().any(overlaps)
+    }
+
+    /// Whether unrolled steps of the reduction read the cells of other rows again. LLVM then keeps them all in registers.
+    fn is_met_again(&self, operand: &Stream) -> bool {
+        let is_unrolled = |dim: usize| self.config.is_none_or(|config| config.unroll(dim) > 1);
+        let mut steps = self.profile.combined().iter().filter(|&&dim| is_unrolled(dim) && operand.moves_with(dim));
+        let rows = || self.shape.unrolled().filter(|&dim| Some(dim) != self.shape.lanes);
+        steps.any(|&dim| rows().any(|rows| operand.strides[rows] == operand.strides[dim]))
     }
 
     /// The share of a stencil's operand that no other operand has loaded for another row of the tile.

@@ -45,6 +45,11 @@ pub(super) fn choose(profile: &Profile, whole: &[i64], tile: &[i64], ask: &mut D
     {
         let foreseen = next_tile(profile, stream, operand, whole, ask);
         if let Some(prefetch) = foreseen.or_else(|| listed(profile, stream, operand, ask)) {
+            let whole_tiles = |ahead: Prefetch| {
+                let size = config.register_size(ahead.dim);
+                Prefetch { distance: div_ceil(ahead.distance, size) * size, ..ahead }
+            };
+            let prefetch = if foreseen.is_some() { prefetch } else { prefetch.map(whole_tiles) };
             config.prefetches.extend(prefetch);
             continue;
         }
@@ -95,14 +100,20 @@ pub(super) fn listed(
     let (dim, name) = (stream.listed_along?, format!("prefetch #{} ahead", operand?));
     let machine = profile.machine;
     // One step along it may take in several positions.
-    let within = (dim + 1..stream.listed.len())
+    let within: i64 = (dim + 1..stream.listed.len())
         .filter(|&inner| stream.listed[inner])
         .map(|inner| profile.extents[inner])
         .product();
     let is_large = stream.buffer_bytes > machine.l2_bytes as f64;
     let is_row = stream.contiguous.iter().any(|&contiguous| contiguous);
     // For single cells that the last cache holds, asking costs as much as it saves.
-    let preferred = if is_row { 16 } else { 64 * i64::from(stream.buffer_bytes > machine.l3_bytes as f64) };
+    let preferred = if is_row && within > 1 {
+        64
+    } else if is_row {
+        16
+    } else {
+        64 * i64::from(stream.buffer_bytes > machine.l3_bytes as f64)
+    };
     let options = [0, 8, 16, 32, 64, 128].map(|positions| div_ceil(positions, within));
     let distance = if is_large { ask.number(&name, options, div_ceil(preferred, within)) } else { 0 };
     Some((distance > 0).then_some(Prefetch { operand, dim, distance }))

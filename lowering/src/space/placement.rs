@@ -95,7 +95,7 @@ pub(super) fn hosts(
                 (operand.is_attached, operand.can_prepare) = (true, false);
             }
         }
-        profiles[host.stage].as_mut().expect("it is not fused").attached.add(&producer, &host.windows);
+        profiles[host.stage].as_mut().expect("it is not fused").attach(&producer, &host.windows);
         profiles[stage] = Some(producer);
     }
     hosts

@@ -4,12 +4,12 @@ use machine::Machine;
 use mdh::operation::{Code, Formula};
 use mdh::{Access, Affine, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp};
 
-use super::attached::Attached;
+use super::attached::{Attached, Work};
 use crate::algorithm::dot;
 use crate::config::StageConfig;
 use crate::div_ceil;
 use crate::fold::Fold;
-use crate::pipeline::{Pipeline, epilogue};
+use crate::pipeline::{Pipeline, Window, epilogue};
 
 pub(super) use super::stream::{CACHE_LINE, Stream};
 
@@ -112,6 +112,18 @@ impl<'a> Profile<'a> {
             swept: None,
             grouping: stage.grouping,
         }
+    }
+
+    /// Notes that `producer` runs in its tiles.
+    pub fn attach(&mut self, producer: &Self, windows: &[Option<Window>]) {
+        let row = producer.results.first().and_then(|result| result.nearest_first.first());
+        let work = Work {
+            cycles_a_point: (producer.operations + f64::from(producer.fold.is_none())) / producer.width as f64 / 2.0,
+            row: row.map(|&dim| (dim, producer.width as f64)),
+            operands: producer.operands.iter().filter(|it| it.is_leading && !it.is_attached).cloned().collect(),
+            results: producer.results.clone(),
+        };
+        self.attached.add(work, &producer.extents, &producer.attached, windows);
     }
 
     /// Whether each member does little but update one cell at its key, so that its time goes to waiting for memory.

@@ -77,7 +77,10 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, conf
             false if Some(dim) == window => needed,
             false if profile.decides(dim) => needed,
             false if !inner_loops_vanish => 1,
-            false if needed <= 2 * room => needed,
+            // Requests for listed cells should come steadily, not in bursts.
+            false if needed <= 2 * room && !profile.operands.iter().any(|it| it.listed.get(dim) == Some(&true)) => {
+                needed
+            }
             false => 1 << room.clamp(1, 4).ilog2(),
         };
         // Rows that are read once are transposed in place, a piece at a time.

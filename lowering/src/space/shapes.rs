@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::core::{Copies, Shape};
-use super::profile::Profile;
+use super::profile::{Profile, Stream};
 use crate::div_ceil;
 
 /// The ranked shapes that are worked out further, and how many of them may unroll the same dimensions.
@@ -21,7 +21,13 @@ pub(super) fn ranked(profile: &Profile) -> Vec<Shape> {
     for lanes in lane_dims.rev().map(Some).chain([None]) {
         let extent = lanes.map_or(1, |dim| profile.extents[dim]);
         let width = profile.width.min((extent as u64).next_power_of_two() as i64);
-        for vectors in 1..=MAX_VECTORS.min(div_ceil(extent, width)) {
+        let most = MAX_VECTORS.min(div_ceil(extent, width));
+        // A row at a listed position in a large table comes from memory fastest in one go.
+        let is_far_row = |operand: &Stream| {
+            let is_large = operand.buffer_bytes > profile.machine.l2_bytes as f64;
+            is_large && operand.listed_along.is_some() && lanes.is_some_and(|dim| operand.contiguous[dim])
+        };
+        for vectors in if profile.operands.iter().any(is_far_row) { most } else { 1 }..=most {
             let mut units = vec![1; profile.extents.len()];
             lanes.inspect(|&dim| units[dim] = vectors);
             stack(profile, Shape { lanes, width, units }, &mut shapes);
@@ -49,6 +55,8 @@ fn stack(profile: &Profile, single: Shape, shapes: &mut Vec<Shape>) {
             .lanes
             .is_some_and(|lanes| profile.combines(lanes) && profile.extents[lanes] <= MAX_VECTORS * single.width);
         let few = if is_listed || is_short_row && profile.kept().count() == 1 { FEW_ROWS } else { i64::MAX };
+        // Listed rows that are long keep the units busy, and come from memory faster one after another.
+        let few = if is_listed && single.units.iter().product::<i64>() >= FEW_ROWS { 1 } else { few };
         let most = profile.extents[dim].min(few).min(registers / shape.units.iter().product::<i64>());
         let with = |rows| {
             let mut shape = shape.clone();

@@ -27,6 +27,7 @@ pub(super) struct Stream {
     /// By dimension, whether it does.
     pub listed: Vec<bool>,
     pub buffer_bytes: f64,
+    pub is_input: bool,
     pub is_output: bool,
     /// Whether a copy outside all loops is made before the first call, and so costs nothing.
     pub can_prepare: bool,
@@ -98,6 +99,7 @@ impl Stream {
             listed_along: (0..dimensions).find(|&dim| step(dim).is_none()),
             listed: (0..dimensions).map(|dim| step(dim).is_none()).collect(),
             buffer_bytes: buffer.cells(sizes) as f64 * buffer.ty.bytes() as f64,
+            is_input: buffer.role == Role::Input,
             is_output: buffer.role == Role::Output,
             is_leading: true,
             halo: vec![0; dimensions],

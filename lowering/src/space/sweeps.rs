@@ -6,7 +6,7 @@ use super::cost::HAND_OFF_CYCLES;
 use super::profile::{Profile, Stream};
 use super::{Decisions, placement};
 use crate::config::Sweep;
-use crate::pipeline::{Host, Member, Pipeline};
+use crate::pipeline::{Host, Member, Pipeline, Window};
 
 /// Most are whole numbers of the usual register tiles.
 const TILES: [i64; 17] = [1, 2, 4, 8, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 6144, 12288, 24576, 49152];
@@ -70,9 +70,14 @@ pub(super) fn choose(
     let is_member = |stage: usize| members.iter().any(|member| member.stage == stage);
     let is_hosted = |stage: usize| {
         let host = profiles[stage].as_ref().and_then(|_| pipeline.host(stage));
-        let has_halo = |host: &Host| host.windows.iter().flatten().any(|it| it.spread > 0 || it.steps().count() > 1);
+        let has_halo = |host: &Host| host.windows.iter().flatten().any(Window::has_halo);
+        // Only tiles of the host can cut a row along its reduction.
+        let is_cut_further = |host: &Host| {
+            let mut dims = host.windows.iter().flatten().flat_map(Window::steps);
+            dims.any(|(dim, _)| pipeline.stage(host.stage).combine[dim].collapses())
+        };
         let competes = |host: &Host| match (is_member(stage), is_member(host.stage)) {
-            (true, true) => row_bytes > cache,
+            (true, true) => row_bytes * if is_cut_further(host) { preferred as f64 } else { 1.0 } > cache,
             (own, other) => own != other && has_halo(host),
         };
         host.is_some_and(|host| competes(&host) && placement::hosting_pays(pipeline, stage, &host, profiles))

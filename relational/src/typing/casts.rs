@@ -176,7 +176,7 @@ pub(super) fn factor(from: ColumnType, to: ColumnType) -> Option<i64> {
 
 pub(super) fn widened(ty: ColumnType) -> ColumnType {
     match ty.storage() {
-        ScalarType::F32 | ScalarType::F64 => ColumnType::F64,
+        stored if stored.is_float() => ColumnType::F64,
         ScalarType::Ui64 => ColumnType::UI64,
         _ => ColumnType::SI64,
     }

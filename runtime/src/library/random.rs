@@ -119,8 +119,7 @@ fn sample(generator: &mut Mt, range: Scalar, size: usize, with_replacement: bool
         _ if !(range.to_f64() > 0.0 && range.to_f64().is_finite()) => {
             return Err(format!("the range of `sample` must be positive and finite, but is {range}").into());
         }
-        Scalar::F64(range) => Scalar::F64(range.next_down()),
-        Scalar::F32(range) => Scalar::F32(range.next_down()),
+        _ if ty.is_float() => Scalar::from_bits(ty, range.bits() - 1),
         _ => Scalar::Ui64(range.to_i128() as u64 - 1).cast(ty),
     };
     if with_replacement {
@@ -187,6 +186,9 @@ fn uniform(generator: &mut Mt, low: Scalar, high: Scalar) -> Scalar {
         }
         (Scalar::F32(low), Scalar::F32(high)) => {
             Scalar::F32((generator.next_u32() as f32 / DRAWS as f32).min(1.0_f32.next_down()) * (high - low) + low)
+        }
+        _ if low.ty().is_half() => {
+            uniform(generator, low.cast(mdh::ScalarType::F32), high.cast(mdh::ScalarType::F32)).cast(low.ty())
         }
         _ => {
             let offset = up_to(generator, (high.to_i128() - low.to_i128()) as u64);

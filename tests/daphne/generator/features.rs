@@ -64,8 +64,8 @@ const OF_A_STAGE: &[(&str, Test)] = &[
 ];
 
 pub fn all_features() -> BTreeSet<String> {
-    let names = LABELS.into_iter().chain(OF_A_STAGE.iter().map(|(name, _)| *name)).chain(["Select", "Cast"]);
-    (names.chain(ScalarType::ALL.map(ScalarType::name)).map(String::from))
+    let names = LABELS.into_iter().chain(OF_A_STAGE.iter().map(|(name, _)| *name)).chain(["Select", "Cast", "Bitcast"]);
+    (names.chain(ScalarType::ALL.map(|ty| ty.computed().name())).map(String::from))
         .chain(UnaryOp::ALL.iter().map(|op| format!("{op:?}")))
         .chain(BinaryOp::ALL.iter().map(|op| format!("{op:?}")))
         .chain(COMPARISONS.map(|op| format!("{op:?}")))
@@ -84,6 +84,7 @@ pub fn features(Case { kernel, labels, .. }: &Case) -> BTreeSet<String> {
             Node::Compare(op, ..) => Some(format!("{op:?}")),
             Node::Select(..) => Some("Select".into()),
             Node::Cast(_) => Some("Cast".into()),
+            Node::Bitcast(_) => Some("Bitcast".into()),
         }));
     }
     found

@@ -24,7 +24,7 @@ pub enum Family {
 impl Generator {
     pub(super) fn family(&mut self, is_combined: bool) -> Family {
         match self.between(0, 9) {
-            0 | 1 if is_combined => Family::Keyed(self.ty(), self.one_of(&ScalarType::ALL)),
+            0 | 1 if is_combined => Family::Keyed(self.ty(), self.one_of(&ScalarType::ALL).computed()),
             2 if is_combined => Family::AffineMaps(self.admitted(Operands::Integers, ScalarType::F64)),
             _ => Family::Tuple((0..self.one_of(&[1, 1, 1, 1, 2, 3])).map(|_| self.ty()).collect()),
         }
@@ -149,12 +149,20 @@ impl Generator {
             }
             7 => builder.compare(self.one_of(&COMPARISONS), first, second, self.ty()),
             8 => builder.select(self.one_of(arguments), first, second),
-            _ => builder.cast(first, self.one_of(&ScalarType::ALL)),
+            _ => {
+                let to = self.one_of(&ScalarType::ALL);
+                // The bits of a NaN, and the sign of a zero, are not defined, so floats are only made.
+                let source =
+                    ScalarType::of_kind(mdh::Kind::Unsigned, to.bytes()).filter(|_| to.is_float() && self.percent(50));
+                let value = builder.cast(first, source.unwrap_or(to));
+                let value = builder.bitcast(value, to);
+                builder.computed(value)
+            }
         }
     }
 
     pub(super) fn admitted(&mut self, operands: Operands, preferred: ScalarType) -> ScalarType {
-        let all = Vec::from_iter(ScalarType::ALL.into_iter().filter(|&ty| operands.admit(ty)));
+        let all = Vec::from_iter(ScalarType::ALL.into_iter().filter(|&ty| operands.admit(ty) && !ty.is_half()));
         if operands.admit(preferred) { preferred } else { self.one_of(&all) }
     }
 

@@ -109,7 +109,8 @@ impl Generator {
         if self.has_checks && self.percent(70) {
             (Outside::Fail(self.check()), self.may_fail)
         } else {
-            (if self.percent(25) { Outside::Nearest } else { Outside::Fill(self.ordinary_value(ty)) }, true)
+            let moving = self.one_of(&[Outside::Nearest, Outside::Nearest, Outside::Mirror, Outside::Wrap]);
+            (if self.percent(40) { moving } else { Outside::Fill(self.ordinary_value(ty)) }, true)
         }
     }
 

@@ -26,7 +26,7 @@ const CASES: &[(&str, &str)] = &[
     ("%a = §'d.constant'() : () -> !S", "needs the attribute `value`"),
     ("%a = 'd.constant'() {value = §128 : si8} : () -> !S", "no value of the type si8"),
     ("%a = 'd.constant'() {value = §1.0e99 : f32} : () -> !S", "no value of the type f32"),
-    ("%a = 'd.constant'() {value = 1.0 : §f16} : () -> !S", "no type of a number"),
+    ("%a = 'd.constant'() {value = 1.0 : §f128} : () -> !S", "no type of a number"),
     ("%a = 'd.constant'() {value = §'\\FF'} : () -> !S", "not UTF-8"),
     ("%a = 'd.constant'() {value = 'a§\\é'} : () -> !S", "unknown escape"),
     ("%a = 'd.constant'() {value = 1, §value = 2} : () -> !S", "given twice"),

@@ -16,10 +16,15 @@ use crate::support::{self, Finished, Sandbox};
 const THREADS: usize = 3;
 
 /// Kernels whose defaults use whole vectors, edges and threads.
-const FAMILIAR: [(&str, &str); 4] = [
+const FAMILIAR: [(&str, &str); 5] = [
     (
         "f32",
         "K<T |> := out_view(C: (i,j,k) -> (i,j)) o md_hom<37, 61, 53>(*, (++, ++, +))
+        o inp_view(A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j))",
+    ),
+    (
+        "si8",
+        "K<T |> := out_view(C<si32>: (i,j,k) -> (i,j)) o md_hom<37, 61, 53>(*, (++, ++, +))
         o inp_view(A: (i,j,k) -> (i,k), B: (i,j,k) -> (k,j))",
     ),
     ("si32", "K<T |> := out_view(S: (i) -> (i)) o md_hom<100003>(id, (scan(+))) o inp_view(X: (i) -> (i))"),

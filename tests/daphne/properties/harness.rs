@@ -31,7 +31,7 @@ impl Dice {
         Self(ChaCha8Rng::seed_from_u64(!seed))
     }
 
-    fn one_of<T: Copy>(&mut self, options: &[T]) -> T {
+    pub fn one_of<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.0.random_range(0..options.len())]
     }
 }
@@ -68,7 +68,16 @@ impl Target {
             let host = Machine::host(dice.one_of(&[1, 2, 3]));
             let (l1_bytes, l2_bytes) = dice.one_of(&[(1 << 10, 8 << 10), (32 << 10, 1 << 20)]);
             let (vector_bytes, vector_registers) = dice.one_of(&[(16, 16), (32, 16), (64, 32)]);
-            return Machine { vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes: 2 * l2_bytes, ..host };
+            let dots = if vector_bytes <= host.vector_bytes { host.dots.clone() } else { Vec::new() };
+            return Machine {
+                vector_bytes,
+                vector_registers,
+                dots,
+                l1_bytes,
+                l2_bytes,
+                l3_bytes: 2 * l2_bytes,
+                ..host
+            };
         }
         let (threads_per_block, shared_bytes) = dice.one_of(&[(64, 4 << 10), (256, 16 << 10), (1024, 32 << 10)]);
         let (has_shuffles, is_emulated) = (self == Self::CudaShim, dice.one_of(&[false, false, false, true]));
@@ -90,6 +99,7 @@ impl Space {
 pub struct Compiled<'a> {
     kernel: &'a Kernel,
     target: Target,
+    tolerance: f64,
     code: Code,
 }
 
@@ -131,7 +141,7 @@ impl<'a> Compiled<'a> {
                 Code::Shim(Shim::new(&program, kernel.size_arguments == 0 && kernel.points(&[]) > 1 << 23))
             }
         };
-        Self { kernel, target, code }
+        Self { kernel, target, tolerance: config.tolerance(), code }
     }
 
     pub fn output_cells<'b>(&self, outputs: &'b [Guarded]) -> Vec<Cells<'b>> {
@@ -172,7 +182,7 @@ impl<'a> Compiled<'a> {
     pub fn assert_agrees(&mut self, call: &Call, expected: &reference::Expected) {
         let Some(outputs) = self.allowed_outputs(call, Flush::End, expected) else { return };
         let cells = self.output_cells(&outputs);
-        expected.compare(&cells).unwrap_or_else(|mismatch| panic!("{mismatch}"));
+        expected.loosened(self.tolerance).compare(&cells).unwrap_or_else(|mismatch| panic!("{mismatch}"));
         for (number, output) in cells.iter().enumerate() {
             let (mut rest, width) = (output.bytes.to_vec(), output.ty.bytes());
             expected.cells(number).iter().for_each(|cell| rest[cell.index * width..][..width].fill(POISON));

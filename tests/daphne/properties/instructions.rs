@@ -42,6 +42,19 @@ fn rows_are_transposed_in_vectors_when_read_copied_and_written() {
     }
 }
 
+/// LLVM 22 stores all the bytes of a truncated lane under AVX-512, if it is the only one.
+#[test]
+fn a_narrowed_tail_of_one_cell_is_written_alone() {
+    let text = "fn f(x) = as.si8(x); K<N> := out_view( O<si8>: (i) -> (i) ) o md_hom<N>( f, (++) ) o inp_view( X<si32>: (i) -> (i) )";
+    let file = frontend::kernel::parse(&frontend::Source::new("narrowed.mdh", text)).unwrap();
+    let kernel = file.instantiate(&file.arguments([("N", "17")]).unwrap()).unwrap().kernel;
+    let stage = json!({ "registers": factors(&[(0, 1)]), "lanes": factors(&[(0, 16)])[0] });
+    let config: Config = serde_json::from_value(json!({ "stages": [stage] })).unwrap();
+    let call = random_call(&kernel, 0);
+    let expected = reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs));
+    Compiled::new(&kernel, &config, &Machine::host(1), Target::Cpu).assert_agrees(&call, &expected);
+}
+
 /// LLVM 22 reads the wrong cell under AVX-512 if the unused lanes repeat the last row.
 #[test]
 fn a_transposed_operand_is_compared_rightly_in_every_tail() {
@@ -90,7 +103,7 @@ fn dimensions_that_run_on_in_every_buffer_become_one() {
     let schedule = lowering::schedule(&kernel, &Config { stages: vec![Default::default()], ..Config::default() })
         .unwrap()
         .to_string();
-    assert_eq!(schedule, "for d2 by 1\n  for d3 by 1\n    reduce d6 by 1\n      O <- I, F\n");
+    assert_eq!(schedule, "for q by 1\n  for k by 1\n    reduce c by 1\n      O <- I, F\n");
 }
 
 #[test]

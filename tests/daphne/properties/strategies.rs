@@ -12,7 +12,12 @@ use super::harness::{Compiled, Dice, Space, Target, input_cells};
 use super::seeds;
 use crate::generator::{Call, Case};
 
-fn configure(text: &str, kernel: &Kernel, sizes: &[i64], machine: &Machine) -> Result<(Config, usize), String> {
+pub(super) fn configure(
+    text: &str,
+    kernel: &Kernel,
+    sizes: &[i64],
+    machine: &Machine,
+) -> Result<(Config, usize), String> {
     let strategy = Strategy::new(&Source::new("test", text)).unwrap_or_else(|error| panic!("{error}"));
     let applied = strategy.configure(kernel, sizes, machine, &Default::default()).map_err(|error| error.to_string())?;
     Ok((applied.config, applied.trace.lines().count() / 2))
