@@ -69,7 +69,9 @@ impl Job {
     }
 
     fn call(&self) -> Result<KernelCall> {
-        KernelCall::new(self.source(), &self.snapshot.benchmark.arguments, &self.snapshot.benchmark.inputs)
+        let call = KernelCall::new(self.source(), &self.snapshot.benchmark.arguments, &self.snapshot.benchmark.inputs)?;
+        ensure!(call.specialised().open().is_empty(), "a benchmark has fixed sizes, so no parameter can be a range");
+        Ok(call)
     }
 
     fn device(&self) -> Result<Device> {

@@ -67,6 +67,10 @@ impl Code for OnCpu {
     fn poison_scratch(&mut self) {
         self.0.poison_scratch();
     }
+
+    fn select_binding(&mut self, number: usize, is_new: bool) {
+        self.0.select_binding(number, is_new);
+    }
 }
 
 pub fn dialect(api: Api) -> Dialect {

@@ -49,6 +49,10 @@ pub trait Code {
     /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
     fn poison_scratch(&mut self);
 
+    /// Later calls use what was prepared from the bound inputs under this number, and prepare that again if it `is_new`.
+    /// Code that prepares in every call need do nothing.
+    fn select_binding(&mut self, _number: usize, _is_new: bool) {}
+
     fn call(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array]) -> Result<Timing, CallError> {
         let (timing, failure) = self.repeat(sizes, inputs, outputs, 1)?;
         failure.map_or(Ok(timing), |check| Err(CallError::Failed(check)))

@@ -12,6 +12,7 @@ use mdh::{Cells, Kernel};
 use values::Array;
 
 use crate::Specialised;
+use crate::script::{Settings, function_as_kernel};
 
 /// Parameters with their values, or buffers with their paths.
 type Pairs = [(String, String)];
@@ -41,6 +42,24 @@ impl KernelCall {
         };
         // Inputs stay narrow only for a kernel that asks for that.
         read(Halves::Widened)?.or_else(|_| read(Halves::Kept)?)
+    }
+
+    /// A function of a script. Each of its parameters is among the `pairs` or the `files`.
+    pub fn of_function(
+        source: &Source,
+        function: &str,
+        pairs: &Pairs,
+        files: &Pairs,
+        settings: &Settings,
+    ) -> Result<Self> {
+        check_names("--in", files, &Vec::from_iter(files.iter().map(|(name, _)| name.as_str())))?;
+        let read =
+            |(name, path): &(String, String)| Ok((name.clone(), formats::read_npy(path.as_ref(), Halves::Kept)?));
+        let mut arrays = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let forms = Vec::from_iter(arrays.iter().map(|(name, array)| (name.as_str(), array.ty(), array.shape())));
+        let specialised = function_as_kernel(source, function, pairs, &forms, settings)?;
+        arrays.sort_by_key(|(name, _)| specialised.kernel().inputs().position(|(_, input)| input.name == *name));
+        Ok(Self { specialised, arrays: arrays.into_iter().map(|(_, array)| array).collect() })
     }
 
     /// From its parameters alone.

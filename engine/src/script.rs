@@ -1,9 +1,11 @@
 //! Running a DaphneDSL script: joins the frontend, the optimizer, the executor and the engine.
 
+mod bindings;
 mod engines;
 mod explain;
 mod extensions;
 mod forecast;
+mod function;
 mod log;
 mod placement;
 mod planner;
@@ -22,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::Engine;
 pub use explain::Stage;
 pub use extensions::{Extension, external_builtin};
+pub use function::function_as_kernel;
 pub use log::{KernelUse, Log};
 pub use optimizer::{Optimization, Optimizations};
 use planner::TieredPlanner;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use devices::CallError;
-use frontend::Source;
 use frontend::kernel::{Input, Instance, KernelFile, Open};
+use frontend::{Diagnostics, Source, Sources};
 use mdh::{Cells, Kernel, ScalarType};
 
 use crate::tune::{Deadline, Report, Tuner};
@@ -16,7 +16,7 @@ const MOST_VARIANTS: u32 = 5;
 
 #[derive(Clone)]
 pub struct Specialised {
-    file: KernelFile,
+    sources: Sources,
     instance: Arc<Instance>,
     /// Of the open parameters: as the inputs have them, or else the greatest.
     sizes: Vec<i64>,
@@ -34,7 +34,12 @@ impl Specialised {
         let inputs = file.input_names().zip(inputs).map(|(name, &(ty, shape))| Input { name, ty, shape });
         let mut sizes = file.infer(&mut arguments, &Vec::from_iter(inputs))?;
         sizes.extend(arguments.open()[sizes.len()..].iter().map(|open| open.range.end()));
-        Ok(Self { file: file.clone(), instance: file.instantiate(&arguments)?.into(), sizes })
+        Ok(Self { sources: file.sources().clone(), instance: file.instantiate(&arguments)?.into(), sizes })
+    }
+
+    /// One that has no open parameters. Its checks lie in `sources`.
+    pub(crate) fn fixed(instance: Instance, sources: Sources) -> Self {
+        Self { sources, instance: instance.into(), sizes: Vec::new() }
     }
 
     /// The inputs with these names will hold the same in every call.
@@ -112,7 +117,9 @@ impl Specialised {
     /// A failed check is shown with its place in the file.
     pub fn explain(&self, error: CallError) -> anyhow::Error {
         match error {
-            CallError::Failed(check) => self.file.located(self.instance.checks[check].clone()).into(),
+            CallError::Failed(check) => {
+                Diagnostics::across(&self.sources, vec![self.instance.checks[check].clone()]).into()
+            }
             other => other.into(),
         }
     }

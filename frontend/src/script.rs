@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use hints::builtin_of_operation;
 pub use imports::ImportPaths;
+pub use translate::{Entry, Names};
 
 use crate::{Diagnostics, Source, Sources};
 
@@ -26,12 +27,24 @@ pub fn compile(
     import_paths: &ImportPaths,
     builtins: &[&'static ir::Builtin],
 ) -> Result<(ir::Program, Sources), Diagnostics> {
-    let mut sources = Sources::new(source);
-    let program = imports::parse_with_imports(source, import_paths, &mut sources)
-        .and_then(|statements| translate::translate(&statements, arguments, builtins))
-        .map_err(|mistakes| Diagnostics::across(&sources, mistakes))?;
+    let (program, _, sources) = compile_from(source, None, arguments, import_paths, builtins)?;
     debug_assert_eq!(program.verify(), Ok(()), "{program}");
     Ok((program, sources))
+}
+
+/// As [`compile`]. With an `entry`, the program's body takes the inputs of that function, and yields its results.
+pub fn compile_from(
+    source: &Source,
+    entry: Option<&Entry>,
+    arguments: &Arguments,
+    import_paths: &ImportPaths,
+    builtins: &[&'static ir::Builtin],
+) -> Result<(ir::Program, Names, Sources), Diagnostics> {
+    let mut sources = Sources::new(source);
+    let (program, names) = imports::parse_with_imports(source, import_paths, &mut sources)
+        .and_then(|statements| translate::translate(&statements, entry, arguments, builtins))
+        .map_err(|mistakes| Diagnostics::across(&sources, mistakes))?;
+    Ok((program, names, sources))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! [`optimize`] runs the passes that need no shapes. [`normalize`] plans one straight-line block for the types and shapes
 //! that it meets: `algebra` rewrites its expressions, `placement` decides which md_homs are computed inside others, `fusion`
 //! which share a kernel, and `kernel` writes those as [`mdh::Kernel`]s. `sparse` then makes them run over stored entries.
+//! [`whole`] makes one kernel of a program whose control flow is known.
 //!
 //! ```
 //! use ir::{Block, BlockId, BlockInput, Kind, MatrixType, Observed, Operation, OperationKind, Step, Type, ValueType};
@@ -30,6 +31,7 @@
 //! ```
 
 mod algebra;
+mod binding;
 mod expression;
 mod form;
 mod fusion;
@@ -41,6 +43,7 @@ mod passes;
 mod patterns;
 mod placement;
 mod sparse;
+pub mod whole;
 
 pub use algebra::named::signatures;
 pub use history::ShapeHistory;

@@ -1,11 +1,12 @@
 //! From a block and the types of its inputs to the steps that compute its outputs.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cranelift_entity::EntityRef;
 use ir::{
-    Block, Fault, Graph, KernelCall, KernelInput, MatrixType, Observed, Plan, ScalarCall, Span, Step, Term, Text,
-    TextCall, Type, ValueId, ValueType,
+    Block, Builtin, Fault, Graph, KernelCall, KernelInput, MatrixType, Observed, Plan, ScalarCall, Span, Step, Term,
+    Text, TextCall, Type, ValueId, ValueType,
 };
 use mdh::graph::{Node, NodeId};
 use mdh::{BufferId, FunctionBuilder, Producer, Role, Scalar};
@@ -15,7 +16,7 @@ use crate::fusion::Group;
 use crate::kernel::{Pipeline, pipeline, with_own_checks};
 use crate::placement::Placed;
 use crate::sparse::Sparse;
-use crate::{Optimization, Options, ShapeHistory, algebra, fusion, sparse};
+use crate::{Optimization, Options, ShapeHistory, algebra, binding, fusion, sparse};
 
 /// A fused kernel is named after this many of its operations.
 const LABELS: usize = 3;
@@ -57,6 +58,7 @@ pub fn normalize(
         homes: HashMap::new(),
         next_slot: block.first_spare.index(),
         varying,
+        invariants: invariants.filter(|_| sparse.is_empty() && twins.is_empty()),
     };
     for &(value, term) in &values {
         let is_opaque = graph.producer(term.buffer).is_some_and(|node| graph.stage(node).is_none());
@@ -114,20 +116,48 @@ fn expand<'a>(
         .flat_map(|operation| &operation.operands)
         .chain(&block.outputs)
         .for_each(|&value| *uses.entry(value).or_default() += 1);
-    let (mut named, mut terms, rules) = (HashMap::new(), Vec::new(), std::cell::OnceCell::new());
+    let (mut named, mut terms, expander) = (HashMap::new(), Vec::new(), Expander::new(expressions, options));
     let mut name = |named: &mut HashMap<_, _>, value: ValueId, expression| {
         Expr::name(expression, value, uses.get(&value).copied().unwrap_or(0));
         terms.push((value, expression.term()));
         named.insert(value, expression);
     };
-    block
-        .inputs
-        .iter()
-        .zip(observed)
-        .for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen, input.is_invariant)));
+    block.inputs.iter().zip(observed).for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen)));
     for operation in block.operations {
-        let builtin = operation.builtin().expect("a block is made of calls");
         let given: Vec<Expr> = operation.operands.iter().map(|operand| named[operand]).collect();
+        let builtin = operation.builtin().expect("a block is made of calls");
+        for (&value, result) in
+            operation.results.iter().zip(expander.call(builtin, &given, operation.span, observer)?)
+        {
+            name(&mut named, value, result);
+        }
+    }
+    Ok(terms)
+}
+
+/// Expands calls into expressions, and rewrites those.
+pub(crate) struct Expander<'a> {
+    expressions: &'a Expressions,
+    options: Options<'a>,
+    rules: OnceCell<elevate::Strategy<'a, Expr<'a>>>,
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(expressions: &'a Expressions, options: Options<'a>) -> Self {
+        Self { expressions, options, rules: OnceCell::new() }
+    }
+
+    pub fn constant(&self, ty: ValueType, value: Scalar) -> Expr<'a> {
+        self.expressions.input(Observed::new(Type::Scalar(ty), Some(value)))
+    }
+
+    pub fn call(
+        &self,
+        builtin: &'static Builtin,
+        given: &[Expr<'a>],
+        span: Span,
+        observer: Observer,
+    ) -> Result<Vec<Expr<'a>>, Fault> {
         let settled = |&operand: &Expr<'a>| match operand.known().filter(|_| operand.element() == ValueType::Literal) {
             Some(literal) => {
                 let value = builtin.settle_literal(literal, given.iter().map(|other| other.term().ty));
@@ -136,24 +166,21 @@ fn expand<'a>(
             None => operand,
         };
         let operands: Vec<_> = given.iter().map(settled).collect();
-        for (&value, mut result) in
-            operation.results.iter().zip(expressions.call(builtin, &operands, operation.span)?)
-        {
-            let is_scalar = operands.iter().all(|operand| operand.is_scalar());
-            match (!is_scalar).then(|| rules.get_or_init(|| algebra::strategy(options)).apply(&result)) {
-                Some(Ok((rewritten, trace))) => {
-                    trace.iter().for_each(|step| observer(operation.span, &step.rule, [&step.before, &step.after]));
-                    result = rewritten;
+        let mut results = self.expressions.call(builtin, &operands, span)?;
+        for result in results.iter_mut().filter(|_| !operands.iter().all(|operand| operand.is_scalar())) {
+            match self.rules.get_or_init(|| algebra::strategy(self.options)).apply(result) {
+                Ok((rewritten, trace)) => {
+                    trace.iter().for_each(|step| observer(span, &step.rule, [&step.before, &step.after]));
+                    *result = rewritten;
                 }
-                Some(Err(failure)) if options.algebra.is_some() && !matches!(failure, elevate::Failure::Refused(_)) => {
-                    return Err(Fault::new(operation.span, format!("the strategy's `algebra` fails here: {failure}")));
+                Err(failure) if self.options.algebra.is_some() && !matches!(failure, elevate::Failure::Refused(_)) => {
+                    return Err(Fault::new(span, format!("the strategy's `algebra` fails here: {failure}")));
                 }
-                _ => {}
+                Err(_) => {}
             }
-            name(&mut named, value, result);
         }
+        Ok(results)
     }
-    Ok(terms)
 }
 
 struct Planner<'a> {
@@ -163,6 +190,8 @@ struct Planner<'a> {
     homes: HashMap<BufferId, (ValueId, Type)>,
     next_slot: usize,
     varying: BTreeSet<usize>,
+    /// The inputs that stay the same in the loop around the block, if kernels may take them for constants.
+    invariants: Option<&'a [BufferId]>,
 }
 
 impl Planner<'_> {
@@ -230,8 +259,16 @@ impl Planner<'_> {
             labels.extend((labels.len() < LABELS && !labels.contains(&origin.label)).then_some(origin.label))
         });
         let spans = origins().map(|origin| origin.span).collect();
-        let Pipeline { kernel, sizes, inputs, outputs, checks } =
+        let Pipeline { mut kernel, sizes, inputs, outputs, checks } =
             pipeline(self.placed, group, &labels.join("+"), &self.varying);
+        if let Some(invariants) = self.invariants.filter(|_| !self.placed.is_once[group.stages[0]]) {
+            let is_invariant = |buffer: BufferId| {
+                invariants.contains(&buffer)
+                    || self.placed.graph.producer(buffer).is_some_and(|it| self.placed.is_once[it])
+            };
+            let constants = kernel.inputs().zip(&inputs).filter(|(_, buffer)| is_invariant(**buffer));
+            kernel.bound = constants.map(|((id, _), _)| id).filter(|&id| binding::gains(&kernel, &sizes, id)).collect();
+        }
         let inputs = inputs.into_iter().map(|buffer| self.input(buffer)).collect();
         let outputs = outputs.into_iter().map(|buffer| self.home(buffer)).collect();
         KernelCall {

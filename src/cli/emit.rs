@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use devices::Target;
 use devices::gpu::Nvrtc;
-use engine::kernel_call::{self, KernelCall};
+use engine::kernel_call;
 use engine::script::Stage;
 use engine::tune::is_worth_compiling;
 use engine::{Engine, describe, untuned};
@@ -69,8 +69,7 @@ impl Emit {
     }
 
     fn kernel(self) -> Result<()> {
-        let call = KernelCall::new(self.program.source()?, &self.program.arguments(), &self.inputs)?;
-        let call = call.binding(&self.program.bound)?;
+        let call = self.program.call(&self.inputs, false, &self.common)?;
         self.check_destination(&self.output, true)?;
         let (to, mut engine) = self.destination()?;
         let (kernel, mut variants) = (call.kernel(), Vec::new());

@@ -5,10 +5,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use devices::Target;
+use engine::kernel_call::KernelCall;
 use engine::script::{Optimization, Optimizations, Script, Settings, Stage};
 use engine::strategy::Strategy;
 use engine::target::Steering;
@@ -34,6 +35,9 @@ pub(super) struct Program {
     /// More of them, separated by commas
     #[arg(long, value_name = "NAME=VALUE,...", value_parser = pair, value_delimiter = ',')]
     args: Vec<(String, String)>,
+    /// Take this function of a script as one kernel; its parameters come from --in and NAME=VALUE
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
     /// Take these inputs of a kernel for constants, which are laid out once for all calls
     #[arg(long = "bind", value_name = "NAME,...", value_delimiter = ',')]
     pub bound: Vec<String>,
@@ -79,11 +83,21 @@ pub(super) struct Common {
 
 impl Program {
     pub fn is_kernel(&self) -> bool {
-        engine::kernel_call::is_kernel(&self.file)
+        self.function.is_some() || engine::kernel_call::is_kernel(&self.file)
     }
 
-    pub fn source(&self) -> Result<Source> {
-        Ok(Source::read(&self.file)?)
+    /// Unless it `needs_inputs`, a kernel file's parameters may be given without them.
+    pub fn call(&self, inputs: &[(String, String)], needs_inputs: bool, common: &Common) -> Result<KernelCall> {
+        let (source, pairs) = (Source::read(&self.file)?, self.arguments());
+        let call = match &self.function {
+            Some(_) if engine::kernel_call::is_kernel(&self.file) => {
+                bail!("--function is for scripts, and {} is a kernel", self.file.display())
+            }
+            Some(function) => KernelCall::of_function(&source, function, &pairs, inputs, &self.settings(common)?),
+            None if needs_inputs => KernelCall::with_inputs(source, &pairs, inputs),
+            None => KernelCall::new(source, &pairs, inputs),
+        };
+        call?.binding(&self.bound)
     }
 
     pub fn arguments(&self) -> Vec<(String, String)> {

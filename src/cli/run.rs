@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use devices::Target;
 use devices::gpu::Traffic;
-use engine::kernel_call::{self, KernelCall};
+use engine::kernel_call;
 use engine::script::{self, Stage};
 use engine::timing;
 use values::Array;
@@ -76,8 +76,7 @@ impl Run {
 
     fn kernel(self) -> Result<()> {
         ensure!(!self.timing, "--timing is for scripts; --time times a kernel");
-        let call = KernelCall::with_inputs(self.program.source()?, &self.program.arguments(), &self.inputs)?;
-        let call = call.binding(&self.program.bound)?;
+        let call = self.program.call(&self.inputs, true, &self.common)?;
         let (kernel, inputs, specialised) = (call.kernel(), call.arrays(), call.specialised());
         let (sizes, tuned_sizes) = (specialised.sizes(), &specialised.tuned_sizes());
         let names: Vec<_> = kernel.outputs().map(|(_, buffer)| buffer.name.as_str()).collect();

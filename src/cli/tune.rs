@@ -127,9 +127,8 @@ impl Tune {
         let (benchmarks, settings) = (self.benchmarks()?, self.program.settings(&self.common)?);
         // A mistake is reported whatever the budget, and before a database is created.
         let load = |it: &Benchmark| match it.is_kernel() {
-            true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs)?
-                .binding(&self.program.bound)
-                .map(Some),
+            _ if self.program.is_kernel() => self.program.call(&self.inputs, false, &self.common).map(Some),
+            true => KernelCall::new(Source::read(&it.file)?, &it.arguments, &it.inputs).map(Some),
             false => Ok(Script::load(&it.file, &it.arguments, &settings).map(|_| None)?),
         };
         let calls = benchmarks.iter().map(load).collect::<Result<Vec<_>>>()?;
@@ -165,6 +164,10 @@ impl Tune {
             return Ok(vec![Benchmark { file, arguments, inputs: self.inputs.clone(), ..Benchmark::default() }]);
         }
         ensure!(arguments.is_empty() && self.inputs.is_empty(), "a suite has its own parameters and inputs");
+        ensure!(
+            self.program.function.is_none() && self.program.bound.is_empty(),
+            "--function and --bind are not for a suite"
+        );
         let Suite { folder, mut benchmarks } = Suite::read(&file)?;
         std::env::set_current_dir(folder)?;
         benchmarks.retain(Benchmark::uses_records);

@@ -74,3 +74,21 @@ fn a_built_in_does_not_silently_stand_in_for_an_imported_kernel() {
     sandbox.write("s.daph", "import \"log1p.mdh\"; print(sum(log1p([0.0]))); print(sum(Mine([0.0])));");
     assert_eq!(sandbox.succeed("run s.daph").stdout, "0\n100\n");
 }
+
+#[test]
+fn a_matrix_that_a_loop_only_reads_is_packed_once_and_again_when_it_changes() {
+    let sandbox = Sandbox::new();
+    let script =
+        "V = as.f64(rand(300, 300, -1, 1, 1, 1)); W = t(V) + 0.0; X = as.f64(rand(24, 300, -1, 1, 1, 2)); total = 0.0;
+        for (epoch in 1:4) {
+            for (i in 1:60) { A = (X + i) @ V; if (sum(A) != 0.5) total = total + sum((A - i) @ W % 7); }
+            V[epoch:epoch + 1, ] = fill(3.0, 1, 300);
+            W = W + 1;
+        }
+        print(as.si64(total));";
+    sandbox.write("a.daph", script);
+    sandbox.write("auto.elv", "auto");
+    let packed = sandbox.succeed("run a.daph --strategy auto.elv --explain schedule");
+    assert!(packed.stderr.contains("before the first call"), "{}", packed.stderr);
+    assert_eq!(packed.stdout, sandbox.succeed("run a.daph --without all").stdout);
+}

@@ -16,6 +16,7 @@ mod cli_tune;
 mod devices;
 mod exports;
 mod extensions;
+mod functions;
 mod generator;
 mod hints;
 mod imported_kernels;

@@ -4,6 +4,7 @@
 //! runs others.
 
 mod bits;
+mod carrying;
 mod emulated;
 mod forms;
 mod harness;

@@ -1,6 +1,7 @@
 //! A compiled kernel that checks its arguments before it runs.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::transmute;
 use std::time::Instant;
@@ -24,6 +25,9 @@ pub struct LoadedKernel {
     /// Holds the code behind these functions.
     _image: Image,
     prepared: Option<Prepared>,
+    /// The number of the bound inputs that it is for, and what was prepared for others.
+    binding: usize,
+    other_bindings: HashMap<usize, Prepared>,
     poisons_scratch: bool,
 }
 
@@ -56,6 +60,8 @@ impl LoadedKernel {
             scratch_bytes,
             _image: image,
             prepared: None,
+            binding: 0,
+            other_bindings: HashMap::new(),
             poisons_scratch: false,
         })
     }
@@ -63,6 +69,15 @@ impl LoadedKernel {
     /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
     pub fn poison_scratch(&mut self) {
         self.poisons_scratch = true;
+    }
+
+    /// See [`crate::Code::select_binding`].
+    pub fn select_binding(&mut self, number: usize, is_new: bool) {
+        if self.prepare.is_some() && number != self.binding {
+            self.other_bindings.extend(self.prepared.take().map(|prepared| (self.binding, prepared)));
+            (self.binding, self.prepared) = (number, self.other_bindings.remove(&number));
+        }
+        self.prepared.iter_mut().for_each(|prepared| prepared.has_constants &= !is_new);
     }
 
     /// Every extent must be at least 1, and bound inputs must hold the same in every call.

@@ -14,6 +14,7 @@ use query::{LaunchError, Queries};
 use runtime::{Exchange, Planner, Resources};
 use values::{Array, FetchError};
 
+use super::bindings::Bindings;
 use super::engines::Engines;
 use super::forecast::{forecast, has_points};
 use super::placement::{Call, OffloadGain};
@@ -82,6 +83,7 @@ struct Entry {
     largest_points: u64,
     evaluated_work: u64,
     code: Option<Loaded>,
+    bindings: Bindings,
     is_hit: bool,
     /// On the engine's accelerator. `Some(None)` if that cannot run it.
     accelerated: Option<Option<Loaded>>,
@@ -331,6 +333,10 @@ impl TieredPlanner<'_> {
         if detour.is_some() {
             self.engines.report(&entry.kernel, sizes);
         }
+        if let Some(code) = entry.code.as_mut().filter(|_| !entry.kernel.bound.is_empty()) {
+            let (number, is_new) = entry.bindings.number(&entry.kernel, inputs);
+            code.select_binding(number, is_new);
+        }
         let preparing = start.map(|start| start.elapsed());
 
         let mut call = || {
@@ -391,6 +397,7 @@ impl Entry {
             largest_points: 0,
             evaluated_work: 0,
             code: None,
+            bindings: Bindings::default(),
             is_hit: false,
             accelerated: None,
             offload_gain: OffloadGain::default(),

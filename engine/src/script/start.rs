@@ -26,17 +26,8 @@ impl Start {
     }
 
     fn of_script(source: &Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
-        let mut by_name = frontend::script::Arguments::new();
-        for (name, value) in arguments {
-            if by_name.insert(name, value).is_some() {
-                return Err(Error::RepeatedArgument(name.clone()));
-            }
-        }
+        let (by_name, builtins) = (by_name(arguments)?, with_extensions(settings)?);
         let selects_matrix_repr = settings.select_matrix_repr;
-        let mut builtins = builtins(selects_matrix_repr);
-        for extension in &settings.extensions {
-            builtins.push(extension.builtin().map_err(Error::Extension)?);
-        }
         let (program, sources) =
             frontend::script::compile(source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
         Ok(Self { program, sources, stage: Stage::Parsing, selects_matrix_repr })
@@ -50,6 +41,21 @@ impl Start {
         let program = module.program(&builtins(selects_matrix_repr))?;
         Ok(Self { program, sources: Sources::new(source), stage: Stage::OF_IR[module.stage], selects_matrix_repr })
     }
+}
+
+pub(super) fn by_name(arguments: &[(String, String)]) -> Result<frontend::script::Arguments<'_>, Error> {
+    let mut by_name = frontend::script::Arguments::new();
+    for (name, value) in arguments {
+        if by_name.insert(name, value).is_some() {
+            return Err(Error::RepeatedArgument(name.clone()));
+        }
+    }
+    Ok(by_name)
+}
+
+pub(super) fn with_extensions(settings: &Settings) -> Result<Vec<&'static ir::Builtin>, Error> {
+    let extensions = settings.extensions.iter().map(|extension| extension.builtin().map_err(Error::Extension));
+    builtins(settings.select_matrix_repr).into_iter().map(Ok).chain(extensions).collect()
 }
 
 fn builtins(selects_matrix_repr: bool) -> Vec<&'static ir::Builtin> {

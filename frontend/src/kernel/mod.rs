@@ -70,6 +70,10 @@ impl KernelFile {
         self.definition.outputs.iter().map(|(name, _)| name.text.as_str())
     }
 
+    pub fn sources(&self) -> &Sources {
+        &self.sources
+    }
+
     /// With the text of the file that it is in.
     pub fn located(&self, mistake: Diagnostic) -> Diagnostics {
         Diagnostics::across(&self.sources, vec![mistake])

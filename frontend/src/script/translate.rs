@@ -3,6 +3,7 @@
 mod calls;
 mod conditional;
 mod control;
+mod entry;
 mod functions;
 mod kernels;
 mod map;
@@ -22,6 +23,7 @@ use crate::diagnostic::MAX_SHOWN;
 use calls::symbol;
 use conditional::Guard;
 use control::Loop;
+pub use entry::{Entry, Names};
 use functions::{Current, Functions};
 
 /// `None` stands for a value whose mistake is already reported, or which comes from a recursive call whose results
@@ -68,11 +70,13 @@ pub struct Variable {
     pub assigned_at: Span,
 }
 
+/// With an `entry`, the script's own statements are left out.
 pub fn translate(
     statements: &[Statement],
+    entry: Option<&Entry>,
     arguments: &Arguments,
     builtins: &[&'static Builtin],
-) -> Result<Program, Vec<Diagnostic>> {
+) -> Result<(Program, Names), Vec<Diagnostic>> {
     let mut translator = Translator {
         program: Program::default(),
         arguments,
@@ -88,16 +92,19 @@ pub fn translate(
         operations: Vec::new(),
         mistakes: Vec::new(),
     };
-    translator.program.body = translator.region(Vec::new(), |this| {
-        this.file(statements);
-        Vec::new()
-    });
-    translator.check_uncalled();
+    let names = entry.and_then(|entry| translator.entry(entry)).unwrap_or_default();
+    if entry.is_none() {
+        translator.program.body = translator.region(Vec::new(), |this| {
+            this.file(statements);
+            Vec::new()
+        });
+        translator.check_uncalled();
+    }
     translator.check_hidden_kernels();
     if translator.mistakes.is_empty() {
         translator.mistakes = super::masks::used_as_positions(&translator.program);
     }
-    if translator.mistakes.is_empty() { Ok(translator.program) } else { Err(translator.mistakes) }
+    if translator.mistakes.is_empty() { Ok((translator.program, names)) } else { Err(translator.mistakes) }
 }
 
 impl<'a> Translator<'a> {

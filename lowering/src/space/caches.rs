@@ -206,7 +206,13 @@ impl<'a> Task<'a> {
             };
             let cycles =
                 |tile: &[i64]| attached.cycles(tile) / tile.iter().map(|&length| length as f64).product::<f64>();
-            let Some(best) = self.kept.iter().chain(&self.combined).filter_map(halved).min_by(|a, b| cycles(a).total_cmp(&cycles(b))) else {
+            let Some(best) = self
+                .kept
+                .iter()
+                .chain(&self.combined)
+                .filter_map(halved)
+                .min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
+            else {
                 return;
             };
             *tile = best;

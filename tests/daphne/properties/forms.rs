@@ -9,7 +9,8 @@ use super::{seeds, strategies};
 use crate::generator::Call;
 
 /// `#` stands for a size, `$` for a border and `~` for a narrow integer type. Lists of positions have names that start with `P`.
-const FORMS: [(&str, &str); 24] = [
+const FORMS: [(&str, &str); 25] = [
+    (include_str!("../../../examples/operators/attention.mdh"), "T=f32 H=1 N=64 D=#"),
     (include_str!("../../../examples/operators/attention.mdh"), "T=f32 H=2 N=# D=#"),
     (include_str!("../../../examples/operators/layer_norm.mdh"), "T=f32 R=# W=#"),
     (include_str!("../../../examples/operators/gelu_mlp.mdh"), "T=f32 M=# D=# H=#"),

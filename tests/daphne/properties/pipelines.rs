@@ -46,7 +46,7 @@ fn the_default_seeds_have_sweeps_with_totals_and_both_kinds_of_groups() {
         format!("{}{}", used.kernel, lowering::schedule(&used.kernel, &config).unwrap())
     };
     let all: String = (0..30).flat_map(pipelines).map(|used| listing(&used)).collect();
-    for feature in ["with tiles of", "parts <-", "over the runs", "by the keys"] {
+    for feature in ["sweep rows", "parts <-", "over the runs", "by the keys"] {
         assert!(all.contains(feature), "{feature}");
     }
 }

@@ -131,7 +131,7 @@ impl<'a> Translator<'a> {
         named.into_iter().flatten().copied().filter(is_visible).collect()
     }
 
-    fn definition(&self, id: DefinitionId) -> &'a Definition {
+    pub fn definition(&self, id: DefinitionId) -> &'a Definition {
         self.functions.all[id].definition
     }
 
