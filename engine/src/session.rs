@@ -124,9 +124,19 @@ impl Session {
         Ok(has_ended?)
     }
 
-    /// On a copy of `inputs`, or else on generated ones. Code that was compiled before stays as it is. With open sizes, there
-    /// is a report for each of its variants.
+    /// On a copy of `inputs`, or else on generated ones. Code that was compiled before stays as it is. With open sizes, the
+    /// report is that of the greatest variant.
     pub fn tune_kernel(
+        &mut self,
+        specialised: &Specialised,
+        inputs: Option<&[Cells]>,
+        search: Search,
+    ) -> Result<Report> {
+        Ok(self.tune_variants(specialised, inputs, search)?.pop().expect("the first variant is always tuned"))
+    }
+
+    /// As [`Self::tune_kernel`], with a report for each variant.
+    pub fn tune_variants(
         &mut self,
         specialised: &Specialised,
         inputs: Option<&[Cells]>,

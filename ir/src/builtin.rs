@@ -287,7 +287,7 @@ impl Builtin {
         let values = operands.into_iter().zip(&self.parameters).filter(|(_, parameter)| parameter.name != "condition");
         let matrices = values.filter(|(ty, _)| matches!(ty, Type::Matrix(_))).map(|(ty, _)| ty.as_matrix().element);
         let fits = (value.to_f64() as f32).is_normal() || !value.to_f64().is_normal() && !value.to_f64().is_subnormal();
-        if fits && matrices.reduce(ValueType::promote) == Some(ValueType::F32) {
+        if fits && matrices.reduce(ValueType::promote).map(ValueType::arithmetic) == Some(ValueType::F32) {
             value.cast(ScalarType::F32)
         } else {
             value

@@ -26,6 +26,8 @@ pub struct Graph {
     pub origin: Origin,
     /// That under which each buffer was made.
     types: SecondaryMap<BufferId, Option<Type>>,
+    /// Those that a loop does not change, and that kernels should bind. They must be stored.
+    packed: EntitySet<BufferId>,
     may_be_sparse: EntitySet<BufferId>,
     from_sparse: EntitySet<BufferId>,
     sparse_shapes: Vec<[usize; 2]>,
@@ -94,6 +96,10 @@ impl Graph {
         Some(term.as_stored(positions.try_into().ok()?))
     }
 
+    pub fn is_packed(&self, buffer: BufferId) -> bool {
+        self.packed.contains(buffer)
+    }
+
     /// Whether it is a sparse input, or computed from one in a way that may keep it sparse.
     pub fn may_be_sparse(&self, buffer: BufferId) -> bool {
         self.may_be_sparse.contains(self.base(buffer))
@@ -153,6 +159,10 @@ impl Graph {
 
     pub fn check(&mut self, message: &'static str) -> CheckId {
         self.checks.push(Check { span: self.origin.span, message })
+    }
+
+    pub fn pack(&mut self, buffer: BufferId) {
+        self.packed.insert(buffer);
     }
 
     pub fn push(&mut self, stage: Stage) {

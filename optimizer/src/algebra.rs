@@ -4,6 +4,7 @@ mod aggregates;
 mod chain;
 mod identities;
 pub mod named;
+mod packing;
 mod products;
 mod scatters;
 mod sparsity;
@@ -16,13 +17,14 @@ use crate::{Optimization, Options};
 type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
 /// Each with its name in a strategy, what turns it off, and whether it is only for a device that runs groups.
-const FAMILIES: [(&str, Optimization, bool, &[Rule]); 6] = [
+const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
     ("identities", Optimization::Rewrites, false, identities::RULES),
     ("aggregates", Optimization::Rewrites, false, aggregates::RULES),
     ("products", Optimization::Rewrites, false, products::RULES),
     ("chains", Optimization::Chains, false, chain::RULES),
     ("compression", Optimization::Sparsity, false, sparsity::RULES),
     ("indicators", Optimization::Sparsity, true, scatters::RULES),
+    ("packing", Optimization::Invariants, true, packing::RULES),
 ];
 
 /// Without an `order`, it applies the rules wherever they fit, until none does.

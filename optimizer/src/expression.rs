@@ -66,6 +66,8 @@ struct Data {
     uses: usize,
     /// Why a scalar has no value, although its operands are known.
     doom: Option<Fault>,
+    /// Whether it stays the same in the loop around the block.
+    is_invariant: bool,
 }
 
 #[derive(Clone)]
@@ -83,7 +85,7 @@ pub struct Expr<'a> {
 }
 
 impl Expressions {
-    pub fn input(&self, Observed { ty, value, non_zeros }: Observed) -> Expr<'_> {
+    pub fn input(&self, Observed { ty, value, non_zeros }: Observed, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
         let term = match value.filter(|_| ty.as_matrix().entries.is_none()) {
             Some(value) => state.graph.constant(ty.as_matrix().element, value),
@@ -91,12 +93,21 @@ impl Expressions {
         };
         state.mostly_zero.extend(non_zeros.map(|non_zeros| MostlyZero { dense: term, non_zeros, twin: None }));
         drop(state);
-        self.leaf(term)
+        self.leaf(term, is_invariant)
     }
 
-    fn leaf(&self, term: Term) -> Expr<'_> {
+    fn leaf(&self, term: Term, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
-        state.all.push(Data { term, stage: None, form: None, call: None, value: None, uses: 0, doom: None });
+        state.all.push(Data {
+            term,
+            stage: None,
+            form: None,
+            call: None,
+            value: None,
+            uses: 0,
+            doom: None,
+            is_invariant,
+        });
         Expr { all: self, id: state.all.len() - 1 }
     }
 
@@ -142,6 +153,7 @@ impl Expressions {
             return Err(fault);
         }
         let (inherited, first_node, first) = (dooms().next().map(|(_, fault)| fault), graph.nodes.len(), all.len());
+        let is_invariant = operands.iter().all(|it| all[it.id].is_invariant || graph.known(all[it.id].term).is_some());
         let operands: Vec<_> = operands.iter().map(|it| (it.id, all[it.id].term)).collect();
         let terms = builtin.apply(graph, &Vec::from_iter(operands.iter().map(|&(_, term)| term)), span)?;
         // Whoever has chosen an implementation wants it to run.
@@ -159,7 +171,7 @@ impl Expressions {
             }
             let call = Some(Call { builtin, operands: operands.iter().map(|&(id, _)| id).collect(), result, span });
             let stage = node.filter(|&node| !is_chosen && graph.stage(node).is_some());
-            all.push(Data { term, stage, form, call, value: None, uses: 0, doom });
+            all.push(Data { term, stage, form, call, value: None, uses: 0, doom, is_invariant });
         }
         let known = (first, all.len() - first);
         made.extend(self.shares.then_some((key, known)));
@@ -209,6 +221,15 @@ impl<'a> Expr<'a> {
         self.all.state.borrow().graph.is_from_sparse(self.term().buffer)
     }
 
+    pub fn is_invariant(self) -> bool {
+        self.data().is_invariant
+    }
+
+    /// Whether its block has any.
+    pub fn has_sparse_inputs(self) -> bool {
+        self.all.state.borrow().graph.has_sparse_inputs()
+    }
+
     pub fn span(self) -> Span {
         self.data().call.as_ref().map_or_else(Span::default, |call| call.span)
     }
@@ -231,6 +252,12 @@ impl<'a> Expr<'a> {
     /// Another expression, by the number that a [`Form`] has for it.
     pub fn numbered(self, id: usize) -> Self {
         Self { id, ..self }
+    }
+
+    /// The buffers of those of its operands that stay the same in the loop around the block.
+    pub fn invariant_operands(self) -> Vec<BufferId> {
+        let operands = self.as_call().into_iter().flat_map(|(_, operands)| operands);
+        operands.filter(|operand| operand.is_invariant()).map(|operand| operand.term().buffer).collect()
     }
 
     /// The same value from other stages, which `build` adds. It is given the one that they replace, and returns their result.
@@ -276,7 +303,7 @@ impl<'a> Expr<'a> {
     }
 
     pub fn constant(self, ty: ValueType, value: Scalar) -> Self {
-        self.all.input(Observed::new(Type::Scalar(ty), Some(value)))
+        self.all.input(Observed::new(Type::Scalar(ty), Some(value)), true)
     }
 
     pub fn integer(self, value: i64) -> Self {
@@ -300,7 +327,7 @@ impl<'a> Expr<'a> {
         });
         let twin = if term == *dense { twin } else { twin.transposed() };
         drop(state);
-        Some(self.all.leaf(twin))
+        Some(self.all.leaf(twin, true))
     }
 
     fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {

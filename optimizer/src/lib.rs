@@ -31,7 +31,6 @@
 //! ```
 
 mod algebra;
-mod binding;
 mod expression;
 mod form;
 mod fusion;

@@ -16,7 +16,7 @@ use crate::fusion::Group;
 use crate::kernel::{Pipeline, pipeline, with_own_checks};
 use crate::placement::Placed;
 use crate::sparse::Sparse;
-use crate::{Optimization, Options, ShapeHistory, algebra, binding, fusion, sparse};
+use crate::{Optimization, Options, ShapeHistory, algebra, fusion, sparse};
 
 /// A fused kernel is named after this many of its operations.
 const LABELS: usize = 3;
@@ -58,7 +58,7 @@ pub fn normalize(
         homes: HashMap::new(),
         next_slot: block.first_spare.index(),
         varying,
-        invariants: invariants.filter(|_| sparse.is_empty() && twins.is_empty()),
+        may_bind: twins.is_empty(),
     };
     for &(value, term) in &values {
         let is_opaque = graph.producer(term.buffer).is_some_and(|node| graph.stage(node).is_none());
@@ -122,7 +122,11 @@ fn expand<'a>(
         terms.push((value, expression.term()));
         named.insert(value, expression);
     };
-    block.inputs.iter().zip(observed).for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen)));
+    block
+        .inputs
+        .iter()
+        .zip(observed)
+        .for_each(|(input, &seen)| name(&mut named, input.value, expressions.input(seen, input.is_invariant)));
     for operation in block.operations {
         let given: Vec<Expr> = operation.operands.iter().map(|operand| named[operand]).collect();
         let builtin = operation.builtin().expect("a block is made of calls");
@@ -148,7 +152,7 @@ impl<'a> Expander<'a> {
     }
 
     pub fn constant(&self, ty: ValueType, value: Scalar) -> Expr<'a> {
-        self.expressions.input(Observed::new(Type::Scalar(ty), Some(value)))
+        self.expressions.input(Observed::new(Type::Scalar(ty), Some(value)), true)
     }
 
     pub fn call(
@@ -190,8 +194,8 @@ struct Planner<'a> {
     homes: HashMap<BufferId, (ValueId, Type)>,
     next_slot: usize,
     varying: BTreeSet<usize>,
-    /// The inputs that stay the same in the loop around the block, if kernels may take them for constants.
-    invariants: Option<&'a [BufferId]>,
+    /// Not if its kernels are yet to be rewritten for sparse inputs.
+    may_bind: bool,
 }
 
 impl Planner<'_> {
@@ -261,14 +265,10 @@ impl Planner<'_> {
         let spans = origins().map(|origin| origin.span).collect();
         let Pipeline { mut kernel, sizes, inputs, outputs, checks } =
             pipeline(self.placed, group, &labels.join("+"), &self.varying);
-        if let Some(invariants) = self.invariants.filter(|_| !self.placed.is_once[group.stages[0]]) {
-            let is_invariant = |buffer: BufferId| {
-                invariants.contains(&buffer)
-                    || self.placed.graph.producer(buffer).is_some_and(|it| self.placed.is_once[it])
-            };
-            let constants = kernel.inputs().zip(&inputs).filter(|(_, buffer)| is_invariant(**buffer));
-            kernel.bound = constants.map(|((id, _), _)| id).filter(|&id| binding::gains(&kernel, &sizes, id)).collect();
-        }
+        let packed =
+            kernel.inputs().zip(&inputs).filter(|(_, buffer)| self.may_bind && self.placed.graph.is_packed(**buffer));
+        kernel.bound =
+            packed.filter(|((_, input), _)| input.span().constant().is_some()).map(|((id, _), _)| id).collect();
         let inputs = inputs.into_iter().map(|buffer| self.input(buffer)).collect();
         let outputs = outputs.into_iter().map(|buffer| self.home(buffer)).collect();
         KernelCall {

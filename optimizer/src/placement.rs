@@ -194,7 +194,7 @@ impl<'a> Placed<'a> {
     /// The distinct places at which its readers would compute it, if all can.
     fn instances(&self, id: NodeId, stage: &Stage) -> Option<Vec<Instance>> {
         let may_fuse = self.optimizations.has(Optimization::Fusion) || self.is_step(id);
-        if self.is_exported(id) || !may_fuse || self.points(id) == 0 {
+        if self.is_exported(id) || self.is_packing(stage) || !may_fuse || self.points(id) == 0 {
             return None;
         }
         let mut instances = Vec::new();
@@ -273,7 +273,12 @@ impl<'a> Placed<'a> {
                 || self.graph.may_be_sparse(buffer) && cells == points
         });
         let is_costly = points > cells || weight(stage) > CHEAP || self.large_operands(id) > 1;
-        points >= POINTS_TO_KEEP && (is_no_larger || cells <= POINTS_TO_KEEP * 256) && is_costly
+        self.is_packing(stage)
+            || points >= POINTS_TO_KEEP && (is_no_larger || cells <= POINTS_TO_KEEP * 256) && is_costly
+    }
+
+    fn is_packing(&self, stage: &Stage) -> bool {
+        stage.writes().any(|write| self.graph.is_packed(write.buffer))
     }
 
     /// Of a sparse input.

@@ -48,7 +48,7 @@ pub fn kernel_of(
 ) -> Result<(Kernel, PrimaryMap<CheckId, Check>), Fault> {
     let mut expressions = Expressions::default();
     expressions.shares = options.optimizations.has(Optimization::Subexpressions);
-    let given = Vec::from_iter(inputs.iter().map(|&(_, ty)| expressions.input(Observed::new(ty, None))));
+    let given = Vec::from_iter(inputs.iter().map(|&(_, ty)| expressions.input(Observed::new(ty, None), false)));
     let (_, results) = Tracer::new(program, Expander::new(&expressions, options)).region(&program.body, &given)?;
     let ports = Vec::from_iter(inputs.iter().map(|(port, _)| port).zip(given.iter().map(|it| it.term())));
     let results = Vec::from_iter(outputs.iter().map(String::as_str).zip(results.iter().map(|it| it.term())));

@@ -135,12 +135,17 @@ def _memory_order(array: Array) -> Shape | None:
     return order if array.transpose(order).flags.c_contiguous else None
 
 
-def _prepare(subscripts: str, operands: Sequence[ArrayLike], wanted: DTypeLike | None) -> tuple[Plan, list[Array], np.dtype[Any]]:
+def _prepare(
+    subscripts: str, operands: Sequence[ArrayLike], wanted: DTypeLike | None
+) -> tuple[Plan, list[Array], np.dtype[Any]]:
     arrays = [operand if type(operand) is np.ndarray else as_numpy(operand) for operand in operands]
     dtype = np.result_type(*arrays) if wanted is None else np.dtype(wanted)
     computed = supported(dtype)
     plan = _plan(
-        subscripts, tuple([array.shape for array in arrays]), tuple([_memory_order(array) for array in arrays]), computed
+        subscripts,
+        tuple([array.shape for array in arrays]),
+        tuple([_memory_order(array) for array in arrays]),
+        computed,
     )
     for position, order in enumerate(plan.orders):
         if order is not None:

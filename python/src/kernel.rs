@@ -128,7 +128,7 @@ impl Kernel {
         let cells = Vec::from_iter(inputs.iter().map(Lent::cells));
         let inputs = Some(&cells[..]).filter(|cells| !cells.is_empty());
         request.serve(arrays.py(), |session, search| {
-            Ok(Tuned { reports: session.tune_kernel(&kernel, inputs, search)?, complete: true })
+            Ok(Tuned { reports: session.tune_variants(&kernel, inputs, search)?, complete: true })
         })
     }
 }

@@ -78,7 +78,9 @@ def test_a_repeated_stencil_keeps_its_border():
     expected = start = normal(70, 90)
     for _ in range(13):
         old, expected = expected, expected.copy()
-        expected[1:-1, 1:-1] = 0.6 * old[1:-1, 1:-1] + 0.1 * (old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:])
+        expected[1:-1, 1:-1] = 0.6 * old[1:-1, 1:-1] + 0.1 * (
+            old[:-2, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2] + old[1:-1, 2:]
+        )
     np.testing.assert_allclose(operator("heat", STEPS=13)(start), expected, atol=1e-5)
 
 

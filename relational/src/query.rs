@@ -40,11 +40,17 @@ impl Table {
         Self { id: TableId(fresh_number()), name: name.into(), columns: columns.into_iter().collect() }
     }
 
-    /// All its rows and columns.
+    /// All its rows and columns. Halves are computed with as `f32`.
     pub fn scan(&self, alias: &str) -> Query {
         let column = |(label, ty): &(Arc<str>, ColumnType)| Column::new(format!("{alias}.{label}"), *ty);
         let columns: Vec<_> = self.columns.iter().map(column).zip(0..).collect();
-        let output = |(column, position): &(Column, usize)| Output::new(&self.columns[*position].0, column.expr());
+        let output = |(column, position): &(Column, usize)| {
+            let is_half = matches!(column.expr().ty(), ColumnType::Number(ty) if ty.is_half());
+            Output::new(
+                &self.columns[*position].0,
+                if is_half { column.expr().cast(ColumnType::F32) } else { column.expr() },
+            )
+        };
         let outputs = columns.iter().map(output).collect();
         Query { relation: Operator::Scan { table: self.id, name: alias.into(), columns }.over([]), outputs }
     }

@@ -54,7 +54,7 @@ fn a_failure_says_which_rule_where_and_why() {
     for (strategy, expected) in [
         (
             "topDown(isReduce ; vectorize(3))",
-            "`vectorize(3)` is refused at loop 3 (reduce d2 by 1): the number of lanes is not",
+            "`vectorize(3)` is refused at loop 3 (reduce k by 1): the number of lanes is not",
         ),
         ("def f(n) = id ;\nsplit(n)\nf(0)", "s.elevate:2:1"),
         ("def f(n) = split(n)\nf(0)", "called from s.elevate:2"),

@@ -245,9 +245,9 @@ fn rewrites_see_the_structure_of_a_kernel() {
 #[test]
 fn an_invariant_operand_of_any_reduction_is_packed_once() {
     let statements = "import \"minplus.mdh\"; W = rand(300, 250, -9, 9, 1, 4); R = rand(5, 300, -9, 9, 1, 5);
-        for (i in 1:2) { P = MinPlus(R, W); now(); R = R + 1; same(P[0, ], aggMin(t(R[0, ]) - 1 + W, 1)); }";
-    let Finished { stdout, stderr, .. } = script(&[], statements).succeed("run a.daph --explain fusion");
-    assert!(stdout == "1\n1\n" && stderr.contains("bound input"), "{stdout}{stderr}");
+        for (i in 1:2) { P = MinPlus(R, W); R = R + 1; same(P[0, ], aggMin(t(R[0, ]) - 1 + W, 1)); }";
+    let Finished { stdout, stderr, .. } = script(&[], statements).succeed("run a.daph --explain rewrites");
+    assert!(stdout == "1\n1\n" && stderr.contains("pack an invariant factor"), "{stdout}{stderr}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::algorithm::Rewrite;
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::pipeline::Pipeline;
 use crate::schedule::{Refusal, schedule};
+use crate::schedule::{index_name, verb};
 
 /// A kernel's children are its stages, and a stage is its outermost loop. A loop's child is the next loop, or the body.
 /// A kernel of one stage is that stage.
@@ -101,8 +102,13 @@ impl Term {
     /// Those of its stage, such as `for d0 by 16, reduce d2 by 1`.
     pub fn loops(&self) -> String {
         let Some((stage, _)) = self.focus else { return format!("{} stages", self.state.stages().count()) };
-        let loops = self.state.nest(stage).loops.iter().map(|&over| in_words(self.state.pipeline.stage(stage), over));
+        let loops = self.state.nest(stage).loops.iter().map(|&over| self.in_words(stage, over));
         Vec::from_iter(loops).join(", ")
+    }
+
+    fn in_words(&self, stage: usize, Factor { dim, size }: Factor) -> String {
+        let pipeline = &self.state.pipeline;
+        format!("{} {} by {size}", verb(&pipeline.stage(stage).combine[dim]), index_name(&pipeline.indices[stage], dim))
     }
 }
 
@@ -130,13 +136,9 @@ impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some((number, place)) = self.focus else { return f.write_str("the whole kernel") };
         match self.current() {
-            Some((stage, over)) => write!(f, "loop {} ({})", place + 1, in_words(stage, over))?,
+            Some((_, over)) => write!(f, "loop {} ({})", place + 1, self.in_words(number, over))?,
             None => f.write_str("the body")?,
         }
         if self.state.nests.len() > 1 { write!(f, " of stage {number}") } else { Ok(()) }
     }
-}
-
-fn in_words(stage: &Stage, Factor { dim, size }: Factor) -> String {
-    format!("{} d{dim} by {size}", crate::schedule::verb(&stage.combine[dim]))
 }

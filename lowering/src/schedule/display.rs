@@ -15,6 +15,10 @@ pub(crate) fn verb(combine: &Combine) -> &'static str {
     }
 }
 
+pub(crate) fn index_name(names: &[String], dim: usize) -> String {
+    names.get(dim).cloned().unwrap_or_else(|| format!("d{dim}"))
+}
+
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, launch) in self.launches.iter().enumerate() {
@@ -68,7 +72,7 @@ impl fmt::Display for Schedule {
 
 impl Nest {
     fn index(&self, dim: usize) -> String {
-        self.indices.get(dim).cloned().unwrap_or_else(|| format!("d{dim}"))
+        index_name(&self.indices, dim)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::config::{Config, Factor, Layout, Placement, Prefetch};
 use crate::pipeline::{Host, Pipeline, Window};
 
 pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
-pub(crate) use self::display::verb;
+pub(crate) use self::display::{index_name, verb};
 pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 pub(crate) use self::sweep::{Swept, SweptNest};
 pub(crate) use crate::refusal::Refusal;

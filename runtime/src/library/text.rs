@@ -73,6 +73,7 @@ pub fn type_name(ty: ValueType) -> String {
     match ty {
         ValueType::Bool => "bool".into(),
         ValueType::Text => "std::string".into(),
+        half if half.storage().is_half() => half.to_string(),
         other => other.storage().c_name(),
     }
 }

@@ -174,6 +174,20 @@ fn an_indicator_matrix_becomes_sums_by_group_where_that_is_right() {
 }
 
 #[test]
+fn an_invariant_factor_is_packed_once_for_its_loop() {
+    for (factor, columns) in [("W", 256), ("t(W)", 300), ("(W[, 3:] * 2.0)", 253), ("as.f32(W)", 256)] {
+        let script = format!(
+            "W = as.f64(rand(300, 256, -3, 3, 1, 7)); Y = as.f64(rand(9, nrow({factor}), -3, 3, 1, 8));
+             for (i in 1:4) {{ P = Y @ {factor}; Y = Y + 1.0; print(P[, {columns} - 3:]); print(sum(P)); }}"
+        );
+        assert_eq!(rules(&script), ["pack an invariant factor"], "{factor}");
+        assert_eq!(calls(&script, "matmul"), 4, "{factor}");
+    }
+    let chain = "W = as.f64(rand(256, 256, -3, 3, 1, 7)); Y = W[0:9, ]; u = W[, 0]; for (i in 1:3) { print(Y @ W @ u); Y = -Y; }";
+    assert_eq!(rules(chain).last().unwrap(), "order of a chain");
+}
+
+#[test]
 fn products_are_computed_only_at_the_entries_of_a_huge_mask() {
     let sandbox = Sandbox::new();
     let edges = "2 1\n3 1\n3 2\n2000000 1\n2000000 3\n9 8\n";
