@@ -10,7 +10,7 @@ use mdh::{Cells, Kernel, ScalarType};
 
 use crate::tune::{Deadline, Report, Tuner};
 
-/// The sizes of one variant are at least this many times those of the one before, and there are at most so many.
+/// The sizes of a variant, but for the last, are at least this many times those of the one before. There are at most so many.
 const LEAST_GROWTH: i64 = 8;
 const MOST_VARIANTS: u32 = 5;
 
@@ -74,7 +74,8 @@ impl Specialised {
         let ladder = |Open { range, .. }: &Open| {
             let spread = (*range.end() as f64 / *range.start() as f64).powf(1.0 / f64::from(MOST_VARIANTS - 1));
             let growth = LEAST_GROWTH.max(spread.ceil() as i64);
-            let next = |&size: &i64| (size < *range.end()).then(|| size.saturating_mul(growth).min(*range.end()));
+            let after = |size: i64| Some(size.saturating_mul(growth)).filter(|&next| next <= range.end() / 2);
+            let next = |&size: &i64| (size < *range.end()).then(|| after(size).unwrap_or(*range.end()));
             Vec::from_iter(std::iter::successors(Some(*range.start()), next))
         };
         let ladders = Vec::from_iter(self.open().iter().map(ladder));

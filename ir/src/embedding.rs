@@ -21,6 +21,9 @@ impl Graph {
         }
         for stage in &kernel.stages {
             let stage = stage.clone().with_checks_renumbered(&|check| CheckId::new(first_check + check.index()));
+            // In a block, a stage with no dimension reads only scalars.
+            let reads_cells = stage.reads().any(|read| !read.positions.is_empty());
+            let stage = if reads_cells { stage.with_a_dimension() } else { stage };
             let dimensions = stage.dimensions();
             let stage = stage.with_accesses(&mut |access| match given[access.buffer] {
                 Some(term) => *access = self.access(&view_of(term, &kernel.buffers[access.buffer], access), dimensions),

@@ -16,7 +16,7 @@ use crate::algorithm::{Rewrite, Rewritten, Rolled};
 use crate::collapse::collapse;
 use crate::refusal::Refusal;
 
-/// Of the stages of one sweep.
+/// Of the stages of one sweep. It bounds the time to find them.
 const LONGEST_RUN: usize = 64;
 /// Operands that a stage may have after inlining, which multiplies them along a chain of stencils.
 const MAX_INLINED_OPERANDS: usize = 128;
@@ -71,7 +71,8 @@ impl Pipeline {
         let prepared =
             (0..pipeline.stages.len()).filter(|&stage| pipeline.is_prepared(stage)).flat_map(|it| [it, it + 1]);
         let looped = pipeline.loops.iter().flat_map(|rolled| [rolled.stages.start, rolled.stages.end]);
-        let mut ends = Vec::from_iter(prepared.chain(looped).chain([0, pipeline.stages.len()]));
+        let cuts = (0..pipeline.stages.len()).step_by(LONGEST_RUN).chain([pipeline.stages.len()]);
+        let mut ends = Vec::from_iter(prepared.chain(looped).chain(cuts));
         ends.sort_unstable();
         pipeline.runs = ends.windows(2).flat_map(|ends| pipeline.runs_among(ends[0]..ends[1])).collect();
         for (number, stage) in pipeline.stages.iter_mut().flatten().enumerate().filter(|(_, it)| it.grouping.is_none())
@@ -152,10 +153,8 @@ impl Pipeline {
     /// The longest run among `stages`, and in the same way those before and after it.
     fn runs_among(&self, stages: Range<usize>) -> Vec<Vec<Member>> {
         let all: Vec<_> = stages.clone().map(|stage| self.stage(stage)).collect();
-        let ending_at = |count: usize| {
-            let last = &all[count.saturating_sub(LONGEST_RUN)..count];
-            Some((common_rows(&self.buffers, last, &|_, _| true)?, stages.start + count))
-        };
+        let ending_at =
+            |count: usize| Some((common_rows(&self.buffers, &all[..count], &|_, _| true)?, stages.start + count));
         let runs = (2..=all.len()).filter_map(ending_at).filter(|((dims, _), _)| dims.len() > 1);
         let Some(((dims, _), end)) = runs.max_by_key(|((dims, rank), _)| (dims.len(), *rank)) else {
             return Vec::new();

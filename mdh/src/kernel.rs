@@ -157,6 +157,17 @@ impl Stage {
         buffer
     }
 
+    /// The same, with a dimension of extent 1 if it has none.
+    #[must_use]
+    pub fn with_a_dimension(mut self) -> Self {
+        if self.dimensions() == 0 {
+            (self.extents, self.combine) = (vec![1.into()], vec![Combine::Concat]);
+            self.operands.iter_mut().for_each(|operand| *operand = operand.substitute(1, &[]));
+            self.outputs.iter_mut().flatten().for_each(|write| *write = write.substitute(1, &[]));
+        }
+        self
+    }
+
     /// Applies `change` to every access, those behind indirect positions first.
     #[must_use]
     pub fn with_accesses(mut self, change: &mut dyn FnMut(&mut Access)) -> Self {

@@ -10,7 +10,7 @@ use ir::{
     Check, Constant, Definition, Fault, Jump, Observed, Operation, OperationKind, Program, Region, Type, ValueId,
     ValueType,
 };
-use mdh::{CheckId, Kernel, Scalar};
+use mdh::{CheckId, Kernel, Scalar, ScalarType};
 
 use crate::expression::{Expr, Expressions};
 use crate::normalize::Expander;
@@ -49,12 +49,23 @@ pub fn kernel_of(
     let mut expressions = Expressions::default();
     expressions.shares = options.optimizations.has(Optimization::Subexpressions);
     let given = Vec::from_iter(inputs.iter().map(|&(_, ty)| expressions.input(Observed::new(ty, None), false)));
-    let (_, results) = Tracer::new(program, Expander::new(&expressions, options)).region(&program.body, &given)?;
+    let arguments = Vec::from_iter(given.iter().map(|&input| widened(input)));
+    let (_, results) = Tracer::new(program, Expander::new(&expressions, options)).region(&program.body, &arguments)?;
     let ports = Vec::from_iter(inputs.iter().map(|(port, _)| port).zip(given.iter().map(|it| it.term())));
     let results = Vec::from_iter(outputs.iter().map(String::as_str).zip(results.iter().map(|it| it.term())));
     let (mut graph, ..) = expressions.finish();
     let span = program.body.operations.last().map(|call| call.span).unwrap_or_default();
     Ok((linking::link(&mut graph, &ports, &results, span)?, graph.checks))
+}
+
+/// As a script reads it from a file.
+fn widened(input: Expr) -> Expr {
+    let cast = match input.element().storage() {
+        ScalarType::Si16 => input.apply("as.si32", &[input]),
+        ScalarType::Ui16 => input.apply("as.ui32", &[input]),
+        _ => None,
+    };
+    cast.unwrap_or(input)
 }
 
 impl<'a> Tracer<'a> {

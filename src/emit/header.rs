@@ -6,14 +6,14 @@ use mdh::{Buffer, Kernel, Role};
 
 use super::{Destination, SIGNATURE};
 
-/// Of C and C++, and the types that the header itself names.
+/// Of C and C++, the types that the header itself names, and common macros.
 const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t \
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue \
     decltype default delete do double dynamic_cast else enum explicit export extern false float for friend goto if inline \
     int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register \
     reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct switch template \
     this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t \
-    while xor xor_eq int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t";
+    while xor xor_eq int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t NULL EOF NAN INFINITY errno stdin stdout stderr";
 
 pub fn header(kernel: &Kernel, sizes: &[i64], open: &[Open], to: &Destination) -> Result<String> {
     let name = &kernel.name;

@@ -21,6 +21,9 @@ fn loops(sandbox: &Sandbox, strategy: &str) -> String {
         .replace("reduce ", "")
         .replace(" by ", "/")
         .replace(',', "")
+        .replace("row", "d0")
+        .replace("column", "d1")
+        .replace("inner", "d2")
 }
 
 #[test]
@@ -54,11 +57,11 @@ fn a_failure_says_which_rule_where_and_why() {
     for (strategy, expected) in [
         (
             "topDown(isReduce ; vectorize(3))",
-            "`vectorize(3)` is refused at loop 3 (reduce k by 1): the number of lanes is not",
+            "`vectorize(3)` is refused at loop 3 (reduce inner by 1): the number of lanes is not",
         ),
         ("def f(n) = id ;\nsplit(n)\nf(0)", "s.elevate:2:1"),
         ("def f(n) = split(n)\nf(0)", "called from s.elevate:2"),
-        ("split(4) ; unroll(2)", "another loop over d0 lies inside loop 1"),
+        ("split(4) ; unroll(2)", "another loop over row lies inside loop 1"),
         ("at(2, unroll) ; unroll", "unrolls too far"),
         ("reorder(1, 1)", "each of 1 to 2 once"),
         ("tile(2, 2, 2, 2)", "needs 4 loops"),

@@ -27,13 +27,22 @@ fn it_gives_what_the_script_does() {
         "Y = reshape(X * 2.0, 4, 12) + reshape(t(X), 4, 12); Y = rbind(Y, cumSum(Y)); return Y;",
         "Y = t(twice(MinPlus(X, W), k)) * sum(X) + mean(W); return Y;",
         "Y = W[idxMax(X, 0), ]; Y = cbind(Y, diagVector(X @ t(X))); return Y;",
-        "Y, h, w = conv2d(reshape(X, 1, 48), reshape(W[0:3, 0:3], 1, 9), [0.5], 1, 1, 6, 8, 3, 3, 1, 1, 1, 1); return Y;",
+        "Y, h, w = conv2d(reshape(X, 1, 48), reshape(W[0:3, 0:3], 1, 9), 1, 1, 6, 8, 3, 3, 1, 1, 1, 1); return Y;",
+        "Y = t(W) * as.scalar(X[1, k]); return Y;",
         "Y = t(W); return Y;",
     ] {
         let sandbox = with_function(body);
         sandbox.succeed(&format!("run f.daph --function f k=3 {INPUTS} --out Y=y.npy"));
         assert_eq!(sandbox.succeed("run f.daph compares=true").stdout, "1\n", "{body}");
     }
+}
+
+#[test]
+fn inputs_of_16_bits_are_widened_as_files_are() {
+    let sandbox = Sandbox::new();
+    sandbox.write("f.daph", "def f(X) { return X + X; } write(as.si16([30000]), \"x.npy\");");
+    sandbox.succeed("run f.daph");
+    assert_eq!(sandbox.succeed("run f.daph --function f --in X=x.npy").stdout, "result: si32[1, 1]\n60000\n");
 }
 
 #[test]

@@ -263,3 +263,10 @@ fn a_kernel_of_five_axes_and_two_outputs_is_one_stage() {
     let own = listing.split("kernel ").find(|kernel| kernel.starts_with("Turn")).unwrap();
     assert!(own.matches("md_hom<").count() == 1 && own.contains("md_hom<2, 3, 2, 5, 2>"), "{listing}");
 }
+
+#[test]
+fn a_compaction_counts_in_a_script() {
+    let kernel = "fn f(x) = (x, x > 0); Positive<T | N> :=
+        out_view( Kept: (i) -> (i), Count<si64>: (i) -> () ) o md_hom<N>( f, (compact) ) o inp_view( X: (i) -> (i) )";
+    agree(&[kernel], "u = [3, -1, 0, 8, 2]; Kept, n = Positive(u); same(Kept[0:n, ], u[[u > 0, ]]);");
+}

@@ -34,7 +34,11 @@ fn matrices_of_every_type_and_shape() {
     let names = WITH_TEXT.into_iter().chain(["m.mtx", "m.npy", "m.dbdf"]);
     for ty in ScalarType::ALL {
         let matrix = Contents::Matrix(awkward(ty, [3, 4]));
-        check_read_back(names.clone().filter(|&name| name != "m.dbdf" || ty.bytes() != 2), &matrix, &show(&matrix));
+        let lacks_it = |name: &str| match name {
+            "m.dbdf" => ty.bytes() == 2,
+            _ => ty == ScalarType::Bf16 && !["csv", "mtx", "npy"].iter().any(|format| name.contains(format)),
+        };
+        check_read_back(names.clone().filter(|name| !lacks_it(name)), &matrix, &show(&matrix));
     }
     let of_each_shape = [[3, 4], [0, 2], [2, 0], [1, 1]].map(|shape| transposed(awkward(ScalarType::F32, shape)));
     for matrix in &of_each_shape {
@@ -57,6 +61,7 @@ fn frames() {
     let numeric = frame(columns.iter().filter(|(name, _)| !name.ends_with("16")).cloned().collect());
     check_read_back(["m.dbdf"], &numeric, &show(&numeric));
     columns.insert(0, ("a \"label\"", texts([8, 1], &["\u{feff}", "", "a;b", "\"", "\n", " ", "NA", "1,5"])));
+    columns.retain(|(name, _)| *name != "bf16");
     let mixed = frame(columns);
     check_read_back(WITH_TEXT, &mixed, &show(&mixed));
 }

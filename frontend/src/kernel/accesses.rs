@@ -56,11 +56,8 @@ impl Builder {
                 _ => doubtful = doubtful.or(Some(position.span)),
             }
         }
-        let check = |span| {
-            let message =
-                format!("this position lies outside `{name}`, whose shape is {}", super::instance::listed(shape));
-            Diagnostic::new(span, message)
-        };
+        let message = format!("this position lies outside `{name}`, whose shape is {}", self.listed(shape));
+        let check = |span| Diagnostic::new(span, message);
         Ok(doubtful.map(check).map_or(Outside::Nearest, |mistake| Outside::Fail(check_for(&mut self.checks, mistake))))
     }
 

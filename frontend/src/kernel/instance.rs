@@ -149,6 +149,14 @@ impl Builder {
         self.push(stage, span, Default::default()).map(|()| kept)
     }
 
+    /// With the names of the open parameters.
+    pub fn listed(&self, shape: &[Size]) -> String {
+        format!(
+            "[{}]",
+            Vec::from_iter(shape.iter().map(|size| size.spelt(&|open| self.open[open].name.clone()))).join(", ")
+        )
+    }
+
     fn locate(&self, Invalid { place, problem }: Invalid, kernel: Span, arguments: &Arguments) -> Diagnostic {
         let part = |stage: usize, side: usize, index| {
             *self.origins[stage].1[side].get(index).unwrap_or(&self.origins[stage].0)

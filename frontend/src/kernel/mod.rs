@@ -30,6 +30,7 @@ mod scatter;
 mod stage;
 mod syntax;
 mod terms;
+mod triangles;
 
 pub use embedding::imported;
 pub use inference::Input;

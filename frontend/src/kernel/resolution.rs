@@ -112,11 +112,11 @@ impl Resolver<'_> {
 
     fn reads(&mut self, view: BufferView) -> Parsed<()> {
         let Name { text: name, span } = &view.name;
-        let is_declared = view.ty.is_some() || view.shape.is_some() || view.values.is_some();
+        let is_declared = view.values.is_some();
         self.read.insert(name.clone());
         let redeclared = || {
             let mistake = Diagnostic::new(*span, format!("another buffer is already called `{name}`"));
-            Err(mistake.with_help("to read that one, leave out the type and the shape here"))
+            Err(mistake.with_help("to read that one, leave out the values here"))
         };
         if let Some(&(_, rank)) = self.written.iter().find(|(written, _)| written.text == *name) {
             return if is_declared { redeclared() } else { check_rank(&view, rank) };
@@ -125,6 +125,7 @@ impl Resolver<'_> {
             Some(_) if is_declared => return redeclared(),
             Some(input) => {
                 input.accesses.extend(view.accesses);
+                (input.ty, input.shape) = (input.ty.take().or(view.ty), input.shape.take().or(view.shape));
                 input.border = view.border.or(input.border.take());
                 &*input
             }

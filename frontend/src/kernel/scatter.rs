@@ -11,6 +11,7 @@ use mdh::{
 use super::indices::Space;
 use super::instance::{Builder, Frame};
 use super::syntax::{IndexFunction, StageDefinition};
+use super::triangles;
 use crate::ast::Name;
 use crate::{Diagnostic, Parsed, Span};
 
@@ -51,8 +52,7 @@ impl Builder {
             let first = operators.next().filter(|first| first.collapses() && operators.all(|other| other == *first));
             let op = first.and_then(|first| first.operator()?.simple_operation(result));
             let Some(op @ (Add | Min | Max)) = op else {
-                let message =
-                    "several points may write one cell here, so the stage must combine by one of `+`, `max` and `min`";
+                let message = "daphne cannot show that each cell is written once here, so the stage must combine by one of `+`, `max` and `min`";
                 return Err(Diagnostic::new(write.span, message));
             };
             self.scatter_result(at, stage, (result, op), (write, target))?;
@@ -102,7 +102,9 @@ impl Builder {
             key = Some(key.map(|key| b.binary(Mul, key, size)).map_or(position, |key| b.binary(Add, key, position)));
         }
         if let (Outside::Fail(check), Some(is_outside)) = (guard, is_outside) {
-            b.fail_if(is_outside, check);
+            // The other points of a triangle's box bring the identity, so their keys do not matter.
+            let is_member = triangles::inside(&mut b, space, |dim| !members.plain.contains(&dim));
+            b.branch(is_member, true, |b| b.fail_if(is_outside, check));
         }
         let key = key.unwrap_or_else(|| b.constant(Si64.of(0)));
         let key = b.cast(key, Ui32);

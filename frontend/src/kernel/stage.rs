@@ -1,16 +1,14 @@
 //! One `out_view ∘ md_hom ∘ inp_view` of a file as a [`Stage`], and any stages that go with it.
 
-use mdh::ScalarType::{Si32, Si64};
-use mdh::{
-    Access, Affine, BinaryOp, BufferId, Combine, Comparison, Function, Operand, Operator, Role, ScalarType, Stage,
-    StageBuilder,
-};
+use mdh::ScalarType::Si64;
+use mdh::{Access, Affine, BufferId, Combine, Function, Operand, Role, ScalarType, Stage, StageBuilder};
 
 use super::functions::Functions;
 use super::indices::{Miss, Scope, Space};
 use super::instance::{Builder, Frame};
 use super::parser::MAX_DIMENSIONS;
 use super::syntax::{BufferView, CombineOperator, IndexFunction, OperandView, StageDefinition};
+use super::triangles::within_limits;
 use super::{Argument, collect};
 use crate::ast::{Expr, Name};
 use crate::{Diagnostic, Parsed};
@@ -20,7 +18,7 @@ impl Frame<'_> {
         Scope { arguments: self.arguments, indices: &function.indices, space }
     }
 
-    /// Split wherever that makes a division in a read affine.
+    /// Split wherever that makes a division in an access affine.
     pub fn space(&self, stage: &StageDefinition) -> Parsed<Space> {
         let mut space = Space::new(&stage.extents, self.arguments, |_| true)?;
         for ((_, extent), written) in space.digits.iter().zip(&*stage.extents) {
@@ -28,14 +26,15 @@ impl Frame<'_> {
         }
         let can_split = |dim: usize| !matches!(stage.combine[dim], CombineOperator::Scan(_));
         while space.digits.len() < MAX_DIMENSIONS && self.compaction(stage).is_none() {
-            let cuts = stage.operands.iter().map(|operand| stage.index_function(operand)).flat_map(|function| {
-                function.positions.iter().filter_map(|position| wanted_cut(&self.scope(function, &space), position))
-            });
-            let Some((digit, lower)) =
-                Vec::from_iter(cuts).into_iter().find(|&(digit, _)| can_split(space.digits[digit].0))
-            else {
-                break;
+            let cuts = |function: &IndexFunction| {
+                Vec::from_iter(function.positions.iter().filter_map(|it| wanted_cut(&self.scope(function, &space), it)))
             };
+            let reads = stage.operands.iter().flat_map(|operand| cuts(stage.index_function(operand)));
+            let writes = stage.outputs.iter().flat_map(|output| &output.accesses).flat_map(cuts);
+            let is_kept = |dim: usize| matches!(stage.combine[dim], CombineOperator::Concat);
+            let reads = reads.filter(|&(digit, _)| can_split(space.digits[digit].0));
+            let cut = reads.chain(writes.filter(|&(digit, _)| is_kept(space.digits[digit].0))).next();
+            let Some((digit, lower)) = cut else { break };
             space.split(digit, lower);
         }
         Ok(space)
@@ -62,6 +61,7 @@ fn wanted_cut(scope: &Scope, position: &Expr) -> Option<(usize, i64)> {
 impl Builder {
     pub(super) fn stage(&mut self, frame: &mut Frame, written: &StageDefinition) -> Parsed<()> {
         let (space, span) = (frame.space(written)?, written.scalar.span);
+        written.inputs.iter().try_for_each(|input| self.check_restated(frame, input))?;
         let mut operands = collect(&written.operands, |operand| {
             let function = written.index_function(operand);
             let scope = frame.scope(function, &space);
@@ -82,27 +82,32 @@ impl Builder {
         })?;
         let compaction = frame.compaction(written);
         let combines = compaction.is_none() && written.combine.iter().any(|it| !matches!(it, CombineOperator::Concat));
-        let wanted = collect(&written.outputs, |output| match output.is_dropped() && output.ty.is_none() {
+        let mut wanted = collect(&written.outputs, |output| match output.is_dropped() && output.ty.is_none() {
             true => Ok(None),
             false => frame
                 .arguments
                 .ty(frame.definition.type_name(output)?)
                 .map(|ty| Some(if combines { ty.computed() } else { ty })),
         })?;
+        if let (Some(_), Some(condition)) = (compaction, wanted.last_mut()) {
+            // It is tested in its own type, not in that of the count.
+            *condition = None;
+        }
         let (function, combine) = self.functions(frame, written, (&space, &mut operands), &wanted)?;
         let outputs = vec![None; targets.len()];
         let stage = Stage { extents: space.extents(), operands, function, combine, outputs, grouping: None };
-        let mut stage = within_limits(stage, &space, written)?;
         let named = written.outputs.iter().zip(&targets).filter_map(|(view, &target)| Some((view, target?)));
         frame.buffers.extend(named.map(|(view, target)| (view.name.text.clone(), target)));
 
         let writes = collect(written.outputs.iter().zip(&targets), |(view, target)| {
             target.map(|target| affine_write(frame, &space, view, target)).transpose()
         })?;
+        let scatters = writes.iter().any(|write| matches!(write, Some(None)));
+        let mut stage = within_limits(stage, &self.graph.buffers, (&space, written), scatters)?;
         if let Some(operator) = compaction {
             return self.compact(stage, &writes, operator);
         }
-        if writes.iter().any(|write| matches!(write, Some(None))) {
+        if scatters {
             return self.scatter((frame, &space), written, &stage, &targets);
         }
         stage.outputs = writes.into_iter().map(Option::flatten).collect();
@@ -114,6 +119,19 @@ impl Builder {
             Vec::from_iter(written.outputs.iter().map(|it| it.accesses.first().map_or(span, |write| write.span)));
         self.push(stage, span, [reads, writes.clone()])?;
         rounding.into_iter().try_for_each(|(result, stage)| self.push(stage, writes[result], Default::default()))
+    }
+
+    /// A later view may repeat the type and the shape of its buffer.
+    fn check_restated(&self, frame: &Frame, view: &BufferView) -> Parsed<()> {
+        let (Name { text, span }, buffer) = (&view.name, &self.graph.buffers[frame.buffers[&view.name.text]]);
+        let ty = view.ty.as_ref().map(|ty| frame.arguments.ty(ty)).transpose()?;
+        let shape =
+            view.shape.as_ref().map(|shape| collect(shape, |size| frame.arguments.integer(size))).transpose()?;
+        if ty.is_some_and(|ty| ty != buffer.ty) || shape.is_some_and(|shape| shape != buffer.shape) {
+            let message = format!("`{text}` is already known, as {}{}", buffer.ty, self.listed(&buffer.shape));
+            return Err(Diagnostic::new(*span, message).with_help("to read it, leave out the type and the shape here"));
+        }
+        Ok(())
     }
 
     /// The scalar function, and the operator of each digit. Operands are added for the open sizes that the former uses.
@@ -193,35 +211,6 @@ fn check_kept(stage: &Stage, space: &Space, written: &StageDefinition) -> Parsed
         }
     }
     Ok(())
-}
-
-/// A triangle runs as the box around it, whose other points give the identity, or 0 if nothing is combined.
-fn within_limits(stage: Stage, space: &Space, written: &StageDefinition) -> Parsed<Stage> {
-    let Some(first) = space.limits.iter().position(Option::is_some) else { return Ok(stage) };
-    let operators = Vec::from_iter(stage.combine.iter().filter_map(Combine::operator));
-    let identity = match operators[..] {
-        [] => Some(stage.function.result_types().into_iter().map(|ty| ty.of(0)).collect()),
-        [operator, ..] => Operator::identity(operator).filter(|_| operators.iter().all(|&other| other == operator)),
-    };
-    let identity: Vec<_> = identity.ok_or_else(|| {
-        let message = "with an extent that depends on an index, a stage combines by one of `+`, `*`, `max` and `min`";
-        Diagnostic::new(written.extents[first].length.span, message)
-    })?;
-    let mut b = StageBuilder::default();
-    let operands = stage.operands.iter().zip(stage.function.argument_types());
-    let arguments = Vec::from_iter(operands.map(|(operand, &ty)| b.read(operand.clone(), ty)));
-    let mut is_inside = b.constant(Si32.of(1));
-    for (dim, limit) in space.limits.iter().enumerate().filter_map(|(dim, limit)| Some((dim, limit.as_ref()?))) {
-        let room = b.read(Operand::Index(limit.plus(&(-1).into(), &space.index(dim))), Si64);
-        let has_room = b.compare_with(Comparison::Gt, room, 0);
-        is_inside = if dim == first { has_room } else { b.binary(BinaryOp::And, is_inside, has_room) };
-    }
-    let terms = b.branch(is_inside, true, |b| b.call(&stage.function, &arguments));
-    let results = Vec::from_iter(terms.into_iter().zip(identity).map(|(term, identity)| {
-        let identity = b.constant(identity);
-        b.select(is_inside, term, identity)
-    }));
-    Ok(b.finish_like(stage, &results))
 }
 
 /// The first name that each index has. The digits of one are `k`, `k'` and so on.

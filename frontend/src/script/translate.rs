@@ -41,6 +41,8 @@ pub struct Translator<'a> {
     /// The float literals that have been translated, and neither used nor assigned yet.
     pub literals: HashSet<ValueId>,
     pub guard: Guard,
+    /// Whether all of it is to become one kernel, which has ranges but no lookups of single cells.
+    pub is_for_kernel: bool,
     /// The calls whose functions are being specialised, the outermost first.
     pub calls: Vec<Span>,
     /// How many statements and expressions are open, in all those functions.
@@ -86,6 +88,7 @@ pub fn translate(
         elements: HashMap::new(),
         literals: HashSet::new(),
         guard: Guard::default(),
+        is_for_kernel: entry.is_some(),
         calls: Vec::new(),
         depth: 0,
         has_left: false,

@@ -4,7 +4,7 @@
 //! Each block of the `x` is weighted by its own maximum, and the blocks' sums are rescaled as they are combined. So only one
 //! block of the `x` need exist at a time.
 
-use mdh::BinaryOp::{Add, Max, Min, Mul, Sub};
+use mdh::BinaryOp::{Add, Div, Max, Min, Mul, Sub};
 use mdh::ScalarType::Si32;
 use mdh::{
     Access, Affine, Buffer, BufferId, Combine, Comparison, Function, FunctionBuilder, Kernel, Node, NodeId, Operand,
@@ -168,6 +168,9 @@ impl Member {
             let (gap, scale) = match function.node(exponent) {
                 Node::Binary(Mul, gap, scale) if let Node::Constant(scale) = function.node(scale) => (gap, scale),
                 Node::Binary(Mul, scale, gap) if let Node::Constant(scale) = function.node(scale) => (gap, scale),
+                Node::Binary(Div, gap, by) if let Node::Constant(by) = function.node(by) => {
+                    (gap, Div.apply(ty.of(1), by))
+                }
                 _ => (exponent, ty.of(1)),
             };
             let Node::Binary(Sub, term, peak) = function.node(gap) else { return None };

@@ -97,7 +97,7 @@ pub(super) fn suits(stage: &Stage) -> bool {
 /// The last stage but one is the plain sum. It is to run only if the `si32` that is returned is not 0.
 pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<(Vec<Stage>, BufferId), &'static str> {
     let it = correlation(stage)
-        .ok_or("it is no correlation of floats with a window of 2 to 5, and 8 channels and filters")?;
+        .ok_or("it is no correlation of floats with fixed sizes, a window of 2 to 5, and 8 channels and filters")?;
     let (mut stages, n) = (Vec::new(), stage.dimensions());
     let across = Vec::from_iter(it.windows.iter().map(|window| window.across));
     let image = it.with_channels_last(kernel, &mut stages);

@@ -122,7 +122,9 @@ impl<'a> Edit<'a, '_> {
     /// Several iterations become one, in the register tile.
     fn jam(&mut self, place: usize, factor: i64) -> Outcome {
         let dim = self.nest.loops[place].dim;
-        ensure(self.nest.is_last(place), || format!("another loop over d{dim} lies inside loop {}", place + 1))?;
+        ensure(self.nest.is_last(place), || {
+            format!("another loop over {} lies inside loop {}", self.name(dim), place + 1)
+        })?;
         self.widen(place, factor)
     }
 
@@ -162,7 +164,7 @@ impl<'a> Edit<'a, '_> {
             .optional_size(&options, width)?
             .unwrap_or(width.min((self.iterations(self.place) as u64).next_power_of_two() as i64));
         if let Some(other) = self.nest.own.lanes.replace(Factor { dim, size }) {
-            return ensure(false, || format!("the lanes already run along d{}", other.dim));
+            return ensure(false, || format!("the lanes already run along {}", self.name(other.dim)));
         }
         self.jam(self.place, size)
     }
@@ -184,9 +186,11 @@ impl<'a> Edit<'a, '_> {
     fn share_out(&mut self, size: i64) -> Outcome {
         let dim = self.dim();
         ensure(self.nest.outer_step(self.place).is_none(), || {
-            format!("only the outermost loop over d{dim} can be shared out")
+            format!("only the outermost loop over {} can be shared out", self.name(dim))
         })?;
-        ensure(self.nest.own.tasks.iter().all(|tasks| tasks.dim != dim), || format!("d{dim} is already shared out"))?;
+        ensure(self.nest.own.tasks.iter().all(|tasks| tasks.dim != dim), || {
+            format!("{} is already shared out", self.name(dim))
+        })?;
         self.nest.own.tasks.push(Factor { dim, size });
         Ok(())
     }
@@ -283,8 +287,12 @@ impl<'a> Edit<'a, '_> {
         self.size(0, &[1, 2, 4, 8], 4).map(|count| self.nest.own.accumulators = count as usize)
     }
 
+    fn name(&self, dim: usize) -> String {
+        crate::schedule::index_name(&self.state.pipeline.indices[self.number], dim)
+    }
+
     pub fn produce(&mut self) -> Outcome {
-        let producer = index(self.arguments.number(0)?)?;
+        let producer = self.state.stage_given(self.arguments)?;
         let is_there = self.state.nests.get(producer).is_some_and(Option::is_some);
         let is_for_it = is_there && self.state.pipeline.host(producer).is_some_and(|host| host.stage == self.number);
         ensure(is_for_it, || format!("stage {producer} is no producer that only this stage reads, a tile at a time"))?;

@@ -17,8 +17,13 @@ pub fn strategy_of(kernel: &Kernel, config: &Config) -> Result<String, Refusal> 
     steps.extend(
         state.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| format!("sweep({last_stage}, {tasks}, {rows})")),
     );
-    // Readers come first, since their tiles bound the extents of their producers.
+    // Readers come first, since their tiles bound the extents of their producers, and since they may have to be in tiles too.
     for stage in state.stages().rev() {
+        for host in state.stages() {
+            let places = state.nest(host).producers.iter().filter(|&&(producer, _)| producer == stage);
+            steps
+                .extend(places.map(|&(_, place)| format!("stage({host}, {})", at(place, format!("produce({stage})")))));
+        }
         let own = of_nest(state.nest(stage), state.pipeline.stage(stage).dimensions());
         match state.stages().count() {
             1 => steps.extend(own),
@@ -29,8 +34,11 @@ pub fn strategy_of(kernel: &Kernel, config: &Config) -> Result<String, Refusal> 
     Ok(if steps.is_empty() { "id".into() } else { steps.join(" ;\n") })
 }
 
-fn of_nest(Nest { loops, own, producers, .. }: &Nest, dimensions: usize) -> Vec<String> {
-    let at = |place: usize, rule: String| if place == 0 { rule } else { format!("at({}, {rule})", place + 1) };
+fn at(place: usize, rule: String) -> String {
+    if place == 0 { rule } else { format!("at({}, {rule})", place + 1) }
+}
+
+fn of_nest(Nest { loops, own, .. }: &Nest, dimensions: usize) -> Vec<String> {
     let cut = if own.block.is_some() { "blocks" } else { "parallel" };
     let mut steps: Vec<_> = own.tasks.iter().map(|Factor { dim, size }| at(*dim, format!("{cut}({size})"))).collect();
     // Each dimension is split in its place while its steps are still 1, and all loops then move at once.
@@ -53,7 +61,6 @@ fn of_nest(Nest { loops, own, producers, .. }: &Nest, dimensions: usize) -> Vec<
     own.all_threads().iter().filter(|threads| threads.size > 1).for_each(|&threads| mark("threads", threads));
     own.block.iter().flat_map(|block| &block.depth).for_each(|&depth| mark("sharedDepth", depth));
     steps.extend((own.accumulators > 1).then(|| format!("accumulators({})", own.accumulators)));
-    steps.extend(producers.iter().map(|&(producer, place)| at(place, format!("produce({producer})"))));
     for Pack { operand, layer, layout } in &own.packs {
         let rule = if own.block.is_some() { "share" } else { "pack" };
         steps.push(at(

@@ -103,7 +103,7 @@ impl<'a> Space<'a> {
                     .iter()
                     .for_each(|profile| gpu::choose(profile, gpu, &mut Decisions::new(decide, stage, count), config));
             }
-            return Config { stages, ..Config::default() };
+            return Config { stages, sweeps: Vec::new(), rewrites };
         }
         let mut sweeps = Vec::new();
         for members in pipeline.sweeps().filter(|run| run.len() > 1) {

@@ -75,13 +75,9 @@ impl Linker<'_> {
             return Err("a kernel that skips cells of its output cannot be part of another");
         }
         let known = |read: &Access| graph.scalar_in(read.buffer).filter(|_| read.outside == Outside::Never);
-        let mut stage =
-            stage.composed(&graph.buffers, &|read| known(read).map_or(Producer::Memory, Producer::Constant));
-        if stage.dimensions() == 0 {
-            (stage.extents, stage.combine) = (vec![1.into()], vec![Combine::Concat]);
-            stage.operands = stage.operands.iter().map(|operand| operand.substitute(1, &[])).collect();
-            stage.outputs.iter_mut().flatten().for_each(|write| *write = write.substitute(1, &[]));
-        }
+        let mut stage = stage
+            .composed(&graph.buffers, &|read| known(read).map_or(Producer::Memory, Producer::Constant))
+            .with_a_dimension();
         if let Some(Grouping::Runs(starts)) = &mut stage.grouping {
             *starts = self.shaped(*starts);
         }

@@ -18,6 +18,17 @@ fn later_stages_read_earlier_ones_and_the_rest_are_outputs() {
     let with = |outputs| evaluate(&format!("fn less(a, b) = a - b; K<T | N> {outputs} := {stages}"), "T=si32 N=3");
     assert_eq!(with(""), "-4 -7 -3 | 4");
     assert_eq!(with("-> (M, S)"), "4 | 7");
+    let restating = |view| {
+        format!("fn less(a, b) = a - b; K<T | N> := {}", stages.replacen(" ) o inp_view( X: (i) -> (i), S", view, 1))
+    };
+    assert_eq!(evaluate(&restating(" ) o inp_view( X<T>[N] clamp: (i) -> (i + 1), S"), "T=si32 N=3"), "-7 -3 -3 | 4");
+    assert_refused(
+        &restating(" ) o inp_view( X: (i) -> (i), S<f64>"),
+        "T=si32 N=3",
+        &[],
+        "S",
+        "already known, as si32[]",
+    );
 }
 
 #[test]
@@ -91,6 +102,10 @@ fn a_scatter_combines_the_points_of_each_cell() {
     ] {
         assert_eq!(evaluate(&kernel("", output, homomorphism, input), "T=si32 N=1"), expected, "{output}");
     }
+    assert_eq!(
+        evaluate(&kernel("", "O: (i) -> (i % 2, i / 2)", "<4>( id, (++) )", "X: (i) -> (i)"), "T=si32 N=1"),
+        "3 4 0 1"
+    );
     let permutation = kernel("", "O[7]: (i) -> (P(i))", "<7>( *, (++) )", "");
     assert_refused(&permutation, "T=f32 N=1", &[], "(i) ->", "must combine by one of");
 }
@@ -101,6 +116,16 @@ fn an_extent_may_depend_on_earlier_indices() {
         ("O: (i,j) -> (i)", "<i: N, i + 1>( id, (++, +) )", "X: (i,j) -> (i - j)", "3 3 7"),
         ("O: (i,j) -> (i,j)", "<i: N, i + 1>( id, (++, ++) )", "X: (i,j) -> (j)", "3 0 0 3 0 0 3 0 4"),
         ("O: (i,j) -> (i)", "<i: N, N - i>( id, (++, min) )", "X: (i,j) -> (i + j)", "0 0 4"),
+        ("O: (i,j,r) -> (i,j)", "<i: N, i + 1, 2>( id, (++, ++, max) )", "X: (i,j,r) -> (j + r)", "3 0 0 3 4 0 3 4 4"),
+        // `P` is 3 0 / 4 1, and no point of the triangle has the 4.
+        ("O: (i,j) -> (i)", "<i: 2, i + 1>( id, (++, +) )", "X[4]: (i,j) -> (P(j,i))", "1 3"),
+        ("O[4]: (i,j) -> (P(j,i))", "<i: 2, i + 1>( *, (+, +) )", "", "1 1 0 1"),
+        (
+            "O: (i,j) -> (i)",
+            "<i: 2, i + 1>( id, (++, +) )",
+            "X[4]: (i,j) -> (P(i,j))",
+            "this position lies outside `X`, whose shape is [4] at P(i,j)",
+        ),
     ] {
         assert_eq!(evaluate(&kernel("", output, homomorphism, input), "T=si32 N=3"), expected, "{homomorphism}");
     }
@@ -113,6 +138,8 @@ fn a_compaction_keeps_its_order_and_counts() {
     let outputs = "Kept: (i) -> (i), Where: (i) -> (i), Count: (i) -> ()";
     let text = kernel("fn f(x, i) = (x, i, x > 3);", outputs, "<N>( f, (compact) )", "X: (i) -> (i), (i) -> index(i)");
     assert_eq!(evaluate(&text, "T=si32 N=7"), "4 5 6 0 0 0 0 | 2 4 6 0 0 0 0 | 3");
+    let fractions = text.replace("x > 3", "as.f32(x) / 8 - 0.5");
+    assert_eq!(evaluate(&fractions, "T=si32 N=4"), "3 0 1 0 | 0 1 3 0 | 3");
     assert_refused(
         &text.replace("Count: (i) -> ()", "Count: (i) -> (i)"),
         "T=si32 N=7",

@@ -42,6 +42,7 @@ fn masked_blocks_weigh_nothing_and_masked_rows_give_nan() {
         (row, _) => (row % 5) as f64,
     };
     agrees(&text, "T=f32 N=96", &mut value);
+    agrees(&text.replace("x - m", "(x - m) / 3"), "T=f32 N=96", &mut value);
 }
 
 #[test]

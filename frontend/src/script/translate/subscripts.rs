@@ -39,6 +39,7 @@ impl Translator<'_> {
         self.check_indexable(whole, span)?;
         if let [Axis::At(row), Axis::At(column)] = axes
             && self.program.kinds(&[whole, row, column]) == [Kind::Matrix, Kind::Scalar, Kind::Scalar]
+            && !self.is_for_kernel
         {
             return self.apply("[cell]", &[whole, row, column], span);
         }
