@@ -47,7 +47,7 @@ def test_wrong_subscripts_are_refused(subscripts):
 
 def steps(subscripts, *shapes):
     _einsum._plan.cache_clear()
-    return _einsum._plan(subscripts, shapes, (None,) * len(shapes)).steps
+    return _einsum._plan(subscripts, shapes, (None,) * len(shapes), np.dtype(float)).steps
 
 
 NETWORK = ("apx,pqsu,qrtv,bry,xuvy->astb", (128, 5, 128), (5, 5, 2, 2), (5, 5, 2, 2), (128, 5, 128), (128, 2, 2, 128))
