@@ -14,7 +14,7 @@
 typedef struct { uint64_t words[4]; } sem_t;
 typedef struct { uint64_t words[16]; } bit_set;
 typedef struct { int64_t seconds, nanoseconds; } clock_time;
-enum { CLOCK_MONOTONIC = 1, SIG_SETMASK = 2 };
+enum { CLOCK_MONOTONIC = 1, SIG_SETMASK = 2, MADV_HUGEPAGE = 14 };
 void *aligned_alloc(size_t, size_t);
 void free(void *);
 int clock_gettime(int, clock_time *), getpid(void), sigfillset(bit_set *);
@@ -22,7 +22,7 @@ int pthread_create(uint64_t *, const void *, void *(*)(void *), void *), pthread
 int pthread_sigmask(int, const bit_set *, bit_set *);
 int sem_init(sem_t *, int, unsigned), sem_post(sem_t *), sem_wait(sem_t *);
 int sched_getaffinity(int, size_t, bit_set *), sched_setaffinity(int, size_t, const bit_set *);
-int sched_getcpu(void), sched_yield(void);
+int madvise(void *, size_t, int), sched_getcpu(void), sched_yield(void);
 
 #ifdef EXPORTED
 #define INTERFACE static __attribute__((unused))
@@ -273,7 +273,7 @@ typedef uint32_t entry(void *const *buffers, const int64_t *sizes, void *scratch
 entry daphne_run, daphne_prepare;
 int64_t daphne_scratch_bytes(const int64_t *sizes);
 
-enum { MOST_SIZES = 4 };
+enum { MOST_SIZES = 4, HUGE_PAGE = 2 << 20 };
 
 // Scratch space that is prepared for some sizes.
 struct workspace {
@@ -289,6 +289,14 @@ struct constants {
     void *copies[];
 };
 
+// In huge pages if it fills one, as the memory was that the code was tuned with.
+static void *allocate(size_t bytes) {
+    size_t unit = bytes < HUGE_PAGE ? LINE : HUGE_PAGE, whole = (bytes + unit - 1) / unit * unit;
+    void *start = aligned_alloc(unit, whole);
+    if (start != NULL && unit == HUGE_PAGE) madvise(start, whole, MADV_HUGEPAGE);
+    return start;
+}
+
 static bool workspace_fit(struct workspace *own, void *const *buffers, const int64_t *sizes, int64_t open, const struct call *call) {
     bool is_prepared = own->scratch != NULL;
     for (int64_t size = 0; size < open; size++) {
@@ -299,7 +307,7 @@ static bool workspace_fit(struct workspace *own, void *const *buffers, const int
     int64_t bytes = daphne_scratch_bytes(sizes) + LINE;
     if (own->scratch == NULL || bytes > own->bytes) {
         free(own->scratch);
-        own->scratch = aligned_alloc(LINE, own->bytes = bytes);
+        own->scratch = allocate(own->bytes = bytes);
     }
     if (own->scratch != NULL) daphne_prepare(buffers, sizes, own->scratch, daphne_parallel_for, call);
     return own->scratch != NULL;
@@ -340,7 +348,7 @@ struct constants *daphne_bind(void *const *buffers, const int64_t *bytes, int64_
     if (constants == NULL) return NULL;
     *constants = (struct constants){0};
     for (int64_t buffer = 0; buffer < count; buffer++) {
-        void *copy = constants->copies[constants->count++] = bytes[buffer] == 0 ? NULL : aligned_alloc(LINE, bytes[buffer]);
+        void *copy = constants->copies[constants->count++] = bytes[buffer] == 0 ? NULL : allocate(bytes[buffer]);
         if (copy != NULL) __builtin_memcpy(copy, buffers[buffer], bytes[buffer]);
         else if (bytes[buffer] != 0) return daphne_release(constants), NULL;
     }
