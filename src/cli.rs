@@ -1,6 +1,7 @@
 //! The command line. Only this module prints, or chooses an exit code.
 
 mod benchmark;
+mod convert;
 mod db;
 mod destinations;
 mod emit;
@@ -47,6 +48,8 @@ enum Command {
     Tune(tune::Tune),
     /// Write the code of the best known configuration
     Emit(emit::Emit),
+    /// Write a DML script of SystemDS as DaphneDSL
+    Convert(convert::Convert),
     /// Time a suite of kernels, scripts and models, and compare it with a baseline or another daphne
     Bench(benchmark::Bench),
     /// Write a web page on the records and the benchmark history
@@ -76,6 +79,7 @@ pub fn run(arguments: Vec<OsString>) -> u8 {
         Command::Run(command) => command.execute(&arguments[1..]),
         Command::Tune(command) => command.execute(&arguments[1..]),
         Command::Emit(command) => done(command.execute()),
+        Command::Convert(command) => done(command.execute()),
         Command::Bench(command) => command.execute(),
         Command::Report(command) => done(command.execute()),
         Command::Db(command) => done(command.execute()),

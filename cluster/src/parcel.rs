@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ir::{ColumnType, MatrixType, ValueType};
 use serde::{Deserialize, Serialize};
-use values::{Array, Column, Dictionary, Frame, List, Matrix, Pattern, Strings, Value, Vector};
+use values::{Array, Column, Dictionary, Element, Frame, List, Matrix, Pattern, Strings, Value, Vector};
 
 use crate::link::Error;
 use crate::store::{Part, Store};
@@ -22,7 +22,7 @@ enum Contents {
     Text(String),
     Matrix(PackedMatrix),
     Frame(usize, Vec<PackedColumn>),
-    List(ValueType, Vec<PackedMatrix>),
+    List(Vec<(Option<String>, Parcel)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,8 +64,9 @@ impl Parcel {
                 Contents::Frame(frame.rows, columns.collect::<Result<_, _>>()?)
             }
             Value::List(list) => {
-                let matrices = list.matrices.iter().map(|matrix| PackedMatrix::of(matrix, place));
-                Contents::List(list.element, matrices.collect::<Result<_, _>>()?)
+                let packed =
+                    |Element { name, value }: &Element| Ok((name.as_deref().map(Into::into), Self::of(value, place)?));
+                Contents::List(list.elements().iter().map(packed).collect::<Result<_, Error>>()?)
             }
             Value::Unset | Value::Query(_) => unreachable!("no region is given one, or yields one"),
         }))
@@ -94,11 +95,13 @@ impl Parcel {
                 Frame { rows: *rows, columns: columns.iter().map(|it| it.open(store)).collect::<Result<_, _>>()? }
                     .into()
             }
-            Contents::List(element, matrices) => List {
-                element: *element,
-                matrices: matrices.iter().map(|it| it.open(store)).collect::<Result<_, _>>()?,
+            Contents::List(elements) => {
+                let opened = |(name, parcel): &(Option<String>, Self)| {
+                    Ok(Element { name: name.as_deref().map(Into::into), value: parcel.open(store)? })
+                };
+                let elements = elements.iter().map(opened).collect::<Result<Vec<_>, Error>>()?;
+                List::of(elements).expect("it was a list on the other rank").into()
             }
-            .into(),
         })
     }
 }

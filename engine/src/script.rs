@@ -26,7 +26,7 @@ mod tiering;
 mod timing;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use frontend::script::ImportPaths;
@@ -48,6 +48,7 @@ pub(crate) use planned::Planned;
 use planner::{Histories, TieredPlanner};
 pub use runtime::Exchange;
 use start::Start;
+pub use start::convert;
 
 /// A kernel with at least this many points is worth tuning, so its first call looks for a stored record.
 pub const TUNABLE_POINTS: u64 = 1 << 16;
@@ -85,6 +86,8 @@ pub(crate) struct Run<'a, 'w> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub imports: ImportPaths,
+    /// Where a DML script finds SystemDS's own scripts.
+    pub dml_path: Option<PathBuf>,
     /// The entries of the catalogues, in the order in which they were given.
     pub extensions: Vec<Extension>,
     /// Makes literals and random matrices sparse if few of their cells are not 0.

@@ -8,6 +8,7 @@ mod csv;
 mod dbdf;
 mod input;
 mod meta;
+pub mod mtd;
 mod mtx;
 mod npy;
 mod numbers;
@@ -304,7 +305,7 @@ pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), F
         contents.fetch().map_err(|problem| problem.in_file(path))?;
     }
     let data = Draft::write(path, |out| match (format, contents) {
-        (Format::Csv, _) => csv::write(out, contents, has_header),
+        (Format::Csv, _) => csv::write(out, contents, has_header, csv::UPSTREAM),
         (Format::Parquet, _) => parquet::write(out, contents),
         (Format::Arrow, _) => arrow::write(out, contents),
         (Format::Dbdf, _) => dbdf::write(out, contents),
@@ -326,6 +327,15 @@ impl Unwritten {
     pub fn new(path: &Path, contents: Contents) -> Result<Self, FileError> {
         let format = Format::holding(path, &contents).map_err(|problem| problem.in_file(path))?;
         Ok(Self { path: path.to_owned(), format, contents })
+    }
+
+    /// One whose name does not tell its format.
+    pub fn of_any_name(path: &Path, contents: Contents) -> Self {
+        Self { path: path.to_owned(), format: Format::Dbdf, contents }
+    }
+
+    pub fn contents(&self) -> &Contents {
+        &self.contents
     }
 
     pub fn read_matrix(&self, options: &ReadOptions) -> Result<Matrix, FileError> {

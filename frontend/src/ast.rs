@@ -47,8 +47,8 @@ pub enum ExprKind {
         labels: Vec<Expr>,
         columns: Vec<Expr>,
     },
-    /// `X[rows, columns]`
-    Index(Box<Expr>, Box<[Selection; 2]>),
+    /// `X[rows, columns]`, or a selection for each axis of another kind of value.
+    Index(Box<Expr>, Vec<Selection>),
     /// A call or an operator, with the name that follows its `::`.
     Hinted(Name, Box<Expr>),
     /// `x -> value` or `(x, y) -> value`
@@ -89,6 +89,7 @@ pub enum DataType {
     Scalar,
     Matrix,
     Frame,
+    List,
 }
 
 /// `value`, or `name=value`.

@@ -53,6 +53,20 @@ impl Diagnostic {
         Diagnostics::new(source, vec![self])
     }
 
+    /// The module `dml` stands for built-ins of that language, so a mistake in it is shown at its call.
+    fn fit_to_dml(&mut self, sources: &Sources) {
+        let is_hidden =
+            |span| ["<library>/dml.daph", "<library>/converted.daph"].contains(&sources.holding(span).name());
+        while is_hidden(self.span) && !self.calls.is_empty() {
+            self.span = self.calls.remove(0);
+        }
+        self.calls.retain(|&call| !is_hidden(call));
+        if sources.holding(self.span).name().ends_with(".dml") && self.message.contains("out of bounds") {
+            self.help
+                .get_or_insert("this message counts from 0, so its positions are one less than the script's".into());
+        }
+    }
+
     fn render(&self, sources: &Sources) -> String {
         let source = sources.holding(self.span);
         let (mut place, mut quoted) = (source.range(self.span), None);
@@ -106,6 +120,7 @@ impl Diagnostics {
     }
 
     pub fn across(sources: &Sources, mut list: Vec<Diagnostic>) -> Self {
+        list.iter_mut().for_each(|diagnostic| diagnostic.fit_to_dml(sources));
         list.sort_by_key(|diagnostic| diagnostic.span.start);
         let mut seen = HashSet::new();
         list.retain(|diagnostic| seen.insert((diagnostic.span, diagnostic.message.clone())));

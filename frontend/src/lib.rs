@@ -1,4 +1,4 @@
-//! Parsers for DaphneDSL scripts, .mdh kernels and printed DaphneIR.
+//! Parsers for DaphneDSL and DML scripts, .mdh kernels and printed DaphneIR.
 //!
 //! [`script`] gives DaphneIR and [`kernel`] gives md_homs. They share the tokens, the [`Cursor`] and its
 //! expression parser, and report mistakes as [`Diagnostics`]. [`mlir`] reads DaphneIR back from its text.
@@ -13,6 +13,7 @@
 pub mod ast;
 mod cursor;
 mod diagnostic;
+pub mod dml;
 mod expression;
 mod indexing;
 pub mod kernel;

@@ -15,7 +15,9 @@ pub use hints::builtin_of_operation;
 pub use imports::ImportPaths;
 pub use translate::{Entry, Names};
 
-use crate::{Diagnostics, Source, Sources};
+pub(crate) use {arguments::unquoted, statement::is_reserved, translate::FORMS};
+
+use crate::{Diagnostic, Diagnostics, Source, Sources};
 
 /// The text of each script argument, by its name.
 pub type Arguments<'a> = BTreeMap<&'a str, &'a str>;
@@ -42,10 +44,21 @@ pub fn compile_from(
     builtins: &[&'static ir::Builtin],
 ) -> Result<(ir::Program, Names, Sources), Diagnostics> {
     let mut sources = Sources::new(source);
-    let (program, names) = imports::parse_with_imports(source, import_paths, &mut sources)
-        .and_then(|statements| translate::translate(&statements, entry, arguments, builtins))
+    let (program, names) = translated(source, entry, arguments, import_paths, builtins, &mut sources)
         .map_err(|mistakes| Diagnostics::across(&sources, mistakes))?;
     Ok((program, names, sources))
+}
+
+/// `source` is one of `sources`, to which its imports are added.
+pub(crate) fn translated(
+    source: &Source,
+    entry: Option<&Entry>,
+    arguments: &Arguments,
+    import_paths: &ImportPaths,
+    builtins: &[&'static ir::Builtin],
+    sources: &mut Sources,
+) -> Result<(ir::Program, Names), Vec<Diagnostic>> {
+    translate::translate(&imports::parse_with_imports(source, import_paths, sources)?, entry, arguments, builtins)
 }
 
 #[cfg(test)]

@@ -11,6 +11,9 @@ use crate::Span;
 /// Far above any real program, and low enough for offsets to fit a [`Span`].
 const MAX_BYTES: u64 = 64 << 20;
 
+/// Where messages say that the files of the standard library are.
+pub(crate) const LIBRARY: &str = "<library>";
+
 /// A named text, cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Source {
@@ -58,6 +61,11 @@ impl Source {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it is part of the binary, and no file.
+    pub fn is_built_in(&self) -> bool {
+        self.name.starts_with(LIBRARY)
     }
 
     pub fn text(&self) -> &str {

@@ -84,6 +84,17 @@ pub enum Returns {
     LikeOperand(usize),
 }
 
+impl From<Kind> for Returns {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Scalar => Self::Scalar,
+            Kind::Matrix => Self::Matrix,
+            Kind::Frame => Self::Frame,
+            Kind::List => Self::List,
+        }
+    }
+}
+
 impl Accepts {
     pub fn admits(self, kind: Kind) -> bool {
         match self {

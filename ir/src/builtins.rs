@@ -6,6 +6,7 @@
 mod aggregates;
 mod cellwise;
 mod convolution;
+mod dml;
 mod encoding;
 mod generators;
 mod images;
@@ -38,6 +39,7 @@ static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
         layers::all,
         convolution::all,
         pooling::all,
+        dml::all,
     ];
     families.into_iter().flat_map(|family| family()).collect()
 });

@@ -106,11 +106,15 @@ def to_array(matrix: Cells, keeps_sparse: bool = False) -> Any:
     return cells.T if matrix.is_transposed else cells if cells.ndim else cells[()]
 
 
-def to_python(value: Cells | Table | str | list[Cells], keeps_sparse: bool, as_arrow: bool = False) -> Any:
+def to_python(value: Cells | Table | str | list[tuple[str | None, Any]], keeps_sparse: bool, as_arrow: bool = False) -> Any:
+    """A list whose elements all have names of their own becomes a dict."""
     if isinstance(value, Cells):
         return to_array(value, keeps_sparse)
-    if not isinstance(value, Table):
-        return value if isinstance(value, str) else [to_array(matrix, keeps_sparse) for matrix in value]
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        names, elements = [name for name, _ in value], [to_python(own, keeps_sparse, as_arrow) for _, own in value]
+        return dict(zip(names, elements, strict=True)) if names and len({*names, None}) > len(names) else elements
     return to_arrow(value) if as_arrow else to_pandas(value)
 
 

@@ -87,7 +87,7 @@ fn array<'py>(py: Python<'py>, cells: Arc<Array>, shape: &[usize]) -> PyResult<B
     handed_over(py, own.or_else(|shared| shared.copy()).map_err(raised)?, shape)
 }
 
-/// As a record of `daphne._values`, or a string, or a list of records. A number is a `Cells` without axes.
+/// As a record of `daphne._values`, or a string, or a list of names and values. A number is a `Cells` without axes.
 pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
     static CELLS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let record = CELLS.import(py, "daphne._values", "Cells")?;
@@ -112,12 +112,11 @@ pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
         Value::Text(text) => (*text).into_bound_py_any(py),
         Value::Scalar(ty, _) => cells(Matrix::dense(ty, [1, 1], value.storage().map_err(raised)?), true),
         Value::Matrix(matrix) => cells(matrix, false),
-        Value::List(list) => list
-            .matrices
-            .iter()
-            .map(|matrix| cells(matrix.clone(), false))
-            .collect::<PyResult<Vec<_>>>()?
-            .into_bound_py_any(py),
+        Value::List(list) => {
+            let named =
+                |it: &values::Element| Ok((it.name.as_deref().map(str::to_owned), taken(py, it.value.clone())?));
+            list.elements().iter().map(named).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
         Value::Frame(frame) => {
             py.import("daphne._tables")?.call_method1("Table", (Batch::of(Arc::unwrap_or_clone(frame))?,))
         }

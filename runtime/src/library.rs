@@ -1,6 +1,7 @@
 //! The built-ins that are no homomorphisms, a file for each family. An [`Entry`] holds all there is to one.
 
 mod categories;
+mod dml;
 mod effects;
 mod exchange;
 mod files;
@@ -61,6 +62,7 @@ enum Action {
 static LIBRARY: LazyLock<Vec<(Builtin, Option<Mode>)>> = LazyLock::new(|| {
     let families = [
         categories::all,
+        dml::all,
         exchange::all,
         files::all,
         frame_indexing::all,

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(super) struct Program {
-    /// A kernel (.mdh) or a DaphneDSL script; `tune` also takes a suite (.toml)
+    /// A kernel (.mdh) or a script in DaphneDSL or DML (.dml); `tune` also takes a suite (.toml)
     pub file: PathBuf,
     /// Kernel parameters or script arguments
     #[arg(value_name = "NAME=VALUE", value_parser = pair)]
@@ -42,6 +42,8 @@ pub(super) struct Program {
     /// Take these inputs of a kernel for constants, which are laid out once for all calls
     #[arg(long = "bind", value_name = "NAME,...", value_delimiter = ',')]
     pub bound: Vec<String>,
+    #[command(flatten)]
+    dml: DmlPath,
     /// Turn optimisations of a script off
     #[arg(long, value_name = "OPTIMISATION,...", value_delimiter = ',', value_parser = optimization())]
     without: Vec<Option<Optimization>>,
@@ -50,6 +52,22 @@ pub(super) struct Program {
 }
 
 #[derive(Args)]
+pub(super) struct DmlPath {
+    /// SystemDS's `scripts` folder, where a DML script finds what it sources, and the functions in `builtin`
+    #[arg(long, value_name = "DIR")]
+    dml_path: Option<PathBuf>,
+}
+
+impl DmlPath {
+    pub fn checked(&self) -> Result<Option<PathBuf>> {
+        match &self.dml_path {
+            Some(path) if !path.is_dir() => bail!("--dml-path {} is no folder", path.display()),
+            path => Ok(path.clone()),
+        }
+    }
+}
+
+#[derive(Args, Default)]
 pub(super) struct Location {
     /// The tuning database [default: $DAPHNE_DB, else daphne/tuning.db in the user's cache folder]
     #[arg(long, value_name = "PATH")]
@@ -123,6 +141,7 @@ impl Program {
         Ok(Settings {
             optimizations: self.without.iter().fold(Optimizations::default(), without),
             strategy: common.strategy()?,
+            dml_path: self.dml.checked()?,
             ..self.upstream.settings()?
         })
     }

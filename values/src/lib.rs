@@ -25,7 +25,7 @@ pub mod word;
 pub use self::array::{Array, DeviceCopy, FetchError, Hints, Pieces, Window, Writable};
 pub use self::dictionary::{Dictionary, Opaque};
 pub use self::frame::{Column, Frame};
-pub use self::list::List;
+pub use self::list::{Element, List};
 pub use self::matrix::Matrix;
 pub use self::memory::{Memory, MemoryReuse, OutOfMemory};
 pub use self::pattern::{Pattern, vector};

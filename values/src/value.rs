@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ir::{Constant, Type, ValueType};
+use ir::{Constant, Kind, Type, ValueType};
 use mdh::Scalar;
 
 use crate::word::Word;
@@ -99,7 +99,7 @@ impl Value {
         match self {
             Self::Matrix(matrix) => vec![&matrix.storage],
             Self::Frame(frame) => frame.columns.iter().flat_map(|column| column.values.arrays()).collect(),
-            Self::List(list) => list.matrices.iter().map(|matrix| &matrix.storage).collect(),
+            Self::List(list) => list.values().flat_map(Self::arrays).collect(),
             Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::Query(_) => Vec::new(),
         }
     }
@@ -110,6 +110,15 @@ impl Value {
             Self::Matrix(matrix) => matrix.storage.fetch().map(drop),
             Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.values.fetch()),
             Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) | Self::Query(_) => Ok(()),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Unset | Self::Scalar(..) | Self::Text(_) => Kind::Scalar,
+            Self::Matrix(_) => Kind::Matrix,
+            Self::Frame(_) | Self::Query(_) => Kind::Frame,
+            Self::List(_) => Kind::List,
         }
     }
 

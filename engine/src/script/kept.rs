@@ -66,7 +66,8 @@ fn shapes(exchange: &Exchange) -> BTreeMap<String, [usize; 2]> {
 }
 
 fn has_same_imports(script: &Script) -> bool {
-    script.sources()[1..].iter().all(|old| Source::read(old.name().as_ref()).is_ok_and(|new| new.text() == old.text()))
+    let mut files = script.sources()[1..].iter().filter(|source| !source.is_built_in());
+    files.all(|old| Source::read(old.name().as_ref()).is_ok_and(|new| new.text() == old.text()))
 }
 
 /// Its translation has then looked at what they hold.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use frontend::mlir::Module;
-use frontend::{Source, Sources};
+use frontend::{Source, Sources, dml};
 use runtime::Mode;
 
 use super::{Error, Settings, Stage, external_builtin};
@@ -28,8 +28,11 @@ impl Start {
     fn of_script(source: &Source, arguments: &[(String, String)], settings: &Settings) -> Result<Self, Error> {
         let (by_name, builtins) = (by_name(arguments)?, with_extensions(settings)?);
         let selects_matrix_repr = settings.select_matrix_repr;
-        let (program, sources) =
-            frontend::script::compile(source, &by_name, &settings.imports, &builtins).map_err(Error::Rejected)?;
+        let compiled = match dml::is_dml(source.name().as_ref()) {
+            true => dml::compile(source, &for_dml(&by_name, settings, &builtins)),
+            false => frontend::script::compile(source, &by_name, &settings.imports, &builtins),
+        };
+        let (program, sources) = compiled.map_err(Error::Rejected)?;
         Ok(Self { program, sources, stage: Stage::Parsing, selects_matrix_repr })
     }
 
@@ -41,6 +44,24 @@ impl Start {
         let program = module.program(&builtins(selects_matrix_repr))?;
         Ok(Self { program, sources: Sources::new(source), stage: Stage::OF_IR[module.stage], selects_matrix_repr })
     }
+}
+
+/// A DML script as DaphneDSL, with the files that it was made from. The arguments only tell what its files hold, and
+/// what `eval` may call.
+pub fn convert(
+    source: &Source,
+    arguments: &[(String, String)],
+    settings: &Settings,
+) -> Result<(String, Sources), Error> {
+    dml::convert(source, &for_dml(&by_name(arguments)?, settings, &with_extensions(settings)?)).map_err(Error::Rejected)
+}
+
+fn for_dml<'a>(
+    arguments: &'a frontend::script::Arguments,
+    settings: &'a Settings,
+    builtins: &'a [&'static ir::Builtin],
+) -> dml::Settings<'a> {
+    dml::Settings { arguments, library: settings.dml_path.as_deref(), builtins, stated_kind: formats::mtd::stated_kind }
 }
 
 pub(super) fn by_name(arguments: &[(String, String)]) -> Result<frontend::script::Arguments<'_>, Error> {

@@ -27,7 +27,7 @@ use layout::Layout;
 use rows::Rows;
 use source::Source;
 
-pub use writer::write;
+pub use writer::{Dialect, UPSTREAM, write};
 
 /// A table whose rows have been counted.
 struct Table {
@@ -75,7 +75,7 @@ fn check_marks(marks: Marks, layout: &Layout, request: &mut Request) -> Result<(
     request.needs_all().and_then(|()| marks.check(layout.separator))
 }
 
-fn has_nan(matrix: &Matrix) -> bool {
+pub fn has_nan(matrix: &Matrix) -> bool {
     matrix.stored_cells().any(|(_, cell)| cell.to_f64().is_nan())
 }
 

@@ -1,5 +1,7 @@
 //! The values of script arguments.
 
+use mdh::Scalar;
+
 use crate::ast::Literal;
 use crate::{Cursor, Source, Span};
 
@@ -18,6 +20,22 @@ pub fn value(text: &str) -> Result<Literal, String> {
     }
 }
 
+/// To DML, all that is no number or boolean is a string.
+pub fn dml_value(text: &str) -> Literal {
+    let float =
+        text.parse().ok().filter(|_| !text.contains(['i', 'I', 'n', 'N']) || ["NaN", "Infinity"].contains(&text));
+    match (text, text.parse(), float) {
+        ("TRUE" | "true" | "FALSE" | "false", ..) => Literal::Bool(text.len() == "true".len()),
+        (_, Ok(whole), _) => Literal::Number(Scalar::Si64(whole)),
+        (.., Some(float)) => Literal::Number(Scalar::F64(float)),
+        _ => Literal::Text(unquoted(text).into()),
+    }
+}
+
+pub fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+}
+
 /// No number or expression ends in an extension, so `2024-01.csv` and `data (1).csv` are neither.
 fn is_file_name(text: &str) -> bool {
     let is_extension = |end: &str| end.len() >= 3 && end.bytes().all(|byte| byte.is_ascii_alphabetic());
@@ -31,8 +49,6 @@ fn is_bare_string(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use mdh::Scalar;
-
     use super::*;
 
     #[test]

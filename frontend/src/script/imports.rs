@@ -8,7 +8,7 @@ use ir::KernelText;
 
 use super::library;
 use super::statement::{self, Import, ImportedKernel, Statement};
-use crate::source::identity;
+use crate::source::{LIBRARY, identity};
 use crate::{Diagnostic, Source, Sources, kernel};
 
 /// A file counts each time that it is imported, so these also bound the work.
@@ -67,7 +67,7 @@ impl Loader<'_> {
         let written = Path::new(&import.path);
         let mut prefix = import.alias.clone().unwrap_or_else(|| stem(written));
         // A module's own imports must not meet the user's files.
-        let (is_bare, is_in_module) = (written.extension().is_none(), folder == Path::new(library::FOLDER));
+        let (is_bare, is_in_module) = (written.extension().is_none(), folder == Path::new(LIBRARY));
         if let Some(folders) = self.paths.get(&import.path).filter(|_| is_bare && !is_in_module) {
             for path in scripts_in(folders)? {
                 import.files.push((format!("{prefix}.{}", stem(&path)), self.load(&path, imported)?));

@@ -1,10 +1,8 @@
 //! The standard library: modules in DaphneDSL that are part of the binary.
 
 use super::statement::{self, Definition, Statement};
+use crate::source::LIBRARY;
 use crate::{Source, Span};
-
-/// Where messages say that its files are.
-pub(super) const FOLDER: &str = "<library>";
 
 macro_rules! modules {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../library/", $name, ".daph")))),*] };
@@ -14,6 +12,7 @@ const MODULES: &[(&str, &str)] = modules!(
     "bayes",
     "cluster",
     "decomposition",
+    "dml",
     "graph",
     "linear",
     "metrics",
@@ -40,7 +39,7 @@ pub fn names() -> Vec<&'static str> {
 
 pub(super) fn module(name: &str) -> Option<Source> {
     let (_, text) = MODULES.iter().find(|&&(own, _)| own == name)?;
-    Some(Source::new(&format!("{FOLDER}/{name}.daph"), text))
+    Some(Source::new(&format!("{LIBRARY}/{name}.daph"), text))
 }
 
 /// What the module says of itself, and its functions.

@@ -44,7 +44,7 @@ pub enum Statement {
 /// A variable, or a part of one.
 pub struct Target {
     pub name: Name,
-    pub part: Option<Box<[Selection; 2]>>,
+    pub part: Option<Vec<Selection>>,
     pub span: Span,
 }
 
@@ -363,8 +363,12 @@ fn variable(cursor: &mut Cursor) -> Parsed<Name> {
     unreserved(cursor.name()?, "variable")
 }
 
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED.split(' ').any(|word| word == name)
+}
+
 fn unreserved(name: Name, role: &str) -> Parsed<Name> {
-    if RESERVED.split(' ').any(|word| word == name.text) {
+    if is_reserved(&name.text) {
         return Err(Diagnostic::new(name.span, format!("`{}` is a reserved word and cannot name a {role}", name.text)));
     }
     Ok(name)

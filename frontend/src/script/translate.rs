@@ -7,6 +7,7 @@ mod control;
 mod entry;
 mod functions;
 mod kernels;
+mod lists;
 mod map;
 mod map_lines;
 mod overloads;
@@ -23,12 +24,14 @@ use super::statement::{Import, Statement, Target};
 use crate::Diagnostic;
 use crate::ast::{Expr, Name, Operator};
 use crate::diagnostic::MAX_SHOWN;
+pub use calls::FORMS;
 use calls::symbol;
 use closures::Closures;
 use conditional::Guard;
 use control::Loop;
 pub use entry::{Entry, Names};
 use functions::{Current, Functions};
+use lists::Contents;
 
 /// `None` stands for a value whose mistake is already reported, or which comes from a recursive call whose results
 /// are not known yet. Whatever uses it stays silent.
@@ -43,6 +46,8 @@ pub struct Translator<'a> {
     pub context: Context<'a>,
     /// The value types that the script spells out, by a cast or a declaration.
     pub elements: HashMap<ValueId, ValueType>,
+    /// What the script's text shows of the elements of its lists.
+    pub contents: HashMap<ValueId, Contents>,
     /// The float literals that have been translated, and neither used nor assigned yet.
     pub literals: HashSet<ValueId>,
     pub guard: Guard,
@@ -95,6 +100,7 @@ pub fn translate(
         closures: Closures::new(&lambdas),
         context: Context::default(),
         elements: HashMap::new(),
+        contents: HashMap::new(),
         literals: HashSet::new(),
         guard: Guard::default(),
         is_for_kernel: entry.is_some(),
@@ -253,7 +259,7 @@ impl<'a> Translator<'a> {
             let mut value = values.as_ref().map(|values| values[position]);
             if let Some(part) = part {
                 let (whole, axes) = (self.read(&name.text, name.span), self.axes(part));
-                value = whole.and_then(|whole| self.insert(whole, axes?, value?, *span));
+                value = whole.and_then(|whole| self.insert(whole, &axes?, value?, *span));
             }
             self.set(name, value);
         }
@@ -265,9 +271,9 @@ impl<'a> Translator<'a> {
         let all = span.to(expression.span);
         let Some(part) = part else { return self.apply(symbol(operator), &[whole?, operand?], all) };
         let axes = self.axes(part)?;
-        let old = self.extract(whole?, axes, *span)?;
+        let old = self.extract(whole?, &axes, *span)?;
         let new = self.apply(symbol(operator), &[old, operand?], all)?;
-        self.insert(whole?, axes, new, *span)
+        self.insert(whole?, &axes, new, *span)
     }
 
     fn set(&mut self, name: &Name, value: Translated) {

@@ -130,7 +130,7 @@ fn variance(graph: &mut Graph, x: Term, over: Reduced) -> Result<Term, String> {
     divide(graph, squares, count(x, over))
 }
 
-fn require_cells(x: Term, over: Reduced, op: BinaryOp) -> Result<(), String> {
+pub(super) fn require_cells(x: Term, over: Reduced, op: BinaryOp) -> Result<(), String> {
     let results: usize = count(x, over.map(|reduced| !reduced));
     if count(x, over) == 0 && results > 0 {
         let extreme = if op == BinaryOp::Min { "minimum" } else { "maximum" };

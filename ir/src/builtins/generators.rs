@@ -6,7 +6,7 @@ use super::cellwise::promoted;
 use crate::Accepts::{ScalarOrText, Shaping};
 use crate::builtin::Returns;
 use crate::view::Source;
-use crate::{Builtin, Constant, ValueType, extent};
+use crate::{Builtin, Constant, Graph, Term, ValueType, extent};
 
 pub(super) fn all() -> Vec<Builtin> {
     let fill = [("value", ScalarOrText), ("numRows", Shaping), ("numCols", Shaping)];
@@ -17,19 +17,22 @@ pub(super) fn all() -> Vec<Builtin> {
         })
         .taking_text()
         .gives("A matrix with `value` in every cell"),
-        Builtin::homs("seq", &[("from", Shaping), ("to", Shaping)], Returns::Matrix, |graph, x| {
-            let ty = promoted(x);
-            let length = sequence_length([0, 1, 2].map(|operand| graph.shaping(x[operand])), ty)?;
-            Ok(graph.generate([length, 1], &[x[0].at([0, 1]), x[2].at([0, 1]), Source::Index(0)], |f, x| {
-                let [from, step, index] = [x[0], x[1], x[2]].map(|cell| f.cast(cell, ty));
-                let distance = f.binary(BinaryOp::Mul, index, step);
-                f.binary(BinaryOp::Add, from, distance)
-            }))
-        })
-        // The lowest type, so that it never decides the result's.
-        .optional("inc", Shaping, Constant::number(mdh::Scalar::Si8(1)))
-        .gives("A column that counts from `from` up to and including `to`; empty if `inc` leads away from it"),
+        Builtin::homs("seq", &[("from", Shaping), ("to", Shaping)], Returns::Matrix, sequence)
+            // The lowest type, so that it never decides the result's.
+            .optional("inc", Shaping, Constant::number(mdh::Scalar::Si8(1)))
+            .gives("A column that counts from `from` up to and including `to`; empty if `inc` leads away from it"),
     ]
+}
+
+/// Of a first value, a bound and a step.
+pub(super) fn sequence(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let ty = promoted(x);
+    let length = sequence_length([0, 1, 2].map(|operand| graph.shaping(x[operand])), ty)?;
+    Ok(graph.generate([length, 1], &[x[0].at([0, 1]), x[2].at([0, 1]), Source::Index(0)], |f, x| {
+        let [from, step, index] = [x[0], x[1], x[2]].map(|cell| f.cast(cell, ty));
+        let distance = f.binary(BinaryOp::Mul, index, step);
+        f.binary(BinaryOp::Add, from, distance)
+    }))
 }
 
 /// An end that is missed only by rounding counts as reached.

@@ -57,7 +57,7 @@ fn reverse(graph: &mut Graph, x: Term) -> Result<Term, String> {
     Ok(graph.generate(x.shape(), &[operand], |_, x| x[0]))
 }
 
-fn diagonal_matrix(graph: &mut Graph, x: Term) -> Result<Term, String> {
+pub(super) fn diagonal_matrix(graph: &mut Graph, x: Term) -> Result<Term, String> {
     let [n, 1] = x.shape() else {
         return Err(format!("`diagMatrix` needs a column, but was given a {} matrix", x.dimensions()));
     };
@@ -74,7 +74,7 @@ fn side(name: &str, x: Term) -> Result<usize, String> {
     }
 }
 
-fn diagonal(graph: &mut Graph, x: Term) -> Result<Term, String> {
+pub(super) fn diagonal(graph: &mut Graph, x: Term) -> Result<Term, String> {
     let (n, operand) = (side("diagVector", x)?, View::new(x, [0, 0].map(Position::of)).read());
     Ok(graph.generate([n, 1], &[operand], |_, x| x[0]))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use ir::{Builtin, Fault, Operation, OperationKind, Program, Region, Span};
-use values::{List, Matrix, Value};
+use values::{Element, List, Matrix, Value};
 
 use super::counter::Counter;
 use super::crew::{Band, Briefing, Crew, Errand, Report, Shard, Work};
@@ -152,17 +152,20 @@ impl<P: Planner> Executor<'_, '_, P> {
         later: Value,
     ) -> Result<Value, Stop> {
         let (Some(earlier), span) = (earlier, code.operation().span) else { return Ok(later) };
-        let shapes = |gradients: &Value| Vec::from_iter(gradients.list().matrices.iter().map(|matrix| matrix.ty.shape));
-        if shapes(&earlier) != shapes(&later) {
-            let (earlier, later) = (shapes(&earlier), shapes(&later));
-            return Err(at(span)(format!("`upd` has given gradients of the shapes {earlier:?}, and then {later:?}")));
+        let shapes = |gradients: &Value| {
+            let shape = |value: &Value| if let Value::Matrix(matrix) = value { Some(matrix.ty.shape) } else { None };
+            let shapes = gradients.list().values().map(shape).collect::<Option<Vec<_>>>();
+            shapes.ok_or_else(|| at(span)("the gradients that `upd` gives must all be matrices"))
+        };
+        let (before, now) = (shapes(&earlier)?, shapes(&later)?);
+        if before != now {
+            return Err(at(span)(format!("`upd` has given gradients of the shapes {before:?}, and then {now:?}")));
         }
-        let mut sums = List { element: later.list().element, matrices: Default::default() };
-        for (earlier, later) in earlier.list().matrices.iter().zip(&later.list().matrices) {
-            let sum = self.call_region(code, ADD, vec![earlier.clone().into(), later.clone().into()])?;
-            sum.fetch().map_err(at(span))?;
-            sums.element = sum.matrix().ty.element;
-            sums.matrices.push_back(sum.matrix().clone());
+        let mut sums = List::default();
+        for (earlier, later) in earlier.list().values().zip(later.list().elements()) {
+            let value = self.call_region(code, ADD, vec![earlier.clone(), later.value.clone()])?;
+            value.fetch().map_err(at(span))?;
+            sums.push(Element { name: later.name.clone(), value }).map_err(at(span))?;
         }
         Ok(sums.into())
     }

@@ -138,7 +138,8 @@ impl Interval {
             ("unary -", [_]) => ends(|a| -a, is_float),
             ("floor", [_]) if is_float => ends(f64::floor, true),
             ("ceil", [_]) if is_float => ends(f64::ceil, true),
-            ("as.si64", [_]) => ends(f64::trunc, false),
+            ("dml.at", [_]) => ends(|a| a.trunc() - 1.0, false),
+            ("as.si64" | "dml.through", [_]) => ends(f64::trunc, false),
             ("as.f64", [_]) => ends(|a| a, true),
             _ => None,
         }

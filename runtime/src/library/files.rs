@@ -15,7 +15,7 @@ use super::{Entry, Outcome, World, read_options};
 use crate::Source;
 
 #[derive(Default)]
-pub struct DryFiles(HashMap<PathBuf, Unwritten>);
+pub struct DryFiles(pub(super) HashMap<PathBuf, Unwritten>);
 
 const FILE: (&str, Accepts) = ("filename", Text);
 

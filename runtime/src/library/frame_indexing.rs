@@ -158,7 +158,7 @@ fn check_holds(column: &Column, given: ColumnType) -> Outcome<()> {
 }
 
 /// In place, in each column that nothing else holds.
-fn replace(mut operands: Vec<Value>) -> Outcome<Frame> {
+pub(super) fn replace(mut operands: Vec<Value>) -> Outcome<Frame> {
     let Value::Frame(frame) = std::mem::take(&mut operands[0]) else { unreachable!("the signature asks for a frame") };
     let rows = Axis::Rows.range(&frame, &operands[2], &operands[3])?;
     let columns = Axis::Columns.range(&frame, &operands[4], &operands[5])?;

@@ -184,7 +184,7 @@ pub(super) fn to_frame(value: &Value) -> Outcome<Frame> {
 }
 
 /// Without a type, it takes the one that all columns are promoted to, or `f64` if that cannot hold a missing number.
-fn to_matrix(frame: &Frame, given: Option<ValueType>) -> Outcome<Matrix> {
+pub(super) fn to_matrix(frame: &Frame, given: Option<ValueType>) -> Outcome<Matrix> {
     let types = frame.columns.iter().map(Column::cell_type).collect::<Result<Vec<_>, _>>()?;
     let promoted = types.into_iter().reduce(ValueType::promote).unwrap_or(ValueType::F64);
     let has_missing = || frame.columns.iter().any(|column| column.values.first_missing().is_some());

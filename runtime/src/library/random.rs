@@ -55,7 +55,16 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let sample = sample.foreseeing(|x| {
         Some(Ok(Fact::matrix(foresight::promoted(&x[..1])?.arithmetic(), [foresight::extent(x[1])?, 1])))
     });
+    let parameters = ["numRows", "numCols", "min", "max", "sparsity", "seed"].map(|name| (name, Accepts::Scalar));
+    let of_dml = Entry::new("dml.uniform", &parameters, &[Returns::Matrix], |x, _| Ok(vec![for_dml(x)?.into()]));
+    let of_dml = of_dml.foreseeing(|x| {
+        let sparsity = x[4].number().map_or(Sparsity::UNKNOWN, |share| Sparsity::about(share.to_f64()));
+        let shape = [foresight::extent(x[0])?, foresight::extent(x[1])?];
+        let is_zero = x[2..4].iter().any(|bound| bound.number().is_none()) || x[2] == x[3];
+        Some(Ok(Fact::matrix(ValueType::F64, shape).with(if is_zero { Sparsity::UNKNOWN } else { sparsity })))
+    });
     vec![
+        of_dml.gives("As `rand`, but always `f64`, and sparse if it is large and few of its cells are not 0"),
         rand.gives(
             "Uniform values in the type of `min` and `max`, of which the share `sparsity` are not 0. Seed -1 is random",
         ),
@@ -63,6 +72,20 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
             "A column of `size` uniform values from 0 up to, but without, `range`, in its type. Seed -1 is random",
         ),
     ]
+}
+
+/// DML takes 0 for both bounds.
+fn for_dml(mut x: Vec<Value>) -> Outcome<Matrix> {
+    let [low, high] = [2, 3].map(|at| x[at].scalar().cast(mdh::ScalarType::F64));
+    let is_zero = !low.is_true() && !high.is_true();
+    (x[2], x[3]) = (Value::number(ValueType::F64, low), Value::number(ValueType::F64, high));
+    if is_zero {
+        (x[3], x[4]) = (Value::integer(1), Value::integer(0));
+    }
+    let shape = [extent("rows", x[0].scalar())?, extent("cols", x[1].scalar())?];
+    let entries = shape[0] as f64 * shape[1] as f64 * x[4].scalar().to_f64();
+    let mode = if formats::mtd::is_sparse(shape, entries as usize) { Mode::SelectSparse } else { Mode::Plain };
+    Ok(rows_of(&x, Share { number: 0, count: 1 }, mode)?.0)
 }
 
 /// A share of what `rand` gives for these operands, and the rows of all of it.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use ir::{MatrixType, ValueType};
-use values::{Column, Value, Vector};
+use values::{Column, Element, Value, Vector};
 
 use super::Mode;
 
@@ -20,7 +20,10 @@ pub fn print(out: &mut impl Write, value: &Value, newline: bool, mode: Mode) -> 
         Value::Frame(frame) => {
             print_cells(out, [frame.rows, frame.columns.len()], |row, column| shown(&frame.columns[column].values, row))
         }
-        Value::List(list) => list.matrices.iter().try_for_each(|matrix| print(out, &matrix.clone().into(), true, mode)),
+        Value::List(list) => list.elements().iter().try_for_each(|Element { name, value }| {
+            name.iter().try_for_each(|name| write!(out, "{name}: "))?;
+            print(out, value, true, mode)
+        }),
         matrix => print_cells(out, matrix.matrix().ty.shape, |row, column| matrix.matrix().cell(row, column)),
     }
 }
@@ -60,7 +63,10 @@ pub fn type_of(value: &Value, mode: Mode) -> String {
             let headings: Vec<_> = frame.columns.iter().map(heading).collect();
             format!("Frame({}x{}, [{}])", frame.rows, headings.len(), headings.join(", "))
         }
-        Value::List(list) => format!("List({}, DenseMatrix, {})", list.matrices.len(), type_name(list.element)),
+        Value::List(list) => match list.cell_type() {
+            Some(element) => format!("List({}, DenseMatrix, {})", list.elements().len(), type_name(element)),
+            None => format!("List({})", list.elements().len()),
+        },
         matrix => {
             let MatrixType { shape: [rows, columns], element, entries, .. } = matrix.matrix().ty;
             let name = if entries.is_some() && mode == Mode::SelectSparse { "CSRMatrix" } else { "DenseMatrix" };

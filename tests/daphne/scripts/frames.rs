@@ -33,7 +33,6 @@ const MISTAKES: [(&str, &str); 31] = [
     ("order(f, 2, true, false)", "cannot order by column 2"),
     ("order(f, 0, 1, true, false)", "whether each ascends"),
     ("order(f, 0, true, nrow(f) > 1)", "must be a literal"),
-    ("append(l, [0.5])", "a list of si64 matrices cannot hold a matrix of f64"),
     ("remove(l, 1)", "out of bounds for a list of length 1"),
     ("lower(1)", "needs strings"),
     ("sample(3, 4, false, 1)", "cannot draw 4 distinct values"),

@@ -9,8 +9,8 @@ use crate::script::statement::value_type_named;
 use crate::script::{arguments, hints, refused};
 use crate::{Diagnostic, Span};
 
-/// The built-ins that take functions.
-const FORMS: [&str; 2] = ["map", "paramserv"];
+/// The built-ins that take more than values.
+pub const FORMS: [&str; 3] = ["map", "paramserv", "dml.argument"];
 
 /// An argument's value, with its parameter's name if the call gives one.
 pub type Passed<'a> = (Option<&'a Name>, ValueId);
@@ -21,7 +21,7 @@ impl<'a> Translator<'a> {
     }
 
     pub fn is_builtin(&self, name: &str) -> bool {
-        FORMS.contains(&name) || self.overloads(name).next().is_some()
+        FORMS.contains(&name) || name == "remove" || self.overloads(name).next().is_some()
     }
 
     pub fn value(&mut self, expression: &Expr) -> Translated {
@@ -84,7 +84,7 @@ impl<'a> Translator<'a> {
             ExprKind::Frame { labels, columns } => self.frame(labels, columns, span),
             ExprKind::Index(operand, selections) => {
                 let (operand, axes) = (self.value(operand), self.axes(selections));
-                self.extract(operand?, axes?, span)
+                self.extract(operand?, &axes?, span)
             }
         };
         Some(vec![value?])
@@ -174,6 +174,20 @@ impl<'a> Translator<'a> {
         self.report(mistake)
     }
 
+    /// `dml.argument($name, [default])`, with a number in place of `$name` for DML's `$1`.
+    fn dml_argument(&mut self, given: &[Argument], span: Span) -> Translated {
+        let name = match given.first().map(|first| &first.value.kind).filter(|_| given.len() <= 2) {
+            Some(ExprKind::ScriptArgument(name)) => name.clone(),
+            Some(ExprKind::Literal(Literal::Number(number))) => number.to_string(),
+            _ => return self.report(Diagnostic::new(span, "its form is `dml.argument($name, [default])`")),
+        };
+        match (self.arguments.get(name.as_str()), given.get(1)) {
+            (Some(text), _) => Some(self.literal(&arguments::dml_value(text))),
+            (None, Some(default)) => self.value(&default.value),
+            (None, None) => self.script_argument(&name, span),
+        }
+    }
+
     fn cast(
         &mut self,
         data_type: Option<DataType>,
@@ -181,7 +195,19 @@ impl<'a> Translator<'a> {
         operand: &Expr,
         span: Span,
     ) -> Translated {
-        let (mut value, mut element) = (self.value(operand)?, None);
+        let kind = data_type.map(|data_type| match data_type {
+            DataType::Scalar => Kind::Scalar,
+            DataType::Matrix => Kind::Matrix,
+            DataType::Frame => Kind::Frame,
+            DataType::List => Kind::List,
+        });
+        let (mut value, mut element) = (self.cast_operand(operand, kind)?, None);
+        if self.kind(value) == Kind::List && kind != Some(Kind::List) {
+            value = self.apply(&format!("as.{}", kind.unwrap_or(Kind::Scalar)), &[value], span)?;
+        } else if kind == Some(Kind::List) && self.kind(value) != Kind::List {
+            let mistake = Diagnostic::new(span, format!("a {} cannot be cast to a list", self.kind(value)));
+            return self.report(mistake.with_help("`createList` makes a list"));
+        }
         self.literals.remove(&value);
         if let Some(Name { text, span: at }) = value_type {
             let builtins = self.builtins;
@@ -201,15 +227,24 @@ impl<'a> Translator<'a> {
         {
             value = self.convert(value, element, span)?;
         }
-        let kind = data_type.map(|data_type| match data_type {
-            DataType::Scalar => Kind::Scalar,
-            DataType::Matrix => Kind::Matrix,
-            DataType::Frame => Kind::Frame,
-        });
         if let Some(kind) = kind.filter(|&kind| kind != self.kind(value)) {
             value = self.apply(&format!("as.{kind}"), &[value], span)?;
         }
         element.map_or(Some(value), |element| self.convert(value, element, span))
+    }
+
+    /// An element of a list is read as the `kind` that it is cast to.
+    fn cast_operand(&mut self, operand: &Expr, kind: Option<Kind>) -> Translated {
+        let ExprKind::Index(whole, selections) = &operand.kind else { return self.value(operand) };
+        self.depth += 1;
+        let guard = std::mem::take(&mut self.guard);
+        let part = self.value(whole).zip(self.axes(selections)).and_then(|(whole, axes)| match self.kind(whole) {
+            Kind::List => self.element_of(whole, &axes, kind, operand.span),
+            _ => self.extract(whole, &axes, operand.span),
+        });
+        self.guard = guard;
+        self.depth -= 1;
+        part
     }
 
     pub fn convert(&mut self, value: ValueId, element: ValueType, span: Span) -> Translated {
@@ -267,6 +302,7 @@ impl<'a> Translator<'a> {
         let builtin = (kernels.is_empty() && !is_own).then_some(name.text.as_str());
         match builtin {
             Some("map") => return Some(vec![self.map(arguments, span)?]),
+            Some("dml.argument") => return Some(vec![self.dml_argument(arguments, span)?]),
             Some("paramserv") => return Some(vec![self.paramserv(arguments, span)?]),
             _ => {}
         }
@@ -327,7 +363,7 @@ impl<'a> Translator<'a> {
             self.note_hidden_kernels(name);
         }
         match definitions.is_empty() {
-            true => self.resolve(&name.text, passed, span),
+            true => self.list_call(&name.text, passed, span).unwrap_or_else(|| self.resolve(&name.text, passed, span)),
             false => self.invoke(&name.text, &definitions, passed, wanted, span),
         }
     }
@@ -343,7 +379,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Calls the first overload that fits.
-    fn resolve(&mut self, name: &str, passed: &[Passed], span: Span) -> Option<Vec<ValueId>> {
+    pub fn resolve(&mut self, name: &str, passed: &[Passed], span: Span) -> Option<Vec<ValueId>> {
         for builtin in self.overloads(name) {
             let Some(mut operands) = self.arrange(builtin, passed) else { continue };
             let kinds = self.program.kinds(&operands);
@@ -390,7 +426,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The operands in the order of the parameters, unless one is unknown, missing or given twice.
-    fn arrange(&mut self, builtin: &Builtin, passed: &[Passed]) -> Option<Vec<ValueId>> {
+    pub fn arrange(&mut self, builtin: &Builtin, passed: &[Passed]) -> Option<Vec<ValueId>> {
         let mut operands = vec![None; passed.len().max(builtin.parameters.len())];
         for (position, &(name, value)) in passed.iter().enumerate() {
             let position = match name {

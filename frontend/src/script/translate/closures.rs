@@ -158,14 +158,18 @@ impl Translator<'_> {
     pub fn sorts(&self, arguments: &[ValueId]) -> Vec<Sort> {
         let sort = |value: &ValueId| match self.closures.all.get(value) {
             Some(Closure { callee, captured }) => Sort::Function(callee.clone(), self.sorts(captured)),
-            None => Sort::Value(self.kind(*value)),
+            None => Sort::Value(self.kind(*value), self.contents_of(*value).essence()),
         };
         arguments.iter().map(sort).collect()
     }
 
     pub fn fresh(&mut self, sorts: &[Sort]) -> Vec<ValueId> {
         let fresh = |sort: &Sort| match sort {
-            Sort::Value(kind) => self.program.new_value(*kind),
+            Sort::Value(kind, contents) => {
+                let value = self.program.new_value(*kind);
+                self.contents.extend((*kind == Kind::List).then(|| (value, contents.clone())));
+                value
+            }
             Sort::Function(callee, captured) => {
                 let captured = self.fresh(captured);
                 self.stand_in(Closure { callee: callee.clone(), captured })

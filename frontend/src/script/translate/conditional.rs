@@ -37,7 +37,10 @@ impl Translator<'_> {
             let message = format!("both values of `?:` must be of one kind, but they are a {first} and a {second}");
             return self.report(Diagnostic::new(span, message));
         }
-        self.emit(OperationKind::If { then, otherwise }, vec![condition], &[first], span).pop()
+        let yields = [&then.yields[..], &otherwise.yields].concat();
+        let chosen = self.emit(OperationKind::If { then, otherwise }, vec![condition], &[first], span).pop()?;
+        self.inherit_contents(chosen, yields);
+        Some(chosen)
     }
 
     /// Computes both, so that they fuse, with harmless operands in the cells that are not chosen.

@@ -52,7 +52,11 @@ impl<'a> Translator<'a> {
             }
         }
         let diverges = then.diverges && otherwise.diverges;
+        let yields = [then.yields.clone(), otherwise.yields.clone()];
         let results = self.emit(OperationKind::If { then, otherwise }, operands, &kinds, condition.span);
+        for (at, &result) in results.iter().enumerate() {
+            self.inherit_contents(result, yields.iter().filter_map(|arm| arm.get(at).copied()));
+        }
         self.bind(&state, &results);
         for name in untranslated.into_iter().filter(|_| !diverges) {
             self.variable(name).expect("the state is made of visible variables").value = None;
@@ -168,6 +172,7 @@ impl<'a> Translator<'a> {
     /// Fresh values for the state's variables.
     fn parameters(&mut self, state: &State) -> Vec<ValueId> {
         let parameters: Vec<_> = state.iter().map(|&(_, value)| self.program.new_value(self.kind(value))).collect();
+        parameters.iter().zip(state).for_each(|(&fresh, &(_, old))| self.inherit_contents(fresh, [old]));
         self.bind(state, &parameters);
         parameters
     }
@@ -198,7 +203,12 @@ impl<'a> Translator<'a> {
     }
 
     fn finish(&mut self, state: &State, kind: OperationKind, operands: Vec<ValueId>, span: Span) {
+        let (OperationKind::For { body, .. } | OperationKind::While { body, .. }) = &kind else { return };
+        let yields = body.yields.clone();
         let results = self.emit(kind, operands, &self.program.kinds(&values(state)), span);
+        for (at, (&result, &(_, initial))) in results.iter().zip(state).enumerate() {
+            self.inherit_contents(result, [initial].into_iter().chain(yields.get(at).copied()));
+        }
         self.bind(state, &results);
     }
 }

@@ -6,6 +6,7 @@ use cranelift_entity::EntityRef;
 use ir::{FunctionId, Jump, Kind, OperationKind, Region, UserFunction, ValueId};
 
 use super::calls::count_of_values;
+use super::lists::Contents;
 use super::{Context, Translated, Translator, Variable};
 use crate::ast::{Expr, Name};
 use crate::script::statement::{Declared, Definition, ImportedKernel, Parameter, Statement};
@@ -29,8 +30,17 @@ pub enum Callee {
 /// What a function is specialised for, of one argument.
 #[derive(Clone, PartialEq)]
 pub enum Sort {
-    Value(Kind),
+    Value(Kind, Contents),
     Function(Callee, Vec<Sort>),
+}
+
+impl Sort {
+    fn forget_contents(&mut self) {
+        match self {
+            Self::Value(_, contents) => *contents = Contents::default(),
+            Self::Function(_, captured) => captured.iter_mut().for_each(Self::forget_contents),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -62,6 +72,8 @@ struct Instance {
     function: FunctionId,
     /// Unless they are declared, they are known from the first `return` that does not wait for them.
     results: Option<Vec<Kind>>,
+    /// What its `return`s show of the lists among them.
+    contents: Vec<Contents>,
     /// Whether it has called itself before its results were known, so that its body is only a draft.
     is_awaited: bool,
 }
@@ -90,6 +102,11 @@ impl<'a> Functions<'a> {
     pub fn add(&mut self, definition: &'a Definition, file: usize) -> DefinitionId {
         self.all.push(Defined { definition, file, instances: Vec::new(), derived: Vec::new() });
         self.all.len() - 1
+    }
+
+    pub fn result_contents(&self, id: DefinitionId, function: FunctionId) -> Vec<Contents> {
+        let instance = self.all[id].instances.iter().find(|instance| instance.function == function);
+        instance.map(|instance| instance.contents.clone()).unwrap_or_default()
     }
 
     pub fn file_of(&self, id: DefinitionId) -> usize {
@@ -181,9 +198,13 @@ impl<'a> Translator<'a> {
     pub fn specialised(
         &mut self,
         id: DefinitionId,
-        parameters: Vec<Sort>,
+        mut parameters: Vec<Sort>,
         call: Span,
     ) -> Option<(FunctionId, Vec<Kind>)> {
+        // A recursion could add to a list without end.
+        if self.calls.iter().filter(|&&open| open == call).count() > 1 {
+            parameters.iter_mut().for_each(Sort::forget_contents);
+        }
         let known = self.functions.all[id].instances.iter().position(|instance| instance.parameters == parameters);
         let number = match known {
             Some(number) => number,
@@ -221,7 +242,7 @@ impl<'a> Translator<'a> {
             // It never returns, so no kind is wrong.
             None => {
                 let mut kinds =
-                    parameters.iter().filter_map(|it| if let Sort::Value(kind) = it { Some(*kind) } else { None });
+                    parameters.iter().filter_map(|it| if let Sort::Value(kind, _) = it { Some(*kind) } else { None });
                 let kind = kinds.find(|&kind| kind != Kind::Scalar).unwrap_or(Kind::Scalar);
                 vec![kind; self.definition(id).result_count()]
             }
@@ -262,7 +283,13 @@ impl<'a> Translator<'a> {
                 derived.map(|(_, results)| results.clone())
             }
         };
-        self.functions.all[id].instances.push(Instance { parameters, function, results, is_awaited: false });
+        self.functions.all[id].instances.push(Instance {
+            parameters,
+            function,
+            results,
+            contents: Vec::new(),
+            is_awaited: false,
+        });
         let body = self.body(id, Some(number), values.into_iter().map(Some).collect());
         let results = self.functions.all[id].instances[number].results.clone().unwrap_or_default();
         let function = &mut self.program.functions[function];
@@ -324,6 +351,11 @@ impl<'a> Translator<'a> {
                 Diagnostic::new(span, format!("`{name}` must return {}, not {}", show(&expected), show(&kinds)));
             let help = "all its `return`s must agree; to say what they give, declare it, as in `def f(x) -> matrix`";
             return self.report(if definition.results.is_some() { mistake } else { mistake.with_help(help) });
+        }
+        if let Some((id, number)) = instance {
+            let shown = Vec::from_iter(values.iter().map(|&value| self.contents_of(value)));
+            let known = &mut self.functions.all[id].instances[number].contents;
+            *known = std::cmp::max_by_key(shown, known.clone(), |all| all.iter().map(Contents::count).sum::<usize>());
         }
         for ((value, &declared), written) in values.iter_mut().zip(definition.results.iter().flatten()).zip(expressions)
         {

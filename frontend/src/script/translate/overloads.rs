@@ -51,7 +51,9 @@ impl Translator<'_> {
             candidates.push(function);
         }
         let operands = self.flattened(&operands);
+        let contents = candidates.first().map(|&function| self.functions.result_contents(first, function));
         let results = self.emit(OperationKind::Invoke(Overloads { candidates, converts }), operands, &results?, span);
+        self.contents.extend(results.iter().copied().zip(contents.unwrap_or_default()));
         if let (1, Some(declared)) = (fitting.len(), &self.definition(first).results) {
             self.elements.extend(results.iter().zip(declared).filter_map(|(&value, ty)| Some((value, ty.element?))));
         }

@@ -19,8 +19,8 @@ pub enum Axis {
 }
 
 impl Translator<'_> {
-    pub fn axes(&mut self, selections: &[Selection; 2]) -> Option<[Axis; 2]> {
-        let [rows, columns] = selections.each_ref().map(|selection| match selection {
+    pub fn axes(&mut self, selections: &[Selection]) -> Option<Vec<Axis>> {
+        let axes = Vec::from_iter(selections.iter().map(|selection| match selection {
             Selection::All => Some(Axis::All),
             Selection::At(position) => self.value(position).map(Axis::At),
             Selection::Bits(bits) => self.value(bits).map(Axis::Bits),
@@ -31,12 +31,15 @@ impl Translator<'_> {
                 });
                 Some(Axis::Range(from?, to?))
             }
-        });
-        Some([rows?, columns?])
+        }));
+        axes.into_iter().collect()
     }
 
-    pub fn extract(&mut self, mut whole: ValueId, axes: [Axis; 2], span: Span) -> Translated {
-        self.check_indexable(whole, span)?;
+    pub fn extract(&mut self, mut whole: ValueId, axes: &[Axis], span: Span) -> Translated {
+        if self.kind(whole) == Kind::List {
+            return self.element_of(whole, axes, None, span);
+        }
+        let axes = self.rows_and_columns(whole, axes, span)?;
         if let [Axis::At(row), Axis::At(column)] = axes
             && self.program.kinds(&[whole, row, column]) == [Kind::Matrix, Kind::Scalar, Kind::Scalar]
             && !self.is_for_kernel
@@ -59,8 +62,11 @@ impl Translator<'_> {
     }
 
     /// `whole` with `part` in the place that `axes` select.
-    pub fn insert(&mut self, whole: ValueId, axes: [Axis; 2], part: ValueId, span: Span) -> Translated {
-        self.check_indexable(whole, span)?;
+    pub fn insert(&mut self, whole: ValueId, axes: &[Axis], part: ValueId, span: Span) -> Translated {
+        if self.kind(whole) == Kind::List {
+            return self.with_element(whole, axes, part, span);
+        }
+        let axes = self.rows_and_columns(whole, axes, span)?;
         let mut operands = vec![whole, part];
         for (axis, selection) in axes.into_iter().enumerate() {
             operands.extend(match selection {
@@ -79,10 +85,14 @@ impl Translator<'_> {
         self.apply("[]=", &operands, span)
     }
 
-    fn check_indexable(&mut self, whole: ValueId, span: Span) -> Option<()> {
-        match self.kind(whole) {
-            Kind::Matrix | Kind::Frame => Some(()),
-            kind => self.report(Diagnostic::new(span, format!("a {kind} cannot be indexed, only a matrix or a frame"))),
+    fn rows_and_columns(&mut self, whole: ValueId, axes: &[Axis], span: Span) -> Option<[Axis; 2]> {
+        match (self.kind(whole), axes) {
+            (Kind::Scalar, _) => self.report(Diagnostic::new(span, "a scalar cannot be indexed")),
+            (_, &[rows, columns]) => Some([rows, columns]),
+            (kind, _) => self.report(
+                Diagnostic::new(span, format!("a {kind} is indexed by its rows and its columns, with one comma"))
+                    .with_help("rows come first and columns second: `X[i, ]`, `X[, j]`, `X[i, j]`"),
+            ),
         }
     }
 

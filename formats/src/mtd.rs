@@ -1,0 +1,298 @@
+//! The files of SystemDS, whose format and shape a `.mtd` file beside them states.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use ir::{ColumnType, ValueType};
+use mdh::Scalar;
+use relational::Datum;
+use serde::{Deserialize, Serialize};
+use values::{Matrix, OutOfMemory};
+
+use super::atomic::Draft;
+use super::{Contents, FileError, Problem, ReadOptions, Request, Wanted, csv, mtx, numbers, sparse, text};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+/// What a `.mtd` file or a call of `read` says.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Description {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<String>,
+    /// A negative one is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cols: Option<i64>,
+    pub format: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sep: Option<String>,
+    #[serde(rename = "naStrings", skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Vec<String>>,
+    /// For an empty field of a matrix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<f64>,
+}
+
+pub fn stated_kind(path: &Path) -> Option<String> {
+    Description::beside(path).ok()?.data_type
+}
+
+impl Description {
+    /// It says nothing if there is no `.mtd` file.
+    pub fn beside(data: &Path) -> Result<Self, FileError> {
+        let (path, mut json) = (data.with_added_extension("mtd"), String::new());
+        match File::open(&path).and_then(|file| text::decoded(file.take(MAX_BYTES)).read_to_string(&mut json)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(Problem::from(error).in_file(&path)),
+            Ok(_) => serde_json::from_str(&json).map_err(|error| Problem::new(error.to_string()).in_file(&path)),
+        }
+    }
+
+    fn or(self, other: Self) -> Self {
+        let known = |extent: Option<i64>| extent.filter(|&extent| extent >= 0);
+        Self {
+            data_type: self.data_type.or(other.data_type),
+            value_type: self.value_type.or(other.value_type),
+            schema: self.schema.or(other.schema),
+            rows: known(self.rows).or(known(other.rows)),
+            cols: known(self.cols).or(known(other.cols)),
+            format: self.format.or(other.format),
+            header: self.header.or(other.header),
+            sep: self.sep.or(other.sep),
+            missing: self.missing.or(other.missing),
+            default: self.default.or(other.default),
+        }
+    }
+
+    fn separator(&self) -> Result<u8, Problem> {
+        match self.sep.as_deref().unwrap_or(",").as_bytes() {
+            &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n.+-".contains(&byte) => Ok(byte),
+            _ => Err(Problem::new("`sep` must be one ASCII character that no number has")),
+        }
+    }
+
+    fn options(&self, types: Vec<ColumnType>) -> Result<ReadOptions, Problem> {
+        Ok(ReadOptions {
+            header: Some(self.header.unwrap_or(false)),
+            separator: Some(self.separator()?),
+            decimal: Some(b'.'),
+            missing: Some(self.missing.iter().flatten().cloned().chain([String::new()]).collect()),
+            types: types.into_iter().map(|ty| (None, ty)).collect(),
+            ..ReadOptions::default()
+        })
+    }
+
+    /// Without a schema, all columns hold strings.
+    fn column_types(&self) -> Result<Vec<ColumnType>, Problem> {
+        let names =
+            self.schema.as_deref().unwrap_or("string").split(',').map(str::trim).filter(|name| !name.is_empty());
+        let ty = |name: &str| value_type(name).ok_or_else(|| Problem::new(format!("`{name}` is no type of a column")));
+        names.map(|name| Ok(ty(name)?.into())).collect()
+    }
+}
+
+/// Of SystemDS's name for it.
+pub fn value_type(name: &str) -> Option<ValueType> {
+    Some(match name.to_lowercase().as_str() {
+        "double" | "fp64" | "fp32" => ValueType::F64,
+        "int" | "integer" | "int64" | "int32" | "uint8" => ValueType::SI64,
+        "boolean" => ValueType::Bool,
+        "string" | "character" | "unknown" | "*" => ValueType::Text,
+        _ => return None,
+    })
+}
+
+/// What is `given` comes before what the `.mtd` file says. A scalar is read as a frame.
+pub fn read(path: &Path, given: Description) -> Result<Contents, FileError> {
+    let description = given.or(Description::beside(path)?);
+    let contents = read_described(path, &description).map_err(|problem| problem.in_file(path))?;
+    let [rows, columns] = contents.shape();
+    let differs = |stated: Option<i64>, own: usize| stated.is_some_and(|stated| stated as usize != own);
+    if differs(description.rows, rows) || differs(description.cols, columns) {
+        let [a, b] = [description.rows, description.cols].map(|it| it.map_or("?".into(), |it| it.to_string()));
+        return Err(Problem::new(format!("it is {rows}x{columns}, but is said to be {a}x{b}")).in_file(path));
+    }
+    Ok(contents)
+}
+
+fn read_described(path: &Path, description: &Description) -> Result<Contents, Problem> {
+    let table = |types, is_frame| {
+        let options = &description.options(types)?;
+        let (file, request) =
+            (open(path)?, &mut Request { path, options, meta: None, warnings: Vec::new(), rows: Wanted::All });
+        if is_frame {
+            csv::read_frame(file, request).map(Contents::Frame)
+        } else {
+            csv::read_matrix(file, request).map(Contents::Matrix)
+        }
+    };
+    let mut start = Vec::new();
+    open(path)?.take(2).read_to_end(&mut start)?;
+    let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+    let format = description.format.as_deref().unwrap_or(if start == b"%%" {
+        "mm"
+    } else if is_csv {
+        "csv"
+    } else {
+        "text"
+    });
+    match (format, description.data_type.as_deref().unwrap_or("matrix")) {
+        ("csv" | "text", "scalar") => {
+            let ty = description.value_type.as_deref().and_then(value_type).unwrap_or(ValueType::F64);
+            table(vec![ty.into()], true)
+        }
+        ("csv", "frame") => table(description.column_types()?, true),
+        ("csv", "matrix") => match table(vec![ColumnType::F64], false)? {
+            Contents::Matrix(matrix) if csv::has_nan(&matrix) => {
+                let words = Description { missing: None, ..description.clone() }.options(vec![ColumnType::Text])?;
+                let request =
+                    &mut Request { path, options: &words, meta: None, warnings: Vec::new(), rows: Wanted::All };
+                let fields = csv::read_frame(open(path)?, request)?;
+                let cell =
+                    |([row, column], number): ([usize; 2], Scalar)| match fields.columns[column].values.is_missing(row)
+                    {
+                        true => Scalar::F64(description.default.unwrap_or(0.0)),
+                        false => number,
+                    };
+                Ok(Contents::Matrix(Matrix::collect(ValueType::F64, matrix.ty.shape, matrix.stored_cells().map(cell))?))
+            }
+            contents => Ok(contents),
+        },
+        ("mm", "matrix") => Ok(Contents::Matrix(by_density(mtx::read(open(path)?, None)?)?)),
+        ("text", "matrix") => match description.rows.zip(description.cols) {
+            Some((rows, columns)) => {
+                Ok(Contents::Matrix(by_density(mtx::read_cells(open(path)?, [rows as usize, columns as usize])?)?))
+            }
+            None => Err(Problem::new("a file of cells needs `rows` and `cols`, from `read` or from a .mtd file")),
+        },
+        (format, kind) => Err(Problem::new(format!("a {kind} in the format `{format}` cannot be read"))),
+    }
+}
+
+/// SystemDS writes a large file as a folder of parts.
+fn open(path: &Path) -> io::Result<File> {
+    if !path.is_dir() {
+        return File::open(path);
+    }
+    let mut parts = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    parts.retain(|part| part.file_name().is_some_and(|name| !matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])));
+    parts.sort();
+    let mut whole = tempfile::tempfile()?;
+    parts.iter().try_for_each(|part| io::copy(&mut File::open(part)?, &mut whole).map(drop))?;
+    whole.rewind().map(|()| whole)
+}
+
+/// Whether so many cells other than 0 are best stored alone. A small matrix is dense, as a loop may assign its cells.
+pub fn is_sparse([rows, columns]: [usize; 2], entries: usize) -> bool {
+    let cells = rows.saturating_mul(columns);
+    rows.min(columns) > 1 && cells >= 1 << 16 && entries < cells / 4
+}
+
+fn by_density(matrix: Matrix) -> Result<Matrix, OutOfMemory> {
+    if matrix.ty.entries.is_some_and(|entries| is_sparse(matrix.ty.shape, entries)) {
+        Ok(matrix)
+    } else {
+        matrix.to_dense()
+    }
+}
+
+/// Writes the file and its `.mtd` file. `how` gives the format, and for a scalar the data type.
+pub fn write(path: &Path, contents: &Contents, mut how: Description) -> Result<(), FileError> {
+    let in_file = |problem: Problem| problem.in_file(path);
+    let ([rows, columns], format) = (contents.shape(), how.format.clone().unwrap_or_default());
+    let name = |column| match contents.type_of(column) {
+        ColumnType::Bool => "boolean",
+        ty if ty.is_float() => "double",
+        ty if ty.is_integer() => "int",
+        _ => "string",
+    };
+    let kind =
+        how.data_type.get_or_insert(if let Contents::Frame(_) = contents { "frame" } else { "matrix" }.into()).clone();
+    match kind.as_str() {
+        "frame" => how.schema = Some(Vec::from_iter((0..columns).map(name)).join(",")),
+        _ => how.value_type = Some(name(0).into()),
+    }
+    (how.rows, how.cols) = (kind != "scalar").then_some((rows as i64, columns as i64)).unzip();
+    let dialect = csv::Dialect { separator: how.separator().map_err(in_file)?.into(), push_number };
+    contents.fetch().map_err(in_file)?;
+    let data = match (format.as_str(), contents) {
+        _ if format == "csv" || kind == "scalar" => {
+            Draft::write(path, |out| csv::write(out, contents, how.header == Some(true), dialect))?
+        }
+        ("text" | "mm", Contents::Matrix(matrix)) => {
+            let matrix =
+                if matrix.pattern.is_some() { sparse::by_rows(matrix).map_err(in_file)? } else { matrix.clone() };
+            Draft::write(path, |out| write_cells(out, &matrix, format == "mm"))?
+        }
+        ("text", Contents::Frame(frame)) => Draft::write(path, |out| {
+            let cells = (0..rows * columns).map(|cell| (cell / columns, cell % columns));
+            cells.into_iter().try_for_each(|(row, column)| match frame.columns[column].values.datum(row) {
+                Datum::Null => Ok(()),
+                cell => writeln!(out, "{} {} {}", row + 1, column + 1, cell.spelt(contents.type_of(column))),
+            })
+        })?,
+        _ => return Err(in_file(Problem::new(format!("a {kind} cannot be written in the format `{format}`")))),
+    };
+    if format != "csv" {
+        (how.header, how.sep) = (None, None);
+    }
+    // A device or a pipe has nothing beside it.
+    let json = |out: &mut (dyn Write + Send)| serde_json::to_writer_pretty(out, &how).map_err(io::Error::from);
+    let description = data.contents().map(|_| Draft::write(&path.with_added_extension("mtd"), json)).transpose()?;
+    data.publish().and_then(|()| description.map_or(Ok(()), Draft::publish))
+}
+
+/// So that Java can read it.
+fn push_number(value: Scalar, text: &mut String) {
+    match value.to_f64() {
+        number if number.is_finite() => numbers::push_shortest(value, text),
+        number if number.is_nan() => text.push_str("NaN"),
+        number => text.push_str(if number > 0.0 { "Infinity" } else { "-Infinity" }),
+    }
+}
+
+fn write_cells(out: &mut dyn Write, matrix: &Matrix, has_banner: bool) -> io::Result<()> {
+    let cells = || matrix.stored_cells().filter(|(_, value)| value.to_f64() != 0.0);
+    let ([rows, columns], mut line) = (matrix.ty.shape, String::new());
+    if has_banner {
+        writeln!(out, "%%MatrixMarket matrix coordinate real general\n{rows} {columns} {}", cells().count())?;
+    }
+    cells().try_for_each(|([row, column], value)| {
+        line.clear();
+        _ = write!(line, "{} {} ", row + 1, column + 1);
+        push_number(value, &mut line);
+        writeln!(out, "{line}")
+    })
+}
+
+/// A matrix of `f64` with the sum of the entries for each cell. They lie within `shape`.
+pub fn of_entries(
+    shape: [usize; 2],
+    entries: impl Iterator<Item = ([usize; 2], f64)> + Clone,
+) -> Result<Matrix, String> {
+    let count = entries.clone().count();
+    if !is_sparse(shape, count) {
+        let mut array =
+            values::Array::zeroed(mdh::ScalarType::F64, shape.to_vec()).map_err(|error| error.to_string())?;
+        let cells: &mut [f64] = bytemuck::cast_slice_mut(array.bytes_mut());
+        entries.for_each(|([row, column], value)| cells[row * shape[1] + column] += value);
+        return Ok(Matrix::dense(ValueType::F64, shape, array));
+    }
+    let entry = |([row, column], value): ([usize; 2], f64)| sparse::Entry {
+        row: row as u32,
+        column: column as u32,
+        bits: value.to_bits(),
+    };
+    let compress = |()| sparse::compress(mdh::ScalarType::F64, shape, entries.map(entry), sparse::Repeats::Add);
+    sparse::check_shape(shape, count).and_then(compress).map_err(|problem| problem.cause)
+}
