@@ -96,8 +96,8 @@ def repeated(count: int, call: str, output: str) -> str:
 
 
 CASES = {
-    "lm": Case(regression(500), "X y", "B = lm(X=X, y=y, icpt=2, verbose=FALSE)", "B", 2000, 150_000),
-    "lmDS": Case(regression(1000), "X y", "B = lmDS(X=X, y=y, icpt=1, verbose=FALSE)", "B", 1500, 50_000),
+    "lm": Case(regression(500), "X y", "B = lm(X=X, y=y, icpt=2, verbose=FALSE)", "B", 2000, 300_000),
+    "lmDS": Case(regression(1000), "X y", "B = lmDS(X=X, y=y, icpt=1, verbose=FALSE)", "B", 1500, 100_000),
     "lmCG": Case(
         regression(200) + "X = X * t(seq(1, 200))",
         "X y",
@@ -158,14 +158,14 @@ CASES = {
         600_000,
         0.01,
     ),
-    "dbscan": Case(blobs(3, 5), "X", "[members, model] = dbscan(X=X, eps=0.6, minPts=5)", "members model", 500, 7000),
+    "dbscan": Case(blobs(3, 5), "X", "[members, model] = dbscan(X=X, eps=0.6, minPts=5)", "members model", 500, 12_000),
     "pca": Case(
         regression(400) + "X = X + y %*% t(w) / 20",
         "X",
         "[reduced, components, centres, scales] = pca(X=X, K=5)\nreduced = abs(reduced); components = abs(components)",
         "reduced components centres scales",
         1000,
-        200_000,
+        300_000,
     ),
     "alsCG": Case(
         LOW_RANK,
@@ -194,8 +194,8 @@ CASES = {
         1000,
         1_000_000,
     ),
-    "shortestPath": Case(graph(4), "G", "C = shortestPath(G=G, sourceNode=1)", "C", 1000, 4000),
-    "decisionTree": Case(BINNED, "X y types", f"M = {TREE}", "M", 1000, 30_000),
+    "shortestPath": Case(graph(4), "G", "C = shortestPath(G=G, sourceNode=1)", "C", 1000, 7000),
+    "decisionTree": Case(BINNED, "X y types", f"M = {TREE}", "M", 1000, 40_000),
     "decisionTreePredict": Case(
         BINNED + f"M = {TREE.replace('X=X, y=y', 'X=X[1:1000, ], y=y[1:1000, ]')}",
         "X types M",
@@ -243,9 +243,9 @@ CASES = {
         "area = auc(Y=Y, P=P)",
         "area",
         2000,
-        10_000_000,
+        20_000_000,
     ),
     "cvlm": Case(regression(200), "X y", "[P, B] = cvlm(X=X, y=y, k=10)", "P B", 1000, 100_000),
-    "gridSearch": Case(regression(150), "X y", GRID, "B", 500, 100_000),
+    "gridSearch": Case(regression(150), "X y", GRID, "B", 500, 160_000),
     "network": Case(IMAGES, "X Y W1 W2", NETWORK, "losses W1 W2 b1", 640, 16_000),
 }

@@ -23,6 +23,8 @@ import numpy as np
 from cases import CASES, Case
 
 PATIENCE_S = 300
+# The first run after a pause may wait for the system to give it memory.
+ROUNDS = 2
 
 
 class Failed(Exception):
@@ -54,14 +56,15 @@ class Systems:
         database = ["--db", str(self.work / "empty.db")] if command == "run" else []
         return self.execute([self.binary, command, script, "--dml-path", self.scripts, *database, *more])
 
-    def systemds(self, script: Path) -> str:
-        """Its output is kept for as long as the script stays the same."""
+    def systemds(self, script: Path, rounds: int = 1) -> list[str]:
+        """Its outputs are kept for as long as the script stays the same."""
         kept, text = script.with_suffix(".json"), script.read_text()
         if not kept.exists() or json.loads(kept.read_text())[0] != text:
             java = ["java", "-Xmx16g", "--add-modules", "jdk.incubator.vector", "-cp"]
             java += [f"{self.home}/SystemDS.jar:{self.home}/lib/*", "org.apache.sysds.api.DMLScript"]
-            kept.write_text(json.dumps([text, self.execute([*java, "-f", script, "-exec", "singlenode", "-stats"])]))
-        return str(json.loads(kept.read_text())[1])
+            outputs = [self.execute([*java, "-f", script, "-exec", "singlenode", "-stats"]) for _ in range(rounds)]
+            kept.write_text(json.dumps([text, *outputs]))
+        return list(json.loads(kept.read_text())[1:])
 
     def script(self, name: str, text: str) -> Path:
         path = self.work / f"{name}.dml"
@@ -107,6 +110,10 @@ def agree(systems: Systems, name: str, case: Case) -> bool:
     return holds
 
 
+def least(label: str, output: str) -> float:
+    return min(float(number.replace(",", "")) for number in re.findall(rf"^{label}\s+(\S+)", output, re.M))
+
+
 def speed(systems: Systems, name: str, case: Case) -> tuple[float, float]:
     """How many times as fast daphne is: in all, and from the end of making the inputs."""
     used = " + ".join(f"sum({own} * matrix(1, 1, 1))" for own in case.outputs.split())
@@ -114,13 +121,12 @@ def speed(systems: Systems, name: str, case: Case) -> tuple[float, float]:
     text = f'n = {case.large}\n{case.make}\nprint("made " + ({made}))\nwhile (FALSE) {{}}\nstart = time()\nwhile (FALSE) {{}}\n'
     text += f'{case.call}\nprint("gave " + ({used}))\nwhile (FALSE) {{}}\nprint("call " + (time() - start) / 1e9)'
     script = systems.script(f"{name}-speed", text)
-    theirs, start = systems.systemds(script), time.perf_counter()
-    ours = systems.daphne("run", script)
-    whole = time.perf_counter() - start
-    their_whole, their_call, call = [
-        float(re.findall(pattern, output)[0].replace(",", ""))
-        for pattern, output in [(r"Total execution time:\s*(\S+)", theirs), (r"call (\S+)", theirs), (r"call (\S+)", ours)]
-    ]
+    theirs, ours, whole = "".join(systems.systemds(script, ROUNDS)), "", float("inf")
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        ours += systems.daphne("run", script)
+        whole = min(whole, time.perf_counter() - start)
+    their_whole, their_call, call = least("Total execution time:", theirs), least("call", theirs), least("call", ours)
     ratios = their_whole / whole, their_call / call
     print(f"{name:20} {their_whole:8.2f} {whole:8.2f} {ratios[0]:6.1f}   {their_call:8.2f} {call:8.2f} {ratios[1]:6.1f}")
     return ratios

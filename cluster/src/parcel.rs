@@ -21,6 +21,7 @@ enum Contents {
     Scalar(ValueType, u64),
     Text(String),
     Matrix(PackedMatrix),
+    Tensor(PackedMatrix, Vec<usize>),
     Frame(usize, Vec<PackedColumn>),
     List(Vec<(Option<String>, Parcel)>),
 }
@@ -59,6 +60,7 @@ impl Parcel {
             Value::Scalar(ty, word) => Contents::Scalar(*ty, *word),
             Value::Text(_) => Contents::Text(value.text().into()),
             Value::Matrix(matrix) => Contents::Matrix(PackedMatrix::of(matrix, place)?),
+            Value::Tensor(cells, shape) => Contents::Tensor(PackedMatrix::of(cells, place)?, shape.extents().into()),
             Value::Frame(frame) => {
                 let columns = frame.columns.iter().map(|column| PackedColumn::of(column, place));
                 Contents::Frame(frame.rows, columns.collect::<Result<_, _>>()?)
@@ -91,6 +93,10 @@ impl Parcel {
             Contents::Scalar(ty, word) => Value::Scalar(*ty, *word),
             Contents::Text(text) => Value::Text(text.as_str().into()),
             Contents::Matrix(matrix) => matrix.open(store)?.into(),
+            Contents::Tensor(cells, extents) => Value::Tensor(
+                cells.open(store)?.into(),
+                ir::Shape::new(extents).expect("it was a shape on the other rank"),
+            ),
             Contents::Frame(rows, columns) => {
                 Frame { rows: *rows, columns: columns.iter().map(|it| it.open(store)).collect::<Result<_, _>>()? }
                     .into()

@@ -280,7 +280,7 @@ pub fn of_entries(
     shape: [usize; 2],
     entries: impl Iterator<Item = ([usize; 2], f64)> + Clone,
 ) -> Result<Matrix, String> {
-    let count = entries.clone().count();
+    let count = if is_sparse(shape, 0) { entries.clone().count() } else { 0 };
     if !is_sparse(shape, count) {
         let mut array =
             values::Array::zeroed(mdh::ScalarType::F64, shape.to_vec()).map_err(|error| error.to_string())?;

@@ -90,6 +90,7 @@ pub enum DataType {
     Matrix,
     Frame,
     List,
+    Tensor,
 }
 
 /// `value`, or `name=value`.

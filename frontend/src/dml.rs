@@ -10,6 +10,7 @@ mod control;
 mod expressions;
 mod files;
 mod functions;
+mod java;
 mod lexer;
 mod liveness;
 mod parser;

@@ -195,6 +195,7 @@ impl Cursor<'_> {
             "scalar" => (Some(DataType::Scalar), None),
             "matrix" => (Some(DataType::Matrix), None),
             "frame" => (Some(DataType::Frame), None),
+            "tensor" => (Some(DataType::Tensor), None),
             "list" => (Some(DataType::List), None),
             _ => (None, Some(name)),
         };

@@ -60,6 +60,10 @@ pub enum Accepts {
     List,
     ScalarOrMatrix,
     MatrixOrFrame,
+    Tensor,
+    MatrixOrTensor,
+    /// A scalar, a matrix or a tensor.
+    Array,
     Anything,
 }
 
@@ -79,8 +83,11 @@ pub enum Returns {
     Matrix,
     Frame,
     List,
-    /// A matrix if any operand is one, else a scalar.
+    Tensor,
+    /// A tensor if any operand is one, else a matrix if any is one, else a scalar.
     Broadest,
+    /// A tensor if any operand is one.
+    MatrixOrTensor,
     LikeOperand(usize),
 }
 
@@ -91,6 +98,7 @@ impl From<Kind> for Returns {
             Kind::Matrix => Self::Matrix,
             Kind::Frame => Self::Frame,
             Kind::List => Self::List,
+            Kind::Tensor => Self::Tensor,
         }
     }
 }
@@ -104,6 +112,9 @@ impl Accepts {
             Self::List => kind == Kind::List,
             Self::ScalarOrMatrix => matches!(kind, Kind::Scalar | Kind::Matrix),
             Self::MatrixOrFrame => matches!(kind, Kind::Matrix | Kind::Frame),
+            Self::Tensor => kind == Kind::Tensor,
+            Self::MatrixOrTensor => matches!(kind, Kind::Matrix | Kind::Tensor),
+            Self::Array => matches!(kind, Kind::Scalar | Kind::Matrix | Kind::Tensor),
             Self::Anything => true,
         }
     }
@@ -226,7 +237,9 @@ impl Builtin {
 
     /// Whether it can be called with operands of these kinds, defaults included.
     pub fn accepts(&self, operands: &[Kind]) -> bool {
-        let admits = |(position, &kind)| self.parameter(position).is_some_and(|p| p.accepts.admits(kind));
+        // What works cell by cell takes a tensor wherever it takes a matrix.
+        let cells = |kind| if kind == Kind::Tensor && self.is_cellwise() { Kind::Matrix } else { kind };
+        let admits = |(position, &kind)| self.parameter(position).is_some_and(|p| p.accepts.admits(cells(kind)));
         operands.len() >= self.parameters.len() && operands.iter().enumerate().all(admits)
     }
 
@@ -296,7 +309,7 @@ impl Builtin {
     /// The value of a [`ValueType::Literal`] among `operands`: an `f32` beside a matrix of those, unless that type lacks its range.
     pub fn settle_literal(&self, value: Scalar, operands: impl IntoIterator<Item = Type>) -> Scalar {
         let values = operands.into_iter().zip(&self.parameters).filter(|(_, parameter)| parameter.name != "condition");
-        let matrices = values.filter(|(ty, _)| matches!(ty, Type::Matrix(_))).map(|(ty, _)| ty.as_matrix().element);
+        let matrices = values.filter(|(ty, _)| !matches!(ty, Type::Scalar(_))).map(|(ty, _)| ty.as_matrix().element);
         let fits = (value.to_f64() as f32).is_normal() || !value.to_f64().is_normal() && !value.to_f64().is_subnormal();
         if fits && matrices.reduce(ValueType::promote).map(ValueType::arithmetic) == Some(ValueType::F32) {
             value.cast(ScalarType::F32)
@@ -307,7 +320,9 @@ impl Builtin {
 
     pub fn result_kinds(&self, operands: &[Kind]) -> Vec<Kind> {
         let kind = |returns: &Returns| match *returns {
-            Returns::Matrix => Kind::Matrix,
+            Returns::Broadest | Returns::MatrixOrTensor if operands.contains(&Kind::Tensor) => Kind::Tensor,
+            Returns::Tensor => Kind::Tensor,
+            Returns::Matrix | Returns::MatrixOrTensor => Kind::Matrix,
             Returns::Broadest if operands.contains(&Kind::Matrix) => Kind::Matrix,
             Returns::Scalar | Returns::Broadest => Kind::Scalar,
             Returns::Frame => Kind::Frame,
@@ -335,6 +350,9 @@ impl fmt::Display for Accepts {
             Self::List => "list",
             Self::ScalarOrMatrix => "scalar or matrix",
             Self::MatrixOrFrame => "matrix or frame",
+            Self::Tensor => "tensor",
+            Self::MatrixOrTensor => "matrix or tensor",
+            Self::Array => "scalar, matrix or tensor",
             Self::Anything => "any",
         })
     }

@@ -16,6 +16,7 @@ mod pooling;
 mod products;
 mod rearranging;
 mod structure;
+mod tensors;
 
 use std::sync::LazyLock;
 
@@ -39,6 +40,7 @@ static TABLE: LazyLock<Vec<Builtin>> = LazyLock::new(|| {
         layers::all,
         convolution::all,
         pooling::all,
+        tensors::all,
         dml::all,
     ];
     families.into_iter().flat_map(|family| family()).collect()

@@ -4,13 +4,13 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use mdh::{Access, Buffer, BufferId, CheckId, Kernel, Producer, Role};
 
 use crate::view::{Position, View};
-use crate::{Graph, Term};
+use crate::{Graph, Shape, Term, Type};
 
 impl Graph {
     /// `kernel` is verified and has constant sizes, and `checks` has the message of each of its checks. Each of `inputs` has
     /// the cells of its buffer, with the first axis as its rows if there are several, and is converted to the buffer's
-    /// type. The outputs are arranged likewise: as a column with one axis, and as a scalar with none.
-    pub fn embed(&mut self, kernel: &Kernel, inputs: &[Term], checks: &[&'static str]) -> Vec<Term> {
+    /// type. The outputs are arranged likewise: as a column with one axis, and as a scalar with none. They are tensors if an input is.
+    pub fn embed(&mut self, kernel: &Kernel, inputs: &[Term], checks: &[&'static str]) -> Result<Vec<Term>, String> {
         let first_check = self.checks.len();
         checks.iter().for_each(|message| _ = self.check(message));
         let (mut given, mut own) = (SecondaryMap::<BufferId, Option<Term>>::new(), SecondaryMap::new());
@@ -40,7 +40,13 @@ impl Graph {
         }
         let result = |(id, buffer): (BufferId, &Buffer)| {
             let term = self.term(own[id].expect("it is no input"));
-            if buffer.shape.is_empty() { term.as_scalar() } else { term }
+            match Shape::new(&Vec::from_iter(buffer.shape.iter().map(|size| size.evaluate(&[]) as usize))) {
+                _ if buffer.shape.is_empty() => Ok(term.as_scalar()),
+                shape if inputs.iter().any(|input| input.ty.is_tensor()) => {
+                    Ok(Term { ty: Type::Tensor(term.element(), shape?), ..term })
+                }
+                _ => Ok(term),
+            }
         };
         kernel.outputs().map(result).collect()
     }

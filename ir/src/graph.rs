@@ -12,8 +12,10 @@ use mdh::{
 use crate::cell::{Cell, CellBuilder};
 use crate::span::{Check, Span};
 use crate::term::Term;
-use crate::types::{Layout, MatrixType, Type, ValueType};
+use crate::types::{Layout, MatrixType, Shape, Type, ValueType};
 use crate::view::{Position, Source, View};
+
+const NO_TEXT_IN_TENSORS: &str = "a tensor holds numbers, and no strings";
 
 /// A script's sizes are all constants. A model's may depend on size arguments.
 #[derive(Debug, Default)]
@@ -287,6 +289,21 @@ impl Graph {
         self.hom(dimensions, operands, body)
     }
 
+    /// As [`Self::tensor`], for a result that a script sees as one. The `reduced` dimensions follow the `kept` ones.
+    pub(crate) fn of_axes(
+        &mut self,
+        kept: &[usize],
+        reduced: Option<(&[usize], Operator)>,
+        operands: &[Source],
+        body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Vec<Cell>,
+    ) -> Result<Term, String> {
+        let (shape, reduced) = (Shape::new(kept)?, reduced.filter(|(extents, _)| !extents.is_empty()));
+        // A stage with no dimension reads only scalars.
+        let kept = if kept.is_empty() && reduced.is_none() { &[1] } else { kept };
+        let term = self.tensor(kept, reduced, operands, body);
+        Ok(Term { ty: Type::Tensor(term.element(), shape), ..term })
+    }
+
     /// A matrix of `shape`, each cell of which is computed on its own. Dimension 0 is its row and 1 its column.
     pub(crate) fn generate(
         &mut self,
@@ -303,6 +320,12 @@ impl Graph {
         terms: &[Term],
         body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Cell,
     ) -> Result<Term, String> {
+        if terms.iter().any(|term| term.ty.is_tensor()) {
+            let extents = broadcast_axes(terms)?;
+            let dimensions = |term: &Term| Vec::from_iter(extents.len() - term.ty.extents().len()..extents.len());
+            let operands = Vec::from_iter(terms.iter().map(|term| term.along(&dimensions(term))));
+            return self.of_axes(&extents, None, &operands, |f, cells| vec![body(f, cells)]);
+        }
         let operands: Vec<_> = terms.iter().map(|term| term.at([0, 1])).collect();
         if terms.iter().all(|term| matches!(term.ty, Type::Scalar(_))) {
             return Ok(self.hom(Vec::new(), &operands, |f, cells| vec![body(f, cells)]).as_scalar());
@@ -311,6 +334,9 @@ impl Graph {
     }
 
     pub(crate) fn text(&mut self, op: TextOp, terms: &[Term]) -> Result<Term, String> {
+        if terms.iter().any(|term| term.ty.is_tensor()) {
+            return Err(NO_TEXT_IN_TENSORS.into());
+        }
         let element = match op {
             TextOp::Join => ValueType::Text,
             TextOp::Compare(_) => ValueType::SI64,
@@ -362,4 +388,23 @@ fn broadcast(terms: &[Term]) -> Result<[usize; 2], String> {
         return Err(format!("the shapes {shapes} do not match: along each axis they must be equal, or 1"));
     }
     Ok(shape)
+}
+
+/// The same for any numbers of axes. As in NumPy, their last ones are matched.
+fn broadcast_axes(terms: &[Term]) -> Result<Vec<usize>, String> {
+    if terms.iter().any(|term| term.element() == ValueType::Text) {
+        return Err(NO_TEXT_IN_TENSORS.into());
+    }
+    let mut all = vec![1; terms.iter().map(|term| term.ty.extents().len()).max().unwrap_or(0)];
+    for extents in terms.iter().map(|term| term.ty.extents()) {
+        for (common, own) in all.iter_mut().rev().zip(extents.into_iter().rev()).filter(|(_, own)| *own != 1) {
+            if ![1, own].contains(&std::mem::replace(common, own)) {
+                let shapes = Vec::from_iter(terms.iter().map(|term| format!("{:?}", term.ty.extents()))).join(" and ");
+                return Err(format!(
+                    "the shapes {shapes} do not match: from the last axis on, they must be equal, or 1"
+                ));
+            }
+        }
+    }
+    Ok(all)
 }

@@ -50,6 +50,6 @@ pub use program::{
 pub use span::{Check, Fault, Quote, Span};
 pub use spelling::closest;
 pub use term::Term;
-pub use types::{Kind, Layout, MatrixType, Type, ValueType, extent};
+pub use types::{Kind, Layout, MatrixType, Shape, Type, ValueType, extent};
 pub use verify::{Culprit, Malformed};
 pub use walk::{Count, Mapping, Points, Reading, ResultPattern, Walk, WalkPart};

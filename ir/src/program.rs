@@ -181,7 +181,7 @@ impl ValueType {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Scalar, Self::Matrix, Self::Frame, Self::List];
+    pub const ALL: [Self; 5] = [Self::Scalar, Self::Matrix, Self::Frame, Self::List, Self::Tensor];
 
     /// Such as `(matrix, scalar)`.
     pub fn list(kinds: &[Self]) -> String {

@@ -1,6 +1,8 @@
 //! The types of a script's values.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
 use mdh::{Scalar, ScalarType};
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,8 @@ pub enum Kind {
     Matrix,
     Frame,
     List,
+    /// Numbers along any number of axes.
+    Tensor,
 }
 
 /// The type of a scalar or a cell.
@@ -29,11 +33,44 @@ pub enum ValueType {
     Text,
 }
 
-/// What is known of a scalar or a matrix when its block is about to run.
+/// What is known of a scalar, a matrix or a tensor when its block is about to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Scalar(ValueType),
     Matrix(MatrixType),
+    Tensor(ValueType, Shape),
+}
+
+/// The extents of a tensor, whose last axis varies fastest. Each is kept once for the whole process, so a type stays small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape(&'static [usize]);
+
+impl Shape {
+    pub const MAX_RANK: usize = 32;
+
+    pub fn new(extents: &[usize]) -> Result<Self, String> {
+        static KNOWN: Mutex<BTreeSet<&'static [usize]>> = Mutex::new(BTreeSet::new());
+        if extents.len() > Self::MAX_RANK {
+            return Err(format!("a tensor has at most {} axes, not {}", Self::MAX_RANK, extents.len()));
+        } else if extents.iter().fold(1, |cells, &extent| extent.max(1).saturating_mul(cells)) > 1 << 40 {
+            return Err(format!("a tensor of the shape {extents:?} is past the limit of 2^40 cells"));
+        }
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Self(known.get(extents).copied().unwrap_or_else(|| {
+            let own = extents.to_vec().leak();
+            known.insert(own);
+            own
+        })))
+    }
+
+    pub fn extents(self) -> &'static [usize] {
+        self.0
+    }
+
+    /// The first axis, and all the others as one.
+    pub fn as_matrix(self) -> [usize; 2] {
+        [self.0.first().copied().unwrap_or(1), self.0.iter().skip(1).product()]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -141,12 +178,26 @@ impl MatrixType {
 }
 
 impl Type {
-    /// A scalar is stored as a 1x1 matrix is.
+    /// A scalar is stored as a 1x1 matrix is, and a tensor as one whose rows are its first axis.
     pub fn as_matrix(self) -> MatrixType {
         match self {
             Self::Scalar(element) => MatrixType::dense(element, [1, 1]),
             Self::Matrix(matrix) => matrix,
+            Self::Tensor(element, shape) => MatrixType::dense(element, shape.as_matrix()),
         }
+    }
+
+    /// A scalar has none, and a matrix two.
+    pub fn extents(self) -> Vec<usize> {
+        match self {
+            Self::Scalar(_) => Vec::new(),
+            Self::Matrix(matrix) => matrix.shape.into(),
+            Self::Tensor(_, shape) => shape.extents().into(),
+        }
+    }
+
+    pub fn is_tensor(self) -> bool {
+        matches!(self, Self::Tensor(..))
     }
 }
 
@@ -163,6 +214,7 @@ impl fmt::Display for Kind {
             Self::Matrix => "matrix",
             Self::Frame => "frame",
             Self::List => "list",
+            Self::Tensor => "tensor",
         })
     }
 }

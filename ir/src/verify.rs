@@ -118,7 +118,7 @@ impl Verifier<'_> {
             format!("`{name}` must declare a type for each of its parameters, {}", Kind::list(&parameters))
         })?;
         for (kind, _) in parameters.iter().zip(&function.declared).filter(|(_, declared)| declared.is_some()) {
-            let has_value_type = matches!(kind, Kind::Scalar | Kind::Matrix);
+            let has_value_type = matches!(kind, Kind::Scalar | Kind::Matrix | Kind::Tensor);
             culprit.unless(has_value_type, || format!("`{name}` cannot declare a value type for a {kind}"))?;
         }
         self.returned = Some(&function.results);

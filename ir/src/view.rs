@@ -39,6 +39,17 @@ impl Term {
         };
         View::new(self, [0, 1].map(position)).read()
     }
+
+    /// The same with a dimension for each of its axes, however many it has.
+    pub(crate) fn along(self, dimensions: &[usize]) -> Source {
+        let position = |(extent, &dimension)| {
+            (extent, if extent == 1 { Position::affine(0, &[]) } else { Position::of(dimension) })
+        };
+        let mut axes = self.ty.extents().into_iter().zip(dimensions).map(position);
+        let first = axes.next().map_or(Position::affine(0, &[]), |(_, first)| first);
+        let rest = Some(Vec::from_iter(axes)).filter(|rest| !rest.is_empty());
+        View::split(self, first, rest.unwrap_or_else(|| vec![(1, Position::affine(0, &[]))])).read()
+    }
 }
 
 impl Position {

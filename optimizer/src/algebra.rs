@@ -47,7 +47,7 @@ fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static R
 
 /// A call knows a constant operand by its value alone, so rewriting one would give the same call again, for ever.
 fn applied<'a>((_, rule): &Rule, old: Expr<'a>) -> Option<Expr<'a>> {
-    old.known().is_none().then(|| rule(old))?.filter(|&new| can_replace(old, new))
+    (old.known().is_none() && !old.term().ty.is_tensor()).then(|| rule(old))?.filter(|&new| can_replace(old, new))
 }
 
 /// No rule need think of promotions, broadcasts or how a result prints.

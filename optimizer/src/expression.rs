@@ -237,7 +237,10 @@ impl<'a> Expr<'a> {
     /// The built-in of which it is the first result, and the operands.
     pub fn as_call(self) -> Option<(&'static Builtin, Vec<Self>)> {
         let call = self.data().call.clone().filter(|call| call.result == 0)?;
-        Some((call.builtin, call.operands.into_iter().map(|id| Self { id, ..self }).collect()))
+        let operands = Vec::from_iter(call.operands.into_iter().map(|id| Self { id, ..self }));
+        // The rules are those of matrices.
+        let has_tensor = operands.iter().chain([&self]).any(|it| it.term().ty.is_tensor());
+        (!has_tensor).then_some((call.builtin, operands))
     }
 
     /// The operand whose cells it is, in another shape or order, if its call computes nothing.

@@ -88,7 +88,7 @@ pub fn normalize(
             steps.push(Step::View { source: source.0, result, ty: term.ty });
         }
     }
-    let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| matches!(term.ty, Type::Matrix(_)));
+    let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| !matches!(term.ty, Type::Scalar(_)));
     let rest = steps.split_off(twins.len() + once.len());
     Ok(with_releases(steps, rest, block, planner.next_slot, speculates, is_matrix))
 }

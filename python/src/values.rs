@@ -112,6 +112,10 @@ pub fn taken(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
         Value::Text(text) => (*text).into_bound_py_any(py),
         Value::Scalar(ty, _) => cells(Matrix::dense(ty, [1, 1], value.storage().map_err(raised)?), true),
         Value::Matrix(matrix) => cells(matrix, false),
+        Value::Tensor(own, shape) => {
+            let is_bool = own.ty.element == ValueType::Bool;
+            record.call1((array(py, own.storage, shape.extents())?, false, is_bool, py.None(), py.None()))
+        }
         Value::List(list) => {
             let named =
                 |it: &values::Element| Ok((it.name.as_deref().map(str::to_owned), taken(py, it.value.clone())?));

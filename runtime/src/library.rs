@@ -24,6 +24,7 @@ mod relations;
 mod sorting;
 mod sources;
 mod strings;
+mod tensors;
 mod text;
 
 use std::error::Error;
@@ -78,6 +79,7 @@ static LIBRARY: LazyLock<Vec<(Builtin, Option<Mode>)>> = LazyLock::new(|| {
         relations::all,
         sorting::all,
         strings::all,
+        tensors::all,
     ];
     let of_mode = |mode| {
         let entries = [effects::all, literals::all, random::all].into_iter().flat_map(move |family| family(mode));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ir::{Constant, Kind, Type, ValueType};
+use ir::{Constant, Kind, Shape, Type, ValueType};
 use mdh::Scalar;
 
 use crate::word::Word;
@@ -18,6 +18,8 @@ pub enum Value {
     Scalar(ValueType, Word),
     Text(Text),
     Matrix(Matrix),
+    /// Its cells are dense and row-major, in the shape that [`Shape::as_matrix`] gives.
+    Tensor(Box<Matrix>, Shape),
     Frame(Arc<Frame>),
     List(Arc<List>),
     /// A frame that is not made, on its way from one relational built-in to the next.
@@ -80,6 +82,9 @@ impl Value {
         match ty {
             Type::Scalar(element) => Matrix::dense(element, [1, 1], storage).cell(0, 0),
             Type::Matrix(ty) => Self::Matrix(Matrix { ty, storage, pattern: None }),
+            Type::Tensor(element, shape) => {
+                Self::Tensor(Matrix::dense(element, shape.as_matrix(), storage).into(), shape)
+            }
         }
     }
 
@@ -90,14 +95,14 @@ impl Value {
             (Self::Matrix(matrix), Type::Scalar(ValueType::Text)) => matrix.cell(0, 0),
             (_, Type::Scalar(element)) => Self::from_word(element, self.word()),
             (Self::Matrix(matrix), Type::Matrix(ty)) => matrix.seen_as(ty)?.into(),
-            (scalar, Type::Matrix(_)) => Self::view(scalar.storage()?, ty),
+            (other, Type::Matrix(_) | Type::Tensor(..)) => Self::view(other.storage()?, ty),
         })
     }
 
     /// Those that hold its cells.
     pub fn arrays(&self) -> Vec<&Arc<Array>> {
         match self {
-            Self::Matrix(matrix) => vec![&matrix.storage],
+            Self::Matrix(_) | Self::Tensor(..) => vec![&self.matrix().storage],
             Self::Frame(frame) => frame.columns.iter().flat_map(|column| column.values.arrays()).collect(),
             Self::List(list) => list.values().flat_map(Self::arrays).collect(),
             Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::Query(_) => Vec::new(),
@@ -107,7 +112,7 @@ impl Value {
     /// Brings its cells to the host.
     pub fn fetch(&self) -> Result<(), FetchError> {
         match self {
-            Self::Matrix(matrix) => matrix.storage.fetch().map(drop),
+            Self::Matrix(_) | Self::Tensor(..) => self.matrix().storage.fetch().map(drop),
             Self::Frame(frame) => frame.columns.iter().try_for_each(|column| column.values.fetch()),
             Self::Unset | Self::Scalar(..) | Self::Text(_) | Self::List(_) | Self::Query(_) => Ok(()),
         }
@@ -119,15 +124,17 @@ impl Value {
             Self::Matrix(_) => Kind::Matrix,
             Self::Frame(_) | Self::Query(_) => Kind::Frame,
             Self::List(_) => Kind::List,
+            Self::Tensor(..) => Kind::Tensor,
         }
     }
 
-    /// Of a scalar or a matrix.
+    /// Of a scalar, a matrix or a tensor.
     #[inline]
     pub fn ty(&self) -> Type {
         match self {
             Self::Scalar(ty, _) => Type::Scalar(*ty),
             Self::Text(_) => Type::Scalar(ValueType::Text),
+            Self::Tensor(cells, shape) => Type::Tensor(cells.ty.element, *shape),
             other => Type::Matrix(other.matrix().ty),
         }
     }
@@ -157,8 +164,11 @@ impl Value {
     }
 
     pub fn matrix(&self) -> &Matrix {
-        let Self::Matrix(matrix) = self else { panic!("{self:?} is not a matrix") };
-        matrix
+        match self {
+            Self::Matrix(matrix) => matrix,
+            Self::Tensor(cells, _) => cells,
+            _ => panic!("{self:?} is not a matrix"),
+        }
     }
 
     pub fn frame(&self) -> &Frame {
@@ -184,7 +194,7 @@ impl Value {
     /// The cells of a scalar or a matrix.
     pub fn storage(&self) -> Result<Arc<Array>, FetchError> {
         match self {
-            Self::Matrix(matrix) => matrix.all_cells(),
+            Self::Matrix(_) | Self::Tensor(..) => self.matrix().all_cells(),
             Self::Text(text) => Ok(Array::of_strings(Vec::new(), [&**text])?.into()),
             scalar => Ok(single_cell(scalar.scalar())?),
         }

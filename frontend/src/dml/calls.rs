@@ -61,6 +61,8 @@ impl<'a> Writer<'a, '_> {
                 {
                     given.extend(elements.iter().zip(1..).map(|(it, at)| (Some(format!("{name}{at}")), self.term(it))));
                 }
+                // SystemDS takes them by their places, whatever they are called.
+                _ if ["table", "ctable"].contains(&function) => given.push((None, self.term(value))),
                 (name, _) => given.push((name, self.term(value))),
             }
         }
@@ -132,6 +134,7 @@ impl<'a> Writer<'a, '_> {
                     None => self.refuse(span, format!("the operator of `{name}` must be known before the run")),
                 }
             }
+            ("map", [frame, lambda]) => self.java_map(frame, lambda),
             ("list", _) => {
                 let named = arguments.iter().map(|argument| argument.name.as_ref().map(|name| name.text.as_str()));
                 list(named.zip(terms(self)))
@@ -177,6 +180,8 @@ impl<'a> Writer<'a, '_> {
                 Term::call(&format!("{ADAPTER_PREFIX}{}", self.shared.name_of(id)), [passed], Type::List)
             }
             None => {
+                // The name may be put together, as that of a function beside the call.
+                self.needs.strings.extend(self.shared.files.functions(self.file).map(|(_, it)| it.name.text.clone()));
                 self.needs.dispatches = true;
                 Term::call(DISPATCHER, [function, passed], Type::List)
             }

@@ -33,6 +33,16 @@ impl<'a> Writer<'a, '_> {
             ExprKind::Variable(name) => self.read(name, span),
             ExprKind::Argument(name) => self.script_argument(name, None),
             ExprKind::Parenthesized(inner) => self.term(inner),
+            _ if let Some((operator, left, right)) = negated_order(kind) => {
+                let [left, right] = [left, right].map(|operand| self.operand(operand));
+                match left.ty == Type::Matrix || right.ty == Type::Matrix {
+                    true => self.binary(opposite(operator), left, right, span),
+                    false => {
+                        let comparison = self.binary(operator, left, right, span);
+                        self.unary("!", comparison, span)
+                    }
+                }
+            }
             ExprKind::Unary(sign, operand) => {
                 let operand = self.term(operand);
                 self.unary(sign, operand, span)
@@ -162,6 +172,30 @@ impl<'a> Writer<'a, '_> {
                 infix(&cells(left), if operator == "%%" { "%" } else { operator }, &cells(right), level, ty)
             }
         }
+    }
+}
+
+/// Of `!(a < b)`, `(a < b) == 0` and their kin. SystemDS computes them on matrices as `a >= b`, which is 0 for NaN, and
+/// its `imputeByMode` relies on that.
+fn negated_order(kind: &ExprKind) -> Option<(&'static str, &Expr, &Expr)> {
+    let mut inner = match kind {
+        ExprKind::Unary("!", operand) => operand,
+        ExprKind::Binary("==", operand, zero) if matches!(zero.kind, ExprKind::Int(0)) => operand,
+        _ => return None,
+    };
+    while let ExprKind::Parenthesized(within) = &inner.kind {
+        inner = within;
+    }
+    let ExprKind::Binary(operator @ ("<" | "<=" | ">" | ">="), left, right) = &inner.kind else { return None };
+    Some((operator, left, right))
+}
+
+fn opposite(order: &str) -> &'static str {
+    match order {
+        "<" => ">=",
+        "<=" => ">",
+        ">" => "<=",
+        _ => "<",
     }
 }
 

@@ -1,4 +1,4 @@
-//! A kernel file applied to a script's scalars and matrices.
+//! A kernel file applied to a script's scalars, matrices and tensors.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -28,7 +28,7 @@ impl KernelFile {
         self.infer_from_terms(operands, &mut arguments).map_err(|mistake| describe(&mistake))?;
         let instance = self.instantiate(&arguments).map_err(|mistakes| describe(&mistakes.list()[0]))?;
         let checks: Vec<_> = instance.checks.values().map(|check| interned(&describe(check))).collect();
-        Ok(graph.embed(&instance.kernel, operands, &checks))
+        graph.embed(&instance.kernel, operands, &checks)
     }
 
     pub fn type_parameters(&self) -> impl Iterator<Item = &str> {
@@ -36,12 +36,12 @@ impl KernelFile {
     }
 
     fn into_builtin(self) -> Builtin {
-        let accepts = |input: &BufferView| if input.rank() == 0 { Accepts::ScalarOrMatrix } else { Accepts::Matrix };
+        let accepts = |input: &BufferView| if input.rank() == 0 { Accepts::Array } else { Accepts::MatrixOrTensor };
         let inputs: Vec<_> =
             self.definition.supplied().map(|input| (interned(&input.name.text), accepts(input))).collect();
         let outputs = self.definition.outputs.iter();
         let returns: Vec<_> =
-            outputs.map(|&(_, rank)| if rank == 0 { Returns::Scalar } else { Returns::Matrix }).collect();
+            outputs.map(|&(_, rank)| if rank == 0 { Returns::Scalar } else { Returns::MatrixOrTensor }).collect();
         let parameters: Vec<_> = self.definition.parameters().map(|parameter| interned(&parameter.text)).collect();
         let (label, count) = (self.name().to_owned(), inputs.len());
         let builtin = Builtin::several_homs(&format!("mdh.{label}"), &inputs, &returns, move |graph, operands| {
@@ -97,9 +97,18 @@ impl KernelFile {
     }
 }
 
-/// With at most two axes.
+/// That of a matrix has at most two axes.
 fn shape_for(buffer: &BufferView, operand: Term) -> Parsed<Vec<usize>> {
     let (rank, [rows, columns]) = (buffer.rank(), operand.shape());
+    if let Type::Tensor(_, shape) = operand.ty {
+        let (name, extents) = (&buffer.name.text, shape.extents());
+        let message = format!("`{name}` has {}, so it takes no tensor of the shape {extents:?}", counted(rank, "axis"));
+        return if extents.len() == rank {
+            Ok(extents.into())
+        } else {
+            Err(Diagnostic::new(buffer.name.span, message))
+        };
+    }
     let wanted = match (rank, [rows, columns]) {
         (0, [1, 1]) => return Ok(Vec::new()),
         (1, [1, cells] | [cells, 1]) => return Ok(vec![cells]),

@@ -44,7 +44,7 @@ impl KernelFile {
         sizes.map_err(|mistake| self.located(mistake))
     }
 
-    /// As [`Self::infer`], for inputs of at most two axes. The second stands for all of its buffer's but the first.
+    /// As [`Self::infer`], where the second axis of a matrix may stand for all of its buffer's but the first.
     pub(super) fn infer_from_matrices(&self, arguments: &mut Arguments, inputs: &[Input]) -> Parsed<()> {
         Inference { definition: &self.definition, arguments, origins: Vec::new(), most_axes: 2 }.run(inputs)
     }

@@ -312,7 +312,7 @@ fn declared(cursor: &mut Cursor) -> Parsed<Declared> {
     let Some(kind) = Kind::ALL.into_iter().find(|kind| cursor.eat_word(&kind.to_string())) else {
         return Ok(Declared { kind: Kind::Scalar, element: Some(value_type(cursor)?) });
     };
-    if !matches!(kind, Kind::Scalar | Kind::Matrix) || !cursor.eat(Token::Less) {
+    if !matches!(kind, Kind::Scalar | Kind::Matrix | Kind::Tensor) || !cursor.eat(Token::Less) {
         return Ok(Declared { kind, element: None });
     }
     let element = Some(value_type(cursor)?);

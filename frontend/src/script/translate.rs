@@ -13,6 +13,7 @@ mod map_lines;
 mod overloads;
 mod paramserv;
 mod subscripts;
+mod tensors;
 
 use std::collections::{HashMap, HashSet};
 
@@ -192,7 +193,7 @@ impl<'a> Translator<'a> {
         let value = self.value(expression)?;
         match self.kind(value) {
             Kind::Scalar => Some(value),
-            Kind::Matrix | Kind::Frame => self.apply("as.scalar", &[value], expression.span),
+            Kind::Matrix | Kind::Frame | Kind::Tensor => self.apply("as.scalar", &[value], expression.span),
             Kind::List => self.report(Diagnostic::new(expression.span, format!("{role} must be a scalar, not a list"))),
         }
     }

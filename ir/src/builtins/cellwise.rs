@@ -286,7 +286,7 @@ fn conditional() -> Builtin {
             return Err("`?:` needs numbers as its condition, and chooses between numbers or between strings".into());
         }
         let result = graph.cellwise(terms, |f, x| f.select(x[0], x[1], x[2]))?;
-        if result.shape() != terms[0].shape() {
+        if !result.ty.is_tensor() && result.shape() != terms[0].shape() {
             let (condition, values) = (terms[0].dimensions(), result.dimensions());
             return Err(format!("a {condition} condition cannot choose between {values} values"));
         }

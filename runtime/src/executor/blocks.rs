@@ -17,7 +17,7 @@ const LINEAR: &[&str] = &["+", "-", "*", "/"];
 pub fn units<'a>(program: &Program, operations: &'a [Operation], appends: &HashSet<ValueId>) -> Vec<&'a [Operation]> {
     let (mut unknown, mut numbers) = (HashSet::new(), HashSet::new());
     let mut from_cells = HashSet::new();
-    let is_matrix = |value: &ValueId| program.values[*value].kind == Kind::Matrix;
+    let is_matrix = |value: &ValueId| program.values[*value].kind != Kind::Scalar;
     let joins = |previous: &Operation, next: &Operation| {
         if !previous.is_measure()
             && previous.operands.iter().any(|value| is_matrix(value) || from_cells.contains(value))

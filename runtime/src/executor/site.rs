@@ -21,6 +21,8 @@ pub struct Site<'a, K> {
     pub variables: Vec<BlockInput>,
     /// The latest is first.
     pub plans: Vec<Kept<K>>,
+    /// Their shapes cannot be left open, nor be handed to a compiled loop.
+    pub has_tensors: bool,
     /// How often its shapes have called for an open plan since it last got one.
     attempts: u32,
     /// Since its loop was entered: how often it has run, and the inputs that were found to be mostly zeros.
@@ -45,7 +47,9 @@ impl<'a, K> Site<'a, K> {
     pub fn new(block: Block<'a>, program: &Program, is_append: bool) -> Self {
         let variables = block.inputs.iter().filter(|input| program.values[input.value].constant.is_none());
         let appended_to = is_append.then_some(usize::MAX);
+        let mut values = block.operations.iter().flat_map(|it| it.operands.iter().chain(&it.results));
         Self {
+            has_tensors: values.any(|&value| program.values[value].kind == ir::Kind::Tensor),
             variables: variables.copied().collect(),
             block,
             plans: Vec::new(),
@@ -103,7 +107,7 @@ impl<'a, K> Site<'a, K> {
     ) -> Option<Kept<K>> {
         let others =
             self.plans.iter().map(|kept| &kept.assumed[..]).filter(|&it| it != latest && are_alike(it, latest));
-        (others.clone().count() >= least).then_some(())?;
+        (others.clone().count() >= least && !self.has_tensors).then_some(())?;
         self.attempts += 1;
         self.attempts.is_power_of_two().then_some(())?;
         let samples = Vec::from_iter([latest].into_iter().chain(others).map(|it| self.with_constants(it, slots)));

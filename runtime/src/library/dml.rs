@@ -5,6 +5,7 @@ mod files;
 mod frames;
 mod lists;
 mod statistics;
+mod strings;
 mod text;
 mod transform;
 mod transform_spec;
@@ -12,7 +13,7 @@ mod transform_spec;
 use super::Entry;
 
 pub(super) fn all() -> Vec<Entry> {
-    [files::all, frames::all, lists::all, statistics::all, text::all, transform::all]
+    [files::all, frames::all, lists::all, statistics::all, strings::all, text::all, transform::all]
         .iter()
         .flat_map(|all| all())
         .collect()

@@ -164,7 +164,9 @@ pub(super) fn replace(mut operands: Vec<Value>) -> Outcome<Frame> {
     let columns = Axis::Columns.range(&frame, &operands[4], &operands[5])?;
     let block = match &operands[1] {
         Value::Frame(block) => Frame::clone(block),
-        Value::List(_) => return Err("a list cannot be assigned to cells of a frame".into()),
+        other @ (Value::List(_) | Value::Tensor(..)) => {
+            return Err(format!("a {} cannot be assigned to cells of a frame", other.kind()).into());
+        }
         matrix @ Value::Matrix(_) => to_frame(matrix)?,
         scalar => {
             let column = table::take_rows(&to_frame(scalar)?, &vec![0; rows.len()])?.columns.remove(0);

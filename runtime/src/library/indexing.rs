@@ -317,7 +317,7 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     Ok(Matrix { ty, ..target })
 }
 
-fn copy_as(array: &Array, ty: mdh::ScalarType) -> Result<Array, OutOfMemory> {
+pub(super) fn copy_as(array: &Array, ty: mdh::ScalarType) -> Result<Array, OutOfMemory> {
     let (mut copy, cells) = (Array::zeroed(ty, array.shape().to_vec())?, array.cells());
     if ty == cells.ty {
         copy.bytes_mut().copy_from_slice(cells.bytes);

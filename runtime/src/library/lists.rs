@@ -147,6 +147,7 @@ fn cast(value: &Value, kind: Kind) -> Outcome<Value> {
         (Value::List(list), _) => {
             return Err(format!("a list of {} elements cannot be cast to a {kind}", list.elements().len()).into());
         }
+        (Value::Tensor(cells, _), _) => cast(&Matrix::clone(cells).into(), kind)?,
         (Value::Frame(frame), _) => cast(&frames::to_matrix(frame, None)?.into(), kind)?,
         (_, Kind::Frame) => frames::to_frame(value)?.into(),
         (Value::Matrix(matrix), _) => match matrix.ty.shape {
@@ -172,6 +173,7 @@ fn foresee_element(ListFact { each, .. }: &ListFact, kind: Kind) -> Option<Fact>
         Kind::Matrix => each.as_matrix().is_some(),
         Kind::Frame => each.as_frame().is_some(),
         Kind::List => each.as_list().is_some(),
+        Kind::Tensor => each.ty().is_some_and(Type::is_tensor),
     };
     fits.then(|| each.clone())
 }

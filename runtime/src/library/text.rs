@@ -24,6 +24,15 @@ pub fn print(out: &mut impl Write, value: &Value, newline: bool, mode: Mode) -> 
             name.iter().try_for_each(|name| write!(out, "{name}: "))?;
             print(out, value, true, mode)
         }),
+        Value::Tensor(cells, shape) => {
+            let (extents, cells) = (shape.extents(), &**cells);
+            let [rows, columns] = [2, 1].map(|back| extents.len().checked_sub(back).map_or(1, |axis| extents[axis]));
+            let cell = |at| Value::number(cells.ty.element, cells.storage.cells().get(at));
+            (0..extents.iter().product::<usize>().checked_div(rows * columns).unwrap_or(0)).try_for_each(|slice| {
+                out.write_all(if slice > 0 { b"\n" } else { b"" })?;
+                print_cells(out, [rows, columns], |row, column| cell((slice * rows + row) * columns + column))
+            })
+        }
         matrix => print_cells(out, matrix.matrix().ty.shape, |row, column| matrix.matrix().cell(row, column)),
     }
 }
@@ -63,6 +72,7 @@ pub fn type_of(value: &Value, mode: Mode) -> String {
             let headings: Vec<_> = frame.columns.iter().map(heading).collect();
             format!("Frame({}x{}, [{}])", frame.rows, headings.len(), headings.join(", "))
         }
+        Value::Tensor(cells, shape) => format!("Tensor({:?}, {})", shape.extents(), type_name(cells.ty.element)),
         Value::List(list) => match list.cell_type() {
             Some(element) => format!("List({}, DenseMatrix, {})", list.elements().len(), type_name(element)),
             None => format!("List({})", list.elements().len()),

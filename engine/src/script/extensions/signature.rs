@@ -79,6 +79,7 @@ impl Signature {
             }
             facts.push(match (ty, value) {
                 (Type::Matrix(matrix), _) => Fact::matrix(matrix.element, matrix.shape),
+                (tensor @ Type::Tensor(..), _) => Fact::typed(tensor),
                 (Type::Scalar(ty), Some(value)) => Fact::Constant(Constant::Scalar(ty, value)),
                 (Type::Scalar(ty), None) => Fact::scalar(ty),
             });
@@ -132,5 +133,6 @@ fn spelt(ty: Type) -> String {
     match ty {
         Type::Scalar(element) => element.to_string(),
         Type::Matrix(matrix) => format!("matrix<{}>", matrix.element),
+        Type::Tensor(element, _) => format!("tensor<{element}>"),
     }
 }

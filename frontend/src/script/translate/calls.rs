@@ -10,7 +10,7 @@ use crate::script::{arguments, hints, refused};
 use crate::{Diagnostic, Span};
 
 /// The built-ins that take more than values.
-pub const FORMS: [&str; 3] = ["map", "paramserv", "dml.argument"];
+pub const FORMS: [&str; 4] = ["map", "paramserv", "einsum", "dml.argument"];
 
 /// An argument's value, with its parameter's name if the call gives one.
 pub type Passed<'a> = (Option<&'a Name>, ValueId);
@@ -152,7 +152,7 @@ impl<'a> Translator<'a> {
 
     /// A float literal beside a matrix leaves its type to that.
     fn loosen_literals(&mut self, builtin: &Builtin, operands: &mut [ValueId]) {
-        let is_beside_matrix = builtin.is_cellwise() && operands.iter().any(|&other| self.kind(other) == Kind::Matrix);
+        let is_beside_matrix = builtin.is_cellwise() && operands.iter().any(|&other| self.kind(other) != Kind::Scalar);
         for operand in operands {
             if self.literals.remove(operand)
                 && is_beside_matrix
@@ -200,6 +200,7 @@ impl<'a> Translator<'a> {
             DataType::Matrix => Kind::Matrix,
             DataType::Frame => Kind::Frame,
             DataType::List => Kind::List,
+            DataType::Tensor => Kind::Tensor,
         });
         let (mut value, mut element) = (self.cast_operand(operand, kind)?, None);
         if self.kind(value) == Kind::List && kind != Some(Kind::List) {
@@ -302,6 +303,7 @@ impl<'a> Translator<'a> {
         let builtin = (kernels.is_empty() && !is_own).then_some(name.text.as_str());
         match builtin {
             Some("map") => return Some(vec![self.map(arguments, span)?]),
+            Some("einsum") => return Some(vec![self.einsum(arguments, span)?]),
             Some("dml.argument") => return Some(vec![self.dml_argument(arguments, span)?]),
             Some("paramserv") => return Some(vec![self.paramserv(arguments, span)?]),
             _ => {}

@@ -152,12 +152,14 @@ impl Translator<'_> {
         let common = || contents.0.first().filter(|first| contents.0.iter().all(|held| held.kind == first.kind));
         let held = known.map(|at| &contents.0[at]).or_else(common);
         let element = match cast {
-            Some(kind) if kind != Kind::List => {
+            Some(kind) if !matches!(kind, Kind::List | Kind::Tensor) => {
                 let alone = self.apply("[elements]", &[list, key], span)?;
                 self.apply(&format!("as.{kind}"), &[alone], span)?
             }
             _ => {
-                let kind = cast.or(held.map(|held| held.kind)).unwrap_or(Kind::Matrix);
+                // A cast makes a tensor of what is known to be a matrix.
+                let own = held.map(|held| held.kind);
+                let kind = if known.is_some() { own } else { cast.or(own) }.unwrap_or(Kind::Matrix);
                 self.apply(&format!("[{kind}]"), &[list, key], span)?
             }
         };

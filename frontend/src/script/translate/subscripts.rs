@@ -38,6 +38,8 @@ impl Translator<'_> {
     pub fn extract(&mut self, mut whole: ValueId, axes: &[Axis], span: Span) -> Translated {
         if self.kind(whole) == Kind::List {
             return self.element_of(whole, axes, None, span);
+        } else if self.kind(whole) == Kind::Tensor {
+            return self.of_part("[part]", vec![whole], axes, span);
         }
         let axes = self.rows_and_columns(whole, axes, span)?;
         if let [Axis::At(row), Axis::At(column)] = axes
@@ -65,6 +67,8 @@ impl Translator<'_> {
     pub fn insert(&mut self, whole: ValueId, axes: &[Axis], part: ValueId, span: Span) -> Translated {
         if self.kind(whole) == Kind::List {
             return self.with_element(whole, axes, part, span);
+        } else if self.kind(whole) == Kind::Tensor {
+            return self.of_part("[part]=", vec![whole, part], axes, span);
         }
         let axes = self.rows_and_columns(whole, axes, span)?;
         let mut operands = vec![whole, part];

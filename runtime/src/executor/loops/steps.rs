@@ -96,7 +96,7 @@ fn fittest<'a, K>(site: &'a Site<K>, forms: &[Form]) -> Option<&'a Kept<K>> {
         }
         _ => false,
     };
-    let fitting = site.plans.iter().filter(|kept| kept.assumed.iter().zip(forms).all(fits));
+    let fitting = site.plans.iter().filter(|kept| !site.has_tensors && kept.assumed.iter().zip(forms).all(fits));
     fitting.max_by_key(|kept| (kept.open.as_ref().map(|open| open.probes.len()), kept.uses))
 }
 
@@ -322,7 +322,7 @@ impl<P: Planner> Steps<'_, P> {
 fn number_as(ty: Type, value: Value) -> Held {
     match ty {
         Type::Scalar(ty) => Held::Scalar(ty, value),
-        Type::Matrix(ty) => Held::Cell(ty.element, value),
+        other => Held::Cell(other.as_matrix().element, value),
     }
 }
 

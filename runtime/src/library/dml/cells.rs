@@ -1,5 +1,6 @@
 //! Cells one by one, and as Java spells them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ir::{ColumnType, ValueType};
@@ -25,16 +26,18 @@ pub fn string(text: &str) -> Value {
 }
 
 /// Of a scalar or a dense matrix, row by row.
-pub fn doubles(value: &Value) -> Outcome<Vec<f64>> {
+pub fn doubles(value: &Value) -> Outcome<Cow<'_, [f64]>> {
     let ir::MatrixType { element, shape: [rows, columns], .. } = value.ty().as_matrix();
-    memory::admit(rows * columns, size_of::<f64>())?;
     Ok(match value {
         _ if element == ValueType::Text => return Err("this needs numbers, and was given strings".into()),
         Value::Matrix(matrix) if matrix.has_plain_rows() && element.storage() == ScalarType::F64 => {
-            bytemuck::cast_slice(&matrix.storage.cells().bytes[..rows * columns * size_of::<f64>()]).to_vec()
+            bytemuck::cast_slice(&matrix.storage.cells().bytes[..rows * columns * size_of::<f64>()]).into()
         }
-        Value::Matrix(matrix) => matrix.stored_cells().map(|(_, cell)| cell.to_f64()).collect(),
-        scalar => vec![scalar.scalar().to_f64()],
+        Value::Matrix(matrix) => {
+            memory::admit(rows * columns, size_of::<f64>())?;
+            matrix.stored_cells().map(|(_, cell)| cell.to_f64()).collect()
+        }
+        scalar => vec![scalar.scalar().to_f64()].into(),
     })
 }
 

@@ -105,7 +105,9 @@ fn write(x: &[Value], world: &mut World) -> Outcome<()> {
     let contents = match &x[0] {
         Value::Matrix(matrix) => Contents::Matrix(matrix.clone()),
         Value::Frame(frame) => Contents::Frame((**frame).clone()),
-        Value::List(_) => return Err("a list cannot be written; write its elements".into()),
+        other @ (Value::List(_) | Value::Tensor(..)) => {
+            return Err(format!("a {} cannot be written", other.kind()).into());
+        }
         scalar => {
             (how.data_type, how.header) = (Some("scalar".into()), None);
             Contents::Frame(cells::frame(1, [(None, cells::column(&[Some(scalar.clone())], None)?)])?)

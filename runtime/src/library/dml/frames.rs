@@ -75,6 +75,7 @@ fn as_frame(value: &Value) -> Outcome<Frame> {
         Value::List(list) => {
             Err(format!("a list of {} elements cannot be cast to a frame", list.elements().len()).into())
         }
+        Value::Tensor(..) => Err("DML has no tensors".into()),
         Value::Matrix(_) => {
             let plain = to_frame(value)?;
             let narrowed = |(_, own): (_, values::Vector)| {

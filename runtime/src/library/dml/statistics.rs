@@ -54,10 +54,12 @@ fn table(x: &[Value]) -> Outcome<Value> {
     let (ys, xs, weights) = (doubles(&x[0])?, doubles(&x[1])?, doubles(&x[2])?);
     let mut shapes = x[..3].iter().filter(|it| matches!(it, Value::Matrix(_))).map(|it| it.matrix().ty.shape);
     let given @ [rows, columns] = shapes.next().unwrap_or([1, 1]);
-    if let Some([height, width]) = shapes.find(|&shape| shape != given) {
+    if let Some([height, width]) =
+        shapes.find(|&shape| shape != given && (shape != [columns, rows] || !given.contains(&1)))
+    {
         return Err(format!("`table` is given a {rows}x{columns} and a {height}x{width} matrix").into());
     }
-    if let Some(index) = ys.iter().chain(&xs).find(|&&index| index < 1.0) {
+    if let Some(index) = ys.iter().chain(xs.iter()).find(|&&index| index < 1.0) {
         return Err(format!("`table` counts from 1, but is given {index}").into());
     }
     let at = |cells: &[f64], at: usize| cells[at.min(cells.len() - 1)];
@@ -67,14 +69,20 @@ fn table(x: &[Value]) -> Outcome<Value> {
     });
     let entries = (0..rows * columns)
         .map(|own| ([at(&ys, own), at(&xs, own)].map(|it| (it as usize).wrapping_sub(1)), at(&weights, own)));
-    Ok(mtd::of_entries(shape, entries.filter(|&([y, x], _)| y < shape[0] && x < shape[1]))?.into())
+    Ok(mtd::of_entries(
+        shape,
+        entries.filter(|&([y, x], weight): &([usize; 2], f64)| y < shape[0] && x < shape[1] && !weight.is_nan()),
+    )?
+    .into())
 }
 
 fn quantile(x: &[Value]) -> Outcome<Value> {
-    let (mut cells, [count, columns]) = (doubles(&x[0])?, x[0].matrix().ty.shape);
+    let [count, columns] = x[0].matrix().ty.shape;
+    values::memory::admit(count, size_of::<f64>())?;
     if count == 0 || columns != 1 {
         return Err(format!("a quantile needs a column with cells, but this matrix is {count}x{columns}").into());
     }
+    let mut cells = doubles(&x[0])?.into_owned();
     let averages = count % 2 == 0 && matches!(x[1], Value::Scalar(..));
     // NaN comes last, whatever its sign.
     let order = |a: &f64, b: &f64| a.partial_cmp(b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
@@ -104,7 +112,7 @@ fn distribution(x: &[Value]) -> Outcome<Box<dyn ContinuousCDF<f64, f64>>> {
 }
 
 fn each(value: &Value, function: impl FnMut(f64) -> Outcome<f64>) -> Outcome<Value> {
-    let results = doubles(value)?.into_iter().map(function).collect::<Outcome<Vec<_>>>()?;
+    let results = doubles(value)?.iter().copied().map(function).collect::<Outcome<Vec<_>>>()?;
     Ok(match value {
         Value::Matrix(matrix) => {
             Matrix::collect(ValueType::F64, matrix.ty.shape, results.into_iter().map(Scalar::F64))?.into()

@@ -109,6 +109,7 @@ impl Layout<'_> {
                 };
                 format!("List containing:\n[{}]", list.values().map(element).collect::<Outcome<Vec<_>>>()?.join(", "))
             }
+            Value::Tensor(..) => return Err("DML has no tensors".into()),
             scalar => spelt(scalar),
         })
     }

@@ -1,0 +1,218 @@
+//! Values with any number of axes. Those that work cell by cell are the built-ins of matrices.
+
+use mdh::{BinaryOp, Operator, Scalar, UnaryOp};
+
+use super::aggregates::{addition, divide, first_extreme};
+use super::cellwise::promoted;
+use crate::Accepts::{Array, Matrix, Shaping, Tensor};
+use crate::builtin::Returns;
+use crate::view::Source;
+use crate::{Builtin, Graph, Shape, Term, Type, ValueType, extent};
+
+const ARG: (&str, crate::Accepts) = ("arg", Tensor);
+
+/// Reduces the axes that are marked, and leaves them out.
+type Aggregate = fn(&mut Graph, Term, &[bool]) -> Result<Term, String>;
+
+pub(super) fn all() -> Vec<Builtin> {
+    let count = |graph: &mut Graph, count: usize| graph.constant(ValueType::Size, Scalar::Si64(count as i64));
+    let mut table = vec![
+        Builtin::homs("as.tensor", &[("arg", Array)], Returns::Tensor, |graph, x| {
+            shaped(graph, x[0], &x[0].ty.extents())
+        })
+        .gives("A scalar as a tensor with no axis, or a matrix as one with two"),
+        Builtin::homs("as.matrix", &[ARG], Returns::Matrix, |_, x| Ok(x[0].reshaped(x[0].shape())))
+            .gives("A matrix whose rows are its first axis, and whose columns are all the others"),
+        Builtin::homs("as.scalar", &[ARG], Returns::Scalar, |_, x| match x[0].shape() {
+            [1, 1] => Ok(x[0].as_scalar()),
+            _ => Err(format!("a tensor of the shape {:?} cannot be cast to a scalar", x[0].ty.extents())),
+        })
+        .gives("Its only cell"),
+        Builtin::homs("rank", &[("arg", Array)], Returns::Scalar, move |graph, x| {
+            Ok(count(graph, x[0].ty.extents().len()))
+        })
+        .gives("The number of axes"),
+        Builtin::homs("ncell", &[ARG], Returns::Scalar, move |graph, x| {
+            Ok(count(graph, x[0].shape().iter().product()))
+        })
+        .gives("The number of cells"),
+        Builtin::homs("extent", &[("arg", Array), ("axis", Shaping)], Returns::Scalar, move |graph, x| {
+            let axis = axes(graph, x)?[0];
+            Ok(count(graph, x[0].ty.extents()[axis]))
+        })
+        .gives("The length of an axis. A negative one counts from the last"),
+        Builtin::homs("permute", &[ARG, ("axes", Shaping)], Returns::Tensor, permute)
+            .variadic()
+            .gives("The tensor with its axes in this order"),
+        Builtin::homs("[contract]", &[("lhs", Array), ("rhs", Array), ("labels", Shaping)], Returns::Tensor, contract)
+            .variadic()
+            .labelled("einsum")
+            .gives(
+                "A step of `einsum`. The labels are the rank of each operand and of the result, each before its axes",
+            ),
+    ];
+    table.extend([Matrix, Tensor].map(|kind| {
+        Builtin::homs("reshape", &[("arg", kind), ("extents", Shaping)], Returns::Tensor, reshape)
+            .variadic()
+            .gives("A tensor of the same cells. One extent may be -1, for all that are left")
+    }));
+    let aggregates: [(&str, &str, Aggregate); 6] = [
+        ("sum", "sum", |graph, x, over| sum(graph, x, over, x.element().widened())),
+        ("mean", "mean", mean),
+        ("var", "population variance", variance),
+        ("stddev", "population standard deviation", |graph, x, over| {
+            let variance = variance(graph, x, over)?;
+            graph.cellwise(&[variance], |f, x| f.unary(UnaryOp::Sqrt, x[0]))
+        }),
+        ("aggMin", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min, false)),
+        ("aggMax", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max, false)),
+    ];
+    for (name, what, rule) in aggregates {
+        let of_all = Builtin::homs(name, &[ARG], Returns::Scalar, move |graph, x| {
+            rule(graph, x[0], &vec![true; x[0].ty.extents().len()]).map(Term::as_scalar)
+        });
+        let along = over_axes(name, "axes", rule).variadic();
+        table.extend([
+            of_all.gives(format!("The {what} of all cells")),
+            along.gives(format!("The {what} along these axes, which the result lacks")),
+        ]);
+    }
+    table.extend([
+        over_axes("idxMin", "axis", |graph, x, over| extreme(graph, x, over, BinaryOp::Min, true))
+            .gives("The position of the first minimum along this axis, which the result lacks"),
+        over_axes("idxMax", "axis", |graph, x, over| extreme(graph, x, over, BinaryOp::Max, true))
+            .gives("The position of the first maximum along this axis, which the result lacks"),
+    ]);
+    table
+}
+
+fn over_axes(name: &str, parameter: &'static str, rule: Aggregate) -> Builtin {
+    Builtin::homs(name, &[ARG, (parameter, Shaping)], Returns::Tensor, move |graph, x| {
+        let axes = axes(graph, x)?;
+        rule(graph, x[0], &Vec::from_iter((0..x[0].ty.extents().len()).map(|axis| axes.contains(&axis))))
+    })
+}
+
+/// Those of the first operand that the others name.
+fn axes(graph: &Graph, operands: &[Term]) -> Result<Vec<usize>, String> {
+    let (rank, mut axes) = (operands[0].ty.extents().len(), Vec::new());
+    for given in operands[1..].iter().map(|&term| graph.shaping(term)) {
+        let number = given.to_f64() + if given.to_f64() < 0.0 { rank as f64 } else { 0.0 };
+        let axis = (0..rank).find(|&axis| axis as f64 == number);
+        let axis = axis.ok_or_else(|| format!("there is no axis {given} among {rank}, counted from 0"))?;
+        if axes.contains(&axis) {
+            return Err(format!("the axis {axis} is named twice"));
+        }
+        axes.push(axis);
+    }
+    Ok(axes)
+}
+
+fn shaped(graph: &mut Graph, x: Term, extents: &[usize]) -> Result<Term, String> {
+    let element = if x.element() == ValueType::Size { ValueType::SI64 } else { x.element() };
+    Ok(Term { ty: Type::Tensor(element, Shape::new(extents)?), ..graph.row_major(x) })
+}
+
+fn reshape(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let (given, cells) =
+        (Vec::from_iter(x[1..].iter().map(|&it| graph.shaping(it))), x[0].shape().iter().product::<usize>());
+    let open = given.iter().position(|extent| extent.to_f64() == -1.0);
+    let known = |(at, &value): (usize, _)| if Some(at) == open { Ok(1) } else { extent("extents", value) };
+    let mut extents = given.iter().enumerate().map(known).collect::<Result<Vec<_>, _>>()?;
+    let product = |extents: &[usize]| extents.iter().fold(1, |all, &extent| extent.saturating_mul(all));
+    if let Some(at) = open {
+        extents[at] = cells / product(&extents).max(1);
+    }
+    if product(&extents) != cells {
+        let given = Vec::from_iter(given.iter().map(Scalar::to_string)).join(", ");
+        return Err(format!("cannot arrange {cells} cells in the shape [{given}]"));
+    }
+    shaped(graph, x[0], &extents)
+}
+
+fn permute(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let (order, extents) = (axes(graph, x)?, x[0].ty.extents());
+    if order.len() != extents.len() {
+        return Err(format!("`permute` needs all {} axes, but is given {}", extents.len(), order.len()));
+    }
+    let operand = x[0].along(&places(&order));
+    graph.of_axes(&Vec::from_iter(order.iter().map(|&axis| extents[axis])), None, &[operand], |_, x| x.into())
+}
+
+/// Where each axis is in `order`.
+fn places(order: &[usize]) -> Vec<usize> {
+    (0..order.len()).filter_map(|axis| order.iter().position(|&own| own == axis)).collect()
+}
+
+/// The kept extents, the reduced ones, and the dimension of each axis.
+fn split(x: Term, over: &[bool]) -> [Vec<usize>; 3] {
+    let (reduced, kept): (Vec<_>, Vec<_>) = (0..over.len()).partition(|&axis| over[axis]);
+    let (dimensions, extents) = (places(&[&kept[..], &reduced].concat()), x.ty.extents());
+    let [kept, reduced] = [kept, reduced].map(|axes| axes.into_iter().map(|axis| extents[axis]).collect());
+    [kept, reduced, dimensions]
+}
+
+fn sum(graph: &mut Graph, x: Term, over: &[bool], ty: ValueType) -> Result<Term, String> {
+    let [kept, reduced, dimensions] = split(x, over);
+    graph.of_axes(&kept, Some((&reduced, addition(ty))), &[x.along(&dimensions)], |f, x| vec![f.cast(x[0], ty)])
+}
+
+fn mean(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
+    let total = sum(graph, x, over, x.element().floating())?;
+    divide(graph, total, split(x, over)[1].iter().product())
+}
+
+fn variance(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
+    let ([kept, reduced, dimensions], mean) = (split(x, over), mean(graph, x, over)?);
+    let operands = [x.along(&dimensions), mean.along(&Vec::from_iter(0..kept.len()))];
+    let squares = graph.of_axes(&kept, Some((&reduced, addition(mean.element()))), &operands, |f, x| {
+        let deviation = f.subtract(x[0], x[1]);
+        vec![f.multiply(deviation, deviation)]
+    })?;
+    divide(graph, squares, reduced.iter().product())
+}
+
+fn extreme(graph: &mut Graph, x: Term, over: &[bool], op: BinaryOp, gives_position: bool) -> Result<Term, String> {
+    let [kept, reduced, dimensions] = split(x, over);
+    if reduced.contains(&0) && !kept.contains(&0) {
+        return Err(format!("an empty axis of the shape {:?} has no minimum or maximum", x.ty.extents()));
+    }
+    let (operator, operands) = match gives_position {
+        true => (first_extreme(op, x.element()), vec![Source::Index(kept.len()), x.along(&dimensions)]),
+        false => (Operator::componentwise(op, &[x.element().storage()]), vec![x.along(&dimensions)]),
+    };
+    graph.of_axes(&kept, Some((&reduced, operator)), &operands, |_, x| x.into())
+}
+
+fn contract(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let mut numbers = x[2..].iter().map(|&term| graph.shaping(term).to_f64() as usize);
+    let [left, right, result] = [(); 3].map(|()| {
+        let rank = numbers.next().unwrap_or(0);
+        Vec::from_iter(numbers.by_ref().take(rank).map(|label| char::from(label as u8)))
+    });
+    let mut known = Vec::<(char, usize)>::new();
+    for (labels, extents) in [&left, &right].into_iter().zip(x.iter().map(|term| term.ty.extents())) {
+        if labels.len() != extents.len() {
+            return Err(format!("`{}` does not name the axes of the shape {extents:?}", String::from_iter(labels)));
+        }
+        for (&label, extent) in labels.iter().zip(extents) {
+            match known.iter().find(|(own, _)| *own == label) {
+                Some(&(_, other)) if other != extent => {
+                    return Err(format!("the axis `{label}` has the lengths {other} and {extent}"));
+                }
+                Some(_) => {}
+                None => known.push((label, extent)),
+            }
+        }
+    }
+    known.sort_by_key(|(label, _)| result.iter().position(|own| own == label).unwrap_or(usize::MAX));
+    if !result.iter().eq(known.iter().map(|(label, _)| label).take(result.len())) {
+        return Err("each axis of the result must be an axis of an operand, and be named once".into());
+    }
+    let dimensions =
+        |labels: &[char]| Vec::from_iter(labels.iter().filter_map(|label| known.iter().position(|it| it.0 == *label)));
+    let (extents, ty) = (Vec::from_iter(known.iter().map(|&(_, extent)| extent)), promoted(&x[..2]).arithmetic());
+    let (operands, (kept, reduced)) =
+        ([x[0].along(&dimensions(&left)), x[1].along(&dimensions(&right))], extents.split_at(result.len()));
+    graph.of_axes(kept, Some((reduced, addition(ty))), &operands, |f, x| vec![f.multiply(x[0], x[1])])
+}
