@@ -26,7 +26,10 @@ def regression(columns: int | str) -> str:
 
 def classes(columns: int, count: int) -> str:
     scores = f"X %*% W + rand(rows=n, cols={count}, min=-2, max=2, seed=3)"
-    return features(columns) + f"W = rand(rows={columns}, cols={count}, min=-1, max=1, seed=2)\ny = rowIndexMax({scores})\n"
+    return (
+        features(columns)
+        + f"W = rand(rows={columns}, cols={count}, min=-1, max=1, seed=2)\ny = rowIndexMax({scores})\n"
+    )
 
 
 def blobs(columns: int, count: int) -> str:
@@ -107,9 +110,7 @@ CASES = {
         200_000,
         1e-4,
     ),
-    "lmPredict": Case(
-        regression(100), "X w", repeated(200, "P = lmPredict(X=X, B=w)", "P"), "P total", 500, 500_000
-    ),
+    "lmPredict": Case(regression(100), "X w", repeated(200, "P = lmPredict(X=X, B=w)", "P"), "P total", 500, 500_000),
     "multiLogReg": Case(
         classes(50, 5), "X y", "B = multiLogReg(X=X, Y=y, tol=1e-9, verbose=FALSE)", "B", 1000, 400_000, 1e-5
     ),
@@ -121,7 +122,9 @@ CASES = {
         500,
         500_000,
     ),
-    "l2svm": Case(classes(100, 2), "X y", "B = l2svm(X=X, Y=y, intercept=TRUE, epsilon=1e-15)", "B", 1000, 1_000_000, 1e-5),
+    "l2svm": Case(
+        classes(100, 2), "X y", "B = l2svm(X=X, Y=y, intercept=TRUE, epsilon=1e-15)", "B", 1000, 1_000_000, 1e-5
+    ),
     "msvm": Case(classes(50, 8), "X y", "B = msvm(X=X, Y=y, intercept=TRUE, epsilon=1e-12)", "B", 1000, 300_000, 1e-4),
     "glm": Case(
         classes(100, 2) + "y = y - 1",
@@ -185,7 +188,9 @@ CASES = {
         6000,
         0.01,
     ),
-    "components": Case(graph(0.7) + "G = (G + t(G)) != 0", "G", "C = components(G=G, verbose=FALSE)", "C", 1000, 1_000_000),
+    "components": Case(
+        graph(0.7) + "G = (G + t(G)) != 0", "G", "C = components(G=G, verbose=FALSE)", "C", 1000, 1_000_000
+    ),
     "pageRank": Case(
         graph(8) + "G = G / max(colSums(G), 1); p = matrix(1 / n, n, 1); u = t(p)",
         "G p u",
@@ -215,7 +220,12 @@ CASES = {
         0.05,
     ),
     "knnbf": Case(
-        features(30) + "T = rand(rows=n / 100, cols=30, seed=2)", "X T", "N = knnbf(X=X, T=T, k_value=5)", "N", 2000, 50_000
+        features(30) + "T = rand(rows=n / 100, cols=30, seed=2)",
+        "X T",
+        "N = knnbf(X=X, T=T, k_value=5)",
+        "N",
+        2000,
+        50_000,
     ),
     "scale": Case(
         features(100), "X", repeated(15, "[Y, centres, scales] = scale(X=X)", "Y^2"), "Y centres scales", 300, 500_000
@@ -228,7 +238,9 @@ CASES = {
         500,
         1_000_000,
     ),
-    "winsorize": Case(features(40), "X", "[Y, low, high] = winsorize(X=X, verbose=FALSE)", "Y low high", 500, 1_000_000),
+    "winsorize": Case(
+        features(40), "X", "[Y, low, high] = winsorize(X=X, verbose=FALSE)", "Y low high", 500, 1_000_000
+    ),
     "confusionMatrix": Case(
         "X = ceil(rand(rows=n, cols=1, max=30, seed=1)); Y = ceil(rand(rows=n, cols=1, max=30, seed=2))",
         "X Y",

@@ -2,9 +2,10 @@
 
 It needs Java 17 and `pip install --no-deps systemds==3.4.0`, whose jar holds the scripts.
 
-agree:    each case on the same seeded files, directly and after `daphne convert`
-speed:    each case on large inputs that it makes itself, with an empty tuning database
-coverage: which files of `scripts/builtin` compile
+agree:     each case on the same seeded files, directly and after `daphne convert`
+speed:     each case on large inputs that it makes itself, with an empty tuning database
+semantics: whether SystemDS prints what `tests/dml/semantics.dml` expects
+coverage:  which files of `scripts/builtin` compile
 """
 
 import argparse
@@ -73,7 +74,10 @@ class Systems:
 
 
 def writes(names: str, prefix: Path) -> str:
-    return "".join(f'\nresult_{name} = {name} * matrix(1, 1, 1)\nwrite(result_{name}, "{prefix}-{name}", format="csv")' for name in names.split())
+    return "".join(
+        f'\nresult_{name} = {name} * matrix(1, 1, 1)\nwrite(result_{name}, "{prefix}-{name}", format="csv")'
+        for name in names.split()
+    )
 
 
 def cells(path: Path) -> np.ndarray:
@@ -128,14 +132,18 @@ def speed(systems: Systems, name: str, case: Case) -> tuple[float, float]:
         whole = min(whole, time.perf_counter() - start)
     their_whole, their_call, call = least("Total execution time:", theirs), least("call", theirs), least("call", ours)
     ratios = their_whole / whole, their_call / call
-    print(f"{name:20} {their_whole:8.2f} {whole:8.2f} {ratios[0]:6.1f}   {their_call:8.2f} {call:8.2f} {ratios[1]:6.1f}")
+    print(
+        f"{name:20} {their_whole:8.2f} {whole:8.2f} {ratios[0]:6.1f}   {their_call:8.2f} {call:8.2f} {ratios[1]:6.1f}"
+    )
     return ratios
 
 
 def coverage(systems: Systems) -> bool:
     files, failures = sorted((systems.scripts / "builtin").glob("*.dml")), 0
     for file in files:
-        done = subprocess.run([systems.binary, "run", file, "--dml-path", systems.scripts], capture_output=True, text=True)
+        done = subprocess.run(
+            [systems.binary, "run", file, "--dml-path", systems.scripts], capture_output=True, text=True
+        )
         if done.returncode != 0:
             failures += 1
             print(f"{file.stem}: {'; '.join(sorted(set(re.findall(r'^error: ([^:]*?)(?::|$)', done.stderr, re.M))))}")
@@ -143,9 +151,20 @@ def coverage(systems: Systems) -> bool:
     return failures <= len(files) / 10
 
 
+def semantics(systems: Systems) -> bool:
+    text = (Path(__file__).parents[2] / "tests/dml/semantics.dml").read_text()
+    expected, [printed] = re.findall(r"  # => (.*)", text), systems.systemds(systems.script("semantics", text))
+    lines = [line for line in printed.splitlines() if " WARN " not in line]
+    differing = [(own, line) for own, line in zip(expected, lines, strict=False) if own != line]
+    print(
+        *(f"expected {own}, but SystemDS prints {line}" for own, line in differing), f"{len(expected)} lines", sep="\n"
+    )
+    return not differing and len(lines) >= len(expected)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["agree", "speed", "coverage"])
+    parser.add_argument("what", choices=["agree", "speed", "semantics", "coverage"])
     parser.add_argument("daphne", metavar="BIN", type=Path, help="a release build")
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"[default: all of {', '.join(CASES)}]")
     parser.add_argument("--work", type=Path, help="a folder that keeps the scripts and the results of SystemDS")
@@ -154,9 +173,11 @@ def main() -> int:
         work = (options.work or Path(temporary)).resolve()
         work.mkdir(exist_ok=True)
         systems, holds, ratios = Systems(options.daphne, work), True, []
-        if options.what == "coverage":
-            return int(not coverage(systems))
-        columns = "   direct converted   allowed" if options.what == "agree" else "SystemDS   daphne  ratio   the call alone"
+        if options.what in ("coverage", "semantics"):
+            return int(not (coverage if options.what == "coverage" else semantics)(systems))
+        columns = (
+            "   direct converted   allowed" if options.what == "agree" else "SystemDS   daphne  ratio   the call alone"
+        )
         print(f"{'':20} {columns}")
         for name in options.cases or CASES:
             try:

@@ -106,7 +106,9 @@ def to_array(matrix: Cells, keeps_sparse: bool = False) -> Any:
     return cells.T if matrix.is_transposed else cells if cells.ndim else cells[()]
 
 
-def to_python(value: Cells | Table | str | list[tuple[str | None, Any]], keeps_sparse: bool, as_arrow: bool = False) -> Any:
+def to_python(
+    value: Cells | Table | str | list[tuple[str | None, Any]], keeps_sparse: bool, as_arrow: bool = False
+) -> Any:
     """A list whose elements all have names of their own becomes a dict."""
     if isinstance(value, Cells):
         return to_array(value, keeps_sparse)

@@ -10,13 +10,16 @@ const INTRODUCTION: &str = "# Built-in functions
 This page is generated from the table of built-ins. Arguments in brackets are optional, and any may be given by name after
 the positional ones. Operators and indexing are in [the language manual](../scripts/language.md).
 ";
-const SECTIONS: [(bool, &str); 2] = [
-    (true, "Kernels\n\nEach is defined as md_homs, so it is fused, tuned and run on the target."),
-    (
-        false,
-        "Library operations\n\nThese run on the CPU. `sql`, joins, groups and set operations make [kernels of their own](../scripts/tables.md#how-a-query-runs).",
-    ),
+const SECTIONS: [&str; 3] = [
+    "Kernels\n\nEach is defined as md_homs, so it is fused, tuned and run on the target. Those that take a `scalar or matrix` in every place also take \
+     [tensors](../scripts/tensors.md).",
+    "Library operations\n\nThese run on the CPU. `sql`, joins, groups and set operations make [kernels of their own](../scripts/tables.md#how-a-query-runs).",
+    "For converted DML\n\n[`daphne convert`](../scripts/dml.md) writes calls of these where DML computes differently.",
 ];
+
+fn section(builtin: &Builtin) -> usize {
+    if builtin.name.starts_with("dml.") { 2 } else { usize::from(!matches!(builtin.definition, Definition::Homs(_))) }
+}
 
 fn is_function(builtin: &Builtin) -> bool {
     builtin.name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._".contains(letter))
@@ -25,12 +28,12 @@ fn is_function(builtin: &Builtin) -> bool {
 #[test]
 fn the_reference_is_current() {
     let mut page = INTRODUCTION.to_owned();
-    for (is_kernel, heading) in SECTIONS {
+    for (number, heading) in SECTIONS.iter().enumerate() {
         page += &format!("\n## {heading}\n\n| Call | Gives |\n|---|---|\n");
         let mut rows = BTreeMap::<_, Vec<_>>::new();
         for builtin in runtime::builtins(runtime::Mode::Plain).into_iter().filter(|builtin| is_function(builtin)) {
             assert!(!builtin.summary.is_empty(), "`{builtin}` has no summary");
-            if matches!(builtin.definition, Definition::Homs(_)) == is_kernel {
+            if section(builtin) == number {
                 let row = format!("| `{builtin}` | {} |\n", builtin.summary.replace('|', "\\|"));
                 rows.entry(builtin.name.to_lowercase()).or_default().push(row);
             }

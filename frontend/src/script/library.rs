@@ -33,8 +33,9 @@ pub struct Function {
     pub summary: String,
 }
 
+/// `dml` is for converted scripts, and is not among them.
 pub fn names() -> Vec<&'static str> {
-    MODULES.iter().map(|&(name, _)| name).collect()
+    MODULES.iter().map(|&(name, _)| name).filter(|&name| name != "dml").collect()
 }
 
 pub(super) fn module(name: &str) -> Option<Source> {

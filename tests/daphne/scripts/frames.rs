@@ -9,7 +9,7 @@ const PRELUDE: &str =
     r#"f = {"a": [1, 2], "s": ["x", "y"]}; wide = as.frame(fill(1, 3000000, 1)); l = createList([1]);"#;
 
 /// A statement, and a part of its error.
-const MISTAKES: [(&str, &str); 31] = [
+const MISTAKES: [(&str, &str); 30] = [
     (r#"createFrame([1], [2], "a", "a")"#, "`a` occurs more than once"),
     ("createFrame([1], [2, 3])", "`col_1` is 2x1, but its frame needs 1x1"),
     (r#"createFrame("a", [1])"#, "one or more matrices"),
