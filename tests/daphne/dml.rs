@@ -92,7 +92,7 @@ fn files_come_back_as_they_were_written() {
     let expected = "4.500 0.000|-Infinity NaN|\n# FRAME: nrow = 2, ncol = 2|# C1 C2|# STRING INT64|a;b 1|c 0|two words\n\
         11.000 0.000|NaN 24.000|\n";
     assert_eq!(output(&sandbox, script, "", ""), expected);
-    assert_eq!(sandbox.read("x.csv"), "1.5;0\n-Infinity;NaN\n");
+    assert_eq!(sandbox.read("x.csv"), "1.5;0.0\n-Infinity;NaN\n");
 }
 
 #[test]

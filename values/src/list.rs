@@ -5,15 +5,21 @@ use std::sync::Arc;
 
 use ir::ValueType;
 
-use crate::Value;
-
 /// It bounds the stack of whatever walks a list, and of dropping one.
 const MAX_DEPTH: usize = 100;
 
-#[derive(Clone, Debug, Default)]
-pub struct List {
+/// What a list must know of a value.
+pub trait Held {
+    /// How many lists lie within each other in it, at most.
+    fn depth(&self) -> usize;
+    /// If it is a matrix.
+    fn cell_type(&self) -> Option<ValueType>;
+}
+
+#[derive(Clone, Debug)]
+pub struct List<V> {
     /// They are brought to the host as they enter. Removing the first is as cheap as removing the last.
-    elements: VecDeque<Element>,
+    elements: VecDeque<Element<V>>,
     /// Of the first matrix that it was given. An emptied list still prints with it.
     first_cell_type: Option<ValueType>,
     /// At least that of the lists within it, plus one.
@@ -21,29 +27,39 @@ pub struct List {
 }
 
 #[derive(Clone, Debug)]
-pub struct Element {
+pub struct Element<V> {
     pub name: Option<Arc<str>>,
-    pub value: Value,
+    pub value: V,
 }
 
-impl From<Value> for Element {
-    fn from(value: Value) -> Self {
+impl<V> From<V> for Element<V> {
+    fn from(value: V) -> Self {
         Self { name: None, value }
     }
 }
 
-impl List {
-    pub fn of(elements: impl IntoIterator<Item = impl Into<Element>>) -> Result<Self, String> {
+impl<V> Default for List<V> {
+    fn default() -> Self {
+        Self { elements: VecDeque::new(), first_cell_type: None, depth: 1 }
+    }
+}
+
+impl<V: Held> List<V> {
+    pub fn of(elements: impl IntoIterator<Item = impl Into<Element<V>>>) -> Result<Self, String> {
         let mut list = Self::default();
         elements.into_iter().try_for_each(|element| list.push(element.into()))?;
         Ok(list)
     }
 
-    pub fn elements(&self) -> &VecDeque<Element> {
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    pub fn elements(&self) -> &VecDeque<Element<V>> {
         &self.elements
     }
 
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &Value> + Clone {
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &V> + Clone {
         self.elements.iter().map(|element| &element.value)
     }
 
@@ -54,20 +70,20 @@ impl List {
 
     /// If all its elements are matrices of one value type, and have no names.
     pub fn cell_type(&self) -> Option<ValueType> {
-        let is_plain = |Element { name, value }: &Element, ty| {
-            name.is_none() && matches!(value, Value::Matrix(own) if ir::ColumnType::from(own.ty.element).is_like(ty))
+        let is_plain = |Element { name, value }: &Element<V>, ty| {
+            name.is_none() && value.cell_type().is_some_and(|own| ir::ColumnType::from(own).is_like(ty))
         };
         self.first_cell_type.filter(|&ty| self.elements.iter().all(|element| is_plain(element, ty.into())))
     }
 
-    pub fn push(&mut self, element: Element) -> Result<(), String> {
+    pub fn push(&mut self, element: Element<V>) -> Result<(), String> {
         self.admit(&element.value)?;
         self.elements.push_back(element);
         Ok(())
     }
 
     /// The element keeps its name.
-    pub fn replace(&mut self, position: usize, value: Value) -> Result<(), String> {
+    pub fn replace(&mut self, position: usize, value: V) -> Result<(), String> {
         self.admit(&value)?;
         self.elements[position].value = value;
         Ok(())
@@ -77,15 +93,12 @@ impl List {
         self.elements.remove(position);
     }
 
-    fn admit(&mut self, value: &Value) -> Result<(), String> {
-        match value {
-            Value::List(inner) if inner.depth >= MAX_DEPTH => {
-                return Err(format!("lists may be nested at most {MAX_DEPTH} deep"));
-            }
-            Value::List(inner) => self.depth = self.depth.max(inner.depth + 1),
-            Value::Matrix(matrix) => _ = self.first_cell_type.get_or_insert(matrix.ty.element),
-            _ => {}
+    fn admit(&mut self, value: &V) -> Result<(), String> {
+        if value.depth() >= MAX_DEPTH {
+            return Err(format!("lists may be nested at most {MAX_DEPTH} deep"));
         }
+        self.depth = self.depth.max(value.depth() + 1);
+        self.first_cell_type = self.first_cell_type.or(value.cell_type());
         Ok(())
     }
 }

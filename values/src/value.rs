@@ -6,7 +6,7 @@ use ir::{Constant, Kind, Shape, Type, ValueType};
 use mdh::Scalar;
 
 use crate::word::Word;
-use crate::{Array, FetchError, Frame, List, Matrix, OutOfMemory, Text, word};
+use crate::{Array, FetchError, Frame, Matrix, OutOfMemory, Text, list, word};
 
 /// The accessors panic on the wrong kind of value, which a verified program rules out.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,19 @@ pub enum Value {
 pub struct Pending {
     pub query: relational::Query,
     pub frames: Frames,
+}
+
+pub type List = list::List<Value>;
+pub type Element = list::Element<Value>;
+
+impl list::Held for Value {
+    fn depth(&self) -> usize {
+        if let Self::List(list) = self { list.depth() } else { 0 }
+    }
+
+    fn cell_type(&self) -> Option<ValueType> {
+        if let Self::Matrix(matrix) = self { Some(matrix.ty.element) } else { None }
+    }
 }
 
 pub type Frames = std::collections::HashMap<relational::TableId, Arc<Frame>>;

@@ -72,11 +72,11 @@ pub fn apply(name: &str, given: &[Given], span: Span) -> Parsed<(Term, Vec<Type>
 pub fn unknown<'a>(Name { text, span }: &Name, own: impl Iterator<Item = &'a str>) -> Diagnostic {
     match REFUSED.iter().find(|(names, _)| names.split(' ').any(|name| name == text)) {
         Some((_, reason)) => Diagnostic::new(*span, format!("`{text}` is not supported: {reason}")),
-        None => Diagnostic::new(*span, format!("unknown function `{text}`"))
-            .with_help(
-                "for those that SystemDS writes in DML, such as `kmeans`, give its `scripts` folder as --dml-path",
-            )
-            .suggesting(text, own.chain(names()).filter(|name| name != text)),
+        None => {
+            let meant = ir::closest(text, own.chain(names())).map(|name| format!("did you mean `{name}`? "));
+            let path = "For those that SystemDS writes in DML, such as `kmeans`, give its `scripts` folder as --dml-path";
+            Diagnostic::new(*span, format!("unknown function `{text}`")).with_help(meant.unwrap_or_default() + path)
+        }
     }
 }
 

@@ -62,7 +62,7 @@ struct Inference<'a> {
     arguments: &'a mut Arguments,
     /// Each inferred parameter, and the buffer that determined it.
     origins: Vec<(&'a Name, &'a Name)>,
-    /// That an input has. Its last one takes up all further axes of its buffer.
+    /// That an input needs. Its last one takes up all further axes of its buffer.
     most_axes: usize,
 }
 
@@ -113,7 +113,7 @@ impl<'a> Inference<'a> {
         };
         let message = if buffer.values.is_some() {
             format!("`{name}` is a constant, so it takes no array")
-        } else if buffer.rank().min(self.most_axes) != input.shape.len() {
+        } else if ![buffer.rank(), buffer.rank().min(self.most_axes)].contains(&input.shape.len()) {
             format!("`{name}` has {}, but its array has the shape {:?}", counted(buffer.rank(), "axis"), input.shape)
         } else if input.shape.contains(&0) {
             format!("the array for `{name}` is empty: it has the shape {:?}", input.shape)

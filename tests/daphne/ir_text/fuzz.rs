@@ -118,12 +118,16 @@ fn every_builtin_takes_whatever_its_signature_admits() {
         %column = 'd.[]'(%one, %zero) : (!S, !S) -> !M %texts = 'd.[]'(%text, %text) : (!S, !S) -> !M
         %empty = 'd.fill'(%less, %zero, %two) : (!S, !S, !S) -> !M %cell = 'd.[]'(%true) : (!S) -> !M
         %frame = 'd.as.frame'(%m) : (!M) -> !F %words = 'd.as.frame'(%texts) : (!M) -> !F
-        %list = 'd.createList'(%m) : (!M) -> !L";
+        %list = 'd.createList'(%m) : (!M) -> !L %none = 'd.createList'() : () -> !L
+        %cube = 'd.reshape'(%m, %one, %two, %two) : (!M, !S, !S, !S) -> !daphne.tensor
+        %point = 'd.as.tensor'(%less) : (!S) -> !daphne.tensor %void = 'd.as.tensor'(%empty) : (!M) -> !daphne.tensor
+        %mixed = 'd.createList'(%text, %cube, %frame, %none) : (!S, !daphne.tensor, !F, !L) -> !L";
     read(&written(values));
     let scalars = ["one", "two", "zero", "less", "true", "text"].map(|name| (name, Kind::Scalar));
     let matrices = ["m", "column", "texts", "empty", "cell"].map(|name| (name, Kind::Matrix));
-    let pool =
-        [&scalars[..], &matrices, &[("frame", Kind::Frame), ("words", Kind::Frame), ("list", Kind::List)]].concat();
+    let lists = ["list", "none", "mixed"].map(|name| (name, Kind::List));
+    let tensors = ["cube", "point", "void"].map(|name| (name, Kind::Tensor));
+    let pool = [&scalars[..], &matrices, &[("frame", Kind::Frame), ("words", Kind::Frame)], &lists, &tensors].concat();
     let types = |kinds: &[Kind]| Vec::from_iter(kinds.iter().map(|kind| format!("!daphne.{kind}"))).join(", ");
     let (mut engine, mut accepted, seeds) = (Engine::new(1, None, |_| {}), 0, seeds::chosen(0..12));
     for builtin in runtime::builtins(runtime::Mode::Plain) {

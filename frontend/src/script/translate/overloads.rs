@@ -91,6 +91,8 @@ impl Translator<'_> {
         let (file, scopes) = (self.functions.file_of(id), vec![HashMap::new()]);
         let context = Context { file, scopes, is_default: true, ..Context::default() };
         let (definition, outer) = (self.definition(id), std::mem::replace(&mut self.context, context));
+        // A default takes as much of the stack as a statement and an expression.
+        self.depth += 1;
         let operand = |(parameter, given): (&Parameter, Option<ValueId>)| {
             let Parameter { name, declared, default } = parameter;
             let value = given.or_else(|| self.argument(default.as_ref()?))?;
@@ -108,6 +110,7 @@ impl Translator<'_> {
             given.or(variable.value)
         };
         let operands = definition.parameters.iter().zip(arranged).map(operand).collect();
+        self.depth -= 1;
         self.context = outer;
         operands
     }
