@@ -9,9 +9,9 @@ use ir::{ColumnType, ValueType};
 use mdh::Scalar;
 use relational::Datum;
 use serde::{Deserialize, Serialize};
-use values::{Matrix, OutOfMemory};
+use values::{Column, Frame, Matrix, OutOfMemory, Vector};
 
-use super::atomic::Draft;
+use super::atomic::{Draft, unwritable};
 use super::{Contents, FileError, Problem, ReadOptions, Request, Wanted, csv, mtx, numbers, sparse, text};
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -74,6 +74,11 @@ impl Description {
         }
     }
 
+    fn shape(&self) -> Result<[usize; 2], Problem> {
+        let unknown = || Problem::new("a file of cells needs `rows` and `cols`, from `read` or from a .mtd file");
+        self.rows.zip(self.cols).map(|(rows, columns)| [rows as usize, columns as usize]).ok_or_else(unknown)
+    }
+
     fn separator(&self) -> Result<u8, Problem> {
         match self.sep.as_deref().unwrap_or(",").as_bytes() {
             &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n.+-".contains(&byte) => Ok(byte),
@@ -112,7 +117,7 @@ pub fn value_type(name: &str) -> Option<ValueType> {
     })
 }
 
-/// What is `given` comes before what the `.mtd` file says. A scalar is read as a frame.
+/// What is `given` comes before what the `.mtd` file says.
 pub fn read(path: &Path, given: Description) -> Result<Contents, FileError> {
     let description = given.or(Description::beside(path)?);
     let contents = read_described(path, &description).map_err(|problem| problem.in_file(path))?;
@@ -147,10 +152,7 @@ fn read_described(path: &Path, description: &Description) -> Result<Contents, Pr
         "text"
     });
     match (format, description.data_type.as_deref().unwrap_or("matrix")) {
-        ("csv" | "text", "scalar") => {
-            let ty = description.value_type.as_deref().and_then(value_type).unwrap_or(ValueType::F64);
-            table(vec![ty.into()], true)
-        }
+        ("text", "frame") => frame_of_cells(path, description).map(Contents::Frame),
         ("csv", "frame") => table(description.column_types()?, true),
         ("csv", "matrix") => match table(vec![ColumnType::F64], false)? {
             Contents::Matrix(matrix) if csv::has_nan(&matrix) => {
@@ -169,14 +171,43 @@ fn read_described(path: &Path, description: &Description) -> Result<Contents, Pr
             contents => Ok(contents),
         },
         ("mm", "matrix") => Ok(Contents::Matrix(by_density(mtx::read(open(path)?, None)?)?)),
-        ("text", "matrix") => match description.rows.zip(description.cols) {
-            Some((rows, columns)) => {
-                Ok(Contents::Matrix(by_density(mtx::read_cells(open(path)?, [rows as usize, columns as usize])?)?))
-            }
-            None => Err(Problem::new("a file of cells needs `rows` and `cols`, from `read` or from a .mtd file")),
-        },
+        ("text", "matrix") => Ok(Contents::Matrix(by_density(mtx::read_cells(open(path)?, description.shape()?)?)?)),
         (format, kind) => Err(Problem::new(format!("a {kind} in the format `{format}` cannot be read"))),
     }
+}
+
+/// The whole text of a file that holds a scalar, without the end of its last line.
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    let text = whole_text(path).map_err(|problem| problem.in_file(path))?.replace("\r\n", "\n");
+    Ok(text.strip_suffix('\n').unwrap_or(&text).into())
+}
+
+fn whole_text(path: &Path) -> Result<String, Problem> {
+    Ok(String::from_utf8_lossy(text::Text::read(open(path)?)?.bytes()).into())
+}
+
+/// Each line has a row, a column and a value.
+fn frame_of_cells(path: &Path, description: &Description) -> Result<Frame, Problem> {
+    let [rows, columns] = description.shape()?;
+    values::memory::admit(rows.saturating_add(16).saturating_mul(columns), size_of::<Datum>())?;
+    let mut cells = vec![vec![Datum::Null; rows]; columns];
+    for (line, number) in whole_text(path)?.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+        let mut words = line.splitn(3, ' ');
+        let [row, column] =
+            [rows, columns].map(|extent| words.next()?.parse().ok().filter(|index| (1..=extent).contains(index)));
+        let (row, column): (usize, usize) = row
+            .zip(column)
+            .ok_or_else(|| Problem::at(number, format!("this is no cell of a {rows}x{columns} frame")))?;
+        cells[column - 1][row - 1] = Datum::Text(words.next().unwrap_or_default().into());
+    }
+    let types = description.column_types()?;
+    let column = |((cells, ty), number): ((Vec<Datum>, &ColumnType), usize)| {
+        let (texts, ty) = (Vector::of_data(ColumnType::Text, &cells)?, ty.as_cell().unwrap_or(ValueType::Text));
+        let values = values::table::cells::cast(&texts, ty).map_err(|why| Problem::new(why.to_string()))?;
+        Ok(Column { label: format!("C{number}").into(), values })
+    };
+    let columns = cells.into_iter().zip(types.iter().cycle()).zip(1..).map(column).collect::<Result<_, Problem>>()?;
+    Ok(Frame { rows, columns })
 }
 
 /// SystemDS writes a large file as a folder of parts.
@@ -206,50 +237,81 @@ fn by_density(matrix: Matrix) -> Result<Matrix, OutOfMemory> {
     }
 }
 
-/// Writes the file and its `.mtd` file. `how` gives the format, and for a scalar the data type.
+/// Writes the file and its `.mtd` file. `how` gives the format.
 pub fn write(path: &Path, contents: &Contents, mut how: Description) -> Result<(), FileError> {
     let in_file = |problem: Problem| problem.in_file(path);
     let ([rows, columns], format) = (contents.shape(), how.format.clone().unwrap_or_default());
-    let name = |column| match contents.type_of(column) {
-        ColumnType::Bool => "boolean",
-        ty if ty.is_float() => "double",
-        ty if ty.is_integer() => "int",
-        _ => "string",
+    let (kind, names) = match contents {
+        Contents::Frame(_) => ("frame", &mut how.schema),
+        Contents::Matrix(_) => ("matrix", &mut how.value_type),
     };
-    let kind =
-        how.data_type.get_or_insert(if let Contents::Frame(_) = contents { "frame" } else { "matrix" }.into()).clone();
-    match kind.as_str() {
-        "frame" => how.schema = Some(Vec::from_iter((0..columns).map(name)).join(",")),
-        _ => how.value_type = Some(name(0).into()),
-    }
-    (how.rows, how.cols) = (kind != "scalar").then_some((rows as i64, columns as i64)).unzip();
+    let types = (0..if kind == "frame" { columns } else { 1 }).map(|column| type_name(contents.type_of(column)));
+    *names = Some(Vec::from_iter(types).join(","));
+    (how.data_type, how.rows, how.cols) = (Some(kind.into()), Some(rows as i64), Some(columns as i64));
     let dialect = csv::Dialect { separator: how.separator().map_err(in_file)?.into(), push_number };
-    contents.fetch().map_err(in_file)?;
-    let data = match (format.as_str(), contents) {
-        _ if format == "csv" || kind == "scalar" => {
-            Draft::write(path, |out| csv::write(out, contents, how.header == Some(true), dialect))?
-        }
-        ("text" | "mm", Contents::Matrix(matrix)) => {
-            let matrix =
-                if matrix.pattern.is_some() { sparse::by_rows(matrix).map_err(in_file)? } else { matrix.clone() };
-            Draft::write(path, |out| write_cells(out, &matrix, format == "mm"))?
-        }
-        ("text", Contents::Frame(frame)) => Draft::write(path, |out| {
-            let cells = (0..rows * columns).map(|cell| (cell / columns, cell % columns));
-            cells.into_iter().try_for_each(|(row, column)| match frame.columns[column].values.datum(row) {
-                Datum::Null => Ok(()),
-                cell => writeln!(out, "{} {} {}", row + 1, column + 1, cell.spelt(contents.type_of(column))),
-            })
-        })?,
-        _ => return Err(in_file(Problem::new(format!("a {kind} cannot be written in the format `{format}`")))),
-    };
+    let has_header = how.header == Some(true);
     if format != "csv" {
         (how.header, how.sep) = (None, None);
     }
+    contents.fetch().map_err(in_file)?;
+    match (format.as_str(), contents) {
+        ("csv", Contents::Frame(_)) => publish(path, &how, |out| csv::write(out, contents, has_header, dialect)),
+        ("csv", Contents::Matrix(_)) => publish(path, &how, |out| {
+            if has_header {
+                writeln!(
+                    out,
+                    "{}",
+                    Vec::from_iter((1..=columns).map(|it| format!("C{it}"))).join(&dialect.separator.to_string())
+                )?;
+            }
+            csv::write(out, contents, false, dialect)
+        }),
+        ("text" | "mm", Contents::Matrix(matrix)) => {
+            let matrix =
+                if matrix.pattern.is_some() { sparse::by_rows(matrix).map_err(in_file)? } else { matrix.clone() };
+            publish(path, &how, |out| write_cells(out, &matrix, format == "mm"))
+        }
+        ("text", Contents::Frame(frame)) => publish(path, &how, |out| {
+            (0..rows * columns).map(|cell| (cell / columns, cell % columns)).try_for_each(|(row, column)| {
+                match frame.columns[column].values.datum(row) {
+                    Datum::Null => Ok(()),
+                    cell => writeln!(out, "{} {} {}", row + 1, column + 1, cell.spelt(contents.type_of(column))),
+                }
+            })
+        }),
+        _ => Err(in_file(Problem::new(format!("a {kind} cannot be written in the format `{format}`")))),
+    }
+}
+
+/// Of a scalar of this type.
+pub fn write_text(path: &Path, text: &str, ty: ValueType) -> Result<(), FileError> {
+    let [data_type, value_type, format] = ["scalar", type_name(ty.into()), "text"].map(|word| Some(word.into()));
+    publish(path, &Description { data_type, value_type, format, ..Description::default() }, |out| {
+        out.write_all(text.as_bytes())
+    })
+}
+
+fn type_name(ty: ColumnType) -> &'static str {
+    match ty {
+        ColumnType::Bool => "boolean",
+        _ if ty.is_float() => "double",
+        _ if ty.is_integer() => "int",
+        _ => "string",
+    }
+}
+
+/// Makes its folder too, as SystemDS does.
+fn publish(
+    path: &Path,
+    description: &Description,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+) -> Result<(), FileError> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| unwritable(path, &error))?;
+    let data = Draft::write(path, write)?;
+    let json = |out: &mut (dyn Write + Send)| serde_json::to_writer_pretty(out, description).map_err(io::Error::from);
     // A device or a pipe has nothing beside it.
-    let json = |out: &mut (dyn Write + Send)| serde_json::to_writer_pretty(out, &how).map_err(io::Error::from);
-    let description = data.contents().map(|_| Draft::write(&path.with_added_extension("mtd"), json)).transpose()?;
-    data.publish().and_then(|()| description.map_or(Ok(()), Draft::publish))
+    let beside = data.contents().map(|_| Draft::write(&path.with_added_extension("mtd"), json)).transpose()?;
+    data.publish().and_then(|()| beside.map_or(Ok(()), Draft::publish))
 }
 
 /// So that Java can read it.
@@ -266,6 +328,8 @@ fn write_cells(out: &mut dyn Write, matrix: &Matrix, has_banner: bool) -> io::Re
     let ([rows, columns], mut line) = (matrix.ty.shape, String::new());
     if has_banner {
         writeln!(out, "%%MatrixMarket matrix coordinate real general\n{rows} {columns} {}", cells().count())?;
+    } else if cells().next().is_none() {
+        writeln!(out, "{}", mtx::NO_CELLS)?;
     }
     cells().try_for_each(|([row, column], value)| {
         line.clear();
@@ -276,12 +340,14 @@ fn write_cells(out: &mut dyn Write, matrix: &Matrix, has_banner: bool) -> io::Re
 }
 
 /// A matrix of `f64` with the sum of the entries for each cell. They lie within `shape`.
+/// One that may choose rows or columns in a product is sparse, so that a NaN which it leaves out does not spread.
 pub fn of_entries(
     shape: [usize; 2],
     entries: impl Iterator<Item = ([usize; 2], f64)> + Clone,
 ) -> Result<Matrix, String> {
-    let count = if is_sparse(shape, 0) { entries.clone().count() } else { 0 };
-    if !is_sparse(shape, count) {
+    let longer = shape[0].max(shape[1]);
+    let count = entries.clone().take(if is_sparse(shape, 0) { usize::MAX } else { longer.saturating_add(1) }).count();
+    if !is_sparse(shape, count) && (count > longer || shape[1] < 2) {
         let mut array =
             values::Array::zeroed(mdh::ScalarType::F64, shape.to_vec()).map_err(|error| error.to_string())?;
         let cells: &mut [f64] = bytemuck::cast_slice_mut(array.bytes_mut());

@@ -40,12 +40,16 @@ pub fn read(file: File, meta: Option<&Meta>) -> Result<Matrix, Problem> {
     sparse::compress(header.ty, header.shape, lists.iter().flat_map(List::entries), repeats)
 }
 
+/// What SystemDS writes for a matrix of zeros, as it reads no empty file.
+pub const NO_CELLS: &str = "0 0 0";
+
 /// A file of coordinates that has no header.
 pub fn read_cells(file: File, shape: [usize; 2]) -> Result<Matrix, Problem> {
     let (text, ty) = (Text::read(file)?, ScalarType::F64);
     let header = Header { shape, entries: None, is_pattern: false, symmetry: Symmetry::General, ty };
     sparse::check_shape(shape, text.bytes().len())?;
-    let pieces = parallel::try_map(text::pieces(text.bytes()), |piece| list(&header, piece));
+    let body = if text.bytes().trim_ascii() == NO_CELLS.as_bytes() { &[] } else { text.bytes() };
+    let pieces = parallel::try_map(text::pieces(body), |piece| list(&header, piece));
     let pieces = pieces.map_err(|fault| text.locate(fault))?;
     sparse::compress(ty, shape, pieces.iter().flat_map(|piece| piece.list.entries()), Repeats::Add)
 }

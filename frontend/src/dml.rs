@@ -44,12 +44,12 @@ pub fn is_dml(name: &Path) -> bool {
 
 /// One DaphneDSL script that holds all the functions it needs, with the files that it was made from.
 pub fn convert(source: &Source, settings: &Settings) -> Result<(String, Sources), Diagnostics> {
-    converted(source, settings).map(|(mapped, sources)| (mapped.text, sources))
+    converted(source, settings, true).map(|(mapped, sources)| (mapped.text, sources))
 }
 
 /// As [`script::compile`].
 pub fn compile(source: &Source, settings: &Settings) -> Result<(ir::Program, Sources), Diagnostics> {
-    let (mapped, mut sources) = converted(source, settings)?;
+    let (mapped, mut sources) = converted(source, settings, false)?;
     let text = Source::new(&format!("{}/converted.daph", crate::source::LIBRARY), &mapped.text);
     let too_long = |error: crate::SourceError| Diagnostic::new(Span::default(), error.to_string()).in_source(source);
     let text = sources.add(text).map_err(too_long)?;
@@ -71,14 +71,14 @@ pub fn compile(source: &Source, settings: &Settings) -> Result<(ir::Program, Sou
     }
 }
 
-fn converted(source: &Source, settings: &Settings) -> Result<(Mapped, Sources), Diagnostics> {
+fn converted(source: &Source, settings: &Settings, keeps_unused: bool) -> Result<(Mapped, Sources), Diagnostics> {
     let (trees, &Settings { arguments, library, builtins, stated_kind }) = (typed_arena::Arena::new(), settings);
     let files = files::Files::new(source, library, &trees).map_err(|mistake| mistake.in_source(source))?;
     let taken =
         builtins.iter().map(|builtin| builtin.name.as_str()).chain(script::FORMS).chain([calls::DISPATCHER, "remove"]);
     let taken = taken.map(String::from).collect();
     let mut shared = writer::Shared { files, arguments, stated_kind, taken, names: Default::default() };
-    match program::convert(&mut shared) {
+    match program::convert(&mut shared, keeps_unused) {
         Ok(code) => Ok((Mapped::of(&code), shared.files.sources)),
         Err(mistakes) => Err(Diagnostics::across(&shared.files.sources, mistakes)),
     }

@@ -74,9 +74,12 @@ fn files_come_back_as_they_were_written() {
         X = matrix("1.5 0 -2 0", 2, 2) / matrix("1 1 0 0", 2, 2)
         F = cbind(frame(["a;b", "c"], rows=2, cols=1), as.frame(X[, 1] > 0))
         write(X, "x"); write(X, "x.csv", format="csv", sep=";"); write(X, "x.mm", format="mm")
-        write(F, "f", format="csv", header=TRUE, sep=";"); write("two words", "s")
+        write(F, "f", format="csv", header=TRUE, sep=";"); write(append("a, 'b'", '"c"'), "new/s")
+        write(F, "cells"); write(X * 0 > 1, "zeros"); write(TRUE, "flag")
+        G = read("cells", data_type="frame")
+        print(as.scalar(G[1, 1]) + sum(read("zeros")) + read("flag", data_type="scalar"))
         print(toString(read("x") + read("x.csv") + read("x.mm"), linesep="|"))
-        print(toString(read("f", data_type="frame"), linesep="|") + read("s", data_type="scalar"))
+        print(toString(read("f", data_type="frame"), linesep="|") + read("new/s", data_type="scalar"))
         print(toString(read("gaps", format="csv", header=TRUE, naStrings=["NA"]) + read("parts"), linesep="|"))
     "#;
     let sandbox = Sandbox::new();
@@ -89,7 +92,7 @@ fn files_come_back_as_they_were_written() {
     ]
     .iter()
     .for_each(|(name, text)| sandbox.write(name, text));
-    let expected = "4.500 0.000|-Infinity NaN|\n# FRAME: nrow = 2, ncol = 2|# C1 C2|# STRING INT64|a;b 1|c 0|two words\n\
+    let expected = "a;b0.0TRUE\n4.500 0.000|-Infinity NaN|\n# FRAME: nrow = 2, ncol = 2|# C1 C2|# STRING INT64|a;b 1|c 0|a, 'b'\n\"c\"\n\
         11.000 0.000|NaN 24.000|\n";
     assert_eq!(output(&sandbox, script, "", ""), expected);
     assert_eq!(sandbox.read("x.csv"), "1.5;0.0\n-Infinity;NaN\n");
@@ -105,6 +108,14 @@ fn all_that_is_not_supported_is_named_before_the_run() {
     for expected in ["`fft` is not supported", "main.dml:3:10", "the format `binary` is not supported", "--dml-path"] {
         sandbox.refuse("run main.dml", expected);
     }
+}
+
+#[test]
+fn a_run_needs_only_the_functions_that_it_reaches() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.dml", "f = function() { fft(1) }\nprint('ok')");
+    assert_eq!(sandbox.succeed("run main.dml").stdout, "ok\n");
+    sandbox.refuse("convert main.dml", "`fft` is not supported");
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub use self::pattern::{Pattern, vector};
 pub use self::share::Share;
 pub use self::strings::Strings;
 pub use self::text::Text;
-pub use self::value::{Element, List, Frames, Pending, Value, remarked, single_cell};
+pub use self::value::{Element, Frames, List, Pending, Value, remarked, single_cell};
 pub use self::vector::{Vector, marks, missing_cell};
 pub use parallel::RUN;
 pub use recoding::share_strings;

@@ -114,8 +114,11 @@ impl<'a> Writer<'a, '_> {
             ("as.integer", [value]) => self.cast_operand(value).cast(Type::Int),
             ("as.logical" | "as.boolean", [value]) => self.cast_operand(value).cast(Type::Bool),
             ("ifdef", [Expr { kind: ExprKind::Argument(name), .. }, default]) => {
-                let default = self.term(default);
-                self.script_argument(name, Some(default))
+                let (mistakes, default) = (self.mistakes.len(), self.term(default));
+                // SystemDS does not look at a default that it does not need.
+                let is_idle = default.ty == Type::Mistaken && self.shared.arguments.contains_key(name.as_str());
+                self.mistakes.truncate(if is_idle { mistakes } else { usize::MAX });
+                self.script_argument(name, (!is_idle).then_some(default))
             }
             ("exists", [Expr { kind: ExprKind::Variable(name) | ExprKind::Text(name), .. }]) => {
                 match self.variables.get(name.as_str()).is_some_and(|variable| variable.ty.is_some()) {
@@ -127,7 +130,7 @@ impl<'a> Writer<'a, '_> {
             ("outer" | "ppred", [left, right, operator]) => {
                 let ([left, right], operator) = ([left, right].map(|it| self.term(it)), self.term(operator));
                 match operator.text.as_deref() {
-                    Some(function @ ("min" | "max" | "log" | "xor")) => {
+                    Some(function) if rules::names().any(|own| own == function) => {
                         self.by_rule(function, &[(None, left), (None, right)], span).0
                     }
                     Some(operator) => self.binary(operator, left, right, span),

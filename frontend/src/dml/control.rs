@@ -85,7 +85,10 @@ impl<'a> Writer<'a, '_> {
                 self.looped(construct, &header, body, None)
             }
             StatementKind::For { counter, bounds, body, is_parallel } => {
-                let bounds = Vec::from_iter(bounds.iter().map(|bound| self.number(bound).at(Level::Or)));
+                let mut bounds = Vec::from_iter(bounds.iter().map(|bound| self.number(bound)));
+                // DML drops the fraction of a step too.
+                let step = bounds.split_off(2).into_iter().map(|step| step.cast(Type::Int));
+                let bounds = Vec::from_iter(bounds.into_iter().chain(step).map(|bound| bound.at(Level::Or)));
                 self.enter_loop(construct);
                 let (name, inside) = (counter.text.as_str(), Effects::of_block(body));
                 let is_variable = construct.live.contains(name) || inside.assigned.contains(name);

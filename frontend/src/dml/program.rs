@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::ast::{Statement, StatementKind};
 use super::calls::{ADAPTER_PREFIX, DISPATCHER};
 use super::code::{INDENT, Term};
 use super::files::FunctionId;
@@ -15,8 +16,8 @@ struct Assembly<'a, 's> {
     converted: BTreeMap<FunctionId, Converted>,
 }
 
-/// The code still has its marks.
-pub fn convert(shared: &mut Shared) -> Result<String, Vec<Diagnostic>> {
+/// The code still has its marks. Unless it `keeps_unused` functions of the script, it has those only if the script does nothing else.
+pub fn convert(shared: &mut Shared, keeps_unused: bool) -> Result<String, Vec<Diagnostic>> {
     let own = Vec::from_iter(shared.files.functions(0).map(|(id, _)| id));
     own.iter().for_each(|&id| _ = shared.name_of(id));
     let script = shared.files.all[0].tree;
@@ -27,7 +28,11 @@ pub fn convert(shared: &mut Shared) -> Result<String, Vec<Diagnostic>> {
     top.strings.extend(own.iter().map(|&id| shared.files.function(id).name.text.clone()));
 
     let mut assembly = Assembly { shared, converted: BTreeMap::new() };
-    let mut used = assembly.reached(top.calls.iter().chain(&own).copied());
+    let acts = |it: &Statement| {
+        !matches!(it.kind, StatementKind::Define(_) | StatementKind::Source { .. } | StatementKind::SetFolder(_))
+    };
+    let kept = if keeps_unused || !script.statements.iter().any(acts) { &own[..] } else { &[] };
+    let mut used = assembly.reached(top.calls.iter().chain(kept).copied());
     mistakes.extend(used.iter().flat_map(|id| assembly.converted[id].mistakes.clone()));
     if !mistakes.is_empty() {
         return Err(mistakes);

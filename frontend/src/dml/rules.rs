@@ -74,7 +74,8 @@ pub fn unknown<'a>(Name { text, span }: &Name, own: impl Iterator<Item = &'a str
         Some((_, reason)) => Diagnostic::new(*span, format!("`{text}` is not supported: {reason}")),
         None => {
             let meant = ir::closest(text, own.chain(names())).map(|name| format!("did you mean `{name}`? "));
-            let path = "For those that SystemDS writes in DML, such as `kmeans`, give its `scripts` folder as --dml-path";
+            let path =
+                "For those that SystemDS writes in DML, such as `kmeans`, give its `scripts` folder as --dml-path";
             Diagnostic::new(*span, format!("unknown function `{text}`")).with_help(meant.unwrap_or_default() + path)
         }
     }

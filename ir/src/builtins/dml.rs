@@ -4,7 +4,7 @@ use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 
 use super::aggregates::{first_extreme, reduce, require_cells};
 use super::cellwise::unary;
-use super::generators::sequence;
+use super::generators::progression;
 use super::rearranging::{diagonal, diagonal_matrix};
 use crate::Accepts::{Matrix, ScalarOrMatrix, Shaping};
 use crate::builtin::Returns;
@@ -46,7 +46,9 @@ pub(super) fn all() -> Vec<Builtin> {
             let step = graph.constant(ValueType::F64, Scalar::F64(if descends { -1.0 } else { 1.0 }));
             sequence(graph, &[x[0], x[1], step])
         })
-        .gives("As `seq`, but it counts down if `to` is less than `from`"),
+        .gives("A column that counts up or down by 1"),
+        Builtin::homs("dml.seq", &[("from", Shaping), ("to", Shaping), ("incr", Shaping)], Returns::Matrix, sequence)
+            .gives("As `seq`, but an end that is missed by rounding is left out"),
         last_extreme("dml.rowIndexMax", BinaryOp::Max).gives("The index, from 1, of the last maximum of each row"),
         last_extreme("dml.rowIndexMin", BinaryOp::Min).gives("The index, from 1, of the last minimum of each row"),
     ]);
@@ -57,6 +59,16 @@ fn index(f: &mut CellBuilder, x: Cell) -> Cell {
     let index = f.cast(x, ValueType::SI64);
     f.refuse(index, Comparison::Lt, 1, "an index of DML must be at least 1");
     index
+}
+
+fn sequence(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let [from, to, step] = [0, 1, 2].map(|operand| graph.shaping(x[operand]).to_f64());
+    if step == 0.0 || [from, to, step].iter().any(|x| !x.is_finite()) || (to - from) * step < 0.0 {
+        return Err(format!("`seq` cannot count from {from} to {to} in steps of {step}"));
+    }
+    let count = 1.0 + (to / step - from / step).floor();
+    let has_room = step > 0.0 && from + count * step <= to;
+    Ok(progression(graph, [x[0], x[2]], (count + f64::from(has_room)) as usize, ValueType::F64))
 }
 
 fn quotient(graph: &mut Graph, terms: &[Term]) -> Result<Term, String> {

@@ -24,15 +24,18 @@ pub(super) fn all() -> Vec<Builtin> {
     ]
 }
 
-/// Of a first value, a bound and a step.
-pub(super) fn sequence(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+fn sequence(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
     let ty = promoted(x);
     let length = sequence_length([0, 1, 2].map(|operand| graph.shaping(x[operand])), ty)?;
-    Ok(graph.generate([length, 1], &[x[0].at([0, 1]), x[2].at([0, 1]), Source::Index(0)], |f, x| {
+    Ok(progression(graph, [x[0], x[2]], length, ty))
+}
+
+pub(super) fn progression(graph: &mut Graph, [from, step]: [Term; 2], length: usize, ty: ValueType) -> Term {
+    graph.generate([length, 1], &[from.at([0, 1]), step.at([0, 1]), Source::Index(0)], |f, x| {
         let [from, step, index] = [x[0], x[1], x[2]].map(|cell| f.cast(cell, ty));
         let distance = f.binary(BinaryOp::Mul, index, step);
         f.binary(BinaryOp::Add, from, distance)
-    }))
+    })
 }
 
 /// An end that is missed only by rounding counts as reached.

@@ -11,7 +11,7 @@ use values::Value;
 
 use super::cells::{self, spelt};
 use crate::library::files::unwritten;
-use crate::library::{Entry, Outcome, World};
+use crate::library::{Entry, Mode, Outcome, World};
 
 const FILE: (&str, Accepts) = ("filename", Accepts::Text);
 
@@ -37,16 +37,10 @@ pub(super) fn all() -> Vec<Entry> {
         reader("dml.readMatrix", "matrix", Returns::Matrix, "default").gives(
             "The matrix in a file of the format `csv`, `text` or `mm`. Its `.mtd` file says what the call does not",
         ),
-        reader("dml.readFrame", "frame", Returns::Frame, "schema").gives("The same for a frame in a CSV file"),
-        Entry::new("dml.readScalar", &[FILE], &[Returns::Scalar], |x, world| {
-            let given =
-                Description { data_type: Some("scalar".into()), value_type: word(&x[1]), ..Description::default() };
-            let frame = read(x[0].text(), given, world)?;
-            let first = frame.frame().columns.first().map(|column| cells::of_column(&column.values)).transpose()?;
-            Ok(vec![first.into_iter().flatten().flatten().next().ok_or("the file is empty")?])
-        })
-        .with(|builtin| builtin.optional("valueType", Accepts::Text, empty()))
-        .gives("The same for a scalar"),
+        reader("dml.readFrame", "frame", Returns::Frame, "schema").gives("The same for a frame"),
+        Entry::new("dml.readScalar", &[FILE], &[Returns::Scalar], |x, world| Ok(vec![read_scalar(&x, world)?]))
+            .with(|builtin| builtin.optional("valueType", Accepts::Text, empty()))
+            .gives("The same for a scalar"),
         Entry::new("dml.write", &written, &[], |x, world| write(&x, world).map(|()| Vec::new()))
             .taking_sparse()
             .keeping_order()
@@ -99,23 +93,34 @@ fn read(path: &str, given: Description, world: &World) -> Outcome<Value> {
     }
 }
 
+fn read_scalar(x: &[Value], world: &World) -> Outcome<Value> {
+    let path = Path::new(x[0].text());
+    if let Some(Contents::Matrix(cell)) = unwritten(world, path).map(Unwritten::contents)
+        && cell.ty.shape == [1, 1]
+    {
+        return Ok(cell.cell(0, 0));
+    }
+    let (text, name) = (cells::string(&mtd::read_text(path)?), word(&x[1]).or(Description::beside(path)?.value_type));
+    let ty = name.as_deref().and_then(mtd::value_type).unwrap_or(ValueType::F64);
+    let cell = cells::column(&[Some(text)], Some(ty)).map_err(|why| format!("{}: {why}", path.display()))?;
+    Ok(cell.raw().cell(0, 0))
+}
+
 fn write(x: &[Value], world: &mut World) -> Outcome<()> {
     let (path, header) = (Path::new(x[1].text()), Some(x[3].is_true()));
-    let mut how = Description { format: word(&x[2]), header, sep: word(&x[4]), ..Description::default() };
+    let how = Description { format: word(&x[2]), header, sep: word(&x[4]), ..Description::default() };
     let contents = match &x[0] {
         Value::Matrix(matrix) => Contents::Matrix(matrix.clone()),
         Value::Frame(frame) => Contents::Frame((**frame).clone()),
         other @ (Value::List(_) | Value::Tensor(..)) => {
             return Err(format!("a {} cannot be written", other.kind()).into());
         }
-        scalar => {
-            (how.data_type, how.header) = (Some("scalar".into()), None);
-            Contents::Frame(cells::frame(1, [(None, cells::column(&[Some(scalar.clone())], None)?)])?)
-        }
+        scalar => Contents::Matrix(crate::library::column_of(std::slice::from_ref(scalar), Mode::Plain)?),
     };
     match world {
-        World::Real { .. } | World::Deferred(_) => mtd::write(path, &contents, how)?,
         World::Dry(files) => _ = files.0.insert(std::path::absolute(path)?, Unwritten::of_any_name(path, contents)),
+        _ if x[0].kind() == ir::Kind::Scalar => mtd::write_text(path, &spelt(&x[0]), x[0].ty().as_matrix().element)?,
+        _ => mtd::write(path, &contents, how)?,
     }
     Ok(())
 }

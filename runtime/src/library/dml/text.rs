@@ -46,7 +46,7 @@ pub(super) fn all() -> Vec<Entry> {
             Ok(string(&formatted(x[0].text(), &x[1..])?))
         }))
         .with(Builtin::variadic)
-        .gives("`format` with the scalars in the places of `%d`, `%f`, `%s` and `%b`"),
+        .gives("`format` with the scalars in the places of `%d`, `%f`, `%e`, `%s` and `%b`"),
         Entry::pure("dml.parseMatrix", &shaped, Returns::Matrix, parsed)
             .foreseeing(|x| {
                 Some(Ok(Fact::matrix(ValueType::F64, [foresight::extent(x[1])?, foresight::extent(x[2])?])))
@@ -148,6 +148,12 @@ fn formatted(format: &str, scalars: &[Value]) -> Outcome<String> {
             "d" | "s" => spelt(next()?),
             "b" => spelt(next()?).to_lowercase(),
             "f" => format!("{:.decimals$}", cells::number(&Some(next()?.clone()))?),
+            "e" => {
+                let plain = format!("{:.decimals$e}", cells::number(&Some(next()?.clone()))?);
+                let signed =
+                    |(digits, exponent): (&str, &str)| Some(format!("{digits}e{:+03}", exponent.parse::<i32>().ok()?));
+                plain.split_once('e').and_then(signed).unwrap_or(plain)
+            }
             _ => return Err(unknown().into()),
         };
         match (flags.starts_with('-'), width.starts_with('0'), field.strip_prefix('-')) {

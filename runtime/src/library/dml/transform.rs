@@ -58,9 +58,10 @@ fn kept(frame: &Frame, treatments: &[Treatment]) -> Outcome<Vec<Vec<Cell>>> {
     Ok(columns.into_iter().map(rest).collect())
 }
 
+/// From all rows, even those that are omitted.
 fn learn(frame: &Frame, spec: &str) -> Outcome<Frame> {
     let treatments = transform_spec::parse(spec, frame)?;
-    let each = kept(frame, &treatments)?.into_iter().zip(&treatments).map(|(column, own)| learn_column(&column, own));
+    let each = frame.columns.iter().zip(&treatments).map(|(it, own)| learn_column(&cells::of_column(&it.values)?, own));
     let lines = each.collect::<Outcome<Vec<_>>>()?;
     let rows = lines.iter().map(Vec::len).max().unwrap_or(0);
     let column = |(own, lines): (&values::Column, Vec<String>)| {

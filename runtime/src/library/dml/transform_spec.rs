@@ -49,15 +49,15 @@ pub fn parse(spec: &str, frame: &Frame) -> Outcome<Vec<Treatment>> {
     for (key, items) in json.iter().filter(|(key, _)| !["ids", "K"].contains(&key.as_str())) {
         for item in items.as_array().ok_or_else(|| format!("`{key}` in `spec` must be a list"))? {
             let own = &mut all[position(item.get("id").or(item.get("name")).unwrap_or(item), frame)?];
-            let method = item.get("method").and_then(Json::as_str).unwrap_or_default();
-            match (key.as_str(), method) {
+            let method = item.get("method").and_then(Json::as_str).unwrap_or_default().to_lowercase();
+            match (key.as_str(), method.as_str()) {
                 ("recode", _) => own.coding = Coding::Recode,
                 ("dummycode", _) => own.is_one_hot = true,
                 ("omit", _) => own.omits = true,
                 ("hash", _) => own.coding = Coding::Hash(count(json.get("K"), "K")?),
-                ("bin", "equi-width" | "equi-height") => {
+                ("bin", "equi-width" | "equi-height" | "equi-height-approx") => {
                     let count = count(item.get("numbins"), "numbins")?;
-                    own.coding = Coding::Bin { count, has_equal_heights: method == "equi-height" };
+                    own.coding = Coding::Bin { count, has_equal_heights: method != "equi-width" };
                 }
                 ("impute", "global_mean") => own.imputation = Some(Imputation::Mean),
                 ("impute", "global_mode") => own.imputation = Some(Imputation::Mode),
