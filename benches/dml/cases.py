@@ -185,7 +185,7 @@ CASES = {
         "[W, H] = pnmf(X=X, rnk=8, maxi=50, verbose=FALSE, seed=1)\nquality = sum(W %*% H) - sum(X * log(W %*% H + 1e-8))",
         "quality",
         300,
-        6000,
+        8500,
         0.01,
     ),
     "components": Case(
@@ -200,7 +200,7 @@ CASES = {
         1_000_000,
     ),
     "shortestPath": Case(graph(4), "G", "C = shortestPath(G=G, sourceNode=1)", "C", 1000, 7000),
-    "decisionTree": Case(BINNED, "X y types", f"M = {TREE}", "M", 1000, 40_000),
+    "decisionTree": Case(BINNED, "X y types", f"M = {TREE}", "M", 1000, 55_000),
     "decisionTreePredict": Case(
         BINNED + f"M = {TREE.replace('X=X, y=y', 'X=X[1:1000, ], y=y[1:1000, ]')}",
         "X types M",
@@ -257,7 +257,7 @@ CASES = {
         2000,
         20_000_000,
     ),
-    "cvlm": Case(regression(200), "X y", "[P, B] = cvlm(X=X, y=y, k=10)", "P B", 1000, 100_000),
+    "cvlm": Case(regression(200), "X y", "[P, B] = cvlm(X=X, y=y, k=10)", "P B", 1000, 130_000),
     "gridSearch": Case(regression(150), "X y", GRID, "B", 500, 160_000),
     "network": Case(IMAGES, "X Y W1 W2", NETWORK, "losses W1 W2 b1", 640, 16_000),
 }

@@ -115,7 +115,7 @@ def agree(systems: Systems, name: str, case: Case) -> bool:
 
 
 def least(label: str, output: str) -> float:
-    return min(float(number.replace(",", "")) for number in re.findall(rf"^{label}\s+(\S+)", output, re.M))
+    return min(float(number.replace(",", "")) for number in re.findall(rf"^{label}\s+(\S+)", output, re.MULTILINE))
 
 
 def speed(systems: Systems, name: str, case: Case) -> tuple[float, float]:
@@ -146,7 +146,9 @@ def coverage(systems: Systems) -> bool:
         )
         if done.returncode != 0:
             failures += 1
-            print(f"{file.stem}: {'; '.join(sorted(set(re.findall(r'^error: ([^:]*?)(?::|$)', done.stderr, re.M))))}")
+            print(
+                f"{file.stem}: {'; '.join(sorted(set(re.findall(r'^error: ([^:]*?)(?::|$)', done.stderr, re.MULTILINE))))}"
+            )
     print(f"{len(files) - failures} of {len(files)} compile")
     return failures <= len(files) / 10
 
