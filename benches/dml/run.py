@@ -45,7 +45,9 @@ class Systems:
 
     def execute(self, command: list[str | Path]) -> str:
         try:
-            done = subprocess.run(command, cwd=self.scripts, capture_output=True, text=True, timeout=PATIENCE_S)
+            done = subprocess.run(
+                command, cwd=self.scripts, capture_output=True, text=True, timeout=PATIENCE_S, check=False
+            )
         except subprocess.TimeoutExpired:
             raise Failed(f"it took more than {PATIENCE_S} s") from None
         output = done.stdout + done.stderr
@@ -142,7 +144,7 @@ def coverage(systems: Systems) -> bool:
     files, failures = sorted((systems.scripts / "builtin").glob("*.dml")), 0
     for file in files:
         done = subprocess.run(
-            [systems.binary, "run", file, "--dml-path", systems.scripts], capture_output=True, text=True
+            [systems.binary, "run", file, "--dml-path", systems.scripts], capture_output=True, text=True, check=False
         )
         if done.returncode != 0:
             failures += 1

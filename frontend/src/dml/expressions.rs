@@ -156,6 +156,10 @@ impl<'a> Writer<'a, '_> {
                 self.refuse(span, "`%*%` needs two matrices")
             }
             Level::MatrixProduct => infix(&cells(left), "@", &cells(right), level, numeric),
+            // Only the run can tell whether it joins strings. Both languages spell an integer alike.
+            _ if operator == "+" && has(Type::Scalar) && !has(Type::Matrix) && !has(Type::Int) => {
+                Term::call("dml.plus", [left, right], Type::Scalar)
+            }
             _ if operator == "%/%" => Term::call("dml.quotient", [left, right], numeric),
             _ if matches!(operator, "/" | "^") && !matches!(numeric, Type::Matrix | Type::Double) => {
                 match right.integer.filter(|_| left.integer.is_none() && operator == "/") {
