@@ -3,6 +3,7 @@
 use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 
+use crate::calendar::{Field, Local};
 use crate::decimal::{divided, power_of_ten};
 use crate::{Datum, Decimal};
 
@@ -27,6 +28,12 @@ pub enum HostOp {
     Concat,
     /// Of a string, the position of a character from 1, and perhaps a count.
     Substring,
+    /// That part of a date or a time, as a number.
+    Extract(Field),
+    /// The start of the year, the month and so on in which a time lies.
+    Truncate(Field),
+    /// Of a date or a timestamp, a number of months, and a number of days.
+    Shift,
     /// As [`Datum::converted`].
     Convert,
     /// A sum, difference, product or remainder of exact numbers.
@@ -44,7 +51,8 @@ impl HostOp {
     pub(crate) fn may_fail(self, first: ColumnType, ty: ColumnType) -> bool {
         match self {
             Self::Convert => ty != ColumnType::Text && !(first.is_decimal() && ty.is_float()),
-            Self::Arithmetic(_) | Self::Round(..) | Self::FromLimbs => true,
+            Self::Arithmetic(_) | Self::Round(..) | Self::FromLimbs | Self::Truncate(_) | Self::Shift => true,
+            Self::Extract(_) => matches!(first, ColumnType::Timestamp(_, Some(_))),
             _ => false,
         }
     }
@@ -55,6 +63,10 @@ impl HostOp {
         let truth = |holds: bool| Datum::Number(Scalar::Ui8(holds.into()));
         let exact = |at: usize| operands[at].exact(types[at]).expect("the operand is an exact number");
         let fitted = |number: Decimal| Datum::of_whole(number.at_scale(ty.scale(), UnaryOp::Round)?, ty);
+        let local = || Local::of(exact(0).digits, types[0]);
+        let time = |ticks| {
+            Datum::of_whole(ticks, ty).ok_or_else(|| overflow(&format!("moving {}", operands[0].spelt(ty)), ty))
+        };
         Ok(match (self, operands) {
             _ if operands.contains(&Datum::Null) => Datum::Null,
             (Self::Compare(op), [Datum::Text(a), Datum::Text(b)]) => truth(op.holds(a, b)),
@@ -69,6 +81,9 @@ impl HostOp {
                 let count = if let [Datum::Number(count)] = rest { Some(count.to_i128()) } else { None };
                 string(&substring(text, start.to_i128(), count))
             }
+            (Self::Extract(field), _) => Datum::Number(Scalar::Si64(local()?.part(field) as i64)),
+            (Self::Truncate(field), _) => time(local()?.truncated(field)?)?,
+            (Self::Shift, _) => time(local()?.shifted(exact(1).digits, exact(2).digits)?)?,
             (Self::Convert, [value]) => value.converted(types[0], ty)?,
             (Self::Arithmetic(BinaryOp::Div | BinaryOp::Rem), _) if exact(1).digits == 0 => Datum::Null,
             (Self::Arithmetic(op), [a, b]) => {

@@ -11,6 +11,7 @@
 //! assert!(query.to_string().ends_with("filter (sales.shop <> 'web')\n      scan sales: shop, amount\n"));
 //! ```
 
+mod calendar;
 mod conversion;
 mod datum;
 mod decimal;
@@ -24,6 +25,7 @@ pub mod sql;
 mod time;
 mod typing;
 
+pub use calendar::Field;
 pub use datum::Datum;
 pub use decimal::Decimal;
 pub use expression::{Column, ColumnId, Expr, Op};

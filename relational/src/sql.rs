@@ -9,6 +9,7 @@ mod select;
 mod subqueries;
 mod syntax;
 mod tables;
+mod times;
 
 use std::ops::Range;
 

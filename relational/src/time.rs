@@ -6,8 +6,8 @@ use ir::{ColumnType, TimeUnit, Zone};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp, civil};
 
-const SECOND: i128 = 1_000_000_000;
-const DAY: i128 = ColumnType::DAY_NANOSECONDS;
+pub(crate) const SECOND: i128 = 1_000_000_000;
+pub(crate) const DAY: i128 = ColumnType::DAY_NANOSECONDS;
 /// The calendar repeats after 400 years, which lets the library serve years beyond its own 9999.
 const CYCLE_DAYS: i128 = 146_097;
 const EPOCH: civil::Date = civil::date(1970, 1, 1);
@@ -86,8 +86,7 @@ impl Moment {
         } as i64;
         let mut part = || skip(text, b"-").and_then(|_| digits(text, 2));
         let date = civil::Date::new(year.rem_euclid(400) as i16, part()? as i8, part()? as i8).ok()?;
-        let days =
-            i128::from(date.duration_since(EPOCH).as_hours() / 24) + i128::from(year.div_euclid(400)) * CYCLE_DAYS;
+        let days = days_since_epoch(year.into(), date.month().into(), date.day().into());
         let mut moment = Self { nanoseconds: days * DAY, has_time: !text.is_empty(), has_offset: false };
         if moment.has_time {
             moment.nanoseconds += skip(text, b"Tt ").and_then(|_| clock(text))?;
@@ -122,9 +121,22 @@ pub(crate) fn parse_duration(text: &str) -> Option<i128> {
     text.parse::<SignedDuration>().ok().or_else(in_days).map(|duration| duration.as_nanos())
 }
 
-pub(crate) fn format_date(days: i128) -> String {
+/// Its year, and the same day in a year that has the same calendar.
+pub(crate) fn civil_date(days: i128) -> (i128, civil::Date) {
     let date = EPOCH + SignedDuration::from_hours(days.rem_euclid(CYCLE_DAYS) as i64 * 24);
-    let (year, month, day) = (i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * 400, date.month(), date.day());
+    (i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * 400, date)
+}
+
+/// A `day` past the end of the month counts as its last.
+pub(crate) fn days_since_epoch(year: i128, month: i128, day: i128) -> i128 {
+    let first = civil::date(year.rem_euclid(400) as i16, month as i8, 1);
+    let start = i128::from(first.duration_since(EPOCH).as_hours() / 24) + year.div_euclid(400) * CYCLE_DAYS;
+    start + day.min(first.days_in_month().into()) - 1
+}
+
+pub(crate) fn format_date(days: i128) -> String {
+    let (year, date) = civil_date(days);
+    let (month, day) = (date.month(), date.day());
     match year {
         0..=9999 => format!("{year:04}-{month:02}-{day:02}"),
         _ => format!("{year:+05}-{month:02}-{day:02}"),

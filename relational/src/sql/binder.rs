@@ -25,6 +25,9 @@ pub struct Subquery {
     pub query: Query,
     /// The conditions of its `WHERE` that read the query around it. They are still to be applied.
     pub correlation: Vec<Expr>,
+    /// If it is correlated and aggregates. Its relation then has a group for each value that the correlation may ask for.
+    /// It stands for one row, even where no group matches, if this `HAVING` holds.
+    pub having: Option<Expr>,
 }
 
 /// Where an expression stands, and what was met in it.

@@ -157,7 +157,7 @@ impl<'a> Binder<'a> {
             return Ok(value);
         }
         if looks_around && self.enclosing.iter().any(|scope| find(scope) != Ok(None)) {
-            let message = "this correlated subquery is not supported: only the WHERE of a single SELECT in EXISTS or IN may read the query just around it";
+            let message = "this correlated subquery is not supported: only the WHERE of a single SELECT may read the query just around it";
             return Err(text.at(span, message));
         }
         let is_quoted = table.is_none() && name.quote_style == Some('"');
@@ -185,6 +185,13 @@ impl<'a> Binder<'a> {
             Sql::Gt => Comparison::Gt,
             Sql::GtEq => Comparison::Ge,
             _ => {
+                let sign =
+                    [(Sql::Plus, BinaryOp::Add), (Sql::Minus, BinaryOp::Sub)].into_iter().find(|(own, _)| own == op);
+                if let Some(moved) =
+                    sign.map_or(Ok(None), |(_, own)| self.with_interval([left, right], own, context))?
+                {
+                    return Ok(moved);
+                }
                 let (a, b) = (self.expression(left, context)?, self.expression(right, context)?);
                 let arithmetic = |own| Expr::arithmetic(own, &a, &b, &format!("`{op}`"));
                 return Ok(match op {

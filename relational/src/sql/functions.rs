@@ -9,7 +9,8 @@ use sqlparser::ast::{
 use super::Bound;
 use super::binder::{Binder, Context};
 use super::scope::suggestion;
-use crate::{Aggregate, Column, Expr, Function, HostOp};
+use super::times;
+use crate::{Aggregate, Column, Expr, Field, Function, HostOp};
 
 type Typed = Result<Expr, String>;
 /// Takes the arguments, and the name for messages.
@@ -24,7 +25,7 @@ const AGGREGATES: [(&str, Function); 5] = [
 ];
 
 /// Each with the fewest and the most arguments that it takes.
-const SCALARS: [(&str, usize, usize, Build); 19] = [
+const SCALARS: [(&str, usize, usize, Build); 28] = [
     ("abs", 1, 1, |x, name| Expr::unary(UnaryOp::Abs, &x[0], name)),
     ("ceil", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
     ("floor", 1, 1, |x, name| Expr::unary(UnaryOp::Floor, &x[0], name)),
@@ -43,6 +44,15 @@ const SCALARS: [(&str, usize, usize, Build); 19] = [
     ("length", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Length, vec![x[0].textual(name)?], ColumnType::SI64))),
     ("substr", 2, 3, substring),
     ("substring", 2, 3, substring),
+    ("date_part", 2, 2, times::part),
+    ("date_trunc", 2, 2, times::truncate),
+    ("year", 1, 1, |x, name| times::extract(Field::Year, &x[0], name)),
+    ("quarter", 1, 1, |x, name| times::extract(Field::Quarter, &x[0], name)),
+    ("month", 1, 1, |x, name| times::extract(Field::Month, &x[0], name)),
+    ("day", 1, 1, |x, name| times::extract(Field::Day, &x[0], name)),
+    ("hour", 1, 1, |x, name| times::extract(Field::Hour, &x[0], name)),
+    ("minute", 1, 1, |x, name| times::extract(Field::Minute, &x[0], name)),
+    ("second", 1, 1, |x, name| times::extract(Field::Second, &x[0], name)),
     ("ceiling", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
 ];
 
@@ -62,6 +72,15 @@ impl<'a> Binder<'a> {
                     Some(arguments) => (name, arguments),
                     None => return Ok(Err(format!("the aggregate `{name}` is not supported"))),
                 }
+            }
+            Sql::Extract { field, expr, .. } => {
+                let (time, name) = (self.expression(expr, context)?, field.to_string());
+                return Ok(
+                    Field::named(name.trim_matches('\'')).and_then(|field| times::extract(field, &time, "EXTRACT"))
+                );
+            }
+            Sql::Interval(interval) => {
+                return Ok(self.interval(interval, context)?.and_then(times::Interval::duration));
             }
             Sql::Ceil { expr, field } if field == PLAIN => ("ceil".into(), vec![expr]),
             Sql::Floor { expr, field } if field == PLAIN => ("floor".into(), vec![expr]),
@@ -186,8 +205,6 @@ fn name_of(unsupported: &ast::Expr) -> String {
         Sql::RLike { regexp, .. } => if *regexp { "REGEXP" } else { "RLIKE" }.into(),
         Sql::AnyOp { is_some, .. } => if *is_some { "SOME" } else { "ANY" }.into(),
         Sql::AllOp { .. } => "ALL".into(),
-        Sql::Extract { .. } => "EXTRACT".into(),
-        Sql::Interval(_) => "INTERVAL".into(),
         Sql::Collate { .. } => "COLLATE".into(),
         Sql::Tuple(_) => "a row of several values".into(),
         Sql::Wildcard(_) | Sql::QualifiedWildcard(..) => "`*` as a value".into(),

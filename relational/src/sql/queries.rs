@@ -63,7 +63,11 @@ impl<'a> Binder<'a> {
                 let scope = Scope::of(None, &outputs);
                 let keys =
                     self.sort_keys(query.order_by.as_ref(), &outputs, &mut Context::new(&scope, "this ORDER BY"))?;
-                Subquery { query: Query { relation: relation.sorted(keys), outputs }, correlation: Vec::new() }
+                Subquery {
+                    query: Query { relation: relation.sorted(keys), outputs },
+                    correlation: Vec::new(),
+                    having: None,
+                }
             }
         };
         for position in (known..self.named_queries.len()).rev() {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use mdh::Comparison;
 use sqlparser::ast::{
     self, Distinct, GroupByExpr, OrderByKind, OrderBySort, SelectItem, SelectItemQualifiedWildcardKind,
 };
@@ -10,7 +11,7 @@ use super::Bound;
 use super::binder::{Attachment, Binder, Context, Subquery};
 use super::scope::{Scope, named, unprefixed};
 use super::tables::Source;
-use crate::{Column, Expr, Operator, Output, Query, Relation, SortKey};
+use crate::{Column, ColumnId, Expr, Op, Operator, Output, Query, Relation, SortKey};
 
 /// A column of the result.
 struct Item {
@@ -52,8 +53,9 @@ impl<'a> Binder<'a> {
 
         let mut relation = relation;
         if is_grouped || !aggregates.is_empty() {
-            self.text
-                .refuse_any(&[("a correlated subquery that groups or aggregates", !correlation.is_empty())], select)?;
+            let is_plain = keys.is_empty() && attachments.iter().all(|attachment| attachment.is_in_aggregate);
+            let what = "a correlated subquery with GROUP BY, or with a subquery beside its aggregates,";
+            self.text.refuse_any(&[(what, !correlation.is_empty() && !is_plain)], select)?;
             let inside = attachments.extract_if(.., |attachment| attachment.is_in_aggregate);
             relation = inside.fold(relation, |relation, attachment| attachment.attach(relation));
             let ungrouped = relation.columns();
@@ -73,6 +75,15 @@ impl<'a> Binder<'a> {
                     return Err(mentioned.unwrap_or_else(|| self.text.about(select, message(&column.name))));
                 }
             }
+            if !correlation.is_empty() {
+                let unequal =
+                    || self.text.refusal("a subquery that aggregates, and is correlated by more than `=`,", select);
+                let (keys, correlation) =
+                    correlation.iter().map(|it| as_key(it, &ungrouped)).collect::<Option<_>>().ok_or_else(unequal)?;
+                let relation = Operator::Group { keys, aggregates, is_sorted: false }.over([relation]);
+                let outputs = items.into_iter().map(|item| item.output).collect();
+                return Ok(Subquery { query: Query { relation, outputs }, correlation, having: Some(having) });
+            }
             relation = Operator::Group { keys, aggregates, is_sorted: true }.over([relation]);
         }
         if items.is_empty() {
@@ -87,7 +98,7 @@ impl<'a> Binder<'a> {
         if matches!(select.distinct, Some(Distinct::Distinct)) && correlation.is_empty() {
             query = self.distinct(query, &mut sort_keys, order)?;
         }
-        Ok(Subquery { query: Query { relation: query.relation.sorted(sort_keys), ..query }, correlation })
+        Ok(Subquery { query: Query { relation: query.relation.sorted(sort_keys), ..query }, correlation, having: None })
     }
 
     fn refuse_clauses(&self, select: &ast::Select) -> Bound<()> {
@@ -258,4 +269,14 @@ impl<'a> Binder<'a> {
         }
         Ok(query)
     }
+}
+
+/// Of `inner = outer`, where only one side reads the `own` columns: that side as a key, and the condition on this key.
+fn as_key(condition: &Expr, own: &HashSet<ColumnId>) -> Option<((Column, Expr), Expr)> {
+    let (Op::Compare(Comparison::Eq), [a, b]) = (condition.op(), condition.operands()) else { return None };
+    let is_outer = |side: &Expr| side.columns().iter().all(|column| !own.contains(&column.id));
+    let (inner, outer) =
+        [(a, b), (b, a)].into_iter().find(|(inner, outer)| inner.reads_only(own) && is_outer(outer))?;
+    let key = Column::new(format!("{:.80}", inner.to_string()), inner.ty());
+    Some(((key.clone(), inner.clone()), outer.compared(Comparison::Eq, &key.expr())))
 }

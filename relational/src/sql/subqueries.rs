@@ -6,7 +6,7 @@ use sqlparser::ast;
 
 use super::Bound;
 use super::binder::{Attachment, Binder, Context, Subquery};
-use crate::{Column, Expr, Join, JoinKind, Operator, Relation};
+use crate::{Aggregate, Column, Expr, Function, Join, JoinKind, Operator, Relation};
 
 impl Attachment {
     pub fn attach(self, rows: Relation) -> Relation {
@@ -36,7 +36,9 @@ impl<'a> Binder<'a> {
         written: &'a ast::Query,
         context: &mut Context<'a, '_>,
     ) -> Bound<Expr> {
-        let Subquery { query, correlation } = self.subquery(written, true, member.is_some(), context)?;
+        let Subquery { query, correlation, having } = self.subquery(written, member.is_some(), context)?;
+        self.text
+            .refuse_any(&[("a correlated subquery that aggregates, in EXISTS or IN,", having.is_some())], written)?;
         let member = member.map(|member| [member, query.outputs[0].value.clone()]);
         if let Some([value, candidate]) = &member {
             Expr::compare(Comparison::Eq, value, candidate).map_err(|why| self.text.about(written, why))?;
@@ -47,27 +49,35 @@ impl<'a> Binder<'a> {
     }
 
     pub fn single_value(&mut self, written: &'a ast::Query, context: &mut Context<'a, '_>) -> Bound<Expr> {
-        let mut query = self.subquery(written, false, true, context)?.query;
-        let mut join = Join { kind: JoinKind::Left, conditions: Vec::new(), padded: Default::default() };
-        let (mut value, relation) = (query.outputs.remove(0).value, Operator::AtMostOne.over([query.relation]));
-        join.pad(1, &mut value);
-        context.attach(join, relation);
+        let Subquery { mut query, correlation, having } = self.subquery(written, true, context)?;
+        let is_lookup = having.is_none() && !correlation.is_empty();
+        self.text
+            .refuse_any(&[("a correlated subquery that gives a value without aggregating", is_lookup)], written)?;
+        let mut join = Join { kind: JoinKind::Left, conditions: correlation, padded: Default::default() };
+        let mut value = query.outputs.remove(0).value;
+        let (Some(having), Operator::Group { aggregates, .. }) = (having, &query.relation.operator) else {
+            join.pad(1, &mut value);
+            context.attach(join, Operator::AtMostOne.over([query.relation]));
+            return Ok(value);
+        };
+        // The value is computed after the join, as a row without a group still has a count.
+        let joined = |(column, aggregate): &(Column, Aggregate)| {
+            let mut own = column.expr();
+            join.pad(1, &mut own);
+            (column.clone(), if aggregate.function == Function::Count { own.or_else(&Expr::integer(0)) } else { own })
+        };
+        let value = value.only_if(&having).expanded(&Vec::from_iter(aggregates.iter().map(joined)));
+        context.attach(join, query.relation);
         Ok(value)
     }
 
-    fn subquery(
-        &mut self,
-        written: &'a ast::Query,
-        may_correlate: bool,
-        is_column: bool,
-        context: &Context<'a, '_>,
-    ) -> Bound<Subquery> {
+    fn subquery(&mut self, written: &'a ast::Query, is_column: bool, context: &Context<'a, '_>) -> Bound<Subquery> {
         if context.attachments.is_none() {
             return Err(self.text.about(written, format!("a subquery in {} is not supported", context.clause)));
         }
         self.count_table(written)?;
         self.enclosing.push(context.scope.clone());
-        let subquery = self.correlated(written, may_correlate.then_some(context.scope), !is_column)?;
+        let subquery = self.correlated(written, Some(context.scope), !is_column)?;
         self.enclosing.pop();
         match subquery.query.outputs.len() {
             count if is_column && count != 1 => {

@@ -171,13 +171,20 @@ fn with_decimal_literals(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr
     (scale <= MAX_FLOAT_SCALE).then(|| aligned(a, a_scale).binary(op, &aligned(b, b_scale)).scaled(scale))
 }
 
-/// `None` unless it adds a duration, or is the difference of two times.
+/// `None` unless it adds days or a duration, or is the difference of two times.
 fn on_times(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Typed> {
     let (own, other) = (left.ty(), right.ty());
     let (types, ty) = match (op, own, other) {
         (BinaryOp::Sub, Date, Date) => {
             return Some(on_integers(op, &left.cast(ColumnType::SI64), &right.cast(ColumnType::SI64)));
         }
+        (BinaryOp::Add | BinaryOp::Sub, Date, _) if other.is_integer() => {
+            let days = on_integers(op, &Expr::integer(0), right);
+            return Some(
+                days.map(|days| Expr::on_host(HostOp::Shift, vec![left.clone(), Expr::integer(0), days], Date)),
+            );
+        }
+        (BinaryOp::Add, _, Date) if own.is_integer() => return on_times(op, right, left),
         (BinaryOp::Add, Duration(_), Date | Timestamp(..)) => return on_times(op, right, left),
         (BinaryOp::Add | BinaryOp::Sub, Date | Timestamp(..), Duration(unit)) => {
             let ty @ Timestamp(unit, _) = common_time(own, Timestamp(unit, None))? else { return None };

@@ -1,0 +1,157 @@
+//! `INTERVAL`, `EXTRACT` and their kin.
+
+use ir::ColumnType::{self, Date, Duration, Time, Timestamp};
+use ir::TimeUnit;
+use mdh::BinaryOp;
+use sqlparser::ast;
+
+use super::Bound;
+use super::binder::{Binder, Context};
+use crate::{Datum, Expr, Field, HostOp};
+
+type Typed = Result<Expr, String>;
+
+/// Months and days have no fixed length, so they are kept apart from the seconds.
+pub struct Interval([Expr; 3]);
+
+impl<'a> Binder<'a> {
+    /// Of `INTERVAL count UNIT` or `INTERVAL '1 year 2 days'`.
+    pub fn interval(
+        &mut self,
+        written: &'a ast::Interval,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Result<Interval, String>> {
+        let value = self.expression(&written.value, context)?;
+        let terms = match (&written.leading_field, &written.last_field, value.as_literal()) {
+            (Some(unit), None, _) => vec![(value.clone(), unit.to_string())],
+            (None, None, Some(Datum::Text(text)))
+                if text.split_whitespace().count().is_multiple_of(2) && !text.trim().is_empty() =>
+            {
+                let words = Vec::from_iter(text.split_whitespace());
+                words.chunks(2).map(|pair| (Expr::string(pair[0]), pair[1].into())).collect()
+            }
+            _ => {
+                return Ok(Err(
+                    "this INTERVAL is not supported; write INTERVAL 3 DAY or INTERVAL '1 year 2 hours'".into()
+                ));
+            }
+        };
+        Ok(terms
+            .into_iter()
+            .try_fold(Interval([0, 0, 0].map(Expr::integer)), |sum, (count, unit)| sum.with(&count, &unit)))
+    }
+
+    /// `None` unless it adds an `INTERVAL` to a time, or takes one from it.
+    pub fn with_interval(
+        &mut self,
+        [left, right]: [&'a ast::Expr; 2],
+        op: BinaryOp,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Option<Typed>> {
+        let (time, interval) = match (as_interval(left), as_interval(right)) {
+            (None, Some(interval)) => (left, interval),
+            (Some(interval), None) if op == BinaryOp::Add => (right, interval),
+            _ => return Ok(None),
+        };
+        let time = self.expression(time, context)?;
+        Ok(Some(self.interval(interval, context)?.and_then(|interval| interval.applied(op, &time))))
+    }
+}
+
+fn as_interval(written: &ast::Expr) -> Option<&ast::Interval> {
+    match written {
+        ast::Expr::Interval(interval) => Some(interval),
+        ast::Expr::Nested(inner) => as_interval(inner),
+        _ => None,
+    }
+}
+
+fn is_zero(count: &Expr) -> bool {
+    count.as_number().is_some_and(|number| !number.is_true())
+}
+
+fn arithmetic(op: BinaryOp, left: &Expr, right: &Expr) -> Typed {
+    Expr::arithmetic(op, left, right, "an INTERVAL")
+}
+
+impl Interval {
+    fn with(mut self, count: &Expr, unit: &str) -> Result<Self, String> {
+        let length = Field::named(unit)?.length().ok_or_else(|| format!("`{unit}` is no unit of an INTERVAL"))?;
+        let count = match count.as_literal() {
+            Some(Datum::Text(digits)) => digits.trim().parse().ok().map(Expr::integer),
+            _ => count.ty().is_integer().then(|| count.clone()),
+        };
+        let count = count.ok_or("an INTERVAL counts in whole numbers; use a smaller unit")?;
+        for (sum, factor) in self.0.iter_mut().zip(length).filter(|&(_, factor)| factor != 0) {
+            *sum = arithmetic(BinaryOp::Add, sum, &arithmetic(BinaryOp::Mul, &count, &Expr::integer(factor))?)?;
+        }
+        Ok(self)
+    }
+
+    /// On its own, a day has 24 hours.
+    pub fn duration(self) -> Typed {
+        let [months, days, seconds] = self.0;
+        if !is_zero(&months) {
+            return Err(
+                "an INTERVAL of months or years can only be added to a date or a timestamp, or taken from one".into()
+            );
+        }
+        let seconds = arithmetic(BinaryOp::Add, &arithmetic(BinaryOp::Mul, &days, &Expr::integer(86_400))?, &seconds)?;
+        Ok(seconds.cast(Duration(TimeUnit::Second)))
+    }
+
+    fn applied(self, op: BinaryOp, time: &Expr) -> Typed {
+        if !matches!(time.ty(), Date | Timestamp(..)) {
+            return arithmetic(op, time, &self.duration()?);
+        }
+        let ([months, days, seconds], zero) = (self.0, Expr::integer(0));
+        let moved = match is_zero(&months) && is_zero(&days) {
+            true => time.clone(),
+            false => {
+                let steps = vec![time.clone(), arithmetic(op, &zero, &months)?, arithmetic(op, &zero, &days)?];
+                Expr::on_host(HostOp::Shift, steps, time.ty())
+            }
+        };
+        if is_zero(&seconds) {
+            Ok(moved)
+        } else {
+            arithmetic(op, &moved, &Self([zero.clone(), zero, seconds]).duration()?)
+        }
+    }
+}
+
+fn field_of(name: &Expr, role: &str) -> Result<Field, String> {
+    match name.as_literal() {
+        Some(Datum::Text(name)) => Field::named(name),
+        _ => Err(format!("{role} takes the name of a part in quotes, such as 'month'")),
+    }
+}
+
+fn refusal(role: &str, ty: ColumnType) -> String {
+    format!("{role} needs a date or a timestamp, not {ty}")
+}
+
+/// Of the name of a field, and a time.
+pub fn part(operands: &[Expr], role: &str) -> Typed {
+    extract(field_of(&operands[0], role)?, &operands[1], role)
+}
+
+pub fn extract(field: Field, time: &Expr, role: &str) -> Typed {
+    match (time.ty(), field) {
+        _ if time.is_null_literal() => Ok(Expr::null(ColumnType::SI64)),
+        (Date | Timestamp(..), _) | (Time(_), Field::Hour | Field::Minute | Field::Second) => {
+            Ok(Expr::on_host(HostOp::Extract(field), vec![time.clone()], ColumnType::SI64))
+        }
+        (ty, _) => Err(refusal(role, ty)),
+    }
+}
+
+/// Of the name of a field, and a time.
+pub fn truncate(operands: &[Expr], role: &str) -> Typed {
+    let (field, time) = (field_of(&operands[0], role)?, &operands[1]);
+    match (field.length(), time.ty()) {
+        (None, _) => Err(format!("{role} needs a length of time, such as 'day'")),
+        (_, ty @ (Date | Timestamp(..))) => Ok(Expr::on_host(HostOp::Truncate(field), vec![time.clone()], ty)),
+        (_, ty) => Err(refusal(role, ty)),
+    }
+}
