@@ -46,6 +46,7 @@ pub use function::Registers;
 
 /// Each byte of a larger buffer takes about as long as an operation.
 const CACHED_BYTES: usize = 4 << 20;
+const LINE_BYTES: u64 = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EvaluationError {
@@ -133,8 +134,10 @@ impl Evaluator {
             }
             push(&kernel, &copy, &mut passes);
         }
+        // A few points read at most a cache line each, however large a buffer is.
+        let reach = kernel.stages.iter().map(|stage| stage.points(sizes).saturating_mul(LINE_BYTES)).max().unwrap_or(0);
         let uncached = kernel.buffers.values().map(|buffer| buffer.bytes(sizes)).filter(|&bytes| bytes > CACHED_BYTES);
-        let work = uncached.fold(work, |work, bytes| work.saturating_add(bytes as u64));
+        let work = uncached.fold(work, |work, bytes| work.saturating_add(reach.min(bytes as u64)));
         let mut is_needed = EntitySet::new();
         for (_, used) in passes.iter_mut().rev() {
             used.retain(|&buffer| kernel.buffers[buffer].role == Role::Temporary && is_needed.insert(buffer));

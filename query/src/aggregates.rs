@@ -1,4 +1,4 @@
-//! Grouping. Each aggregate is made of sums, minima and maxima, and one kernel takes them all.
+//! Aggregates, of groups and of frames alike. Most are made of sums, minima and maxima, and one kernel takes them all.
 
 use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
@@ -6,19 +6,17 @@ use relational::{Aggregate, Column, Datum, Expr, Function, HostOp, LIMB_BITS, Op
 use values::table::keys;
 
 use super::flow::{Binding, Flow};
-use super::kernels::Total;
+use super::kernels::{Sets, Total};
 use super::vector::{POSITION, Vector};
 use super::{Outcome, Runner};
 
-const MANY_GROUPS: usize = 1 << 12;
-
 /// The distinct totals, each with the column that holds it for every group.
 #[derive(Default)]
-struct Totals(Vec<(Column, Total)>);
+pub struct Totals(Vec<(Column, Total)>);
 
 impl Totals {
     /// Of `term` where `counts`, which is never missing, holds.
-    fn of(&mut self, op: BinaryOp, term: &Expr, counts: &Expr) -> Column {
+    pub fn of(&mut self, op: BinaryOp, term: &Expr, counts: &Expr) -> Column {
         let identity = Total { op, term: term.clone() }.identity();
         let total = Total { op, term: Expr::choice(counts, term, &Expr::literal(Datum::Number(identity), term.ty())) };
         self.0.iter().find(|(_, own)| *own == total).map(|(column, _)| column.clone()).unwrap_or_else(|| {
@@ -28,7 +26,7 @@ impl Totals {
         })
     }
 
-    fn count(&mut self, counts: &Expr) -> Expr {
+    pub fn count(&mut self, counts: &Expr) -> Expr {
         self.of(BinaryOp::Add, &Expr::integer(1), counts).expr()
     }
 }
@@ -37,41 +35,48 @@ fn is_positive(count: &Expr) -> Expr {
     count.compared(Comparison::Gt, &Expr::integer(0))
 }
 
+/// Whether no sum of an exact value can leave the range of `si64`.
+fn sum_fits(flow: &Flow, value: &Expr) -> bool {
+    let fits = |range: &std::ops::RangeInclusive<i128>| {
+        range.start().abs().max(*range.end()) * flow.rows as i128 <= i64::MAX.into()
+    };
+    fits(value.range()) || fits(&flow.range(value))
+}
+
 impl Runner<'_> {
-    pub(crate) fn group(
+    /// Defines them in `results`, which has a row for each set, along with the `totals` that were asked for already.
+    pub(crate) fn aggregated(
         &mut self,
-        mut flow: Flow,
-        keys: &[(Column, Expr)],
+        [flow, results]: [&mut Flow; 2],
+        sets: &Sets,
         aggregates: &[(Column, Aggregate)],
-    ) -> Outcome<Flow> {
-        if aggregates.iter().any(|(_, aggregate)| aggregate.is_distinct) {
-            flow = self.compacted(flow)?;
-        }
-        let coding = self.coding(&mut flow, keys)?;
-        // Rounded, so that a kernel that was tuned under other filters still fits. No row has the numbers that this adds.
-        let count = if (1..MANY_GROUPS).contains(&coding.count()) {
-            coding.count().next_power_of_two()
-        } else {
-            coding.count()
-        };
-        let (number, mut groups, mut totals) = (coding.number(), Flow::of_rows(count), Totals::default());
-        if number.is_some() {
-            groups.conditions.push(is_positive(&totals.count(&Expr::truth(true))));
-        }
-        let result = |(_, aggregate): &(Column, Aggregate)| {
-            self.aggregate(aggregate, [&mut flow, &mut groups], number.as_ref(), &mut totals)
-        };
-        let results = aggregates.iter().map(result).collect::<Outcome<Vec<_>>>()?;
+        mut totals: Totals,
+    ) -> Outcome<()> {
+        let value =
+            |(_, aggregate): &(Column, Aggregate)| self.aggregate(aggregate, [flow, results], sets, &mut totals);
+        let values = aggregates.iter().map(value).collect::<Outcome<Vec<_>>>()?;
+        self.total(flow, sets, totals, results, None)?;
+        aggregates.iter().zip(values).try_for_each(|((column, _), value)| self.define(results, column, &value))
+    }
+
+    /// Binds the columns of the `totals` in `results`, whose rows are the sets or lead to them.
+    fn total(
+        &mut self,
+        flow: &Flow,
+        sets: &Sets,
+        totals: Totals,
+        results: &mut Flow,
+        via: Option<&Column>,
+    ) -> Outcome<()> {
         let (columns, totals): (Vec<_>, Vec<_>) = totals.0.into_iter().unzip();
-        let vectors = self.reduce("aggregate", &flow, number.as_ref().map(|number| (number, groups.rows)), &totals)?;
-        for (column, vector) in columns.iter().zip(vectors) {
-            groups.bind(column, Binding::Stored { vector, via: None });
+        for (column, vector) in columns.iter().zip(self.reduce("aggregate", flow, sets, &totals)?) {
+            let binding = match vector.ty == column.ty {
+                true => Binding::Stored { vector, via: via.cloned() },
+                false => Binding::Computed(results.store(vector, via).expr().cast(column.ty)),
+            };
+            results.bind(column, binding);
         }
-        for ((column, _), result) in aggregates.iter().zip(results) {
-            self.define(&mut groups, column, &result)?;
-        }
-        coding.decode(&mut groups);
-        Ok(groups)
+        Ok(())
     }
 
     /// Its value among `groups`, once the totals are there.
@@ -79,37 +84,46 @@ impl Runner<'_> {
         &mut self,
         aggregate: &Aggregate,
         [flow, groups]: [&mut Flow; 2],
-        number: Option<&Expr>,
+        sets: &Sets,
         totals: &mut Totals,
     ) -> Outcome<Expr> {
-        let argument = self.lowered(flow, &aggregate.argument)?;
+        let (argument, ty) = (self.narrowed(flow, &aggregate.argument)?, aggregate.ty());
         let skips = flow.may_be_null(&argument) || flow.may_fail(&argument) && aggregate.function == Function::Count;
         let is_skipped = if aggregate.propagates_nan { argument.is_marked() } else { argument.is_null() };
         let mut counts = if skips { is_skipped.negated() } else { Expr::truth(true) };
         if aggregate.is_distinct {
-            let values: Vec<_> = number.into_iter().chain([&argument]).cloned().collect();
-            let first_rows = self.hashed(flow, &values)?.0.first_rows;
-            let is_first = Vector::build(ColumnType::Bool, flow.rows, |flags| {
-                first_rows.iter().for_each(|&row| flags[row as usize] = 1u8)
-            })?;
+            let is_first = self
+                .numbered(flow, &Vec::from_iter(sets.number().into_iter().chain([&argument]).cloned()))?
+                .firsts()?;
             counts = Expr::all(vec![counts, flow.store(is_first, None).expr()]);
         }
-        let (count, op) =
-            (totals.count(&counts), if aggregate.function == Function::Min { BinaryOp::Min } else { BinaryOp::Max });
-        let value = match aggregate.function {
-            Function::Count => return Ok(count),
-            _ if flow.rows == 0 => return Ok(Expr::null(aggregate.ty())),
+        let op = if aggregate.function == Function::Min { BinaryOp::Min } else { BinaryOp::Max };
+        let widened = |whole: Expr| {
+            if whole.ty() == ty { whole } else { Expr::new(Op::Host(HostOp::FromLimbs), vec![whole], ty) }
+        };
+        let value = match &aggregate.function {
+            Function::Count => return Ok(totals.count(&counts)),
+            _ if flow.rows == 0 => return Ok(Expr::null(ty)),
             Function::Sum if argument.ty().is_float() => totals.of(BinaryOp::Add, &argument, &counts).expr(),
-            Function::Sum => self.exact_sum(&argument, aggregate.ty(), [flow, groups], &counts, totals)?,
+            Function::Sum => self.exact_sum(&argument, ty, [flow, groups], &counts, totals)?,
             Function::Avg => {
-                let sum = totals.of(BinaryOp::Add, &argument.cast(ColumnType::F64), &counts).expr();
-                let unit = Expr::number(Scalar::F64(10_f64.powi(argument.ty().scale().into())));
-                let count = count.cast(ColumnType::F64);
-                let mean = sum.binary(
-                    BinaryOp::Div,
-                    &if argument.ty().is_decimal() { count.binary(BinaryOp::Mul, &unit) } else { count },
+                let is_exact = !argument.ty().is_float() && sum_fits(flow, &argument);
+                let sum = totals.of(
+                    BinaryOp::Add,
+                    &if is_exact { argument.clone() } else { argument.cast(ColumnType::F64) },
+                    &counts,
                 );
-                mean.cast(aggregate.ty())
+                let unit = Expr::number(Scalar::F64(10_f64.powi(argument.ty().scale().into())));
+                let count = totals.count(&counts).cast(ColumnType::F64);
+                let count = if argument.ty().is_decimal() { count.binary(BinaryOp::Mul, &unit) } else { count };
+                sum.expr().cast(ColumnType::F64).binary(BinaryOp::Div, &count).cast(ty)
+            }
+            Function::Comoment(second) => {
+                let second = if *second == aggregate.argument { argument.clone() } else { self.lowered(flow, second)? };
+                self.comoment([argument, second], [flow, groups], sets, &counts, totals)?
+            }
+            &Function::Quantile { share, interpolates } => {
+                widened(self.quantile(&argument.only_if(&counts), share, interpolates, [flow, groups], sets)?)
             }
             _ if argument.ty().is_coded() => {
                 // No row that does not count may make it fail.
@@ -120,10 +134,39 @@ impl Runner<'_> {
             _ if argument.ty() == ColumnType::Bool => {
                 totals.of(op, &argument.cast(POSITION), &counts).expr().cast(ColumnType::Bool)
             }
-            _ => totals.of(op, &argument, &counts).expr(),
+            _ => widened(totals.of(op, &argument, &counts).expr()),
         };
         // A group has a row, or is none.
-        Ok(if number.is_some() && !skips { value } else { value.only_if(&is_positive(&count)) })
+        let has_value = !skips && matches!(sets, Sets::Numbered { .. } | Sets::Runs(_));
+        Ok(if has_value { value } else { value.only_if(&is_positive(&totals.count(&counts))) })
+    }
+
+    /// Groups take two passes, of which the first finds the means. So no digits are lost to a large mean.
+    fn comoment(
+        &mut self,
+        both: [Expr; 2],
+        [flow, groups]: [&mut Flow; 2],
+        sets: &Sets,
+        counts: &Expr,
+        totals: &mut Totals,
+    ) -> Outcome<Expr> {
+        if let Sets::Frames(frames) = sets {
+            return Ok(groups.store(super::frames::comoments(&self.evaluate(flow, &both)?, frames)?, None).expr());
+        }
+        let (mut first, float) = (Totals::default(), |count: Expr| count.cast(ColumnType::F64));
+        let count = float(first.count(counts));
+        let mean = |value: &Expr| first.of(BinaryOp::Add, value, counts).expr().binary(BinaryOp::Div, &count);
+        let means = both.each_ref().map(mean);
+        let number = flow.unfailing(&sets.number().cloned().unwrap_or_else(|| Expr::integer(0)));
+        let number = flow.named(number);
+        self.total(&flow.clone(), sets, first, flow, Some(&number))?;
+        let [x, y] = [0, 1].map(|side| both[side].binary(BinaryOp::Sub, &means[side]));
+        let [products, x, y] =
+            [x.binary(BinaryOp::Mul, &y), x, y].map(|term| totals.of(BinaryOp::Add, &term, counts).expr());
+        // This makes up for the rounding of the means.
+        let bias = x.binary(BinaryOp::Div, &float(totals.count(counts))).binary(BinaryOp::Mul, &y);
+        let value = products.binary(BinaryOp::Sub, &bias);
+        Ok(if both[0] == both[1] { value.binary(BinaryOp::Max, &float(Expr::integer(0))) } else { value })
     }
 
     /// Integers, decimals and durations are added in limbs, so that no total overflows unseen.
@@ -141,8 +184,8 @@ impl Runner<'_> {
             let mut limb = |at| self.on_host(flow, HostOp::Limb(at), std::slice::from_ref(argument), ColumnType::SI64);
             return Ok(from_limbs((0..4).map(|at| limb(at).map(|limb| sum(&limb))).collect::<Outcome<_>>()?));
         }
-        let (wrapped, largest) = (sum(argument), argument.range().start().abs().max(*argument.range().end()));
-        if largest * flow.rows as i128 <= i64::MAX.into() {
+        let wrapped = sum(argument);
+        if sum_fits(flow, argument) {
             return Ok(if ty.is_wide_decimal() { from_limbs(vec![wrapped]) } else { wrapped });
         }
         let (high, base) =

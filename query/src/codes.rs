@@ -20,7 +20,7 @@ impl Flow {
                 Binding::Stored { vector, .. } => vector.dictionary(),
                 Binding::Coded { dictionary, .. } => dictionary.clone(),
                 Binding::Computed(definition) => self.dictionary(definition),
-                Binding::Row => unreachable!("it is a number"),
+                Binding::Row | Binding::Digits(_) => unreachable!("it is a number"),
             },
             Op::If => {
                 let [then, otherwise] = [1, 2].map(|arm| self.dictionary(&value.operands()[arm]));
@@ -76,6 +76,12 @@ impl Flow {
         let found = own.strings().iter().map(|text| Ok(strings.find(text)?.unwrap_or(strings.count() as u32)));
         values::memory::admit(own.strings().count(), 2 * size_of::<u32>())?;
         self.recoded(value, &found.collect::<Outcome<Vec<_>>>()?)
+    }
+
+    /// A value that has been lowered, as a number that is equal where it is. A code comes with its dictionary.
+    pub fn identifying(&mut self, value: &Expr) -> Outcome<(Expr, Option<Dictionary>)> {
+        let dictionary = value.ty().is_coded().then(|| self.dictionary(value));
+        Ok((dictionary.as_ref().map_or(Ok(value.clone()), |own| self.codes_in(value, own))?, dictionary))
     }
 
     /// Codes that are equal where the values are.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use relational::{Column, ColumnId, Datum, Expr, Op};
 
 use super::flow::{Binding, Flow};
-use super::vector::{POSITION, Position, Vector};
+use super::vector::{POSITION, Vector};
 use super::{Outcome, Runner};
 
 /// More results than this would not leave a kernel's loop its registers.
@@ -14,6 +14,9 @@ const RESULTS_A_KERNEL: usize = 8;
 impl Runner<'_> {
     /// `value` without what no kernel computes, for which `flow` gains columns.
     pub(crate) fn lowered(&mut self, flow: &mut Flow, value: &Expr) -> Outcome<Expr> {
+        if let Some(value) = self.on_digits(flow, value)? {
+            return Ok(value);
+        }
         let mut operands = match value.op() {
             Op::Literal(Datum::Text(text)) => return flow.coded_literal(value, text),
             Op::Column(_) | Op::Literal(_) => return Ok(value.clone()),
@@ -26,6 +29,10 @@ impl Runner<'_> {
         }
         match *value.op() {
             Op::Host(op) => return self.on_host(flow, op, &operands, value.ty()),
+            Op::Among(set) => return self.among(flow, set, &operands[0]),
+            Op::Checked(op) if value.with_operands(operands.clone()).range_given(&|it| flow.range(it)).is_some() => {
+                return Ok(Expr::new(Op::Binary(op), operands, value.ty()));
+            }
             Op::Compare(_) | Op::Same if operands[0].ty().is_coded() => operands = flow.comparable_codes(&operands)?,
             Op::If if value.ty().is_coded() => {
                 let arms = flow.in_one_dictionary(&operands[1..])?;
@@ -37,32 +44,20 @@ impl Runner<'_> {
     }
 
     pub(crate) fn define(&mut self, flow: &mut Flow, column: &Column, value: &Expr) -> Outcome<()> {
-        let value = self.lowered(flow, value)?;
-        flow.bind(column, Binding::Computed(value));
+        let binding = match value.ty().is_wide_decimal().then(|| self.digits(flow, value)).transpose()?.flatten() {
+            Some(digits) => Binding::Digits(digits),
+            None => Binding::Computed(self.lowered(flow, value)?),
+        };
+        flow.bind(column, binding);
         Ok(())
     }
 
     pub(crate) fn restrict(&mut self, flow: &mut Flow, conditions: &[Expr]) -> Outcome<()> {
         for condition in conditions.iter().flat_map(Expr::conjuncts) {
             let condition = self.lowered(flow, &condition)?;
-            flow.conditions.push(condition);
+            flow.conditions.extend(condition.conjuncts());
         }
         Ok(())
-    }
-
-    /// The positions of the rows that count.
-    pub(crate) fn survivors(&mut self, flow: &Flow) -> Outcome<Vector> {
-        if flow.conditions.is_empty() || flow.rows == 0 {
-            return Ok(Vector::build(POSITION, flow.rows, |rows| {
-                rows.iter_mut().zip(0..).for_each(|(slot, row): (_, Position)| *slot = row)
-            })?);
-        }
-        Ok(crate::vector::true_positions(&self.map("filter", flow, &[flow.counts().is_true()])?[0])?)
-    }
-
-    /// The same table, in which every row counts.
-    pub(crate) fn compacted(&mut self, flow: Flow) -> Outcome<Flow> {
-        if flow.conditions.is_empty() { Ok(flow) } else { Ok(flow.only(&self.survivors(&flow)?)) }
     }
 
     /// In every row, whether it counts or not. A column that is in memory as it is needed is shared.
@@ -73,24 +68,20 @@ impl Runner<'_> {
         let mut flow = flow.clone();
         let values = values.iter().map(|value| self.lowered(&mut flow, value)).collect::<Outcome<Vec<_>>>()?;
         let mut gathered = HashMap::new();
-        let moved = |value: &Expr| value.as_column().map_or(Ok(None), |column| moved(&flow, column, &mut gathered));
+        let moved = |value: &Expr| {
+            let keeps_cells = |own: &&Column| {
+                own.ty.storage() == value.ty().storage() && (own.ty == value.ty() || !own.ty.is_coded())
+            };
+            let column = flow.resolved(value).as_column().filter(keeps_cells);
+            let vector = column.map_or(Ok(None), |column| moved(&flow, column, &mut gathered))?;
+            Ok(vector.map(|vector| Vector { ty: value.ty(), ..vector }))
+        };
         let moved = values.iter().map(moved).collect::<Outcome<Vec<_>>>()?;
         let others: Vec<_> =
             values.into_iter().zip(&moved).filter(|(_, vector)| vector.is_none()).map(|(value, _)| value).collect();
         let computed = others.chunks(RESULTS_A_KERNEL).map(|values| self.map("project", &flow, values));
         let mut computed = computed.collect::<Outcome<Vec<_>>>()?.into_iter().flatten();
         Ok(moved.into_iter().filter_map(|vector| vector.or_else(|| computed.next())).collect())
-    }
-}
-
-impl Flow {
-    /// Its rows at `survivors`, which ascend.
-    pub fn only(&self, survivors: &Vector) -> Self {
-        if survivors.rows() == self.rows {
-            Self { conditions: Vec::new(), ..self.clone() }
-        } else {
-            self.taken(survivors.clone())
-        }
     }
 }
 
@@ -105,7 +96,7 @@ fn moved(flow: &Flow, column: &Column, known: &mut HashMap<ColumnId, Vector>) ->
     };
     let vector = match &flow.bindings[&column.id] {
         Binding::Stored { vector, via: None } => vector.fetch().map(|()| Some(vector.clone()))?,
-        Binding::Stored { vector, via: Some(via) } if via.ty == POSITION => {
+        Binding::Stored { vector, via: Some(via) } if via.ty == POSITION && !flow.fallible.contains(&via.id) => {
             moved(flow, via, known)?.map(|positions| gathered(vector, positions)).transpose()?
         }
         Binding::Computed(value) if let Some(other) = value.as_column() => moved(flow, other, known)?,

@@ -2,7 +2,7 @@
 
 use relational::{Expr, HostOp, Op};
 
-use super::flow::{Binding, Flow};
+use super::flow::Flow;
 use super::vector::{POSITION, Position, Vector};
 use super::{Outcome, Runner};
 
@@ -11,7 +11,7 @@ impl Runner<'_> {
     pub(crate) fn failure_among(&mut self, flow: &Flow, values: &[Expr]) -> Outcome<String> {
         for value in values {
             if let Some(row) = self.first_failing(flow, value)? {
-                return self.cause(&flow.taken(Vector::copy_of(POSITION, &[row as Position])?), value);
+                return self.cause(&flow.taken(Vector::copy_of(POSITION, &[row as Position])?)?, value);
             }
         }
         unreachable!("a kernel fails only where a value does")
@@ -29,11 +29,7 @@ impl Runner<'_> {
     fn cause(&mut self, flow: &Flow, value: &Expr) -> Outcome<String> {
         let operands = value.operands();
         let suspects = match value.op() {
-            Op::Column(column) => match &flow.bindings[&column.id] {
-                Binding::Computed(definition) | Binding::Coded { code: definition, .. } => vec![definition.clone()],
-                Binding::Stored { via, .. } => via.iter().map(relational::Column::expr).collect(),
-                Binding::Row => Vec::new(),
-            },
+            Op::Column(column) => Vec::from_iter(flow.bindings[&column.id].source()),
             Op::If if self.first_failing(flow, &operands[0])?.is_none() => {
                 let holds = self.map("failures", flow, &[operands[0].is_true()])?[0].slice::<u8>()[0];
                 vec![operands[2 - usize::from(holds)].clone()]

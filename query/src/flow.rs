@@ -1,13 +1,13 @@
 //! A table that is not in memory: how each column follows from a row's number, and which rows count.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use mdh::BinaryOp;
 use relational::{Column, ColumnId, Datum, Expr, Op};
 use values::Dictionary;
 
-use super::vector::{POSITION, Vector};
+use super::Outcome;
+use super::vector::{POSITION, Vector, gathered};
 
 /// Its expressions have been lowered: they have no [`Op::Host`], and only numbers are compared. Unless it has no rows, no vector that a column in use reads is empty.
 #[derive(Clone, Default)]
@@ -16,7 +16,6 @@ pub struct Flow {
     pub bindings: HashMap<ColumnId, Binding>,
     /// A row counts where all are true. In any other, the columns hold values of no meaning.
     pub conditions: Vec<Expr>,
-    pub partners: Vec<Arc<Partner>>,
     /// The columns that may fail.
     pub fallible: HashSet<ColumnId>,
 }
@@ -34,31 +33,29 @@ pub enum Binding {
         code: Expr,
         dictionary: Dictionary,
     },
+    /// A wide decimal. Lowering makes codes of it only where nothing else will do.
+    Digits(Digits),
     Row,
 }
 
-/// A table that an inner join has attached. What depends on it alone can be worked out once for each of its own rows.
-pub struct Partner {
-    pub flow: Flow,
-    /// Those of its rows that count.
-    pub survivors: Vector,
-    /// The position in it of each row's partner.
-    pub row: Column,
-    pub lookup: Option<Lookup>,
-    /// Values of the rows, each with one of the partner that equals it.
-    pub equal: Vec<[Expr; 2]>,
+/// An exact number as an `si64` over a power of ten.
+#[derive(Clone)]
+pub struct Digits {
+    pub whole: Expr,
+    pub scale: u8,
 }
 
-/// How a dense key leads to its partner.
-#[derive(Clone)]
-pub struct Lookup {
-    pub slot: Column,
-    /// The first and the last hold no key.
-    pub slot_count: usize,
-    /// That of each survivor.
-    pub slots: Arc<[u32]>,
-    /// The condition that there is a partner.
-    pub is_found: Expr,
+impl Binding {
+    /// What it follows from.
+    pub fn source(&self) -> Option<Expr> {
+        match self {
+            Self::Computed(value) | Self::Coded { code: value, .. } | Self::Digits(Digits { whole: value, .. }) => {
+                Some(value.clone())
+            }
+            Self::Stored { via, .. } => via.as_ref().map(Column::expr),
+            Self::Row => None,
+        }
+    }
 }
 
 impl Flow {
@@ -67,11 +64,7 @@ impl Flow {
     }
 
     pub fn bind(&mut self, column: &Column, binding: Binding) -> Expr {
-        let may_fail = match &binding {
-            Binding::Computed(value) | Binding::Coded { code: value, .. } => self.may_fail(value),
-            Binding::Stored { via, .. } => via.as_ref().is_some_and(|via| self.fallible.contains(&via.id)),
-            Binding::Row => false,
-        };
+        let may_fail = binding.source().is_some_and(|source| self.may_fail(&source));
         self.fallible.extend(may_fail.then_some(column.id));
         self.bindings.insert(column.id, binding);
         column.expr()
@@ -84,6 +77,15 @@ impl Flow {
         column
     }
 
+    /// A column for a value that has been lowered, which is new unless it is one already.
+    pub fn named(&mut self, value: Expr) -> Column {
+        value.as_column().cloned().unwrap_or_else(|| {
+            let column = Column::new("computed", value.ty());
+            self.bind(&column, Binding::Computed(value));
+            column
+        })
+    }
+
     pub fn row_number(&mut self) -> Expr {
         self.bind(&Column::new("row", ir::ColumnType::SI64), Binding::Row)
     }
@@ -93,23 +95,53 @@ impl Flow {
     }
 
     /// Adds the columns of `other`, at the positions in `via`. Its conditions must hold there.
-    pub fn attach(&mut self, other: &Self, via: &Column) {
-        let rerouted = |binding: &Binding| match binding {
-            Binding::Stored { vector, via: None } => Binding::Stored { vector: vector.clone(), via: Some(via.clone()) },
-            Binding::Row => Binding::Computed(via.expr().cast(ir::ColumnType::SI64)),
-            other => other.clone(),
+    pub fn attach(&mut self, other: &Self, via: &Column) -> Outcome<()> {
+        let table = match &self.bindings[&via.id] {
+            Binding::Stored { vector, via } if vector.ty == POSITION && vector.cells.is_on_host() => {
+                Some((vector.clone(), via.clone()))
+            }
+            _ => None,
         };
-        self.bindings.extend(other.bindings.iter().map(|(&id, binding)| (id, rerouted(binding))));
+        let followed = |binding: &Binding| {
+            if let Binding::Stored { via, .. } = binding { via.as_ref().map(|it| it.id) } else { None }
+        };
+        let followed: HashSet<_> = other.bindings.values().filter_map(followed).collect();
+        for (&id, binding) in &other.bindings {
+            let is_path =
+                |it: &Vector| followed.contains(&id) && it.ty == POSITION && it.rows() > 0 && it.cells.is_on_host();
+            let rerouted = match (binding, &table) {
+                // Two lists of positions become one, so that no cell is ever more than a step away.
+                (Binding::Stored { vector, via: None }, Some((table, via))) if is_path(vector) => {
+                    Binding::Stored { vector: gathered(vector, table.slice())?, via: via.clone() }
+                }
+                (Binding::Stored { vector, via: None }, _) => {
+                    Binding::Stored { vector: vector.clone(), via: Some(via.clone()) }
+                }
+                (Binding::Row, _) => Binding::Computed(via.expr().cast(ir::ColumnType::SI64)),
+                (other, _) => other.clone(),
+            };
+            self.bindings.insert(id, rerouted);
+        }
         self.fallible.extend(&other.fallible);
+        Ok(())
     }
 
     /// Its rows at `positions`, all of which count.
-    pub fn taken(&self, positions: Vector) -> Self {
+    pub fn taken(&self, positions: Vector) -> Outcome<Self> {
         debug_assert_eq!(positions.ty, POSITION);
-        let mut taken = Self { partners: self.partners.clone(), ..Self::of_rows(positions.rows()) };
+        let mut taken = Self::of_rows(positions.rows());
         let via = taken.store(positions, None);
-        taken.attach(self, &via);
-        taken
+        taken.attach(self, &via)?;
+        Ok(taken)
+    }
+
+    /// The same, of positions that ascend.
+    pub fn only(&self, survivors: &Vector) -> Outcome<Self> {
+        if survivors.rows() == self.rows {
+            Ok(Self { conditions: Vec::new(), ..self.clone() })
+        } else {
+            self.taken(survivors.clone())
+        }
     }
 
     /// It errs towards true.
@@ -147,8 +179,7 @@ impl Flow {
             _ if value.ty().is_float() => true,
             Op::Column(column) => match &self.bindings[&column.id] {
                 Binding::Stored { vector, .. } => vector.nulls.is_some(),
-                Binding::Computed(definition) | Binding::Coded { code: definition, .. } => self.may_be_null(definition),
-                Binding::Row => false,
+                other => other.source().is_some_and(|definition| self.may_be_null(&definition)),
             },
             Op::Same | Op::IsNull | Op::IsMarked | Op::Fails => false,
             Op::Tabulated(_) => any(&value.operands()[..1]),

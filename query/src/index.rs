@@ -1,26 +1,21 @@
-//! The side of a join that is looked into: by position where its keys are dense, and else through a hash table.
+//! The side of a join that is looked into. The lookup is a part of the other side's kernel.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 
 use ir::ColumnType;
-use mdh::{BinaryOp, Comparison};
-use relational::{Column, Expr, Op};
+use mdh::Comparison;
+use relational::{Column, ColumnId, Expr, Op};
 use values::Dictionary;
-use values::table::cells;
-use values::table::groups::Groups;
+use values::table::groups::{self, Members};
 
-use super::flow::{Binding, Flow, Lookup};
-use super::vector::{POSITION, Position, Vector, keys_of};
+use super::flow::Flow;
+use super::numbering::{Numbering, is_dense};
+use super::packing::Packing;
+use super::vector::{POSITION, Position, Vector, keys_of, tabulate};
 use super::{Outcome, Runner};
 
-/// A table of this many slots is cheap, whatever it is for.
-const FEW_SLOTS: usize = 1 << 12;
-const MOST_SLOTS: usize = 1 << 28;
-/// Clearing this many slots costs about as much as hashing one row.
-const SLOTS_A_ROW: usize = 8;
-
 /// A condition that equates a value of each side.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Key {
     pub condition: Expr,
     pub probed: Expr,
@@ -28,35 +23,35 @@ pub struct Key {
 }
 
 pub struct Index {
+    /// Of the rows that count and that can have a partner.
     pub flow: Flow,
-    /// The rows that count and that can have a partner.
-    pub survivors: Vector,
     pub keys: Vec<Key>,
     /// Of each key, if that is coded.
     dictionaries: Vec<Option<Dictionary>>,
-    pub table: Table,
+    /// Without it the words are hashes, and the keys are still to be compared.
+    packing: Option<Packing>,
+    words: Vector,
+    pub numbering: Numbering,
+    /// Of single keys among several, by their positions. They rule out rows at less cost.
+    filters: Vec<(usize, Numbering)>,
 }
 
-pub enum Table {
-    Dense(Dense),
-    Hashed { groups: Groups, has_nulls: Vec<bool> },
+/// What a row finds in an index. All has been lowered, and is never missing.
+pub struct Probe {
+    pub is_found: Expr,
+    /// Conditions that follow from that.
+    pub filters: Vec<Expr>,
+    pub number: Expr,
 }
 
-/// Of one key. Its slot is its distance from `origin`.
-pub struct Dense {
-    pub key: usize,
-    origin: i64,
-    slots: Arc<[u32]>,
-    is_taken: Vector,
-}
-
-/// Parts the conditions between two flows into keys and the others.
-pub fn keys_among(conditions: &[Expr], probed: &Flow, indexed: &Flow) -> (Vec<Key>, Vec<Expr>) {
+/// Parts the conditions between two sets of columns into keys and the others.
+pub fn keys_among(
+    conditions: &[Expr],
+    probed: &HashSet<ColumnId>,
+    indexed: &HashSet<ColumnId>,
+) -> (Vec<Key>, Vec<Expr>) {
     let (mut keys, mut others) = (Vec::new(), Vec::new());
-    let is_of = |value: &Expr, flow: &Flow| {
-        let columns = value.columns();
-        !columns.is_empty() && columns.iter().all(|column| flow.bindings.contains_key(&column.id))
-    };
+    let is_of = |value: &Expr, columns| !value.columns().is_empty() && value.reads_only(columns);
     for condition in conditions {
         let sides = match (condition.op(), condition.operands()) {
             (Op::Compare(Comparison::Eq) | Op::Same, [a, b]) => {
@@ -72,129 +67,134 @@ pub fn keys_among(conditions: &[Expr], probed: &Flow, indexed: &Flow) -> (Vec<Ke
     (keys, others)
 }
 
-impl Runner<'_> {
-    /// For `probes` rows. With `tests_only`, all that is asked is whether a key is there.
-    pub(crate) fn index(&mut self, mut flow: Flow, keys: Vec<Key>, probes: usize, tests_only: bool) -> Outcome<Index> {
-        let is_strict = |key: &&Key| *key.condition.op() != Op::Same && flow.may_be_null(&key.indexed);
-        let present: Vec<_> = keys.iter().filter(is_strict).map(|key| key.indexed.is_null().negated()).collect();
-        self.restrict(&mut flow, &present)?;
-        let survivors = self.survivors(&flow)?;
-        let values =
-            self.evaluate(&flow.only(&survivors), &Vec::from_iter(keys.iter().map(|key| key.indexed.clone())))?;
-        let dictionaries = values.iter().map(|key| key.ty.is_coded().then(|| key.dictionary())).collect();
-        let room = (SLOTS_A_ROW * (probes + survivors.rows())).clamp(FEW_SLOTS, MOST_SLOTS);
-        let mut dense = None;
-        for (position, key) in values.iter().enumerate().filter(|_| self.planner.optimizes_queries()) {
-            if dense.is_none() {
-                dense = Dense::new(position, key, room, tests_only && keys.len() == 1)?;
-            }
-        }
-        let table = if let Some(dense) = dense {
-            Table::Dense(dense)
-        } else {
-            let has_nulls: Vec<_> =
-                values.iter().map(|key| key.key_flags().is_some_and(|flags| flags.contains(&1))).collect();
-            let columns = keys_of(values.iter().zip(has_nulls.iter().copied()))?;
-            Table::Hashed { groups: Groups::new(survivors.rows(), columns)?, has_nulls }
-        };
-        Ok(Index { flow, survivors, keys, dictionaries, table })
-    }
-
-    /// The value that `flow` seeks for one of the keys, with a string as its code in the index.
-    pub(crate) fn sought(&mut self, flow: &mut Flow, index: &Index, key: usize) -> Outcome<Expr> {
-        let value = self.lowered(flow, &index.keys[key].probed)?;
-        index.dictionaries[key].as_ref().map_or(Ok(value.clone()), |dictionary| flow.codes_in(&value, dictionary))
-    }
-
-    /// Gives `flow` the columns of its partners, and the column of their positions. The other keys are still to be tested.
-    pub(crate) fn look_up(&mut self, flow: &mut Flow, index: &Index, dense: &Dense) -> Outcome<(Lookup, Column)> {
-        let lookup = self.probe(flow, index, dense)?;
-        let rows = Vector::build(POSITION, lookup.slot_count, |rows: &mut [Position]| {
-            dense.slots.iter().zip(index.survivors.slice()).for_each(|(&slot, &row)| rows[slot as usize] = row);
-        })?;
-        let row = flow.store(rows, Some(&lookup.slot));
-        flow.attach(&index.flow, &row);
-        Ok((lookup, row))
-    }
-
-    pub(crate) fn probe(&mut self, flow: &mut Flow, index: &Index, dense: &Dense) -> Outcome<Lookup> {
-        let key = self.sought(flow, index, dense.key)?;
-        // Codes that need no translation are still the column that they were.
-        let key = match (key.op(), key.operands()) {
-            (Op::Cast, [coded]) if coded.ty().is_coded() => coded.clone(),
-            _ => key,
-        };
-        // A column of positions is trusted to stay inside, so only other types can be slots as they are.
-        let slot = key
-            .as_column()
-            .filter(|column| dense.origin == 0 && column.ty != POSITION && !flow.may_be_null(&key))
-            .cloned();
-        let slot = slot.unwrap_or_else(|| {
-            let distance = key.cast(ColumnType::SI64).binary(BinaryOp::Sub, &Expr::integer(dense.origin));
-            let distance = if flow.may_be_null(&key) { distance.or_else(&Expr::integer(0)) } else { distance };
-            let slot = Column::new("slot", ColumnType::SI64);
-            flow.bind(&slot, Binding::Computed(distance));
-            slot
-        });
-        let is_found = flow.store(dense.is_taken.clone(), Some(&slot)).expr();
-        Ok(Lookup { slot, slot_count: dense.is_taken.rows(), slots: dense.slots.clone(), is_found })
+impl Key {
+    /// Whether a missing value matches nothing.
+    pub fn is_strict(&self) -> bool {
+        *self.condition.op() != Op::Same
     }
 }
 
-impl Dense {
-    /// If the integers or codes of `key` fit in `room` slots, and none repeats.
-    fn new(position: usize, key: &Vector, room: usize, may_repeat: bool) -> Outcome<Option<Self>> {
-        if key.ty.is_float() || key.rows() == 0 || key.key_flags().is_some_and(|flags| flags.contains(&1)) {
-            return Ok(None);
+fn hashes(rows: usize, keys: &[Vector]) -> Outcome<Vector> {
+    let columns = keys_of(keys.iter().map(|key| (key, !key.ty.is_float())))?;
+    Ok(tabulate(ColumnType::SI64, rows, |row| groups::hash(&columns, row) as i64)?)
+}
+
+impl Runner<'_> {
+    /// For about `probes` rows. With `tests_only`, all that is asked is whether a key is there.
+    pub(crate) fn index(&mut self, mut flow: Flow, keys: Vec<Key>, probes: usize, tests_only: bool) -> Outcome<Index> {
+        let may_lack = keys.iter().filter(|key| key.is_strict() && flow.may_be_null(&key.indexed));
+        let present = Vec::from_iter(may_lack.map(|key| key.indexed.is_null().negated()));
+        self.restrict(&mut flow, &present)?;
+        let (mut flow, mut values, mut dictionaries) = (self.compacted(flow)?, Vec::new(), Vec::new());
+        for key in &keys {
+            let value = self.lowered(&mut flow, &key.indexed)?;
+            let (value, dictionary) = flow.identifying(&value)?;
+            values.push(value);
+            dictionaries.push(dictionary);
         }
-        let words = cells::words(&Vector { cells: key.cells.canonical()?, ..key.clone() }.raw(), 0)?;
-        let (least, greatest) =
-            words.iter().fold((i64::MAX, i64::MIN), |(low, high), &word| (low.min(word as i64), high.max(word as i64)));
-        let span = greatest.abs_diff(least);
-        if span >= room as u64 {
-            return Ok(None);
+        let vectors = self.key_vectors(&flow, &values)?;
+        let (packing, words) = match self.packed(flow.rows, &vectors)? {
+            Some((packing, words)) => (Some(packing), words),
+            None => (None, hashes(flow.rows, &vectors)?),
+        };
+        let optimizes = self.planner.optimizes_queries() || keys.is_empty();
+        let is_direct =
+            |words: &Vector| optimizes && words.summary().is_some_and(|it| is_dense(it, flow.rows + probes / 4));
+        let numbering = match is_direct(&words) {
+            true => Numbering::direct(&words, tests_only && packing.is_some())?,
+            false => Numbering::hashed(&words)?,
+        };
+        let mut filters = Vec::new();
+        for (position, key) in
+            vectors.iter().enumerate().filter(|(_, key)| keys.len() > 1 && key.nulls.is_none() && is_direct(key))
+        {
+            filters.push((position, Numbering::direct(key, true)?));
         }
-        // Keys that start near 0 are their own slots.
-        let origin = if (1..=(span as i64).max(FEW_SLOTS as i64)).contains(&least) { 0 } else { least.wrapping_sub(1) };
-        values::memory::admit(words.len(), size_of::<u32>())?;
-        let slots: Arc<[u32]> = words.iter().map(|&word| (word as i64).wrapping_sub(origin) as u32).collect();
-        let mut repeats = 0;
-        // Rounded, so that a kernel that was tuned under other filters still fits.
-        let length = (greatest.wrapping_sub(origin) as usize + 2).next_power_of_two();
-        let is_taken = Vector::build(ColumnType::Bool, length, |is_taken: &mut [u8]| {
-            slots.iter().for_each(|&slot| repeats |= std::mem::replace(&mut is_taken[slot as usize], 1));
-        })?;
-        Ok((may_repeat || repeats == 0).then_some(Self { key: position, origin, slots, is_taken }))
+        Ok(Index { flow, keys, dictionaries, packing, words, numbering, filters })
     }
+
+    /// Of `sought`, which has a value of `flow` for each key.
+    pub(crate) fn probe_for(&mut self, flow: &mut Flow, index: &Index, sought: &[Expr]) -> Outcome<Probe> {
+        if index.flow.rows == 0 || flow.rows == 0 {
+            return Ok(Probe { is_found: Expr::truth(false), filters: Vec::new(), number: Expr::integer(0) });
+        }
+        let mut values = Vec::new();
+        for (value, dictionary) in sought.iter().zip(&index.dictionaries) {
+            let value = self.lowered(flow, value)?;
+            values.push(dictionary.as_ref().map_or(Ok(value.clone()), |dictionary| flow.codes_in(&value, dictionary))?);
+        }
+        let word = match &index.packing {
+            Some(packing) => packing.word(&values),
+            None => {
+                let keys = self.key_vectors(flow, &Vec::from_iter(values.iter().map(|value| flow.unfailing(value))))?;
+                let word = flow.store(hashes(flow.rows, &keys)?, None).expr();
+                // It is to fail where a key does.
+                let fallible = values.iter().filter(|value| flow.may_fail(value));
+                fallible.fold(word, |word, value| Expr::choice(&value.is_null(), &word, &word))
+            }
+        };
+        let mut filters = Vec::new();
+        for (position, set) in index.filters.iter().filter(|_| !flow.may_fail(&word)).collect::<Vec<_>>() {
+            let value = values[*position].cast(ColumnType::SI64);
+            filters.extend(is_selective(set, flow, &value).then(|| set.probe(flow, &value)[0].clone()));
+        }
+        let [is_found, number] = index.numbering.probe(flow, &word);
+        Ok(Probe { is_found, filters, number })
+    }
+
+    pub(crate) fn probe(&mut self, flow: &mut Flow, index: &Index) -> Outcome<Probe> {
+        self.probe_for(flow, index, &Vec::from_iter(index.keys.iter().map(|key| key.probed.clone())))
+    }
+}
+
+/// Whether testing `value` for being in the set is likely to drop most rows.
+pub fn is_selective(set: &Numbering, flow: &Flow, value: &Expr) -> bool {
+    2 * set.distinct < flow.domain(value)[0]
 }
 
 impl Index {
-    /// The conditions of the keys that its table does not test.
+    /// The conditions of the keys, if finding a word does not settle them.
     pub fn untested(&self) -> Vec<Expr> {
-        let is_untested =
-            |&(position, _): &(usize, &Key)| matches!(&self.table, Table::Dense(dense) if dense.key != position);
-        self.keys.iter().enumerate().filter(is_untested).map(|(_, key)| key.condition.clone()).collect()
+        self.keys.iter().filter(|_| self.packing.is_none()).map(|key| key.condition.clone()).collect()
     }
 
-    /// How many partners a row is expected to have, if its key is one of those that the side had before its filters.
-    pub fn fan_out(&self) -> f64 {
-        let (rows, share) = (self.survivors.rows() as f64, self.survivors.rows() as f64 / self.flow.rows.max(1) as f64);
-        match &self.table {
-            Table::Hashed { groups, .. } if groups.count() > 0 => {
-                let repeats = rows / groups.count() as f64;
-                repeats * share.powf(repeats.recip())
-            }
-            _ => share,
+    /// Whether it has rows, and no two with one word.
+    pub fn is_unique(&self) -> bool {
+        self.numbering.distinct == self.flow.rows && self.flow.rows > 0
+    }
+
+    /// Gives `flow` the columns of the rows with these numbers. It must be unique.
+    pub fn attach_to(&self, flow: &mut Flow, number: Expr) -> Outcome<()> {
+        let mut row = flow.named(number);
+        let ascends = !self.numbering.is_hashed() && self.words.summary().is_some_and(|summary| summary.ascends);
+        if !ascends || self.numbering.count > self.flow.rows {
+            let numbers = self.numbering.numbers(self.words.slice())?;
+            let fill = |rows: &mut [Position]| {
+                numbers.slice::<u32>().iter().zip(0..).for_each(|(&at, row)| rows[at as usize] = row)
+            };
+            row = flow.store(Vector::build(POSITION, self.numbering.count, fill)?, Some(&row));
         }
+        flow.attach(&self.flow, &row)
+    }
+
+    /// Its rows, by their numbers.
+    pub fn members(&self) -> Outcome<Members> {
+        Ok(Members::new(self.numbering.numbers(self.words.slice())?.slice(), self.numbering.count)?)
+    }
+
+    /// Its keys that are columns, each with the column of the other side that has the same cells after an inner join.
+    pub fn equal_columns(&self) -> impl Iterator<Item = [&Column; 2]> {
+        let both = self.keys.iter().filter_map(|key| Some([key.indexed.as_column()?, key.probed.as_column()?]));
+        both.filter(|[own, other]| self.packing.is_some() && own.ty == other.ty && !own.ty.is_coded())
     }
 
     pub fn describe(&self) -> String {
-        let (rows, all) = (self.survivors.rows(), self.flow.rows);
-        let keys = Vec::from_iter(self.keys.iter().map(|key| key.indexed.to_string())).join(", ");
-        match &self.table {
-            Table::Dense(dense) => format!("direct lookup of {} in {rows} of {all} rows", self.keys[dense.key].indexed),
-            Table::Hashed { .. } if keys.is_empty() => format!("nested loops over {rows} of {all} rows"),
-            Table::Hashed { .. } => format!("hash join on {keys} with {rows} of {all} rows"),
+        let (rows, keys) =
+            (self.flow.rows, Vec::from_iter(self.keys.iter().map(|key| key.indexed.to_string())).join(", "));
+        match self.numbering.is_hashed() {
+            _ if keys.is_empty() => format!("nested loops over {rows} rows"),
+            true => format!("hash lookup of {keys} in {rows} rows"),
+            false => format!("direct lookup of {keys} in {rows} rows"),
         }
     }
 }

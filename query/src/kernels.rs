@@ -25,6 +25,36 @@ pub struct Total {
     pub term: Expr,
 }
 
+/// The sets of rows that totals are taken of.
+pub enum Sets {
+    All,
+    /// Those with each `ui32` number below `count`. With gaps, some numbers may have no row.
+    Numbered {
+        number: Expr,
+        count: usize,
+        has_gaps: bool,
+    },
+    /// Those between neighbouring offsets. All rows count.
+    Runs(Vector),
+    /// Each from one row up to another. All rows count.
+    Frames(Vec<super::frames::Frame>),
+}
+
+impl Sets {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::All => 1,
+            Self::Numbered { count, .. } => *count,
+            Self::Runs(starts) => starts.rows() - 1,
+            Self::Frames(frames) => frames.len(),
+        }
+    }
+
+    pub fn number(&self) -> Option<&Expr> {
+        if let Self::Numbered { number, .. } = self { Some(number) } else { None }
+    }
+}
+
 struct Pipeline<'a> {
     flow: &'a Flow,
     label: &'a str,
@@ -90,29 +120,27 @@ impl Runner<'_> {
         Ok(values.iter().zip(stored).map(vector).collect())
     }
 
-    /// Each total over the rows that count. With `groups`, a `ui32` key and its bound, there is a cell for each key.
-    pub(crate) fn reduce(
-        &mut self,
-        label: &str,
-        flow: &Flow,
-        groups: Option<(&Expr, usize)>,
-        totals: &[Total],
-    ) -> Outcome<Vec<Vector>> {
+    /// Each total over the rows that count, with a cell for each set. Those of frames may have a wider type.
+    pub(crate) fn reduce(&mut self, label: &str, flow: &Flow, sets: &Sets, totals: &[Total]) -> Outcome<Vec<Vector>> {
         if flow.rows == 0 || totals.is_empty() {
             let empty = |total: &Total| {
-                let cells = std::iter::repeat_n(total.identity(), groups.map_or(1, |(_, count)| count));
+                let cells = std::iter::repeat_n(total.identity(), sets.count());
                 let cells = Matrix::collect(ir::ValueType::Number(total.identity().ty()), [cells.len(), 1], cells)?;
                 Ok(Vector { ty: total.term.ty(), ..Vector::of(&cells) })
             };
             return totals.iter().map(empty).collect();
         }
         let (mut pipeline, counts) = (Pipeline::new(label, flow), flow.counts());
-        match groups {
-            Some((key, count)) => pipeline.scatter(&counts, key, count, totals),
-            None => pipeline.fold(&counts, totals),
+        match sets {
+            Sets::All => pipeline.fold(&counts, totals),
+            Sets::Numbered { number, count, .. } => pipeline.scatter(&counts, number, *count, totals),
+            Sets::Runs(starts) => pipeline.fold_runs(starts, totals),
+            Sets::Frames(frames) => {
+                return totals.iter().map(|Total { op, term }| self.total_of_frames(flow, *op, term, frames)).collect();
+            }
         }
         let vector = |(total, array): (&Total, Array)| Vector { ty: total.term.ty(), cells: array.into(), nulls: None };
-        let needed = groups.iter().map(|(key, _)| *key).chain(totals.iter().map(|total| &total.term));
+        let needed = sets.number().into_iter().chain(totals.iter().map(|total| &total.term));
         let arrays = self.launch(pipeline, || needed.map(|value| value.only_if(&counts)).collect())?;
         Ok(totals.iter().zip(arrays).map(vector).collect())
     }
@@ -181,7 +209,25 @@ impl<'a> Pipeline<'a> {
         let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
         let outputs =
             totals.iter().map(|total| self.output(total.term.ty().storage(), Some((groups, count)), 2)).collect();
-        self.push(body, &results, vec![Combine::Concat, reduction(totals)], outputs, Some(groups));
+        self.push(body, &results, vec![Combine::Concat, reduction(totals)], outputs, Some((groups, Grouping::Keys(0))));
+    }
+
+    fn fold_runs(&mut self, starts: &Vector, totals: &[Total]) {
+        let (count, mut body) = (starts.rows() - 1, Body::over(2));
+        let groups = self.size(count);
+        self.inputs.push(Input::Array(starts.cells.clone()));
+        let shape = vec![Size::argument(groups) + 1];
+        let offsets = self.graph.add(Buffer::dense("starts", ScalarType::Si64, shape, Role::Input));
+        let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
+        let outputs =
+            totals.iter().map(|total| self.output(total.term.ty().storage(), Some((groups, count)), 2)).collect();
+        self.push(
+            body,
+            &results,
+            vec![Combine::Concat, reduction(totals)],
+            outputs,
+            Some((groups, Grouping::Runs(offsets))),
+        );
     }
 
     fn push(
@@ -190,10 +236,10 @@ impl<'a> Pipeline<'a> {
         results: &[NodeId],
         combine: Vec<Combine>,
         outputs: Vec<Access>,
-        groups: Option<usize>,
+        groups: Option<(usize, Grouping)>,
     ) {
-        let extents = groups.into_iter().chain([0]).map(Size::argument);
-        let (outputs, grouping) = (outputs.into_iter().map(Some).collect(), groups.map(|_| Grouping::Keys(0)));
+        let extents = groups.map(|(size, _)| size).into_iter().chain([0]).map(Size::argument);
+        let (outputs, grouping) = (outputs.into_iter().map(Some).collect(), groups.map(|(_, grouping)| grouping));
         self.graph.push(Node::Stage(Stage {
             outputs,
             grouping,
@@ -230,16 +276,21 @@ impl<'a> Pipeline<'a> {
 
     fn access(&mut self, array: &Arc<Array>, via: Option<&Column>, body: &Body) -> Access {
         let key = (Arc::as_ptr(array), via.is_some());
+        // Every position is nearest to the only cell.
+        let is_scalar = via.is_some() && array.shape().iter().all(|&extent| extent == 1);
         let buffer = self.buffers.get(&key).copied().unwrap_or_else(|| {
-            let length = if via.is_some() { self.size(array.shape().iter().product()) } else { 0 };
+            let length =
+                (!is_scalar).then(|| if via.is_some() { self.size(array.shape().iter().product()) } else { 0 });
             self.inputs.push(Input::Array(array.clone()));
-            self.buffer(array.ty(), Some(length), Role::Input)
+            self.buffer(array.ty(), length, Role::Input)
         });
         self.buffers.insert(key, buffer);
-        let Some(via) = via else { return Access::affine(buffer, [body.row()]) };
+        let Some(via) = via.filter(|_| !is_scalar) else {
+            return Access::affine(buffer, (!is_scalar).then(|| body.row()));
+        };
         let position = match &self.flow.bindings[&via.id] {
             Binding::Stored { vector, via } => self.access(&vector.cells, via.as_ref(), body),
-            Binding::Computed(_) | Binding::Coded { .. } | Binding::Row => {
+            _ => {
                 let known = self.positions.get(&via.id).copied();
                 let positions = known.unwrap_or_else(|| self.temporary(&self.flow.unfailing(&via.expr())));
                 self.positions.insert(via.id, positions);
@@ -301,6 +352,7 @@ impl<'a> Pipeline<'a> {
         }
         let node = match &self.flow.bindings[&column.id] {
             Binding::Computed(definition) | Binding::Coded { code: definition, .. } => self.node(definition, body),
+            Binding::Digits(_) => unreachable!("it has been lowered"),
             Binding::Row => Nullable::of(body.read(Operand::Index(body.row()), ScalarType::Si64)),
             Binding::Stored { vector, via } => {
                 let fallible = via.as_ref().filter(|via| self.flow.fallible.contains(&via.id));

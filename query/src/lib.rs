@@ -3,27 +3,40 @@
 
 mod aggregates;
 mod codes;
-mod coding;
+mod cuckoo;
+mod digits;
 mod evaluation;
+mod facts;
 mod failures;
+mod filtering;
 mod flow;
+mod frames;
+mod groups;
 mod host;
 mod index;
 mod joins;
 mod kernels;
 mod lists;
+mod numbering;
 mod operators;
 mod overflow;
+mod packing;
 mod pairs;
 mod product;
+mod quantiles;
 mod scalars;
+mod shared;
+mod sideways;
+mod sorting;
 mod vector;
+mod windows;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ir::Span;
 use mdh::{CheckId, Kernel};
-use relational::{Operator, Relation, Table};
+use relational::{Operator, Relation, Table, TableId};
 use values::{Array, Column, FetchError, Frame, Frames, Pending, Vector};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -73,6 +86,11 @@ struct Runner<'a> {
     result: (&'a Relation, usize),
     /// What each row of the running operator is sure to take in the end.
     row_bytes: usize,
+    /// The tables that the query itself has named.
+    tables: HashMap<TableId, (flow::Flow, Vec<relational::Column>)>,
+    /// Those of [`relational::Op::Among`].
+    key_sets: Vec<Arc<index::Index>>,
+    tabulations: Vec<host::Tabulation>,
 }
 
 /// Adds `frame` to `frames`, and describes it.
@@ -94,10 +112,11 @@ pub fn run(Pending { query, frames }: Pending, planner: &mut dyn Queries, span: 
     // A third input may still drop rows.
     let outputs = query.outputs.iter().filter(|_| source.inputs.len() == 2);
     let result = (source, outputs.map(|output| output.value.ty().storage().bytes()).sum());
-    let mut runner = Runner { planner, frames: &frames, span, result, row_bytes: 0 };
+    let (tables, key_sets, tabulations) = Default::default();
+    let mut runner = Runner { planner, frames: &frames, span, result, row_bytes: 0, tables, key_sets, tabulations };
     let flow = runner.flow(&query.relation)?;
     let flow = runner.compacted(flow)?;
-    let vectors = runner.evaluate(&flow, &Vec::from_iter(query.outputs.iter().map(|output| output.value.clone())))?;
+    let vectors = runner.evaluate(&flow, &query.values())?;
     let column = |(output, mut values): (&relational::Output, Vector)| {
         values.nulls = values.first_missing().and(values.nulls);
         Column { label: output.label.clone(), values }

@@ -1,38 +1,73 @@
 //! The flow of each operator. Joins and groups have files of their own.
 
-use relational::{Column, Expr, Operator, Relation, SortKey};
-use values::table::keys;
+use relational::{Expr, Op, Operator, Relation, SortKey};
 
 use super::flow::{Binding, Flow};
 use super::vector::{POSITION, Position, Vector, check_rows};
 use super::{Outcome, Runner};
 
 impl Runner<'_> {
-    pub(crate) fn flow(&mut self, relation: &Relation) -> Outcome<Flow> {
-        let inputs = relation.inputs.iter().map(|input| self.flow(input)).collect::<Outcome<_>>()?;
+    pub(crate) fn flow(&mut self, relation @ Relation { operator, inputs }: &Relation) -> Outcome<Flow> {
+        let inputs = match operator {
+            Operator::Product { conditions, keeps_order } => return self.product(relation, conditions, *keeps_order),
+            Operator::Recursion { table, columns, is_distinct } => {
+                return self.recursion(*table, inputs, columns, *is_distinct);
+            }
+            Operator::With { table, values } => {
+                self.share(*table, &inputs[0], values)?;
+                return self.flow(&inputs[1]);
+            }
+            Operator::Join(join) => {
+                let mut left = self.flow(&inputs[0])?;
+                let right = self.second_input(join, &mut left, &inputs[1])?;
+                vec![left, right]
+            }
+            _ => inputs.iter().map(|input| self.flow(input)).collect::<Outcome<_>>()?,
+        };
         self.row_bytes = if std::ptr::eq(relation, self.result.0) { self.result.1 } else { 0 };
-        self.operate(&relation.operator, inputs)
+        self.operate(operator, inputs)
     }
 
     /// Apart from [`Self::flow`], whose frames are as many as the plan is deep.
     #[inline(never)]
     fn operate(&mut self, operator: &Operator, mut inputs: Vec<Flow>) -> Outcome<Flow> {
         let mut flow = match operator {
-            Operator::Product { conditions, keeps_order } => return self.product(inputs, conditions, *keeps_order),
-            Operator::Stack(columns) => return self.stack(inputs, columns),
+            Operator::Stack(columns) => {
+                let parts = inputs
+                    .into_iter()
+                    .enumerate()
+                    .map(|(position, input)| self.part_of_stack(input, columns, position));
+                return super::shared::stacked(columns, parts.collect::<Outcome<_>>()?);
+            }
+            Operator::Scan { table, columns, .. } if self.tables.contains_key(table) => {
+                return self.scan_shared(*table, columns);
+            }
             Operator::Scan { table, .. } => Flow::of_rows(check_rows(self.frames[table].rows)?),
             Operator::Unit => Flow::of_rows(1),
             _ => inputs.remove(0),
         };
         match operator {
-            Operator::Product { .. } | Operator::Stack(_) | Operator::Unit => {}
+            Operator::Product { .. }
+            | Operator::Recursion { .. }
+            | Operator::With { .. }
+            | Operator::Stack(_)
+            | Operator::Unit => {}
             Operator::Scan { table, columns, .. } => {
                 for (column, position) in columns {
                     let vector = self.frames[table].columns[*position].values.clone();
                     flow.bind(column, Binding::Stored { vector, via: None });
                 }
             }
-            Operator::Filter(conditions) => self.restrict(&mut flow, conditions)?,
+            Operator::Filter(conditions) => {
+                let is_on_host = |condition: &Expr| condition.has_part(&|part| matches!(part.op(), Op::Host(_)));
+                let (costly, cheap): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(is_on_host);
+                self.restrict(&mut flow, &cheap)?;
+                for condition in costly.chunks(1) {
+                    flow = if flow.is_costly(&condition[0]) { self.thinned(flow, condition)? } else { flow };
+                    self.restrict(&mut flow, condition)?;
+                }
+            }
+            Operator::Window(window) => return self.window(flow, window),
             Operator::Extend(values) => {
                 values.iter().try_for_each(|(column, value)| self.define(&mut flow, column, value))?
             }
@@ -55,43 +90,17 @@ impl Runner<'_> {
             Operator::Limit { skipped, count } => {
                 let survivors = self.survivors(&flow)?;
                 let rest = survivors.slice::<Position>().get(*skipped..).unwrap_or_default();
-                flow = flow.only(&Vector::copy_of(POSITION, &rest[..rest.len().min(*count)])?);
+                flow = flow.only(&Vector::copy_of(POSITION, &rest[..rest.len().min(*count)])?)?;
             }
-            Operator::AtMostOne => {
+            Operator::AtMostOne(keys) => {
                 flow = self.compacted(flow)?;
-                if flow.rows > 1 {
+                if keys.is_empty() && flow.rows > 1 {
                     return Err(format!("a subquery that stands for one value has {} rows", flow.rows).into());
+                } else if flow.rows > 1 && self.numbered(&flow, keys)?.firsts()?.slice::<u8>().contains(&0) {
+                    return Err("a subquery that stands for one value has several rows".into());
                 }
             }
         }
         Ok(flow)
-    }
-
-    fn stack(&mut self, inputs: Vec<Flow>, columns: &[(Column, Vec<Expr>)]) -> Outcome<Flow> {
-        let (mut rows, mut parts) = (0, vec![Vec::new(); columns.len()]);
-        for (position, input) in inputs.into_iter().enumerate() {
-            let input = self.compacted(input)?;
-            let vectors =
-                self.evaluate(&input, &Vec::from_iter(columns.iter().map(|(_, values)| values[position].clone())))?;
-            parts.iter_mut().zip(vectors).for_each(|(parts, vector)| parts.push(vector));
-            rows = check_rows(rows + input.rows)?;
-        }
-        let mut flow = Flow::of_rows(rows);
-        for ((column, _), parts) in columns.iter().zip(parts) {
-            flow.bind(column, Binding::Stored { vector: Vector::stacked(column.ty, &parts)?, via: None });
-        }
-        Ok(flow)
-    }
-
-    pub(crate) fn sort(&mut self, flow: Flow, criteria: &[SortKey], needed: Option<usize>) -> Outcome<Flow> {
-        let (flow, mut columns) = (self.compacted(flow)?, Vec::new());
-        let vectors = self.evaluate(&flow, &Vec::from_iter(criteria.iter().map(|key| key.value.clone())))?;
-        for (SortKey { descends, nulls_first, .. }, vector) in criteria.iter().zip(vectors) {
-            columns.extend(keys::sorting(&vector, *descends, *nulls_first)?);
-        }
-        let order = keys::first_in_order(flow.rows, columns, needed.unwrap_or(flow.rows))?;
-        let fill =
-            |slots: &mut [Position]| slots.iter_mut().zip(&order).for_each(|(slot, &row)| *slot = row as Position);
-        Ok(flow.taken(Vector::build(POSITION, order.len(), fill)?))
     }
 }

@@ -90,7 +90,7 @@ impl Scalars {
                 let fails = self.any(operands[0].fails.into_iter().chain(arm_fails));
                 return Nullable { value: self.0.select(values[0], values[1], values[2]), is_null, fails };
             }
-            Op::Column(_) | Op::Literal(_) | Op::Host(_) | Op::Tabulated(_) => {
+            Op::Column(_) | Op::Literal(_) | Op::Host(_) | Op::Tabulated(_) | Op::Among(_) => {
                 unreachable!("they are read from memory")
             }
         };

@@ -32,25 +32,50 @@ pub fn keys_of<'a>(vectors: impl Iterator<Item = (&'a Vector, bool)>) -> Outcome
     Ok(each.into_iter().flatten().collect())
 }
 
-/// A position of -1 takes the first cell, so there must be one.
+/// A position outside takes the nearest cell, so there must be one.
 pub(crate) fn gathered(vector: &Vector, positions: &[Position]) -> Result<Vector, OutOfMemory> {
-    vector.taken(positions, |row| row.max(0) as usize)
+    let last = vector.rows().saturating_sub(1);
+    vector.taken(positions, |row| (row.max(0) as usize).min(last))
+}
+
+/// `T` is the storage of `ty`. All threads compute its cells.
+pub fn tabulate<T: bytemuck::Pod + Send>(
+    ty: ColumnType,
+    length: usize,
+    cell: impl Fn(usize) -> T + Sync,
+) -> Result<Vector, OutOfMemory> {
+    Vector::build(ty, length, |cells: &mut [T]| {
+        parallel::map(cells.chunks_mut(RUN).enumerate(), |(number, run)| {
+            run.iter_mut().zip(number * RUN..).for_each(|(slot, row)| *slot = cell(row));
+        });
+    })
+}
+
+/// Truth values that are 1 at these positions.
+pub fn flags(length: usize, set: impl Iterator<Item = Position>) -> Result<Vector, OutOfMemory> {
+    Vector::build(ColumnType::Bool, length, |flags: &mut [u8]| set.for_each(|row| flags[row as usize] = 1))
 }
 
 /// The positions at which a vector of truth values is 1.
 pub(crate) fn true_positions(vector: &Vector) -> Result<Vector, OutOfMemory> {
     let runs = || vector.slice::<u8>().chunks(RUN);
-    let counts = parallel::map(runs(), |run| run.iter().map(|&holds| u32::from(holds)).sum::<u32>() as usize);
+    let count = |run: &[u8]| run.chunks(128).map(|part| usize::from(part.iter().sum::<u8>())).sum::<usize>();
+    let counts = parallel::map(runs(), count);
     Vector::build(POSITION, counts.iter().sum(), |mut all: &mut [Position]| {
         let shares = counts.iter().map(|&count| all.split_off_mut(..count).expect("they were counted"));
         parallel::map(runs().zip(shares).enumerate(), |(number, (run, share))| {
-            // Each row is written, and kept only if it counts: a branch would often be mispredicted.
-            let mut next = 0;
-            for (row, &holds) in (number * RUN..).zip(run) {
-                let Some(slot) = share.get_mut(next) else { break };
-                *slot = row as Position;
-                next += usize::from(holds);
+            let ((blocks, rest), mut slots) = (run.as_chunks::<64>(), share.iter_mut());
+            for (first, block) in (number * RUN..).step_by(64).zip(blocks) {
+                // The product gathers the lowest bit of each byte.
+                let eight = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+                let mut bits = block.as_chunks().0.iter().rfold(0, |bits, bytes| bits << 8 | eight(bytes));
+                for slot in slots.by_ref().take(bits.count_ones() as usize) {
+                    *slot = first as Position + bits.trailing_zeros() as Position;
+                    bits &= bits - 1;
+                }
             }
+            let last = (number * RUN + 64 * blocks.len()..).zip(rest).filter(|(_, holds)| **holds != 0);
+            slots.zip(last).for_each(|(slot, (row, _))| *slot = row as Position);
         });
     })
 }

@@ -4,7 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use mdh::{BinaryOp, Comparison};
 
-use crate::{Column, Datum, Expr, HostOp, JoinKind, Op, Operator, Query, Relation};
+use crate::{
+    Aggregate, Column, Datum, Expr, Function, HostOp, JoinKind, Op, Operator, Query, Relation, SortKey, TextOp,
+};
 
 fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
@@ -12,6 +14,34 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> Stri
 
 fn lower(name: impl fmt::Debug) -> String {
     format!("{name:?}").to_lowercase()
+}
+
+fn symbol(op: Comparison) -> &'static str {
+    match op {
+        Comparison::Eq => "=",
+        Comparison::Ne => "<>",
+        Comparison::Lt => "<",
+        Comparison::Le => "<=",
+        Comparison::Gt => ">",
+        Comparison::Ge => ">=",
+    }
+}
+
+impl Display for SortKey {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.value, if self.descends { " DESC" } else { "" })
+    }
+}
+
+impl Display for Aggregate {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let name = match &self.function {
+            Function::Comoment(_) => "comoment".into(),
+            Function::Quantile { share, .. } => format!("quantile {share} of "),
+            function => lower(function),
+        };
+        write!(f, "{name}({}{})", if self.is_distinct { "DISTINCT " } else { "" }, list(self.expressions(), ", "))
+    }
 }
 
 impl Display for Expr {
@@ -29,14 +59,7 @@ impl Display for Expr {
             | Op::Host(HostOp::Arithmetic(op)) => infix(crate::host::symbol(*op)),
             Op::Scaled(scale) => format!("({} / 1e{scale})", self.operands()[0]),
             Op::Binary(op) => call(&lower(op)),
-            Op::Compare(op) | Op::Host(HostOp::Compare(op)) => infix(match op {
-                Comparison::Eq => "=",
-                Comparison::Ne => "<>",
-                Comparison::Lt => "<",
-                Comparison::Le => "<=",
-                Comparison::Gt => ">",
-                Comparison::Ge => ">=",
-            }),
+            Op::Compare(op) | Op::Host(HostOp::Compare(op)) => infix(symbol(*op)),
             Op::Same => infix("IS"),
             Op::And => infix("AND"),
             Op::Or => infix("OR"),
@@ -44,7 +67,9 @@ impl Display for Expr {
                 call(&lower(self.op()))
             }
             Op::Cast | Op::Convert(_) | Op::Host(HostOp::Convert) => call(&self.ty().to_string()),
-            Op::Host(HostOp::Like { .. }) => infix("LIKE"),
+            Op::Host(HostOp::Text(TextOp::Like { .. })) => infix("LIKE"),
+            Op::Host(HostOp::Text(op)) => call(lower(op).split(' ').next().unwrap_or_default()),
+            Op::Among(_) => call("has partner"),
             Op::Host(op) | Op::Tabulated(op) => call(&lower(op)),
         })
     }
@@ -66,22 +91,18 @@ impl Display for Operator {
             Self::Number(_) => f.write_str("number the rows"),
             Self::Product { conditions, .. } => write!(f, "join{}", on(conditions)),
             Self::Join(join) => match &join.kind {
-                JoinKind::Mark { member: Some([value, among]), .. } => {
-                    write!(f, "mark {value} IN {among}{}", on(&join.conditions))
+                JoinKind::Mark { member: Some((op, [value, among])), .. } => {
+                    write!(f, "mark {value} {} ANY {among}{}", symbol(*op), on(&join.conditions))
                 }
                 JoinKind::Mark { .. } => write!(f, "mark partners{}", on(&join.conditions)),
                 kind => write!(f, "{} join{}", lower(kind), on(&join.conditions)),
             },
             Self::Group { keys, aggregates, .. } => {
-                let aggregates = aggregates.iter().map(|(_, aggregate)| {
-                    let distinct = if aggregate.is_distinct { "DISTINCT " } else { "" };
-                    format!("{}({distinct}{})", lower(aggregate.function), aggregate.argument)
-                });
+                let aggregates = aggregates.iter().map(|(_, aggregate)| aggregate);
                 write!(f, "group by [{}]: {}", list(keys.iter().map(|(_, key)| key), ", "), list(aggregates, ", "))
             }
             Self::Stack(_) => f.write_str("stack"),
             Self::Sort { keys, needed } => {
-                let keys = keys.iter().map(|key| format!("{}{}", key.value, if key.descends { " DESC" } else { "" }));
                 write!(
                     f,
                     "sort by {}{}",
@@ -90,7 +111,16 @@ impl Display for Operator {
                 )
             }
             Self::Limit { skipped, count } => write!(f, "limit {count} after {skipped}"),
-            Self::AtMostOne => f.write_str("at most one row"),
+            Self::AtMostOne(keys) => write!(f, "at most one row for each [{}]", list(keys, ", ")),
+            Self::Window(window) => {
+                let (partition, order) = (list(&window.partition, ", "), list(&window.order, ", "));
+                let functions = list(window.functions.iter().map(|(column, ..)| &column.name), ", ");
+                write!(f, "window by [{partition}] in the order [{order}]: {functions}")
+            }
+            Self::With { values, .. } => {
+                write!(f, "share {}", list(values.iter().filter(|it| !it.is_null_literal()), ", "))
+            }
+            Self::Recursion { .. } => f.write_str("repeat"),
         }
     }
 }

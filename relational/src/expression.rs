@@ -65,6 +65,8 @@ pub enum Op {
     Tabulated(HostOp),
     /// For the executor: an integer without its lowest limb.
     HighLimb,
+    /// For the executor: it may be false only where its operand is not in the set of keys with this number.
+    Among(usize),
 }
 
 /// Cheap to clone. The constructors in `typing` give the operands of an operation one type.
@@ -93,7 +95,15 @@ pub(crate) fn covers(outer: &RangeInclusive<i128>, inner: &RangeInclusive<i128>)
 
 /// If nothing wrapped or failed.
 pub(crate) fn range_of(op: &Op, operands: &[Expr]) -> Option<RangeInclusive<i128>> {
-    let ends = |at: usize| [*operands[at].range().start(), *operands[at].range().end()];
+    range_from(op, operands, &|operand| operand.range().clone())
+}
+
+fn range_from(
+    op: &Op,
+    operands: &[Expr],
+    range: &dyn Fn(&Expr) -> RangeInclusive<i128>,
+) -> Option<RangeInclusive<i128>> {
+    let ends = |at: usize| <[i128; 2]>::from(range(&operands[at]).into_inner());
     let hull = |ends: &[i128]| Some(*ends.iter().min()?..=*ends.iter().max()?);
     if *op != Op::If && operands.iter().any(|operand| operand.ty().is_float() || operand.ty().is_coded()) {
         return None;
@@ -124,6 +134,12 @@ pub(crate) fn range_of(op: &Op, operands: &[Expr]) -> Option<RangeInclusive<i128
 impl Column {
     pub fn new(name: impl Into<Arc<str>>, ty: ColumnType) -> Self {
         Self { id: ColumnId(fresh_number()), ty, name: name.into() }
+    }
+
+    /// Another of its name and type.
+    #[must_use]
+    pub fn twin(&self) -> Self {
+        Self::new(self.name.clone(), self.ty)
     }
 
     pub fn expr(&self) -> Expr {
@@ -163,6 +179,16 @@ impl Expr {
     /// Bounds on its [whole number](ColumnType::range), which spare most checks for an overflow.
     pub fn range(&self) -> &RangeInclusive<i128> {
         &self.0.range
+    }
+
+    /// Bounds from better ones on its operands, unless those leave it room to wrap or to overflow.
+    pub fn range_given(&self, range: &dyn Fn(&Self) -> RangeInclusive<i128>) -> Option<RangeInclusive<i128>> {
+        range_from(self.op(), self.operands(), range).filter(|own| covers(&self.ty().range(), own))
+    }
+
+    /// Whether it or any part of it is such.
+    pub fn has_part(&self, is_such: &impl Fn(&Self) -> bool) -> bool {
+        is_such(self) || self.operands().iter().any(|operand| operand.has_part(is_such))
     }
 
     /// By itself: the columns that it reads may too.

@@ -5,7 +5,7 @@ use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 
 use crate::calendar::{Field, Local};
 use crate::decimal::{divided, power_of_ten};
-use crate::{Datum, Decimal};
+use crate::{Datum, Decimal, TextOp};
 
 /// A sum of wide numbers is taken in digits of this many bits, whose own sums cannot overflow.
 pub const LIMB_BITS: u32 = 32;
@@ -14,20 +14,7 @@ pub const LIMB_BITS: u32 = 32;
 pub enum HostOp {
     /// Of two strings by their bytes, or of two wide decimals of one scale.
     Compare(Comparison),
-    /// Of a string and a pattern.
-    Like {
-        escape: Option<char>,
-    },
-    Upper,
-    Lower,
-    /// Gives each character one case, whatever stands beside it.
-    Fold,
-    Trim,
-    /// In characters.
-    Length,
-    Concat,
-    /// Of a string, the position of a character from 1, and perhaps a count.
-    Substring,
+    Text(TextOp),
     /// That part of a date or a time, as a number.
     Extract(Field),
     /// The start of the year, the month and so on in which a time lies.
@@ -52,6 +39,7 @@ impl HostOp {
         match self {
             Self::Convert => ty != ColumnType::Text && !(first.is_decimal() && ty.is_float()),
             Self::Arithmetic(_) | Self::Round(..) | Self::FromLimbs | Self::Truncate(_) | Self::Shift => true,
+            Self::Text(op) => op.has_regex(),
             Self::Extract(_) => matches!(first, ColumnType::Timestamp(_, Some(_))),
             _ => false,
         }
@@ -59,7 +47,6 @@ impl HostOp {
 
     /// `types` are those of the operands, and `ty` is the result's.
     pub fn apply(self, operands: &[Datum], types: &[ColumnType], ty: ColumnType) -> Result<Datum, String> {
-        let string = |text: &str| Datum::Text(text.into());
         let truth = |holds: bool| Datum::Number(Scalar::Ui8(holds.into()));
         let exact = |at: usize| operands[at].exact(types[at]).expect("the operand is an exact number");
         let fitted = |number: Decimal| Datum::of_whole(number.at_scale(ty.scale(), UnaryOp::Round)?, ty);
@@ -70,17 +57,7 @@ impl HostOp {
         Ok(match (self, operands) {
             _ if operands.contains(&Datum::Null) => Datum::Null,
             (Self::Compare(op), [Datum::Text(a), Datum::Text(b)]) => truth(op.holds(a, b)),
-            (Self::Like { escape }, [Datum::Text(text), Datum::Text(pattern)]) => truth(is_like(text, pattern, escape)),
-            (Self::Upper, [Datum::Text(text)]) => string(&text.to_uppercase()),
-            (Self::Fold, [Datum::Text(text)]) => string(&String::from_iter(text.chars().map(folded))),
-            (Self::Lower, [Datum::Text(text)]) => string(&text.to_lowercase()),
-            (Self::Trim, [Datum::Text(text)]) => string(text.trim_matches(' ')),
-            (Self::Length, [Datum::Text(text)]) => Datum::Number(Scalar::Si64(text.chars().count() as i64)),
-            (Self::Concat, [Datum::Text(a), Datum::Text(b)]) => string(&format!("{a}{b}")),
-            (Self::Substring, [Datum::Text(text), Datum::Number(start), rest @ ..]) => {
-                let count = if let [Datum::Number(count)] = rest { Some(count.to_i128()) } else { None };
-                string(&substring(text, start.to_i128(), count))
-            }
+            (Self::Text(op), _) => op.apply(operands)?,
             (Self::Extract(field), _) => Datum::Number(Scalar::Si64(local()?.part(field) as i64)),
             (Self::Truncate(field), _) => time(local()?.truncated(field)?)?,
             (Self::Shift, _) => time(local()?.shifted(exact(1).digits, exact(2).digits)?)?,
@@ -131,61 +108,4 @@ fn rounded(number: Decimal, rounding: UnaryOp, places: i8) -> Option<Decimal> {
     let dropped = number.scale - scale + places.min(0).unsigned_abs();
     let kept = divided(number.digits, 10_i128.checked_pow(dropped.into()).unwrap_or(i128::MAX), rounding);
     Some(Decimal { digits: kept.checked_mul(power_of_ten(places.min(0).unsigned_abs()))?, scale })
-}
-
-/// A negative start counts from the end, and a negative count goes backwards.
-fn substring(text: &str, start: i128, count: Option<i128>) -> String {
-    let length = text.chars().count() as i128;
-    let first = if start < 0 { length + start } else { start - 1 };
-    let other = count.map_or(length.max(first), |count| first + count);
-    let [from, to] = [first.min(other), first.max(other)].map(|position| position.clamp(0, length) as usize);
-    text.chars().take(to).skip(from).collect()
-}
-
-/// Only the latest `%` is ever retried, so no pattern takes more than the product of both lengths.
-fn is_like(text: &str, pattern: &str, escape: Option<char>) -> bool {
-    let (mut text, mut pattern, mut retry) = (text.chars(), pattern.chars(), None);
-    loop {
-        let fits = match pattern.next() {
-            symbol @ Some(_) if symbol == escape => pattern.next().is_some_and(|own| text.next() == Some(own)),
-            Some('%') => {
-                retry = Some((text.clone(), pattern.clone()));
-                true
-            }
-            Some('_') => text.next().is_some(),
-            Some(own) => text.next() == Some(own),
-            None if text.as_str().is_empty() => return true,
-            None => false,
-        };
-        if !fits {
-            let Some((later, rest)) = &mut retry else { return false };
-            if later.next().is_none() {
-                return false;
-            }
-            (text, pattern) = (later.clone(), rest.clone());
-        }
-    }
-}
-
-/// By way of the capital, so that both forms of a small sigma agree.
-fn folded(symbol: char) -> char {
-    let capital = symbol.to_uppercase().next().filter(|_| symbol.to_uppercase().len() == 1).unwrap_or(symbol);
-    capital.to_lowercase().next().unwrap_or(capital)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_match_characters_and_honour_their_escape() {
-        for (text, pattern) in [("", "%"), ("größe", "gr__e"), ("abcabd", "%ab_"), ("aXbXc", "a%X%c"), ("5%", "5!%")]
-        {
-            assert!(is_like(text, pattern, Some('!')), "{text} {pattern}");
-        }
-        for (text, pattern) in [("", "_"), ("abc", "ab"), ("Abc", "a%"), ("55", "5!%"), ("a!", "a!")] {
-            assert!(!is_like(text, pattern, Some('!')), "{text} {pattern}");
-        }
-        assert!(!is_like(&"a".repeat(2000), &format!("{}b", "%a".repeat(500)), None));
-    }
 }

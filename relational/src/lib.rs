@@ -11,6 +11,7 @@
 //! assert!(query.to_string().ends_with("filter (sales.shop <> 'web')\n      scan sales: shop, amount\n"));
 //! ```
 
+mod aggregate;
 mod calendar;
 mod conversion;
 mod datum;
@@ -18,18 +19,26 @@ mod decimal;
 mod display;
 mod expression;
 mod host;
+mod like;
 mod optimize;
 mod query;
 mod relation;
 pub mod sql;
+mod text;
 mod time;
 mod typing;
+mod unnesting;
+mod window;
 
+pub use aggregate::{Aggregate, Function};
 pub use calendar::Field;
 pub use datum::Datum;
 pub use decimal::Decimal;
 pub use expression::{Column, ColumnId, Expr, Op};
 pub use host::{HostOp, LIMB_BITS};
+pub use like::Like;
 pub use query::{Output, Query, SetOperation, Table};
-pub use relation::{Aggregate, Function, Join, JoinKind, Operator, Relation, SortKey, TableId};
+pub use relation::{Join, JoinKind, Operator, Relation, TableId};
+pub use text::TextOp;
 pub use time::{Moment, utc};
+pub use window::{Edge, SortKey, Window, WindowFunction};

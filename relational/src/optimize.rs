@@ -9,8 +9,8 @@ impl Query {
     #[must_use]
     pub fn optimized(self) -> Self {
         let mut relation = pushdown::push(self.relation, Vec::new());
-        let mut needed =
-            self.outputs.iter().flat_map(|output| output.value.columns()).map(|column| column.id).collect();
+        let mut needed = pruning::Needed::default();
+        needed.add(self.outputs.iter().map(|output| &output.value));
         pruning::prune(&mut relation, &mut needed, true);
         Self { relation, ..self }
     }

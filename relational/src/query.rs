@@ -6,7 +6,7 @@ use ir::ColumnType;
 
 use crate::expression::fresh_number;
 use crate::relation::TableId;
-use crate::{Aggregate, Column, Expr, Function, Operator, Relation, SortKey};
+use crate::{Aggregate, Column, Expr, Function, Operator, Relation, SortKey, Window};
 
 /// What is known of a frame. Whoever runs the query knows its cells by the `id`.
 #[derive(Clone, Debug)]
@@ -38,6 +38,11 @@ pub enum SetOperation {
 impl Table {
     pub fn new(name: &str, columns: impl IntoIterator<Item = (Arc<str>, ColumnType)>) -> Self {
         Self { id: TableId(fresh_number()), name: name.into(), columns: columns.into_iter().collect() }
+    }
+
+    /// One that is to hold these.
+    pub(crate) fn of(name: &str, outputs: &[Output]) -> Self {
+        Self::new(name, outputs.iter().map(|output| (output.label.clone(), output.value.ty())))
     }
 
     /// All its rows and columns. Halves are computed with as `f32`.
@@ -72,6 +77,17 @@ impl Output {
 impl Query {
     pub fn labels(&self) -> impl Iterator<Item = &str> {
         self.outputs.iter().map(|output| &*output.label)
+    }
+
+    pub fn values(&self) -> Vec<Expr> {
+        self.outputs.iter().map(|output| output.value.clone()).collect()
+    }
+
+    /// With a last column that counts the copies of each row.
+    pub(crate) fn with_copies_numbered(mut self) -> Self {
+        let (window, number) = Window::numbering(self.values());
+        self.outputs.push(Output::new("copy", number));
+        Self { relation: Operator::Window(window).over([self.relation]), ..self }
     }
 
     /// Each row once, in ascending order.

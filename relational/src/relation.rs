@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ir::ColumnType;
+use mdh::Comparison;
 
-use crate::{Column, ColumnId, Expr};
+use crate::{Aggregate, Column, ColumnId, Expr, SortKey, Window};
 
 #[derive(Clone, Debug)]
 pub struct Relation {
@@ -15,7 +16,7 @@ pub struct Relation {
 
 #[derive(Clone, Debug)]
 pub enum Operator {
-    /// Each column comes with its position in the table.
+    /// Of a frame, or of a table that an operator above has named. Each column comes with its position in the table.
     Scan {
         table: TableId,
         name: Arc<str>,
@@ -50,8 +51,20 @@ pub enum Operator {
         skipped: usize,
         count: usize,
     },
-    /// Fails on a second row.
-    AtMostOne,
+    /// Fails on a second row with the same values.
+    AtMostOne(Vec<Expr>),
+    Window(Window),
+    /// Gives its second input, in which `table` has these values for each row of the first.
+    With {
+        table: TableId,
+        values: Vec<Expr>,
+    },
+    /// As `Stack`, but it repeats its second input until that adds no row. There, `table` has the rows that were added last.
+    Recursion {
+        table: TableId,
+        columns: Vec<(Column, Vec<Expr>)>,
+        is_distinct: bool,
+    },
 }
 
 /// Of two inputs, in the order of the first. The columns of an input that may lack a partner are seen only through `padded`.
@@ -61,6 +74,8 @@ pub struct Join {
     pub conditions: Vec<Expr>,
     /// For each input: values that are missing in the rows to which it gives nothing.
     pub padded: [Vec<(Column, Expr)>; 2],
+    /// A table for the second input to scan. It has the distinct combinations of these values of the first.
+    pub domain: Option<(TableId, Vec<Expr>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,72 +83,28 @@ pub enum JoinKind {
     Left,
     Full,
     /// Adds to each row of the first input whether it has a partner. With `member`, a value of each input, it adds whether the
-    /// first is among its partners' second, as `IN` does. A filter on that column makes a semi or an anti join.
+    /// first compares so with any of its partners' second, as `IN` and `ANY` do. A filter on that column makes a semi or an anti join.
     Mark {
         column: Column,
-        member: Option<[Expr; 2]>,
+        member: Option<(Comparison, [Expr; 2])>,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Function {
-    Count,
-    Sum,
-    Min,
-    Max,
-    Avg,
-}
-
-/// Over no values, all but a count are missing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Aggregate {
-    pub function: Function,
-    pub argument: Expr,
-    pub is_distinct: bool,
-    /// As the built-ins do, unless it is marked as missing. Otherwise it is skipped.
-    pub propagates_nan: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct SortKey {
-    pub value: Expr,
-    pub descends: bool,
-    pub nulls_first: bool,
-}
-
-impl Aggregate {
-    pub fn new(function: Function, argument: &Expr) -> Result<Self, String> {
-        let argument = match (function, argument.ty()) {
-            (Function::Count, _) | (Function::Sum | Function::Avg, ColumnType::Duration(_)) => argument.clone(),
-            (Function::Sum, _) => argument.numeric("a sum")?,
-            (Function::Avg, ty) if ty.is_decimal() && !ty.is_wide_decimal() => argument.clone(),
-            (Function::Avg, _) => argument.float("a mean")?,
-            (Function::Min | Function::Max, _) => argument.comparable("a minimum or a maximum")?,
-        };
-        Ok(Self { function, argument, is_distinct: false, propagates_nan: false })
-    }
-
-    pub fn ty(&self) -> ColumnType {
-        match (self.function, self.argument.ty()) {
-            (Function::Count, _) => ColumnType::SI64,
-            (Function::Sum, ColumnType::Decimal { scale, .. }) => {
-                ColumnType::Decimal { precision: ColumnType::MAX_PRECISION, scale }
-            }
-            (Function::Avg, ColumnType::Decimal { .. }) => ColumnType::F64,
-            (_, ty) => ty,
-        }
-    }
-}
-
-impl SortKey {
-    pub fn ascending(value: Expr) -> Self {
-        Self { value, descends: false, nulls_first: false }
-    }
-}
-
 impl Join {
-    pub fn mark(column: &Column, member: Option<[Expr; 2]>, conditions: Vec<Expr>) -> Self {
-        Self { kind: JoinKind::Mark { column: column.clone(), member }, conditions, padded: Default::default() }
+    pub fn new(kind: JoinKind, conditions: Vec<Expr>) -> Self {
+        Self { kind, conditions, padded: Default::default(), domain: None }
+    }
+
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        let Self { kind, conditions, padded, domain } = self;
+        let member = if let JoinKind::Mark { member: Some((_, both)), .. } = kind { &mut both[..] } else { &mut [] };
+        let padded = padded.iter_mut().flatten().map(|(_, value)| value);
+        conditions
+            .iter_mut()
+            .chain(member)
+            .chain(padded)
+            .chain(domain.iter_mut().flat_map(|(_, values)| values))
+            .collect()
     }
 
     /// Makes `value`, of the input on `side`, visible after the join.
@@ -155,18 +126,53 @@ impl Operator {
             definitions.iter().map(|(_, value)| value)
         }
         match self {
-            Self::Scan { .. } | Self::Unit | Self::Number(_) | Self::Limit { .. } | Self::AtMostOne => Vec::new(),
-            Self::Filter(conditions) | Self::Product { conditions, .. } => conditions.iter().collect(),
+            Self::Scan { .. } | Self::Unit | Self::Number(_) | Self::Limit { .. } => Vec::new(),
+            Self::Filter(all)
+            | Self::Product { conditions: all, .. }
+            | Self::AtMostOne(all)
+            | Self::With { values: all, .. } => all.iter().collect(),
             Self::Extend(definitions) => values(definitions).collect(),
-            Self::Join(Join { kind, conditions, padded }) => {
-                let member = if let JoinKind::Mark { member: Some(member), .. } = kind { &member[..] } else { &[] };
-                conditions.iter().chain(member).chain(padded.iter().flat_map(|side| values(side))).collect()
+            Self::Join(Join { kind, conditions, padded, domain }) => {
+                let member = if let JoinKind::Mark { member: Some((_, both)), .. } = kind { &both[..] } else { &[] };
+                let padded = padded.iter().flat_map(|side| values(side));
+                conditions
+                    .iter()
+                    .chain(member)
+                    .chain(padded)
+                    .chain(domain.iter().flat_map(|(_, values)| values))
+                    .collect()
             }
             Self::Group { keys, aggregates, .. } => {
-                values(keys).chain(aggregates.iter().map(|(_, aggregate)| &aggregate.argument)).collect()
+                values(keys).chain(aggregates.iter().flat_map(|(_, aggregate)| aggregate.expressions())).collect()
             }
-            Self::Stack(columns) => columns.iter().flat_map(|(_, values)| values).collect(),
+            Self::Stack(columns) | Self::Recursion { columns, .. } => {
+                columns.iter().flat_map(|(_, values)| values).collect()
+            }
             Self::Sort { keys, .. } => keys.iter().map(|key| &key.value).collect(),
+            Self::Window(window) => window.expressions(),
+        }
+    }
+
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        fn values(definitions: &mut [(Column, Expr)]) -> impl Iterator<Item = &mut Expr> {
+            definitions.iter_mut().map(|(_, value)| value)
+        }
+        match self {
+            Self::Scan { .. } | Self::Unit | Self::Number(_) | Self::Limit { .. } => Vec::new(),
+            Self::Filter(all)
+            | Self::Product { conditions: all, .. }
+            | Self::AtMostOne(all)
+            | Self::With { values: all, .. } => all.iter_mut().collect(),
+            Self::Extend(definitions) => values(definitions).collect(),
+            Self::Join(join) => join.expressions_mut(),
+            Self::Group { keys, aggregates, .. } => values(keys)
+                .chain(aggregates.iter_mut().flat_map(|(_, aggregate)| aggregate.expressions_mut()))
+                .collect(),
+            Self::Stack(columns) | Self::Recursion { columns, .. } => {
+                columns.iter_mut().flat_map(|(_, values)| values).collect()
+            }
+            Self::Sort { keys, .. } => keys.iter_mut().map(|key| &mut key.value).collect(),
+            Self::Window(window) => window.expressions_mut(),
         }
     }
 
@@ -181,7 +187,8 @@ impl Operator {
             Self::Number(column) | Self::Join(Join { kind: JoinKind::Mark { column, .. }, .. }) => vec![column],
             Self::Join(join) => join.padded.iter().flat_map(|side| named(side)).collect(),
             Self::Group { keys, aggregates, .. } => [named(keys), named(aggregates)].concat(),
-            Self::Stack(columns) => named(columns),
+            Self::Stack(columns) | Self::Recursion { columns, .. } => named(columns),
+            Self::Window(window) => window.functions.iter().map(|(column, ..)| column).collect(),
             _ => Vec::new(),
         }
     }
@@ -202,7 +209,9 @@ impl Relation {
     pub fn matched(self, other: Self, conditions: Vec<Expr>, has_partner: bool) -> Self {
         let mark = Column::new("has partner", ColumnType::Bool);
         let wanted = if has_partner { mark.expr() } else { mark.expr().negated() };
-        Operator::Join(Join::mark(&mark, None, conditions)).over([self, other]).filtered(vec![wanted])
+        Operator::Join(Join::new(JoinKind::Mark { column: mark, member: None }, conditions))
+            .over([self, other])
+            .filtered(vec![wanted])
     }
 
     /// With the number of each row.
@@ -226,6 +235,27 @@ impl Relation {
         all
     }
 
+    /// Those of all its operators.
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        let (mut all, mut open) = (Vec::new(), vec![self]);
+        while let Some(Self { operator, inputs }) = open.pop() {
+            all.extend(operator.expressions_mut());
+            open.extend(inputs);
+        }
+        all
+    }
+
+    /// The columns that it reads but does not define, each once. They belong to the queries around it.
+    pub fn outer_columns(&self) -> Vec<Column> {
+        let mut known = self.columns();
+        let read = self.walk().into_iter().flat_map(|part| part.operator.expressions()).flat_map(Expr::columns);
+        read.filter(|column| known.insert(column.id)).cloned().collect()
+    }
+
+    pub fn scans(&self, wanted: TableId) -> bool {
+        self.walk().iter().any(|part| matches!(part.operator, Operator::Scan { table, .. } if table == wanted))
+    }
+
     /// Refuses to group or sort by values that cannot be compared.
     pub fn check_keys(&self) -> Result<(), String> {
         let check = |part: &Self| match &part.operator {
@@ -235,6 +265,13 @@ impl Relation {
                 keys.try_for_each(|key| key.comparable("grouping").map(drop))
             }
             Operator::Sort { keys, .. } => keys.iter().try_for_each(|key| key.value.comparable("sorting").map(drop)),
+            Operator::Window(Window { partition, order, .. }) => {
+                let mut keys = partition.iter().chain(order.iter().map(|key| &key.value));
+                keys.try_for_each(|key| key.comparable("a window").map(drop))
+            }
+            Operator::Recursion { columns, is_distinct: true, .. } => {
+                columns.iter().try_for_each(|(column, _)| column.expr().comparable("UNION").map(drop))
+            }
             _ => Ok(()),
         };
         self.walk().into_iter().try_for_each(check)

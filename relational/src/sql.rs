@@ -1,15 +1,20 @@
 //! SQL to the algebra: parsing with `sqlparser`, then resolving names and types against the views.
 
+mod aggregates;
 mod binder;
 mod expressions;
 mod functions;
+mod grouping;
+mod named;
 mod queries;
 mod scope;
 mod select;
+mod strings;
 mod subqueries;
 mod syntax;
 mod tables;
 mod times;
+mod windows;
 
 use std::ops::Range;
 
@@ -28,11 +33,13 @@ pub struct Mistake {
 }
 
 type Bound<T> = Result<T, Mistake>;
+/// The error is about the whole of what was being bound.
+type Typed = Result<crate::Expr, String>;
 
 pub fn translate(text: &str, views: &[Table]) -> Result<Query, Mistake> {
     with_deep_stack(|| {
         let (parsed, tree) = Parsed::new(text)?;
-        Binder::new(&parsed, views).query(&tree)
+        Binder::new(&parsed, views).whole(&tree)
     })
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use machine::{DeviceError, Place};
 use mdh::{Cells, ScalarType};
 
+use crate::summary::Statistics;
 use crate::{Dictionary, Memory, OutOfMemory};
 
 /// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
@@ -23,6 +24,7 @@ pub struct Array {
     whole_bytes: usize,
     /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
     holds_ones: bool,
+    pub(crate) statistics: OnceLock<Box<Statistics>>,
     pub hints: Hints,
     /// If its cells are codes.
     pub dictionary: Option<Dictionary>,
@@ -123,8 +125,20 @@ impl Array {
 
     /// Zeros that take no memory until it is known where they are needed.
     pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
-        let (host, device, pieces, window, hints) = Default::default();
-        Self { ty, shape, host, device, pieces, window, whole_bytes: 0, holds_ones: false, hints, dictionary: None }
+        let (host, device, pieces, window, statistics, hints) = Default::default();
+        Self {
+            ty,
+            shape,
+            host,
+            device,
+            pieces,
+            window,
+            whole_bytes: 0,
+            holds_ones: false,
+            statistics,
+            hints,
+            dictionary: None,
+        }
     }
 
     /// Rows of `length` numbers, `pitch` apart from the cell `start` on. It must be on the host.
@@ -257,6 +271,7 @@ impl Array {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.device.take();
         self.pieces.take();
+        self.statistics.take();
         self.holds_ones = false;
         let host = self.host.get_mut().expect("an array is fetched before the host writes it");
         if let Host::Shared(bytes) = host {
@@ -334,6 +349,7 @@ impl Array {
         self.on_device(make)?;
         self.host.take();
         self.pieces.take();
+        self.statistics.take();
         self.holds_ones = false;
         let copy: &mut dyn Any = &mut **self.device.get_mut().expect("it was just brought there");
         Ok(copy.downcast_mut().expect("all devices have one kind of buffer"))

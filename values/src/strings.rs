@@ -67,6 +67,21 @@ impl Strings {
         self.text.len() + size_of_val(&self.ends[..])
     }
 
+    /// Those of `codes` in whose strings the needle may start. One search through all their text finds them.
+    pub fn containing<'a>(
+        &'a self,
+        codes: std::ops::Range<usize>,
+        needle: &'a memchr::memmem::Finder,
+    ) -> impl Iterator<Item = u32> {
+        let (mut next, end) = (codes.start, codes.end);
+        std::iter::from_fn(move || {
+            let start = (next < end).then(|| self.ends[next.saturating_sub(1)])?;
+            let found = start + needle.find(&self.text.as_bytes()[start..self.ends[end - 1]])?;
+            next += 1 + self.ends[next..end].iter().position(|&own| own >= found + needle.needle().len().min(1))?;
+            Some(next as u32 - 1)
+        })
+    }
+
     /// Its first code.
     pub fn find(&self, text: &str) -> Result<Option<u32>, OutOfMemory> {
         let Index { hasher, table, .. } = self.admitted_index()?;

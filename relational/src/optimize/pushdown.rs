@@ -28,11 +28,10 @@ pub fn push(Relation { operator, mut inputs }: Relation, mut conditions: Vec<Exp
             }
             if let JoinKind::Mark { column, member } = &mut join.kind
                 && conditions.contains(&column.expr())
-                && let Some([value, candidate]) = member.take()
+                && let Some((op, [value, candidate])) = member.take()
             {
                 // Where only true counts, it is a plain semi join.
-                let equal =
-                    Expr::compare(mdh::Comparison::Eq, &value, &candidate).expect("the two were compared before");
+                let equal = Expr::compare(op, &value, &candidate).expect("the two were compared before");
                 join.conditions.extend(equal.conjuncts());
             }
             Operator::Join(join)
@@ -61,6 +60,16 @@ pub fn push(Relation { operator, mut inputs }: Relation, mut conditions: Vec<Exp
             below[0] = std::mem::take(&mut conditions);
             operator
         }
+        Operator::With { .. } => {
+            below[1] = std::mem::take(&mut conditions);
+            operator
+        }
+        // They keep or drop whole partitions.
+        Operator::Window(ref window) => {
+            let keys = window.partition.iter().filter_map(Expr::as_column).filter(|key| !key.ty.is_float());
+            below[0] = take_expanded(&mut conditions, &[], &keys.map(|key| key.id).collect());
+            operator
+        }
         other => other,
     };
     let inputs: Vec<_> = inputs.into_iter().zip(below).map(|(input, conditions)| push(input, conditions)).collect();
@@ -84,11 +93,47 @@ fn product(whole: Relation, mut conditions: Vec<Expr>) -> Relation {
     };
     let late = conditions.extract_if(.., is_late).collect();
     let pushed = |factor: Relation| {
-        let own = take_within(&mut conditions, &factor);
+        let (mut own, columns) = (take_within(&mut conditions, &factor), factor.columns());
+        own.extend(conditions.iter().flat_map(|condition| implied(condition, &columns)));
         push(factor, own)
     };
     let factors: Vec<_> = factors.into_iter().map(pushed).collect();
     Relation::product(factors, conditions).filtered(late)
+}
+
+/// What an `OR` says of these columns alone.
+fn implied(condition: &Expr, columns: &HashSet<ColumnId>) -> Vec<Expr> {
+    let known = |alternative: &Expr| {
+        Expr::all(
+            alternative.conjuncts().into_iter().filter(|part| part.reads_only(columns) && !part.may_fail()).collect(),
+        )
+    };
+    if *condition.op() == Op::Or {
+        factored(&Expr::any(condition.operands().iter().map(known).collect()))
+    } else {
+        Vec::new()
+    }
+}
+
+impl Relation {
+    /// With a condition that is tested as early as it can be. The rest of the plan stays as it is.
+    #[must_use]
+    pub fn restricted(mut self, condition: Expr) -> Self {
+        let (below, open) = match &self.operator {
+            Operator::Filter(_) | Operator::Product { .. } => (condition.clone(), self.inputs.len()),
+            Operator::Join(join) if !matches!(join.kind, JoinKind::Full) => (condition.clone(), 1),
+            Operator::Extend(definitions) | Operator::Group { keys: definitions, .. } => {
+                (condition.expanded(definitions), 1)
+            }
+            _ => return self.filtered(vec![condition]),
+        };
+        let fits =
+            |input: &Self| !below.may_fail() && !below.columns().is_empty() && below.reads_only(&input.columns());
+        let Some(position) = self.inputs[..open].iter().position(fits) else { return self.filtered(vec![condition]) };
+        let input = self.inputs.remove(position).restricted(below);
+        self.inputs.insert(position, input);
+        self
+    }
 }
 
 fn parses_text(value: &Expr) -> bool {
@@ -129,7 +174,9 @@ fn factored(condition: &Expr) -> Vec<Expr> {
 /// Whether the conditions after a left join refuse all the rows that it pads.
 fn is_inner(join: &Join, after: &[Expr]) -> bool {
     let padded: HashSet<_> = join.padded[1].iter().map(|(column, _)| column.id).collect();
-    matches!(join.kind, JoinKind::Left) && after.iter().any(|condition| is_never_true(condition, &padded))
+    matches!(join.kind, JoinKind::Left)
+        && join.domain.is_none()
+        && after.iter().any(|condition| is_never_true(condition, &padded))
 }
 
 fn is_never_true(condition: &Expr, missing: &HashSet<ColumnId>) -> bool {

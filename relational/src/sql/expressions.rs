@@ -4,10 +4,10 @@ use ir::{ColumnType, TimeUnit};
 use mdh::{BinaryOp, Comparison, Scalar, UnaryOp};
 use sqlparser::ast::{self, BinaryOperator, CastKind, DataType, Ident, InTarget, UnaryOperator, Value};
 
-use super::Bound;
 use super::binder::{Binder, Context};
 use super::scope::{Scope, named};
-use crate::{Datum, Decimal, Expr, HostOp};
+use super::{Bound, strings};
+use crate::{Datum, Decimal, Expr};
 
 /// With the subqueries and aliases in it written out.
 const MAX_OPERATIONS: usize = 200_000;
@@ -17,12 +17,14 @@ impl<'s> Context<'_, 's> {
     pub fn new(scope: &'s Scope, clause: &'static str) -> Self {
         Self {
             scope,
-            outer: None,
+            named_windows: &[],
             aliases: &[],
             keys: None,
             clause,
             aggregates: None,
             attachments: None,
+            windows: None,
+            groupings: Vec::new(),
             is_in_aggregate: false,
             mentions: Vec::new(),
         }
@@ -79,7 +81,7 @@ impl<'a> Binder<'a> {
             Sql::In { expr, target, negated, .. } => {
                 let value = self.expression(expr, context)?;
                 match target {
-                    InTarget::Subquery(query) => Ok(self.has_row(Some(value), query, context)?),
+                    InTarget::Subquery(query) => Ok(self.has_row(Some((Comparison::Eq, value)), query, context)?),
                     InTarget::List(list) => {
                         let list = list.iter().map(|item| self.expression(item, context)).collect::<Bound<Vec<_>>>()?;
                         list.iter()
@@ -100,7 +102,7 @@ impl<'a> Binder<'a> {
             | Sql::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let escape = escape_char.as_ref().map(|escape| self.expression(escape, context)).transpose()?;
                 let operands = [self.expression(expr, context)?, self.expression(pattern, context)?];
-                like(operands, escape, matches!(written, Sql::ILike { .. })).map(|test| unless(*negated, test))
+                strings::like(operands, escape, matches!(written, Sql::ILike { .. })).map(|test| unless(*negated, test))
             }
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), context)?
@@ -116,6 +118,18 @@ impl<'a> Binder<'a> {
                 cast_type(&typed.data_type).and_then(|ty| Ok(Expr::literal(Datum::parsed(text, ty)?, ty)))
             }
             Sql::Exists { subquery, negated } => Ok(unless(*negated, self.has_row(None, subquery, context)?)),
+            Sql::AnyOp { left, compare_op, right, .. } | Sql::AllOp { left, compare_op, right }
+                if let (Some(op), Sql::Subquery(query)) = (comparison(compare_op), &**right) =>
+            {
+                let (value, is_all) = (self.expression(left, context)?, matches!(written, Sql::AllOp { .. }));
+                Ok(unless(is_all, self.has_row(Some((if is_all { opposite(op) } else { op }, value)), query, context)?))
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char: None }
+            | Sql::RLike { negated, expr, pattern, .. } => {
+                let operands = [self.expression(expr, context)?, self.expression(pattern, context)?];
+                let test = if let Sql::RLike { .. } = written { strings::search } else { strings::is_similar };
+                test(&operands, "a regular expression").map(|test| unless(*negated, test))
+            }
             Sql::Subquery(query) => Ok(self.single_value(query, context)?),
             other => self.call(other, context)?,
         })
@@ -151,14 +165,13 @@ impl<'a> Binder<'a> {
             context.mentions.extend((!context.is_in_aggregate).then(|| (value.clone(), span, spelt)));
             return Ok(value);
         }
-        // A table of the subquery hides one of the same name around it.
-        let looks_around = table.is_none() || context.scope.columns_of(table).is_empty();
-        if let Some(value) = context.outer.filter(|_| looks_around).map(find).transpose()?.flatten() {
-            return Ok(value);
-        }
-        if looks_around && self.enclosing.iter().any(|scope| find(scope) != Ok(None)) {
-            let message = "this correlated subquery is not supported: only the WHERE of a single SELECT may read the query just around it";
-            return Err(text.at(span, message));
+        // A table hides one of the same name further out.
+        for scope in self.enclosing.iter().rev().filter(|_| table.is_none() || lacks_table(context.scope)) {
+            if let Some(value) = find(scope)? {
+                return Ok(value);
+            } else if table.is_some() && !lacks_table(scope) {
+                return Err(text.at(span, scope.lack(table, &name.value)));
+            }
         }
         let is_quoted = table.is_none() && name.quote_style == Some('"');
         let advice = if is_quoted { " (a string is written in single quotes)" } else { "" };
@@ -173,43 +186,25 @@ impl<'a> Binder<'a> {
         context: &mut Context<'a, '_>,
     ) -> Bound<Result<Expr, String>> {
         use BinaryOperator as Sql;
-        let comparison = match op {
-            Sql::And => {
-                return Ok(Ok(Expr::all(vec![self.condition(left, context)?, self.condition(right, context)?])));
-            }
-            Sql::Or => return Ok(Ok(Expr::any(vec![self.condition(left, context)?, self.condition(right, context)?]))),
-            Sql::Eq => Comparison::Eq,
-            Sql::NotEq => Comparison::Ne,
-            Sql::Lt => Comparison::Lt,
-            Sql::LtEq => Comparison::Le,
-            Sql::Gt => Comparison::Gt,
-            Sql::GtEq => Comparison::Ge,
-            _ => {
-                let sign =
-                    [(Sql::Plus, BinaryOp::Add), (Sql::Minus, BinaryOp::Sub)].into_iter().find(|(own, _)| own == op);
-                if let Some(moved) =
-                    sign.map_or(Ok(None), |(_, own)| self.with_interval([left, right], own, context))?
-                {
-                    return Ok(moved);
-                }
-                let (a, b) = (self.expression(left, context)?, self.expression(right, context)?);
-                let arithmetic = |own| Expr::arithmetic(own, &a, &b, &format!("`{op}`"));
-                return Ok(match op {
-                    Sql::Plus => arithmetic(BinaryOp::Add),
-                    Sql::Minus => arithmetic(BinaryOp::Sub),
-                    Sql::Multiply => arithmetic(BinaryOp::Mul),
-                    Sql::Divide => arithmetic(BinaryOp::Div),
-                    Sql::Modulo => arithmetic(BinaryOp::Rem),
-                    Sql::StringConcat => [a, b]
-                        .iter()
-                        .map(|part| part.converted(ColumnType::Text))
-                        .collect::<Result<_, _>>()
-                        .map(|parts| Expr::on_host(HostOp::Concat, parts, ColumnType::Text)),
-                    _ => Err(format!("the operator `{op}` is not supported")),
-                });
-            }
-        };
-        Ok(Expr::compare(comparison, &self.expression(left, context)?, &self.expression(right, context)?))
+        let sign = [(Sql::Plus, BinaryOp::Add), (Sql::Minus, BinaryOp::Sub)].into_iter().find(|(own, _)| own == op);
+        if let Sql::And | Sql::Or = op {
+            let both = vec![self.condition(left, context)?, self.condition(right, context)?];
+            return Ok(Ok(if *op == Sql::And { Expr::all(both) } else { Expr::any(both) }));
+        } else if let Some(moved) = sign.map_or(Ok(None), |(_, own)| self.with_interval([left, right], own, context))? {
+            return Ok(moved);
+        }
+        let (a, b) = (self.expression(left, context)?, self.expression(right, context)?);
+        let arithmetic = |own| Expr::arithmetic(own, &a, &b, &format!("`{op}`"));
+        Ok(match op {
+            Sql::Plus => arithmetic(BinaryOp::Add),
+            Sql::Minus => arithmetic(BinaryOp::Sub),
+            Sql::Multiply => arithmetic(BinaryOp::Mul),
+            Sql::Divide => arithmetic(BinaryOp::Div),
+            Sql::Modulo => arithmetic(BinaryOp::Rem),
+            Sql::StringConcat => strings::joined(&a, &b),
+            _ if let Some(comparison) = comparison(op) => Expr::compare(comparison, &a, &b),
+            _ => Err(format!("the operator `{op}` is not supported")),
+        })
     }
 
     fn case(
@@ -263,16 +258,22 @@ fn between(value: &Expr, [low, high]: &[Expr; 2]) -> Result<Expr, String> {
     Ok(Expr::all(vec![Expr::compare(Comparison::Ge, value, low)?, Expr::compare(Comparison::Le, value, high)?]))
 }
 
-fn like(operands: [Expr; 2], escape: Option<Expr>, ignores_case: bool) -> Result<Expr, String> {
-    let escape = escape.map(|escape| match escape.as_literal() {
-        Some(Datum::Text(text)) => text.parse().ok(),
-        _ => None,
-    });
-    let escape = escape.map(|symbol| symbol.ok_or("ESCAPE takes one character in quotes")).transpose()?;
-    let folded =
-        |text: Expr| if ignores_case { Expr::on_host(HostOp::Fold, vec![text], ColumnType::Text) } else { text };
-    let operands = operands.iter().map(|operand| operand.textual("LIKE").map(folded)).collect::<Result<_, _>>()?;
-    Ok(Expr::on_host(HostOp::Like { escape }, operands, ColumnType::Bool))
+fn comparison(op: &BinaryOperator) -> Option<Comparison> {
+    Some(match op {
+        BinaryOperator::Eq => Comparison::Eq,
+        BinaryOperator::NotEq => Comparison::Ne,
+        BinaryOperator::Lt => Comparison::Lt,
+        BinaryOperator::LtEq => Comparison::Le,
+        BinaryOperator::Gt => Comparison::Gt,
+        BinaryOperator::GtEq => Comparison::Ge,
+        _ => return None,
+    })
+}
+
+fn opposite(op: Comparison) -> Comparison {
+    use Comparison::{Eq, Ge, Gt, Le, Lt, Ne};
+    let is_opposite = |other: &Comparison| (0..3).all(|value| other.holds(value, 1) != op.holds(value, 1));
+    [Eq, Ne, Lt, Le, Gt, Ge].into_iter().find(is_opposite).expect("each has one")
 }
 
 fn cast_type(written: &DataType) -> Result<ColumnType, String> {

@@ -1,33 +1,23 @@
-//! Aggregates and scalar functions, and the names of the expressions that are not supported.
+//! Scalar functions, and the names of the expressions that are not supported.
 
-use ir::ColumnType::{self, Text};
 use mdh::{BinaryOp, Comparison, UnaryOp};
 use sqlparser::ast::{
-    self, CeilFloorKind, DateTimeField, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments,
+    self, CeilFloorKind, DateTimeField, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned, TrimWhereField,
 };
 
-use super::Bound;
 use super::binder::{Binder, Context};
 use super::scope::suggestion;
-use super::times;
-use crate::{Aggregate, Column, Expr, Field, Function, HostOp};
+use super::{Bound, Typed, aggregates, strings, times, windows};
+use crate::{Column, Expr, Field, TextOp};
 
-type Typed = Result<Expr, String>;
 /// Takes the arguments, and the name for messages.
 type Build = fn(&[Expr], &str) -> Typed;
 
-const AGGREGATES: [(&str, Function); 5] = [
-    ("count", Function::Count),
-    ("sum", Function::Sum),
-    ("min", Function::Min),
-    ("max", Function::Max),
-    ("avg", Function::Avg),
-];
-
 /// Each with the fewest and the most arguments that it takes.
-const SCALARS: [(&str, usize, usize, Build); 28] = [
+const SCALARS: &[(&str, usize, usize, Build)] = &[
     ("abs", 1, 1, |x, name| Expr::unary(UnaryOp::Abs, &x[0], name)),
     ("ceil", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
+    ("ceiling", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
     ("floor", 1, 1, |x, name| Expr::unary(UnaryOp::Floor, &x[0], name)),
     ("round", 1, 2, round),
     ("sqrt", 1, 1, |x, name| Expr::unary(UnaryOp::Sqrt, &x[0], name)),
@@ -38,12 +28,32 @@ const SCALARS: [(&str, usize, usize, Build); 28] = [
     ("coalesce", 1, 100, |x, _| Expr::first_present(x)),
     ("ifnull", 2, 2, |x, _| Expr::first_present(x)),
     ("nullif", 2, 2, |x, _| Ok(x[0].only_if(&Expr::compare(Comparison::Eq, &x[0], &x[1])?.is_true().negated()))),
-    ("upper", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Upper, vec![x[0].textual(name)?], Text))),
-    ("lower", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Lower, vec![x[0].textual(name)?], Text))),
-    ("trim", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Trim, vec![x[0].textual(name)?], Text))),
-    ("length", 1, 1, |x, name| Ok(Expr::on_host(HostOp::Length, vec![x[0].textual(name)?], ColumnType::SI64))),
-    ("substr", 2, 3, substring),
-    ("substring", 2, 3, substring),
+    ("mod", 2, 2, |x, name| Expr::arithmetic(BinaryOp::Rem, &x[0], &x[1], name)),
+    ("greatest", 1, 100, |x, _| extreme(Comparison::Gt, x)),
+    ("least", 1, 100, |x, _| extreme(Comparison::Lt, x)),
+    ("upper", 1, 1, |x, name| strings::apply(TextOp::Upper, x, 1, name)),
+    ("lower", 1, 1, |x, name| strings::apply(TextOp::Lower, x, 1, name)),
+    ("trim", 1, 2, |x, name| strings::trim(x, [true, true], name)),
+    ("ltrim", 1, 2, |x, name| strings::trim(x, [true, false], name)),
+    ("rtrim", 1, 2, |x, name| strings::trim(x, [false, true], name)),
+    ("length", 1, 1, |x, name| strings::apply(TextOp::Length, x, 1, name)),
+    ("reverse", 1, 1, |x, name| strings::apply(TextOp::Reverse, x, 1, name)),
+    ("substr", 2, 3, |x, name| strings::apply(TextOp::Substring, x, 1, name)),
+    ("substring", 2, 3, |x, name| strings::apply(TextOp::Substring, x, 1, name)),
+    ("left", 2, 2, |x, name| strings::end(x, true, name)),
+    ("right", 2, 2, |x, name| strings::end(x, false, name)),
+    ("concat", 1, 100, strings::concat),
+    ("replace", 3, 3, |x, name| strings::apply(TextOp::Replace, x, 3, name)),
+    ("split_part", 3, 3, |x, name| strings::apply(TextOp::SplitPart, x, 2, name)),
+    ("strpos", 2, 2, |x, name| strings::apply(TextOp::Position, x, 2, name)),
+    ("contains", 2, 2, |x, name| strings::position_is(Comparison::Ge, x, name)),
+    ("starts_with", 2, 2, |x, name| strings::position_is(Comparison::Eq, x, name)),
+    ("ends_with", 2, 2, |x, name| strings::apply(TextOp::EndsWith, x, 2, name)),
+    ("regexp_matches", 2, 3, strings::search),
+    ("regexp_like", 2, 3, strings::search),
+    ("regexp_full_match", 2, 3, strings::is_similar),
+    ("regexp_extract", 2, 4, strings::capture),
+    ("regexp_replace", 3, 4, strings::substitute),
     ("date_part", 2, 2, times::part),
     ("date_trunc", 2, 2, times::truncate),
     ("year", 1, 1, |x, name| times::extract(Field::Year, &x[0], name)),
@@ -53,7 +63,6 @@ const SCALARS: [(&str, usize, usize, Build); 28] = [
     ("hour", 1, 1, |x, name| times::extract(Field::Hour, &x[0], name)),
     ("minute", 1, 1, |x, name| times::extract(Field::Minute, &x[0], name)),
     ("second", 1, 1, |x, name| times::extract(Field::Second, &x[0], name)),
-    ("ceiling", 1, 1, |x, name| Expr::unary(UnaryOp::Ceil, &x[0], name)),
 ];
 
 impl<'a> Binder<'a> {
@@ -64,14 +73,19 @@ impl<'a> Binder<'a> {
         let (name, arguments): (_, Vec<&ast::Expr>) = match written {
             Sql::Function(call) => {
                 let (name, arguments) = (call.name.to_string().to_lowercase(), self.arguments(call)?);
-                if let Some(&(_, function)) = AGGREGATES.iter().find(|(own, _)| *own == name) {
-                    return self.aggregate(function, call, &arguments, context);
+                if aggregates::names().any(|own| own == name) {
+                    return self.aggregate(&name, call, &arguments, context);
                 }
-                let is_plain = call.filter.is_none() && !is_distinct(call);
-                match arguments.into_iter().collect::<Option<_>>().filter(|_| is_plain) {
-                    Some(arguments) => (name, arguments),
-                    None => return Ok(Err(format!("the aggregate `{name}` is not supported"))),
+                let is_plain = call.filter.is_none() && call.within_group.is_empty() && !aggregates::is_distinct(call);
+                let Some(arguments) = arguments.into_iter().collect::<Option<Vec<_>>>().filter(|_| is_plain) else {
+                    return Ok(Err(format!("the aggregate `{name}` is not supported")));
+                };
+                if call.over.is_some() || windows::names().any(|own| own == name) {
+                    return self.window_function(&name, call, &arguments, context);
+                } else if name == "grouping" {
+                    return self.grouping(call, &arguments, context);
                 }
+                (name, arguments)
             }
             Sql::Extract { field, expr, .. } => {
                 let (time, name) = (self.expression(expr, context)?, field.to_string());
@@ -84,19 +98,29 @@ impl<'a> Binder<'a> {
             }
             Sql::Ceil { expr, field } if field == PLAIN => ("ceil".into(), vec![expr]),
             Sql::Floor { expr, field } if field == PLAIN => ("floor".into(), vec![expr]),
-            Sql::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => ("trim".into(), vec![expr]),
+            Sql::Trim { expr, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "trim",
+                };
+                (
+                    name.into(),
+                    [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten()).collect(),
+                )
+            }
+            Sql::Position { expr, r#in } => ("strpos".into(), vec![r#in, expr]),
             Sql::Substring { expr, substring_from: Some(start), substring_for, .. } => {
                 ("substring".into(), [expr, start].into_iter().chain(substring_for).map(Box::as_ref).collect())
             }
             other => return Err(self.text.refusal(&name_of(other), other)),
         };
         let Some(&(_, fewest, most, build)) = SCALARS.iter().find(|(own, ..)| *own == name) else {
-            let known = SCALARS.iter().map(|(name, ..)| *name).chain(AGGREGATES.map(|(name, _)| name));
+            let known = SCALARS.iter().map(|(name, ..)| *name).chain(aggregates::names()).chain(windows::names());
             return Ok(Err(format!("the function `{name}` is not supported{}", suggestion(&name, known))));
         };
-        if !(fewest..=most).contains(&arguments.len()) {
-            let wanted = if fewest == most { fewest.to_string() } else { format!("{fewest} to {most}") };
-            return Ok(Err(format!("`{name}` was given {} arguments, but takes {wanted}", arguments.len())));
+        if let Err(why) = aggregates::check_count(&name, arguments.len(), fewest..=most) {
+            return Ok(Err(why));
         }
         let arguments = arguments.into_iter().map(|argument| self.expression(argument, context));
         Ok(build(&arguments.collect::<Bound<Vec<_>>>()?, &format!("`{name}`")))
@@ -107,11 +131,11 @@ impl<'a> Binder<'a> {
         let FunctionArguments::List(list) = &call.args else {
             return Err(self.text.about(call, format!("the function `{}` is not supported", call.name)));
         };
+        let is_of_window =
+            |clause: &_| call.over.is_some() && matches!(clause, ast::FunctionArgumentClause::IgnoreOrRespectNulls(_));
         let clauses = [
-            ("OVER (a window function)", call.over.is_some()),
-            ("WITHIN GROUP", !call.within_group.is_empty()),
-            ("NULLS after a function", call.null_treatment.is_some()),
-            ("ORDER BY or another clause among a function's arguments", !list.clauses.is_empty()),
+            ("NULLS after a function", call.over.is_none() && call.null_treatment.is_some()),
+            ("ORDER BY or another clause among a function's arguments", !list.clauses.iter().all(is_of_window)),
             ("a second list of arguments", call.parameters != FunctionArguments::None),
         ];
         self.text.refuse_any(&clauses, call)?;
@@ -123,50 +147,38 @@ impl<'a> Binder<'a> {
         list.args.iter().map(argument).collect()
     }
 
-    fn aggregate(
+    /// A bit for each key, which is 1 in the rows of the grouping sets that lack it.
+    fn grouping(
         &mut self,
-        function: Function,
-        call: &'a ast::Function,
-        arguments: &[Option<&'a ast::Expr>],
+        call: &ast::Function,
+        keys: &[&'a ast::Expr],
         context: &mut Context<'a, '_>,
     ) -> Bound<Typed> {
         if context.is_in_aggregate || context.aggregates.is_none() {
-            let place = if context.is_in_aggregate { "another aggregate" } else { context.clause };
-            return Ok(Err(format!("an aggregate cannot stand in {place}")));
+            return Ok(Err("GROUPING can only stand where an aggregate can".into()));
         }
-        context.is_in_aggregate = true;
-        let mut argument = match arguments {
-            [Some(value)] => self.expression(value, context)?,
-            [None] if function == Function::Count && !is_distinct(call) => Expr::integer(1),
-            _ => return Ok(Err(format!("`{}` takes one value", call.name))),
-        };
-        if let Some(filter) = &call.filter {
-            argument = argument.only_if(&self.condition(filter, context)?);
+        let keys = keys.iter().map(|key| self.expression(key, context)).collect::<Bound<Vec<_>>>()?;
+        if let Some((column, ..)) = context.groupings.iter().find(|(_, own, _)| *own == keys) {
+            return Ok(Ok(column.expr()));
         }
-        context.is_in_aggregate = false;
-        // The digits of `quantity * 0.1` are added up exactly, and then scaled.
-        let scale = argument.as_scaled().filter(|_| function == Function::Sum).map_or(0, |(digits, scale)| {
-            argument = digits;
-            scale
-        });
-        Ok(Aggregate::new(function, &argument).map(|aggregate| {
-            let (aggregate, all) =
-                (Aggregate { is_distinct: is_distinct(call), ..aggregate }, context.aggregates.get_or_insert_default());
-            all.iter()
-                .find(|(_, own)| *own == aggregate)
-                .map(|(column, _)| column.expr())
-                .unwrap_or_else(|| {
-                    let column = Column::new(call.to_string(), aggregate.ty());
-                    all.push((column.clone(), aggregate));
-                    column.expr()
-                })
-                .scaled(scale)
-        }))
+        let (column, count) = (Column::new(call.to_string(), ir::ColumnType::SI64), keys.len());
+        context.groupings.push((column.clone(), keys, call.span()));
+        Ok(aggregates::check_count("grouping", count, 1..=63).map(|()| column.expr()))
     }
 }
 
-fn is_distinct(call: &ast::Function) -> bool {
-    matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
+/// The one that compares so with all others. It skips missing values.
+fn extreme(op: Comparison, all: &[Expr]) -> Typed {
+    let mut all = Expr::unified(all)?;
+    // In pairs, since each step repeats its operands.
+    while all.len() > 1 {
+        let better = |pair: &[Expr]| match pair {
+            [a, b] => Ok(Expr::choice(&Expr::any(vec![b.is_null(), Expr::compare(op, a, b)?]), a, b)),
+            _ => Ok(pair[0].clone()),
+        };
+        all = all.chunks(2).map(better).collect::<Result<_, String>>()?;
+    }
+    Ok(all.remove(0))
 }
 
 fn power(operands: &[Expr], name: &str) -> Typed {
@@ -189,22 +201,12 @@ fn round(operands: &[Expr], name: &str) -> Typed {
     Ok(Expr::choice(&is_exact, &value, &rounded))
 }
 
-fn substring(operands: &[Expr], name: &str) -> Typed {
-    let positions = operands[1..].iter().map(|position| position.numeric(name)?.converted(ColumnType::SI64));
-    Ok(Expr::on_host(
-        HostOp::Substring,
-        [operands[0].textual(name)].into_iter().chain(positions).collect::<Result<_, _>>()?,
-        Text,
-    ))
-}
-
 fn name_of(unsupported: &ast::Expr) -> String {
     use ast::Expr as Sql;
     match unsupported {
-        Sql::SimilarTo { .. } => "SIMILAR TO".into(),
-        Sql::RLike { regexp, .. } => if *regexp { "REGEXP" } else { "RLIKE" }.into(),
-        Sql::AnyOp { is_some, .. } => if *is_some { "SOME" } else { "ANY" }.into(),
-        Sql::AllOp { .. } => "ALL".into(),
+        Sql::SimilarTo { .. } => "ESCAPE after SIMILAR TO".into(),
+        Sql::AnyOp { is_some, .. } => format!("{} without a subquery", if *is_some { "SOME" } else { "ANY" }),
+        Sql::AllOp { .. } => "ALL without a subquery".into(),
         Sql::Collate { .. } => "COLLATE".into(),
         Sql::Tuple(_) => "a row of several values".into(),
         Sql::Wildcard(_) | Sql::QualifiedWildcard(..) => "`*` as a value".into(),

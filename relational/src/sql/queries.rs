@@ -1,21 +1,19 @@
-//! Whole queries: `WITH`, set operations, `VALUES` and `LIMIT`.
-
-use std::collections::HashSet;
+//! Whole queries: set operations, `VALUES` and `LIMIT`.
 
 use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, Spanned};
 
 use super::Bound;
-use super::binder::{Binder, Context, Subquery};
+use super::binder::{Binder, Context};
 use super::scope::Scope;
 use super::syntax::Parsed;
-use crate::{Expr, Operator, Output, Query, SetOperation, Table};
+use crate::{Expr, Operator, Output, Query, SetOperation, SortKey, Table};
 
-/// Each use of a `WITH` counts again, so a chain of them cannot grow without bound.
 const MAX_TABLES: usize = 256;
 
 impl<'a> Binder<'a> {
     pub fn new(text: &'a Parsed<'a>, views: &'a [Table]) -> Self {
-        Self { text, views, named_queries: Vec::new(), enclosing: Vec::new(), checked: HashSet::new(), tables: 0 }
+        let (named_queries, enclosing, checked, repeated, shared) = Default::default();
+        Self { text, views, named_queries, enclosing, checked, repeated, shared, tables: 0 }
     }
 
     pub fn count_table(&mut self, part: &impl Spanned) -> Bound<()> {
@@ -29,13 +27,7 @@ impl<'a> Binder<'a> {
     }
 
     pub fn query(&mut self, query: &'a ast::Query) -> Bound<Query> {
-        Ok(self.correlated(query, None, false)?.query)
-    }
-
-    /// Its `WHERE` may read `outer`. With `needs_one_row`, all that counts is whether it has any.
-    pub fn correlated(&mut self, query: &'a ast::Query, outer: Option<&Scope>, needs_one_row: bool) -> Bound<Subquery> {
         let clauses = [
-            ("RECURSIVE", query.with.as_ref().is_some_and(|with| with.recursive)),
             ("FOR", !query.locks.is_empty() || query.for_clause.is_some()),
             ("SETTINGS", query.settings.is_some()),
             ("FORMAT", query.format_clause.is_some()),
@@ -45,70 +37,78 @@ impl<'a> Binder<'a> {
         ];
         self.text.refuse_any(&clauses, query)?;
         let (known, limit) = (self.named_queries.len(), self.limit(query)?);
-        let limit =
-            limit.filter(|limit| !(needs_one_row && matches!(limit, Operator::Limit { skipped: 0, count: 1.. })));
-        for named in query.with.iter().flat_map(|with| &with.cte_tables) {
-            let name = &named.alias.name;
-            if self.named_queries[known..].iter().any(|other| other.alias.name.value == name.value) {
-                return Err(self.text.at(name.span, format!("WITH defines `{}` twice", name.value)));
-            }
-            self.named_queries.push(named);
-        }
+        query.with.iter().try_for_each(|with| self.declare(with))?;
         let mut result = match &*query.body {
-            SetExpr::Select(select) => {
-                self.select(select, query.order_by.as_ref(), outer.filter(|_| limit.is_none()))?
-            }
+            SetExpr::Select(select) => self.select(select, query.order_by.as_ref())?,
             body => {
                 let Query { relation, outputs } = self.rows(body)?;
                 let scope = Scope::of(None, &outputs);
                 let keys =
                     self.sort_keys(query.order_by.as_ref(), &outputs, &mut Context::new(&scope, "this ORDER BY"))?;
-                Subquery {
-                    query: Query { relation: relation.sorted(keys), outputs },
-                    correlation: Vec::new(),
-                    having: None,
-                }
+                Query { relation: relation.sorted(keys), outputs }
             }
         };
-        for position in (known..self.named_queries.len()).rev() {
-            if !self.checked.contains(&self.named_queries[position].alias.name.span) {
-                self.named_query(position)?;
-            }
-        }
-        self.named_queries.truncate(known);
+        self.forget(known)?;
         if let Some(limit) = limit {
-            result.query.relation = limit.over([result.query.relation]);
+            result.relation = limit.over([result.relation]);
         }
         Ok(result)
     }
 
-    fn rows(&mut self, body: &'a SetExpr) -> Bound<Query> {
+    pub fn rows(&mut self, body: &'a SetExpr) -> Bound<Query> {
         match body {
-            SetExpr::Select(select) => Ok(self.select(select, None, None)?.query),
+            SetExpr::Select(select) => self.select(select, None),
             SetExpr::Query(query) => self.query(query),
             SetExpr::Values(values) => self.values(values),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
-                let operation = match op {
-                    SetOperator::Union => SetOperation::Union,
-                    SetOperator::Intersect => SetOperation::Intersect,
-                    SetOperator::Except | SetOperator::Minus => SetOperation::Except,
-                };
-                let keeps_repeats = match (set_quantifier, operation) {
-                    (SetQuantifier::All, SetOperation::Union) => true,
-                    (SetQuantifier::None | SetQuantifier::Distinct, _) => false,
-                    _ => return Err(self.text.refusal(&format!("{op} {set_quantifier}"), body)),
-                };
-                let (first, second) = (self.rows(left)?, self.rows(right)?);
-                let (own, other) = (first.outputs.len(), second.outputs.len());
-                if own != other {
-                    let message = format!("both sides of {op} need equally many columns, but have {own} and {other}");
-                    return Err(self.text.about(&**right, message));
-                }
-                let all = first.combined(operation, second).map_err(|why| self.text.about(&**right, why))?;
-                Ok(if keeps_repeats { all } else { all.distinct() })
+                let both = [self.rows(left)?, self.rows(right)?];
+                self.set_operation(*op, *set_quantifier, both, right)
             }
             other => Err(self.text.refusal(other.to_string().split(' ').next().unwrap_or_default(), other)),
         }
+    }
+
+    /// Whether it keeps repeated rows. It checks that both sides fit.
+    pub fn is_all(
+        &self,
+        op: SetOperator,
+        quantifier: SetQuantifier,
+        both: &[Query; 2],
+        place: &SetExpr,
+    ) -> Bound<bool> {
+        let [own, other] = both.each_ref().map(|side| side.outputs.len());
+        match quantifier {
+            _ if own != other => Err(self
+                .text
+                .about(place, format!("both sides of {op} need equally many columns, but have {own} and {other}"))),
+            SetQuantifier::All => Ok(true),
+            SetQuantifier::None | SetQuantifier::Distinct => Ok(false),
+            _ => Err(self.text.refusal(&format!("{op} {quantifier}"), place)),
+        }
+    }
+
+    pub fn set_operation(
+        &self,
+        op: SetOperator,
+        quantifier: SetQuantifier,
+        both: [Query; 2],
+        place: &SetExpr,
+    ) -> Bound<Query> {
+        let operation = match op {
+            SetOperator::Union => SetOperation::Union,
+            SetOperator::Intersect => SetOperation::Intersect,
+            SetOperator::Except | SetOperator::Minus => SetOperation::Except,
+        };
+        let keeps_repeats = self.is_all(op, quantifier, &both, place)?;
+        let pairs_copies = keeps_repeats && operation != SetOperation::Union;
+        let [first, second] = if pairs_copies { both.map(Query::with_copies_numbered) } else { both };
+        let mut all = first.combined(operation, second).map_err(|why| self.text.about(place, why))?;
+        if pairs_copies {
+            all.outputs.pop();
+            let keys = all.values().into_iter().map(SortKey::ascending).collect();
+            all.relation = all.relation.sorted(keys);
+        }
+        Ok(if keeps_repeats { all } else { all.distinct() })
     }
 
     fn values(&mut self, values: &'a ast::Values) -> Bound<Query> {
@@ -150,7 +150,7 @@ impl<'a> Binder<'a> {
         Ok(Some(Operator::Limit { skipped, count }))
     }
 
-    fn row_count(&mut self, count: &'a ast::Expr) -> Bound<usize> {
+    pub fn row_count(&mut self, count: &'a ast::Expr) -> Bound<usize> {
         let value = self.expression(count, &mut Context::new(&Scope::default(), "LIMIT"))?;
         let whole =
             value.as_number().filter(|_| value.ty().is_integer()).and_then(|number| number.to_i128().try_into().ok());

@@ -1,17 +1,13 @@
-//! One `SELECT`, with its grouping and its order.
+//! One `SELECT`, with its windows and its order.
 
-use std::collections::HashSet;
-
-use mdh::Comparison;
-use sqlparser::ast::{
-    self, Distinct, GroupByExpr, OrderByKind, OrderBySort, SelectItem, SelectItemQualifiedWildcardKind,
-};
+use sqlparser::ast::{self, Distinct, OrderByKind, OrderBySort, SelectItem, SelectItemQualifiedWildcardKind};
 
 use super::Bound;
-use super::binder::{Attachment, Binder, Context, Subquery};
+use super::binder::{Attachment, Binder, Context};
+use super::grouping::Grouping;
 use super::scope::{Scope, named, unprefixed};
 use super::tables::Source;
-use crate::{Column, ColumnId, Expr, Op, Operator, Output, Query, Relation, SortKey};
+use crate::{Expr, Operator, Output, Query, Relation, SortKey, Window};
 
 /// A column of the result.
 struct Item {
@@ -21,12 +17,7 @@ struct Item {
 }
 
 impl<'a> Binder<'a> {
-    pub fn select(
-        &mut self,
-        select: &'a ast::Select,
-        order: Option<&'a ast::OrderBy>,
-        outer: Option<&Scope>,
-    ) -> Bound<Subquery> {
+    pub fn select(&mut self, select: &'a ast::Select, order: Option<&'a ast::OrderBy>) -> Bound<Query> {
         self.refuse_clauses(select)?;
         let Source { relation, scope } = self.from(&select.from)?;
         let alias = |item: &'a SelectItem| match item {
@@ -34,39 +25,54 @@ impl<'a> Binder<'a> {
             _ => None,
         };
         let aliases: Vec<_> = select.projection.iter().filter_map(alias).collect();
-        let (relation, correlation) =
-            self.restricted(relation, select, Context { aliases: &aliases, outer, ..Context::new(&scope, "WHERE") })?;
+        let mut relation =
+            self.restricted(relation, select, Context { aliases: &aliases, ..Context::new(&scope, "WHERE") })?;
 
-        let mut context =
-            Context { aggregates: Some(Vec::new()), attachments: Some(Vec::new()), ..Context::new(&scope, "SELECT") };
+        let (aggregates, attachments, windows) = (Some(Vec::new()), Some(Vec::new()), Some(Vec::new()));
+        let mut context = Context {
+            aggregates,
+            attachments,
+            windows,
+            named_windows: &select.named_window,
+            ..Context::new(&scope, "SELECT")
+        };
         let mut items = self.items(select, &mut context)?;
         let outputs: Vec<_> = items.iter().map(|item| item.output.clone()).collect();
-        let keys = self.keys(select, &outputs, Context { aliases: &aliases, ..Context::new(&scope, "GROUP BY") })?;
+        let grouping =
+            self.group_by(select, &outputs, Context { aliases: &aliases, ..Context::new(&scope, "GROUP BY") })?;
         let is_grouped =
-            !keys.is_empty() || select.having.is_some() || context.aggregates.iter().any(|all| !all.is_empty());
-        (context.aliases, context.keys) = (&aliases, is_grouped.then_some(&keys[..]));
-        let mut having =
-            select.having.as_ref().map_or(Ok(Expr::truth(true)), |having| self.condition(having, &mut context))?;
+            grouping.is_some() || select.having.is_some() || context.aggregates.iter().any(|all| !all.is_empty());
+        let grouping = grouping.unwrap_or_else(Grouping::of_all_rows);
+        (context.aliases, context.keys) = (&aliases, is_grouped.then_some(&grouping.keys[..]));
+        let windows = context.windows.take();
+        context.clause = "HAVING";
+        let mut having = select.having.as_ref().map_or(Ok(Expr::truth(true)), |it| self.condition(it, &mut context))?;
+        (context.windows, context.clause) = (windows, "SELECT");
+        let mut qualify =
+            select.qualify.as_ref().map_or(Ok(Expr::truth(true)), |it| self.condition(it, &mut context))?;
         let mut sort_keys = self.sort_keys(order, &outputs, &mut context)?;
-        let Context { aggregates, attachments, mentions, .. } = context;
-        let (aggregates, mut attachments) = (aggregates.unwrap_or_default(), attachments.unwrap_or_default());
+        let Context { aggregates, attachments, windows, groupings, mentions, .. } = context;
+        let (aggregates, mut attachments, mut windows) =
+            (aggregates.unwrap_or_default(), attachments.unwrap_or_default(), windows.unwrap_or_default());
 
-        let mut relation = relation;
-        if is_grouped || !aggregates.is_empty() {
-            let is_plain = keys.is_empty() && attachments.iter().all(|attachment| attachment.is_in_aggregate);
-            let what = "a correlated subquery with GROUP BY, or with a subquery beside its aggregates,";
-            self.text.refuse_any(&[(what, !correlation.is_empty() && !is_plain)], select)?;
-            let inside = attachments.extract_if(.., |attachment| attachment.is_in_aggregate);
-            relation = inside.fold(relation, |relation, attachment| attachment.attach(relation));
-            let ungrouped = relation.columns();
+        if is_grouped || !aggregates.is_empty() || !groupings.is_empty() {
+            relation = self.attached(relation, attachments.extract_if(.., |attachment| attachment.is_in_aggregate))?;
+            let (ungrouped, keys) = (relation.columns(), &grouping.keys);
             let stray =
                 |value: &Expr| value.columns().into_iter().find(|column| ungrouped.contains(&column.id)).cloned();
-            items.retain(|item| !item.is_from_wildcard || stray(&item.output.value.contracted(&keys)).is_none());
-            let values = items
-                .iter_mut()
-                .map(|item| &mut item.output.value)
-                .chain(sort_keys.iter_mut().map(|key| &mut key.value));
-            for value in values.chain([&mut having]).chain(attachments.iter_mut().flat_map(Attachment::expressions)) {
+            items.retain(|item| !item.is_from_wildcard || stray(&item.output.value.contracted(keys)).is_none());
+            // A constant may be a key where it is a whole column, and stays a constant within an expression.
+            for value in
+                items.iter_mut().map(|item| &mut item.output.value).filter(|value| value.as_literal().is_some())
+            {
+                *value = value.contracted(keys);
+            }
+            let values = items.iter_mut().map(|item| &mut item.output.value).chain([&mut having, &mut qualify]);
+            let values = values
+                .chain(sort_keys.iter_mut().map(|key| &mut key.value))
+                .chain(windows.iter_mut().flat_map(Window::expressions_mut));
+            let keys = Vec::from_iter(keys.iter().filter(|(_, key)| key.as_literal().is_none()).cloned());
+            for value in values.chain(attachments.iter_mut().flat_map(Attachment::expressions)) {
                 *value = value.contracted(&keys);
                 if let Some(column) = stray(value) {
                     let mention = mentions.iter().find(|(value, ..)| value.columns().contains(&&column));
@@ -75,30 +81,19 @@ impl<'a> Binder<'a> {
                     return Err(mentioned.unwrap_or_else(|| self.text.about(select, message(&column.name))));
                 }
             }
-            if !correlation.is_empty() {
-                let unequal =
-                    || self.text.refusal("a subquery that aggregates, and is correlated by more than `=`,", select);
-                let (keys, correlation) =
-                    correlation.iter().map(|it| as_key(it, &ungrouped)).collect::<Option<_>>().ok_or_else(unequal)?;
-                let relation = Operator::Group { keys, aggregates, is_sorted: false }.over([relation]);
-                let outputs = items.into_iter().map(|item| item.output).collect();
-                return Ok(Subquery { query: Query { relation, outputs }, correlation, having: Some(having) });
-            }
-            relation = Operator::Group { keys, aggregates, is_sorted: true }.over([relation]);
+            relation = self.grouped(relation, grouping, aggregates, groupings)?;
         }
         if items.is_empty() {
             return Err(self.text.about(select, "this query has no columns"));
         }
-        let relation = attachments.into_iter().fold(relation, |relation, attachment| attachment.attach(relation));
-        let mut query = Query {
-            relation: relation.filtered(having.conjuncts()),
-            outputs: items.into_iter().map(|item| item.output).collect(),
-        };
-        // Repeats change nothing for `EXISTS` and `IN`.
-        if matches!(select.distinct, Some(Distinct::Distinct)) && correlation.is_empty() {
+        let relation = self.attached(relation, attachments)?.filtered(having.conjuncts());
+        let relation = windows.into_iter().fold(relation, |relation, window| Operator::Window(window).over([relation]));
+        let outputs = items.into_iter().map(|item| item.output).collect();
+        let mut query = Query { relation: relation.filtered(qualify.conjuncts()), outputs };
+        if matches!(select.distinct, Some(Distinct::Distinct)) {
             query = self.distinct(query, &mut sort_keys, order)?;
         }
-        Ok(Subquery { query: Query { relation: query.relation.sorted(sort_keys), ..query }, correlation, having: None })
+        Ok(Query { relation: query.relation.sorted(sort_keys), ..query })
     }
 
     fn refuse_clauses(&self, select: &ast::Select) -> Bound<()> {
@@ -113,30 +108,15 @@ impl<'a> Binder<'a> {
             ("CLUSTER BY", !select.cluster_by.is_empty()),
             ("DISTRIBUTE BY", !select.distribute_by.is_empty()),
             ("SORT BY", !select.sort_by.is_empty()),
-            ("WINDOW", !select.named_window.is_empty()),
-            ("QUALIFY", select.qualify.is_some()),
         ];
         self.text.refuse_any(&clauses, select)
     }
 
-    /// With the conditions that it leaves to the query around.
-    fn restricted(
-        &mut self,
-        relation: Relation,
-        select: &'a ast::Select,
-        context: Context<'a, '_>,
-    ) -> Bound<(Relation, Vec<Expr>)> {
-        let Some(selection) = &select.selection else { return Ok((relation, Vec::new())) };
+    fn restricted(&mut self, relation: Relation, select: &'a ast::Select, context: Context<'a, '_>) -> Bound<Relation> {
+        let Some(selection) = &select.selection else { return Ok(relation) };
         let mut context = Context { attachments: Some(Vec::new()), ..context };
         let conditions = self.condition(selection, &mut context)?.conjuncts();
-        let attachments = context.attachments.unwrap_or_default();
-        let relation = attachments.into_iter().fold(relation, |relation, attachment| attachment.attach(relation));
-        let own = relation.columns();
-        let is_closed =
-            relation.walk().iter().flat_map(|part| part.operator.expressions()).all(|value| value.reads_only(&own));
-        self.text.refuse_any(&[("a column of the query around this one before a nested IN", !is_closed)], selection)?;
-        let (local, correlation) = conditions.into_iter().partition(|condition| condition.reads_only(&own));
-        Ok((relation.filtered(local), correlation))
+        Ok(self.attached(relation, context.attachments.unwrap_or_default())?.filtered(conditions))
     }
 
     fn items(&mut self, select: &'a ast::Select, context: &mut Context<'a, '_>) -> Bound<Vec<Item>> {
@@ -170,7 +150,7 @@ impl<'a> Binder<'a> {
         Ok(items)
     }
 
-    fn wildcard(&self, table: Option<&ast::ObjectName>, scope: &Scope) -> Bound<Vec<Output>> {
+    pub fn wildcard(&self, table: Option<&ast::ObjectName>, scope: &Scope) -> Bound<Vec<Output>> {
         let name = table.and_then(|table| table.0.last()?.as_ident()).map(|name| name.value.as_str());
         let columns = scope.columns_of(name);
         if let Some(table) = table.filter(|_| columns.is_empty()) {
@@ -179,39 +159,8 @@ impl<'a> Binder<'a> {
         Ok(columns.into_iter().map(|at| Output::new(&scope.0[at].qualified(), scope.0[at].value.clone())).collect())
     }
 
-    fn keys(
-        &mut self,
-        select: &'a ast::Select,
-        outputs: &[Output],
-        mut context: Context<'a, '_>,
-    ) -> Bound<Vec<(Column, Expr)>> {
-        let written = match &select.group_by {
-            GroupByExpr::All(_) => return Err(self.text.refusal("GROUP BY ALL", select)),
-            GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty() => {
-                return Err(self.text.refusal(&modifiers[0].to_string(), select));
-            }
-            GroupByExpr::Expressions(keys, _) => keys,
-        };
-        let visible: HashSet<_> =
-            context.scope.0.iter().flat_map(|entry| entry.value.columns()).map(|column| column.id).collect();
-        let (mut keys, mut seen) = (Vec::new(), HashSet::new());
-        for key in written {
-            let values = |outputs: Vec<Output>| outputs.into_iter().map(|output| output.value).collect();
-            let values = match (key, self.by_position(key, outputs)?) {
-                (_, Some(value)) if value.reads_only(&visible) => vec![value],
-                (_, Some(_)) => return Err(self.text.about(key, "GROUP BY cannot name an aggregate or a subquery")),
-                (ast::Expr::Wildcard(_), _) => values(self.wildcard(None, context.scope)?),
-                (ast::Expr::QualifiedWildcard(table, _), _) => values(self.wildcard(Some(table), context.scope)?),
-                _ => vec![self.expression(key, &mut context)?],
-            };
-            let new = values.into_iter().filter(|value| seen.insert(value.clone()));
-            keys.extend(new.map(|value| (Column::new(format!("{:.80}", value.to_string()), value.ty()), value)));
-        }
-        Ok(keys)
-    }
-
     /// The output that a bare integer counts to.
-    fn by_position(&self, written: &ast::Expr, outputs: &[Output]) -> Bound<Option<Expr>> {
+    pub fn by_position(&self, written: &ast::Expr, outputs: &[Output]) -> Bound<Option<Expr>> {
         let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), span }) = written else {
             return Ok(None);
         };
@@ -230,10 +179,7 @@ impl<'a> Binder<'a> {
     ) -> Bound<Vec<SortKey>> {
         let Some(order) = order else { return Ok(Vec::new()) };
         let OrderByKind::Expressions(keys) = &order.kind else { return Err(self.text.refusal("ORDER BY ALL", order)) };
-        let key = |ast::OrderByExpr { expr, options, with_fill }: &'a ast::OrderByExpr| {
-            let clauses =
-                [("USING", matches!(options.sort, Some(OrderBySort::Using(_)))), ("WITH FILL", with_fill.is_some())];
-            self.text.refuse_any(&clauses, expr)?;
+        let key = |key @ ast::OrderByExpr { expr, .. }: &'a ast::OrderByExpr| {
             let labelled = |name: &str| {
                 let exact = named(outputs.iter(), name, |output| &output.label);
                 let all = if exact.is_empty() {
@@ -251,10 +197,21 @@ impl<'a> Binder<'a> {
                 self.by_position(expr, outputs)?
             };
             let value = output.map_or_else(|| self.expression(expr, context), Ok)?;
-            let descends = matches!(options.sort, Some(OrderBySort::Desc));
-            Ok(SortKey { value, descends, nulls_first: options.nulls_first.unwrap_or(descends) })
+            self.sort_key(key, value)
         };
         keys.iter().map(key).collect()
+    }
+
+    pub fn sort_key(
+        &self,
+        ast::OrderByExpr { expr, options, with_fill }: &ast::OrderByExpr,
+        value: Expr,
+    ) -> Bound<SortKey> {
+        let clauses =
+            [("USING", matches!(options.sort, Some(OrderBySort::Using(_)))), ("WITH FILL", with_fill.is_some())];
+        self.text.refuse_any(&clauses, expr)?;
+        let descends = matches!(options.sort, Some(OrderBySort::Desc));
+        Ok(SortKey { value, descends, nulls_first: options.nulls_first.unwrap_or(descends) })
     }
 
     fn distinct(&self, query: Query, sort_keys: &mut [SortKey], order: Option<&ast::OrderBy>) -> Bound<Query> {
@@ -269,14 +226,4 @@ impl<'a> Binder<'a> {
         }
         Ok(query)
     }
-}
-
-/// Of `inner = outer`, where only one side reads the `own` columns: that side as a key, and the condition on this key.
-fn as_key(condition: &Expr, own: &HashSet<ColumnId>) -> Option<((Column, Expr), Expr)> {
-    let (Op::Compare(Comparison::Eq), [a, b]) = (condition.op(), condition.operands()) else { return None };
-    let is_outer = |side: &Expr| side.columns().iter().all(|column| !own.contains(&column.id));
-    let (inner, outer) =
-        [(a, b), (b, a)].into_iter().find(|(inner, outer)| inner.reads_only(own) && is_outer(outer))?;
-    let key = Column::new(format!("{:.80}", inner.to_string()), inner.ty());
-    Some(((key.clone(), inner.clone()), outer.compared(Comparison::Eq, &key.expr())))
 }

@@ -40,6 +40,14 @@ impl Dialect for Daphne {
         true
     }
 
+    fn supports_group_by_expr(&self) -> bool {
+        true
+    }
+
+    fn supports_window_function_null_treatment_arg(&self) -> bool {
+        true
+    }
+
     fn supports_limit_comma(&self) -> bool {
         true
     }
@@ -177,7 +185,8 @@ impl<'a> Parsed<'a> {
     /// The text of each item of a select list, without its spaces.
     pub fn spellings(&self, select: &ast::Select) -> Vec<String> {
         use Keyword::{
-            ALL, DISTINCT, EXCEPT, FETCH, FROM, GROUP, HAVING, INTERSECT, LIMIT, OFFSET, ORDER, UNION, WHERE,
+            ALL, DISTINCT, EXCEPT, FETCH, FROM, GROUP, HAVING, INTERSECT, LIMIT, OFFSET, ORDER, QUALIFY, UNION, WHERE,
+            WINDOW,
         };
         let keyword =
             |at: usize| if let Token::Word(word) = &self.tokens[at].token { word.keyword } else { Keyword::NoKeyword };
@@ -186,10 +195,22 @@ impl<'a> Parsed<'a> {
         for (at, token) in self.tokens.iter().enumerate().skip(first) {
             let is_name =
                 matches!(self.tokens[at - 1].token, Token::Period) || matches!(keyword(at - 1), Keyword::AS | DISTINCT);
-            let ends = matches!(
-                keyword(at),
-                FROM | WHERE | GROUP | HAVING | ORDER | LIMIT | OFFSET | FETCH | UNION | INTERSECT | EXCEPT
-            );
+            let ends =
+                matches!(
+                    keyword(at),
+                    FROM | WHERE
+                        | GROUP
+                        | HAVING
+                        | ORDER
+                        | LIMIT
+                        | OFFSET
+                        | FETCH
+                        | UNION
+                        | INTERSECT
+                        | EXCEPT
+                        | QUALIFY
+                        | WINDOW
+                ) && self.tokens.get(at + 1).is_some_and(|next| keyword(at) != GROUP || next.token != Token::LParen);
             match token.token {
                 Token::RParen | Token::SemiColon if depth == 0 => break,
                 _ if depth == 0 && ends && !is_name => break,

@@ -6,7 +6,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableAlias, TableFactor
 use super::Bound;
 use super::binder::{Binder, Context};
 use super::scope::{Entry, Scope, named, suggestion};
-use crate::{Expr, Join, JoinKind, Operator, Output, Query, Relation};
+use crate::{Column, Expr, Join, JoinKind, Operator, Output, Query, Relation};
 
 pub struct Source {
     pub relation: Relation,
@@ -28,10 +28,47 @@ impl<'a> Binder<'a> {
             return Ok(Source { relation: Operator::Unit.over([]), scope: Scope::default() });
         };
         others.iter().try_fold(self.joined(first)?, |left, table| {
-            let right = self.joined(table)?;
-            let scope = self.side_by_side(&left.scope, &right.scope, &table.relation)?;
-            Ok(Source { relation: Relation::product([left.relation, right.relation], Vec::new()), scope })
+            let is_lateral = matches!(table.relation, TableFactor::Derived { lateral: true, .. });
+            let right = self.beside(&left, is_lateral, |this| this.joined(table))?;
+            let mut scope = self.side_by_side(&left.scope, &right.scope, &table.relation)?;
+            let inputs = [left.relation, right.relation];
+            let relation = match is_lateral {
+                true => self.lateral(inputs, Vec::new(), &mut scope.0[left.scope.0.len()..], true, &table.relation)?,
+                false => Relation::product(inputs, Vec::new()),
+            };
+            Ok(Source { relation, scope })
         })
+    }
+
+    /// If it `is_lateral`, it sees the columns of `left`.
+    fn beside(
+        &mut self,
+        left: &Source,
+        is_lateral: bool,
+        bind: impl FnOnce(&mut Self) -> Bound<Source>,
+    ) -> Bound<Source> {
+        let depth = self.enclosing.len();
+        self.enclosing.extend(is_lateral.then(|| left.scope.clone()));
+        let right = bind(self)?;
+        self.enclosing.truncate(depth);
+        Ok(right)
+    }
+
+    /// A left join whose second input reads the first, and has the `entries`.
+    fn lateral(
+        &self,
+        [left, right]: [Relation; 2],
+        conditions: Vec<Expr>,
+        entries: &mut [Entry],
+        needs_partner: bool,
+        place: &TableFactor,
+    ) -> Bound<Relation> {
+        let (mut join, has_partner) =
+            (Join::new(JoinKind::Left, conditions), Column::new("has partner", ir::ColumnType::Bool));
+        entries.iter_mut().for_each(|entry| join.pad(1, &mut entry.value));
+        join.padded[1].push((has_partner.clone(), Expr::truth(true)));
+        let joined = join.dependent(left, right).map_err(|why| self.text.about(place, why))?;
+        Ok(joined.filtered(Vec::from_iter(needs_partner.then(|| has_partner.expr()))))
     }
 
     fn side_by_side(&self, left: &Scope, right: &Scope, place: &TableFactor) -> Bound<Scope> {
@@ -66,8 +103,8 @@ impl<'a> Binder<'a> {
                 let query = self.named_table(&written, table, name)?;
                 self.aliased(query, Some(table), alias.as_ref())
             }
-            TableFactor::Derived { lateral, subquery, alias, sample } => {
-                self.text.refuse_any(&[("LATERAL", *lateral), ("TABLESAMPLE", sample.is_some())], factor)?;
+            TableFactor::Derived { subquery, alias, sample, .. } => {
+                self.text.refuse_any(&[("TABLESAMPLE", sample.is_some())], factor)?;
                 let query = self.query(subquery)?;
                 self.aliased(query, alias.as_ref().map(|alias| &*alias.name.value), alias.as_ref())
             }
@@ -80,16 +117,18 @@ impl<'a> Binder<'a> {
     }
 
     fn named_table(&mut self, name: &str, alias: &str, place: &ast::ObjectName) -> Bound<Query> {
-        let defined = named(self.named_queries.iter().enumerate(), name, |(_, query)| &query.alias.name.value);
+        let defined = named(self.named_queries.iter().enumerate(), name, |(_, query)| &query.written.alias.name.value);
         if let Some(&(position, _)) = defined.last() {
-            return self.named_query(position);
+            return self.named_query(position, alias);
         }
         match named(self.views.iter(), name, |view| &view.name)[..] {
             [view] => Ok(view.scan(alias)),
             [] => {
                 let views = self.views.iter().map(|view| &*view.name);
-                let hint =
-                    suggestion(name, views.chain(self.named_queries.iter().map(|query| &*query.alias.name.value)));
+                let hint = suggestion(
+                    name,
+                    views.chain(self.named_queries.iter().map(|query| &*query.written.alias.name.value)),
+                );
                 let hint = if hint.is_empty() { "; give a frame that name with `registerView`".into() } else { hint };
                 Err(self.text.about(place, format!("there is no view `{name}`{hint}")))
             }
@@ -97,22 +136,12 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// It sees only those before it.
-    pub fn named_query(&mut self, position: usize) -> Bound<Query> {
-        let later = self.named_queries.split_off(position);
-        let mut query = self.query(&later[0].query)?;
-        self.rename(&mut query.outputs, &later[0].alias)?;
-        self.checked.insert(later[0].alias.name.span);
-        self.named_queries.extend(later);
-        Ok(query)
-    }
-
     fn aliased(&self, mut query: Query, table: Option<&str>, alias: Option<&TableAlias>) -> Bound<Source> {
         alias.map_or(Ok(()), |alias| self.rename(&mut query.outputs, alias))?;
         Ok(Source { scope: Scope::of(table, &query.outputs), relation: query.relation })
     }
 
-    fn rename(&self, outputs: &mut [Output], alias: &TableAlias) -> Bound<()> {
+    pub fn rename(&self, outputs: &mut [Output], alias: &TableAlias) -> Bound<()> {
         if let Some(typed) = alias.columns.iter().find(|column| column.data_type.is_some()) {
             return Err(self.text.at(typed.name.span, "a type after a column's name is not supported; use CAST"));
         }
@@ -147,28 +176,55 @@ impl<'a> Binder<'a> {
     }
 
     fn join(&mut self, left: Source, join: &'a ast::Join) -> Bound<Source> {
-        let ((pairing, constraint), right) = (self.pairing(join)?, self.factor(&join.relation)?);
+        let ((pairing, constraint), is_lateral) =
+            (self.pairing(join)?, matches!(join.relation, TableFactor::Derived { lateral: true, .. }));
+        let is_left = matches!(pairing, Pairing::Inner | Pairing::Outer(Some(0)));
+        self.text.refuse_any(&[("LATERAL in a join that is neither inner nor left", is_lateral && !is_left)], join)?;
+        let right = self.beside(&left, is_lateral, |this| this.factor(&join.relation))?;
         let mut scope = self.side_by_side(&left.scope, &right.scope, &join.relation)?;
         let (shared, width) = (self.shared_columns([&left.scope, &right.scope], constraint, join)?, left.scope.0.len());
         let equal = |&[a, b]: &[usize; 2]| Expr::compare(Comparison::Eq, &scope.0[a].value, &scope.0[b].value);
         let mut conditions =
             shared.iter().map(equal).collect::<Result<Vec<_>, _>>().map_err(|why| self.text.about(join, why))?;
+        let mut context = Context { attachments: Some(Vec::new()), ..Context::new(&scope, "ON") };
         if let JoinConstraint::On(condition) = constraint {
-            conditions.push(self.condition(condition, &mut Context::new(&scope, "ON"))?);
+            conditions.push(self.condition(condition, &mut context)?);
         }
         let (conditions, mut inputs) = (Expr::all(conditions).conjuncts(), [left.relation, right.relation]);
+        // A subquery goes with the side that it reads, if it reads only one.
+        let mut of_pairs = Vec::new();
+        for mut attachment in context.attachments.unwrap_or_default() {
+            let read =
+                Vec::from_iter(attachment.expressions().flat_map(|it| Expr::columns(it)).map(|column| column.id));
+            match inputs.each_ref().map(Relation::columns).map(|own| read.iter().any(|id| own.contains(id))) {
+                [first, second] if !(first && second) && of_pairs.is_empty() => {
+                    let side = &mut inputs[usize::from(second)];
+                    *side = self.attached(std::mem::replace(side, Operator::Unit.over([])), [attachment])?;
+                }
+                _ if pairing == Pairing::Inner && !is_lateral => of_pairs.push(attachment),
+                _ => {
+                    return Err(self
+                        .text
+                        .at(attachment.span, "in this ON, a subquery that reads both sides is not supported"));
+                }
+            }
+        }
         if let Pairing::Outer(Some(1)) | Pairing::Filtering(1, _) = pairing {
             inputs.reverse();
         }
         let relation = match pairing {
-            Pairing::Inner => Relation::product(inputs, conditions),
+            _ if is_lateral => {
+                self.lateral(inputs, conditions, &mut scope.0[width..], pairing == Pairing::Inner, &join.relation)?
+            }
+            Pairing::Inner if of_pairs.is_empty() => Relation::product(inputs, conditions),
+            Pairing::Inner => self.attached(Relation::product(inputs, Vec::new()), of_pairs)?.filtered(conditions),
             Pairing::Filtering(side, has_partner) => {
                 let ([kept, other], scope) = (inputs, if side == 0 { left.scope } else { right.scope });
                 return Ok(Source { relation: kept.matched(other, conditions, has_partner), scope });
             }
             Pairing::Outer(kept) => {
                 let kind = if kept.is_some() { JoinKind::Left } else { JoinKind::Full };
-                let mut outer = Join { kind, conditions, padded: Default::default() };
+                let mut outer = Join::new(kind, conditions);
                 for (position, entry) in scope.0.iter_mut().enumerate() {
                     match (kept, usize::from(position >= width)) {
                         (None, side) => outer.pad(side, &mut entry.value),

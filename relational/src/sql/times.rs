@@ -5,11 +5,9 @@ use ir::TimeUnit;
 use mdh::BinaryOp;
 use sqlparser::ast;
 
-use super::Bound;
 use super::binder::{Binder, Context};
+use super::{Bound, Typed};
 use crate::{Datum, Expr, Field, HostOp};
-
-type Typed = Result<Expr, String>;
 
 /// Months and days have no fixed length, so they are kept apart from the seconds.
 pub struct Interval([Expr; 3]);
@@ -39,6 +37,27 @@ impl<'a> Binder<'a> {
         Ok(terms
             .into_iter()
             .try_fold(Interval([0, 0, 0].map(Expr::integer)), |sum, (count, unit)| sum.with(&count, &unit)))
+    }
+
+    /// `value` plus or minus a distance, which is a constant that is not negative, and may be an `INTERVAL`.
+    pub fn moved(
+        &mut self,
+        value: &Expr,
+        op: BinaryOp,
+        distance: &'a ast::Expr,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Typed> {
+        let (parts, moved) = match as_interval(distance) {
+            Some(written) => match self.interval(written, context)? {
+                Ok(interval) => (interval.0.to_vec(), interval.applied(op, value)),
+                Err(why) => return Ok(Err(why)),
+            },
+            None => self
+                .expression(distance, context)
+                .map(|it| (vec![it.clone()], Expr::arithmetic(op, value, &it, "RANGE")))?,
+        };
+        let is_distance = parts.iter().all(|part| part.as_number().is_some_and(|number| number.to_f64() >= 0.0));
+        Ok(if is_distance { moved } else { Err("a distance must be a constant, and not negative".into()) })
     }
 
     /// `None` unless it adds an `INTERVAL` to a time, or takes one from it.

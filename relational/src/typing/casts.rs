@@ -87,7 +87,7 @@ impl Expr {
     }
 
     /// The value of a literal that is an integer or a decimal.
-    pub(super) fn as_exact(&self) -> Option<Decimal> {
+    pub(crate) fn as_exact(&self) -> Option<Decimal> {
         self.as_literal().filter(|_| self.ty().is_numeric())?.exact(self.ty())
     }
 

@@ -44,13 +44,13 @@ pub(super) fn all() -> Vec<Entry> {
     ];
     use Function::{Avg, Count, Max, Min, Sum};
     let grouped = [("arg", Accepts::Frame), ("grpColName", Accepts::Text), ("colNames", Accepts::Text)];
-    entries.extend([(Sum, "sum"), (Count, "count"), (Min, "minimum"), (Max, "maximum"), (Avg, "mean")].map(
-        |(function, what)| {
+    entries.extend([(&Sum, "sum"), (&Count, "count"), (&Min, "minimum"), (&Max, "maximum"), (&Avg, "mean")].map(
+        |(function, what): (&'static Function, _)| {
             Entry::relational(
                 &format!("group{function:?}"),
                 &grouped,
                 &frame,
-                move |mut x, labels| group(x.remove(0), labels, function),
+                move |mut x, labels| group(x.remove(0), labels, function.clone()),
                 any,
             )
             .with(Builtin::variadic)
@@ -101,8 +101,7 @@ fn inner([lhs, rhs]: [Query; 2], conditions: Vec<Expr>) -> Query {
 
 fn outer(frames: Vec<Query>, on: &[&str], kind: JoinKind) -> Built {
     let (mut frames, conditions) = keyed(frames, on)?;
-    let (first_padded, mut join) =
-        (usize::from(matches!(kind, JoinKind::Left)), Join { kind, conditions, padded: Default::default() });
+    let (first_padded, mut join) = (usize::from(matches!(kind, JoinKind::Left)), Join::new(kind, conditions));
     for (side, frame) in frames.iter_mut().enumerate().skip(first_padded) {
         frame.outputs.iter_mut().for_each(|output| join.pad(side, &mut output.value));
     }
@@ -142,11 +141,11 @@ fn group_join(frames: Vec<Query>, on: &[&str]) -> Built {
 fn group(frame: Query, labels: &[&str], function: Function) -> Built {
     let mut outputs = labels.iter().map(|label| column(&frame, label)).collect::<Built<Vec<_>>>()?;
     let Output { label, value } = outputs.pop().expect("the signature asks for labels");
-    let aggregate = Aggregate::new(function, &value).map_err(|_| {
+    let aggregate = Aggregate::new(function.clone(), &value).map_err(|_| {
         let task = if matches!(function, Function::Min | Function::Max) { "compared" } else { "added up" };
         format!("the column `{label}` holds {}, which cannot be {task}", value.ty().plural())
     })?;
-    let ty = match (function, value.ty().as_cell()) {
+    let ty = match (&function, value.ty().as_cell()) {
         (Function::Count, _) => ColumnType::SI64,
         (Function::Sum, Some(ty)) => ty.widened().into(),
         (Function::Avg, Some(ty)) => ty.floating().into(),

@@ -16,15 +16,6 @@ const DEALT_BYTES: usize = 24;
 pub struct Groups {
     pub of_row: Vec<u32>,
     pub first_rows: Vec<u32>,
-    columns: Vec<Keys>,
-    partitions: Vec<Partition>,
-}
-
-#[derive(Default)]
-struct Partition {
-    /// The hash of each group, and its number from `first_group` on.
-    table: HashTable<(u64, u32)>,
-    first_group: u32,
 }
 
 /// The rows of each group, ascending.
@@ -34,7 +25,7 @@ pub struct Members {
 }
 
 /// Of a single column it is a bijection, so that equal hashes are equal keys.
-fn hash(columns: &[Keys], row: usize) -> u64 {
+pub fn hash(columns: &[Keys], row: usize) -> u64 {
     columns.iter().fold(0, |hash: u64, keys| {
         let mixed = (hash.rotate_left(23) ^ keys[row]).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mixed = (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
@@ -48,17 +39,17 @@ fn partition_of(hash: u64, count: usize) -> usize {
 }
 
 /// Given that their hashes are equal, the last keys are if all the others are.
-fn are_equal(columns: &[Keys], row: usize, others: &[Keys], other: impl Fn() -> u32) -> bool {
-    columns.iter().zip(others).rev().skip(1).all(|(own, others)| own[row] == others[other() as usize])
+fn are_equal(columns: &[Keys], row: usize, other: impl Fn() -> u32) -> bool {
+    columns.iter().rev().skip(1).all(|keys| keys[row] == keys[other() as usize])
 }
 
 impl Groups {
-    pub fn new(rows: usize, columns: Vec<Keys>) -> Result<Self, FetchError> {
+    pub fn new(rows: usize, columns: &[Keys]) -> Result<Self, FetchError> {
         let count = (rows / RUN).next_power_of_two().min(MOST_PARTITIONS);
         admit(rows, DEALT_BYTES)?;
         let dealt = parallel::map(parallel::runs(rows, RUN), |run| {
             let mut hands: Vec<_> = (0..count).map(|_| Vec::with_capacity(run.len() / count * 9 / 8)).collect();
-            for (hash, row) in run.map(|row| (hash(&columns, row), row as u32)) {
+            for (hash, row) in run.map(|row| (hash(columns, row), row as u32)) {
                 hands[partition_of(hash, count)].push((hash, row));
             }
             hands
@@ -71,7 +62,7 @@ impl Groups {
                     admit(table.len(), TABLE_BYTES + 2 * size_of::<u32>())?;
                 }
                 let is_own = |&(hash, group): &(u64, u32)| {
-                    hash == own && are_equal(&columns, row as usize, &columns, || first_rows[group as usize])
+                    hash == own && are_equal(columns, row as usize, || first_rows[group as usize])
                 };
                 let entry = table.entry(own, is_own, |&(hash, _)| hash).or_insert_with(|| {
                     first_rows.push(row);
@@ -86,58 +77,48 @@ impl Groups {
                 hand.iter().try_for_each(|row| group_of(row).map(|group| own.push(group)))?;
                 groups.push(own);
             }
-            Ok::<_, OutOfMemory>((table, first_rows, groups))
+            Ok::<_, OutOfMemory>((first_rows, groups))
         })?;
         interrupt::check()?;
-        admit(rows + 2 * found.iter().map(|(_, own, _)| own.len()).sum::<usize>(), size_of::<u32>())?;
-        let (mut partitions, mut first_rows, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
-        for (table, own, groups) in found {
-            partitions.push(Partition { table, first_group: first_rows.len() as u32 });
+        admit(rows + 2 * found.iter().map(|(own, _)| own.len()).sum::<usize>(), size_of::<u32>())?;
+        let (mut first_groups, mut first_rows, mut numbers) = (Vec::new(), Vec::new(), Vec::new());
+        for (own, groups) in found {
+            first_groups.push(first_rows.len() as u32);
             first_rows.extend(own);
             numbers.push(groups);
         }
         let mut of_row = vec![0; rows];
         parallel::map(of_row.chunks_mut(RUN).zip(&dealt).enumerate(), |(run, (slots, hands))| {
-            for ((hand, numbers), partition) in hands.iter().zip(&numbers).zip(&partitions) {
+            for ((hand, numbers), first) in hands.iter().zip(&numbers).zip(&first_groups) {
                 hand.iter()
                     .zip(&numbers[run])
-                    .for_each(|(&(_, row), number)| slots[row as usize % RUN] = partition.first_group + number);
+                    .for_each(|(&(_, row), number)| slots[row as usize % RUN] = first + number);
             }
         });
-        Ok(Self { of_row, first_rows, columns, partitions })
+        Ok(Self { of_row, first_rows })
     }
 
     pub fn count(&self) -> usize {
         self.first_rows.len()
     }
-
-    /// The group that has the keys of a row of other columns.
-    #[inline]
-    pub fn find(&self, columns: &[Keys], row: usize) -> Option<u32> {
-        let own = hash(columns, row);
-        let Partition { table, first_group } = &self.partitions[partition_of(own, self.partitions.len())];
-        let is_own = |&(hash, group): &(u64, u32)| {
-            hash == own && are_equal(columns, row, &self.columns, || self.first_rows[(first_group + group) as usize])
-        };
-        table.find(own, is_own).map(|(_, group)| first_group + group)
-    }
-
-    pub fn members(&self) -> Result<Members, OutOfMemory> {
-        admit(self.count() + self.of_row.len(), size_of::<u32>())?;
-        let mut starts = vec![0; self.count() + 1];
-        self.of_row.iter().for_each(|&group| starts[group as usize] += 1);
-        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
-        // Each entry begins as its group's end, and moves to its start as the group is filled from behind.
-        let mut rows = vec![0; self.of_row.len()];
-        for (row, &group) in self.of_row.iter().enumerate().rev() {
-            starts[group as usize] -= 1;
-            rows[starts[group as usize] as usize] = row as u32;
-        }
-        Ok(Members { starts, rows })
-    }
 }
 
 impl Members {
+    /// From the group of each row, which is below `count`.
+    pub fn new(of_row: &[u32], count: usize) -> Result<Self, OutOfMemory> {
+        admit(count + of_row.len(), size_of::<u32>())?;
+        let mut starts = vec![0; count + 1];
+        of_row.iter().for_each(|&group| starts[group as usize] += 1);
+        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
+        // Each entry begins as its group's end, and moves to its start as the group is filled from behind.
+        let mut rows = vec![0; of_row.len()];
+        for (row, &group) in of_row.iter().enumerate().rev() {
+            starts[group as usize] -= 1;
+            rows[starts[group as usize] as usize] = row as u32;
+        }
+        Ok(Self { starts, rows })
+    }
+
     #[inline]
     pub fn of(&self, group: u32) -> &[u32] {
         &self.rows[self.starts[group as usize] as usize..self.starts[group as usize + 1] as usize]
@@ -152,14 +133,12 @@ mod tests {
     fn rows_share_a_group_exactly_if_they_share_all_keys() {
         let columns =
             vec![Vec::from_iter((0..500).map(|row| row % 7)), Vec::from_iter((0..500).map(|row| (row % 5) << 60))];
-        let groups = Groups::new(500, columns.clone()).unwrap();
+        let groups = Groups::new(500, &columns).unwrap();
         assert_eq!(groups.count(), 35);
-        let members = groups.members().unwrap();
+        let members = Members::new(&groups.of_row, 35).unwrap();
         for row in 0..500 {
-            assert_eq!(groups.find(&columns, row), Some(groups.of_row[row]));
             assert_eq!(members.of(groups.of_row[row]), Vec::from_iter((row as u32 % 35..500).step_by(35)));
             assert_eq!(groups.first_rows[groups.of_row[row] as usize], row as u32 % 35);
         }
-        assert_eq!(groups.find(&[vec![1], vec![1]], 0), None);
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! -0 equals 0, and NaN equals NaN and is greater than any number.
 
+use std::cmp::Ordering;
+
 use hashbrown::HashMap;
 use ir::ValueType;
 
@@ -86,18 +88,20 @@ pub fn sorting(values: &Vector, descends: bool, nulls_first: bool) -> Result<Vec
 
 /// The rows in ascending order of the first column, then of the second, and so on. Equal rows keep their order.
 pub fn sort_permutation(rows: usize, columns: Vec<Keys>) -> Result<Vec<usize>, FetchError> {
-    first_in_order(rows, columns, rows)
+    first_in_order(rows, &packed(columns), rows)
+}
+
+#[inline]
+pub fn compared(columns: &[Keys], row: usize, other: usize) -> Ordering {
+    columns.iter().map(|keys| keys[row].cmp(&keys[other])).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 /// The start of the [`sort_permutation`].
-pub fn first_in_order(rows: usize, columns: Vec<Keys>, count: usize) -> Result<Vec<usize>, FetchError> {
+pub fn first_in_order(rows: usize, columns: &[Keys], count: usize) -> Result<Vec<usize>, FetchError> {
     admit(rows.min(count.saturating_mul(rows.div_ceil(RUN))), size_of::<(u64, usize)>())?;
-    let columns = packed(columns);
     let Some((first, later)) = columns.split_first() else { return Ok((0..rows.min(count)).collect()) };
-    let order = |a: &(u64, usize), b: &(u64, usize)| {
-        let differing = || later.iter().map(|keys| keys[a.1].cmp(&keys[b.1])).find(|order| order.is_ne());
-        a.0.cmp(&b.0).then_with(|| differing().unwrap_or(a.1.cmp(&b.1)))
-    };
+    let order =
+        |a: &(u64, usize), b: &(u64, usize)| a.0.cmp(&b.0).then_with(|| compared(later, a.1, b.1).then(a.1.cmp(&b.1)));
     let mut runs = parallel::map(parallel::runs(rows, RUN.max(count.saturating_mul(8))), |run| {
         let mut pairs = Vec::from_iter(first[run.clone()].iter().copied().zip(run));
         if count < pairs.len() {
