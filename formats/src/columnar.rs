@@ -94,6 +94,7 @@ pub fn to_frame(
         }
         (None, _) => request.options.chosen(&labels)?,
     };
+    request.positions = chosen.iter().map(|(position, _)| *position).collect();
     let mut positions =
         Vec::from_iter(chosen.iter().map(|(position, _)| *position).filter(|&position| position < width));
     positions.sort_unstable();
@@ -126,6 +127,7 @@ pub fn from_arrow(schema: &Schema, batches: &[RecordBatch]) -> Result<Frame, Str
         meta: None,
         warnings: Vec::new(),
         rows: crate::Wanted::All,
+        positions: Vec::new(),
     };
     of_batches(schema, batches, &mut request).map_err(|problem| problem.cause)
 }

@@ -223,7 +223,7 @@ impl Contents {
 pub const STALE: &str = "delete the .meta file if it is out of date";
 
 /// In the type that a `.meta` file states, unless that would change a value.
-fn as_stated(values: &Vector, ty: ColumnType) -> Result<Vector, String> {
+pub(crate) fn as_stated(values: &Vector, ty: ColumnType) -> Result<Vector, String> {
     let (own, refusal) = (values.ty, |why| format!("{why}, but the .meta file says {ty}; {STALE}"));
     if own == ty {
         return Ok(values.clone());

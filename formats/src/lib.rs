@@ -39,6 +39,7 @@ pub use atomic::write_atomically;
 pub use contents::Contents;
 pub use npy::{Halves, read_npy, write_npy};
 pub use options::{Columns, ReadOptions};
+pub use parquet::open_table;
 
 /// Displays as `PATH: cause` or `PATH:LINE: cause`.
 #[derive(Debug, thiserror::Error)]
@@ -146,12 +147,16 @@ struct Request<'a> {
     /// Where the file is ambiguous, each with the reading that was taken.
     warnings: Vec<Problem>,
     rows: Wanted,
+    /// The position in a columnar file of each column that was read.
+    positions: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
 enum Wanted {
     All,
     Share(Share),
+    /// Only the labels and the types.
+    Nothing,
     /// A share has been taken of so many.
     ShareOf(usize),
     /// The file can only be read whole.
@@ -165,9 +170,13 @@ impl Request<'_> {
 
     /// Those to read, of so many.
     fn rows_among(&mut self, total: usize) -> Range<usize> {
-        let Wanted::Share(share) = self.rows else { return 0..total };
+        let rows = match self.rows {
+            Wanted::Share(share) => share.of(total),
+            Wanted::Nothing => 0..0,
+            _ => return 0..total,
+        };
         self.rows = Wanted::ShareOf(total);
-        share.of(total)
+        rows
     }
 
     /// What follows cannot be done for a share.
@@ -209,7 +218,7 @@ pub fn read_share(path: &Path, options: &ReadOptions, is_frame: bool, share: Sha
     match rows {
         Wanted::Declined => Ok(None),
         Wanted::ShareOf(total) => outcome.map(|(contents, warnings)| Some(Rows { contents, total, warnings })),
-        Wanted::All | Wanted::Share(_) => outcome.map(|_| None),
+        Wanted::All | Wanted::Share(_) | Wanted::Nothing => outcome.map(|_| None),
     }
 }
 
@@ -260,7 +269,8 @@ fn read<T>(
     let format = Format::of(path).map_err(in_file)?;
     let (file, description) = pair::open(path)?;
     let meta = Meta::of(path, description)?;
-    let mut request = Request { path, options, meta: meta.as_ref(), warnings: Vec::new(), rows: *rows };
+    let mut request =
+        Request { path, options, meta: meta.as_ref(), warnings: Vec::new(), rows: *rows, positions: Vec::new() };
     let outcome = reader(format, file, &mut request);
     *rows = request.rows;
     Ok((outcome.map_err(in_file)?, request.warnings.into_iter().map(in_file).collect()))

@@ -133,8 +133,10 @@ pub fn read(path: &Path, given: Description) -> Result<Contents, FileError> {
 fn read_described(path: &Path, description: &Description) -> Result<Contents, Problem> {
     let table = |types, is_frame| {
         let options = &description.options(types)?;
-        let (file, request) =
-            (open(path)?, &mut Request { path, options, meta: None, warnings: Vec::new(), rows: Wanted::All });
+        let (file, request) = (
+            open(path)?,
+            &mut Request { path, options, meta: None, warnings: Vec::new(), rows: Wanted::All, positions: Vec::new() },
+        );
         if is_frame {
             csv::read_frame(file, request).map(Contents::Frame)
         } else {
@@ -157,8 +159,14 @@ fn read_described(path: &Path, description: &Description) -> Result<Contents, Pr
         ("csv", "matrix") => match table(vec![ColumnType::F64], false)? {
             Contents::Matrix(matrix) if csv::has_nan(&matrix) => {
                 let words = Description { missing: None, ..description.clone() }.options(vec![ColumnType::Text])?;
-                let request =
-                    &mut Request { path, options: &words, meta: None, warnings: Vec::new(), rows: Wanted::All };
+                let request = &mut Request {
+                    path,
+                    options: &words,
+                    meta: None,
+                    warnings: Vec::new(),
+                    rows: Wanted::All,
+                    positions: Vec::new(),
+                };
                 let fields = csv::read_frame(open(path)?, request)?;
                 let cell =
                     |([row, column], number): ([usize; 2], Scalar)| match fields.columns[column].values.is_missing(row)

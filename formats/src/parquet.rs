@@ -1,5 +1,7 @@
 //! Parquet files.
 
+mod table;
+
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -26,6 +28,8 @@ use super::columnar::decoding;
 use super::contents::Contents;
 use super::{Problem, Request, columnar};
 
+pub use table::open_table;
+
 const FORMAT: &str = "Parquet";
 const BATCH_ROWS: usize = 1 << 16;
 /// Starting to decode takes time for every column of the file, so those of a wide one are decoded in this many shares.
@@ -39,6 +43,7 @@ struct Cursor {
     length: u64,
 }
 
+#[derive(Clone)]
 struct Reader {
     start: Cursor,
     /// With strings as dictionaries where the file has them so, and INT96 in microseconds.
@@ -78,36 +83,15 @@ impl ChunkReader for Cursor {
     }
 }
 
-/// The row groups of a column are decoded in parallel, and so are the columns.
 pub fn read(file: File, request: &mut Request) -> Result<Frame, Problem> {
-    let start = Cursor { length: file.metadata()?.len(), file: file.into(), position: 0 };
-    let plain_footer = decoding(FORMAT, || with_zones(footer_of(&start)?))?;
-    let rows = plain_footer
-        .metadata()
-        .row_groups()
-        .iter()
-        .map(|group| group.num_rows() as usize)
-        .fold(0, usize::saturating_add);
-    let schema = plain_footer.schema();
-    if request.is_for_share() && (schema.fields().is_empty() || columnar::has_named_range(schema, rows)?) {
+    let mut reader = Reader::new(file)?;
+    let schema = reader.plain_footer.schema().clone();
+    if request.is_for_share() && (schema.fields().is_empty() || columnar::has_named_range(&schema, reader.rows.len())?)
+    {
         request.needs_all()?;
     }
-    let (footer, rows) = (decoding(FORMAT, || with_hints(&plain_footer))?, request.rows_among(rows));
-    let (rows, reader) = (rows.len(), Reader { start, footer, plain_footer, rows });
-    columnar::to_frame(reader.plain_footer.schema(), rows, request, |positions| {
-        // A few bytes can encode any number of equal rows.
-        let row_bytes: usize =
-            positions.iter().map(|&at| columnar::column_type(reader.field(at)).storage().bytes()).sum();
-        values::memory::admit(rows, row_bytes)?;
-        let (whole, parted): (Vec<_>, Vec<_>) =
-            positions.iter().partition(|&&at| reader.is_int96(at) || columnar::is_whole(reader.field(at)));
-        let shares = parted.chunks(parted.len().div_ceil(MOST_SHARES).max(1));
-        let parted = parallel::try_map(shares, |share| reader.parted(share))?.into_iter().flatten().zip(parted);
-        let mut all =
-            Vec::from_iter(parallel::try_map(&whole, |&at| reader.whole(at))?.into_iter().zip(whole).chain(parted));
-        all.sort_by_key(|(_, position)| *position);
-        Ok(all.into_iter().map(|(values, _)| values).collect())
-    })
+    reader.rows = request.rows_among(reader.rows.len());
+    columnar::to_frame(&schema, reader.rows.len(), request, |positions| reader.columns(positions))
 }
 
 /// Without what some writers get wrong and nothing here needs: statistics, and the file's own count of rows.
@@ -158,6 +142,10 @@ fn with_hints(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, Parqu
             DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if is_dictionary => {
                 DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
             }
+            // They are stored in 64 bits, and would be widened only to be narrowed again.
+            &DataType::Decimal128(precision @ ..=18, scale) if schema.column(leaf).physical_type() == Type::INT64 => {
+                DataType::Decimal64(precision, scale)
+            }
             // The crate cannot keep the dictionaries of all types.
             DataType::Dictionary(_, values) if !values.is_string() => (**values).clone(),
             _ => continue,
@@ -179,6 +167,41 @@ fn with_fields(footer: &ArrowReaderMetadata, fields: Vec<FieldRef>) -> Result<Ar
 }
 
 impl Reader {
+    fn new(file: File) -> Result<Self, Problem> {
+        let start = Cursor { length: file.metadata()?.len(), file: file.into(), position: 0 };
+        let plain_footer = decoding(FORMAT, || with_zones(footer_of(&start)?))?;
+        let mut reader =
+            Self { start, footer: decoding(FORMAT, || with_hints(&plain_footer))?, plain_footer, rows: 0..0 };
+        reader.rows.end = reader.row_groups().last().map_or(0, |rows| rows.end);
+        Ok(reader)
+    }
+
+    fn row_groups(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.footer.metadata().row_groups().iter().scan(0_usize, |next, group| {
+            Some(std::mem::replace(next, next.saturating_add(group.num_rows() as usize))..*next)
+        })
+    }
+
+    /// At ascending positions. The row groups of a column are decoded in parallel, and so are the columns.
+    fn columns(&self, positions: &[usize]) -> Result<Vec<Vector>, Problem> {
+        // A few bytes can encode any number of equal rows.
+        let row_bytes: usize =
+            positions.iter().map(|&at| columnar::column_type(self.field(at)).storage().bytes()).sum();
+        values::memory::admit(self.rows.len(), row_bytes)?;
+        let (whole, parted): (Vec<_>, Vec<_>) = positions.iter().partition(|&&at| self.is_whole(at));
+        let shares = parted.chunks(parted.len().div_ceil(MOST_SHARES).max(1));
+        let parted = parallel::try_map(shares, |share| self.parted(share))?.into_iter().flatten().zip(parted);
+        let mut all =
+            Vec::from_iter(parallel::try_map(&whole, |&at| self.whole(at))?.into_iter().zip(whole).chain(parted));
+        all.sort_by_key(|(_, position)| *position);
+        Ok(all.into_iter().map(|(values, _)| values).collect())
+    }
+
+    /// Whether its type depends on all its values.
+    fn is_whole(&self, position: usize) -> bool {
+        self.is_int96(position) || columnar::is_whole(self.field(position))
+    }
+
     fn field(&self, position: usize) -> &FieldRef {
         &self.footer.schema().fields()[position]
     }
@@ -200,13 +223,14 @@ impl Reader {
         let of_group = |group: usize, first: usize| -> Result<Vec<Vec<T>>, Box<dyn Error>> {
             let count = footer.metadata().row_group(group).num_rows() as usize;
             let [from, to] = [self.rows.start, self.rows.end].map(|row| row.saturating_sub(first).min(count));
+            if from == to && count > 0 {
+                return Ok(Vec::new());
+            }
             let mut reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.start.clone(), footer.clone())
                 .with_row_groups(vec![group])
                 .with_projection(ProjectionMask::roots(footer.parquet_schema(), positions.iter().copied()))
                 .with_batch_size(BATCH_ROWS);
-            if from == to && count > 0 {
-                return Ok(Vec::new());
-            } else if to - from < count {
+            if to - from < count {
                 reader = reader.with_offset(from).with_limit(to - from);
             }
             let (mut batches, mut missing) = (Vec::new(), (to - from) as i64);
@@ -226,12 +250,9 @@ impl Reader {
             }
             if missing == 0 { Ok(batches) } else { Err("a row group has not as many rows as the footer says".into()) }
         };
-        let firsts =
-            footer.metadata().row_groups().iter().scan(0_usize, |next, group| {
-                Some(std::mem::replace(next, next.saturating_add(group.num_rows() as usize)))
-            });
-        let groups =
-            parallel::try_map(firsts.enumerate(), |(group, first)| decoding(FORMAT, || of_group(group, first)))?;
+        let wanted =
+            self.row_groups().enumerate().filter(|(_, own)| own.end >= self.rows.start && own.start <= self.rows.end);
+        let groups = parallel::try_map(wanted, |(group, rows)| decoding(FORMAT, || of_group(group, rows.start)))?;
         let mut columns = Vec::from_iter(positions.iter().map(|_| Vec::new()));
         for batch in groups.into_iter().flatten() {
             columns.iter_mut().zip(batch).for_each(|(column, part)| column.push(part));

@@ -28,6 +28,7 @@ mod plan;
 mod print;
 mod program;
 pub mod ranges;
+mod scalar_function;
 mod span;
 mod spelling;
 mod term;
@@ -47,6 +48,7 @@ pub use program::{
     FunctionId, Jump, Operation, OperationKind, Overloads, PARAMSERV, Program, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
 };
+pub use scalar_function::{ScalarFunction, TypedFunction};
 pub use span::{Check, Fault, Quote, Span};
 pub use spelling::closest;
 pub use term::Term;

@@ -1,12 +1,12 @@
-"""Dates and correlated aggregates, against DuckDB."""
+"""Dates, subqueries, windows and functions, against DuckDB."""
 
 import datetime
 
 import daphne
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+from sql_peer import assert_agrees, ours
 
 PARTS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
 
@@ -32,20 +32,6 @@ def tables():
         "v": column(random.integers(0, 100, 60), pa.int64()),
     }
     return {"t": pa.table(t), "u": pa.table(u)}
-
-
-def ours(query, tables):
-    views = "".join(f'registerView("{name}", receiveFrame("{name}"));' for name in tables)
-    return daphne.Script(views + 'send("R", sql($query));')(query=query, **tables)["R"]
-
-
-def assert_agrees(query, tables):
-    connection = duckdb.connect()
-    for name, table in tables.items():
-        connection.register(name, table)
-    theirs, found = connection.sql(query).fetchall(), ours(query, tables)
-    rows = pa.Table.from_pandas(found).to_pylist() if not isinstance(found, pa.Table) else found.to_pylist()
-    assert [tuple(row.values()) for row in rows] == theirs
 
 
 @pytest.mark.parametrize("time", ["d", "ts"])
@@ -75,8 +61,10 @@ def test_intervals(tables, moved):
 def test_a_zone_keeps_its_clock_across_a_change_of_offset():
     noon = datetime.datetime(2024, 3, 30, 11, tzinfo=datetime.timezone.utc)
     t = pa.table({"z": pa.array([noon], pa.timestamp("s", "Europe/Vienna"))})
-    query = "SELECT hour(z + INTERVAL 1 DAY) AS a, hour(z + INTERVAL 24 HOUR) AS b, hour(date_trunc('day', z)) AS c FROM t"
-    assert [int(np.asarray(ours(query, {"t": t})[name])[0]) for name in "abc"] == [12, 13, 0]
+    query = (
+        "SELECT hour(z + INTERVAL 1 DAY) AS a, hour(z + INTERVAL 24 HOUR) AS b, hour(date_trunc('day', z)) AS c FROM t"
+    )
+    assert ours(query, {"t": t}) == [(12, 13, 0)]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +84,53 @@ def test_correlated_aggregates(tables, query):
 
 
 @pytest.mark.parametrize(
+    "query",
+    [
+        "WITH RECURSIVE r(n, f) AS (SELECT 1, CAST(1 AS BIGINT) UNION ALL SELECT n + 1, f * (n + 1) FROM r WHERE n < 20) FROM_R",
+        "WITH RECURSIVE r(n) AS (SELECT k FROM u WHERE v < 9 UNION SELECT v % 12 FROM r, u WHERE n = k) FROM_R",
+        "WITH RECURSIVE r(p, n) AS (SELECT 'x', 0 UNION ALL SELECT p || s, n + 1 FROM r, u WHERE k = n AND n < 3) FROM_R",
+        "WITH RECURSIVE r(n) AS (SELECT id FROM t WHERE id < 0 UNION ALL SELECT n + 1 FROM r) FROM_R",
+        "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT 2) FROM_R",
+        "WITH RECURSIVE q(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM q WHERE n < 4), r AS (SELECT a.n, b.n AS m FROM q a, q b) FROM_R",
+    ],
+)
+def test_recursion(tables, query):
+    assert_agrees(query.replace("FROM_R", "SELECT * FROM r"), tables, is_ordered=False)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "concat(w, NULL, 1, w)",
+        "replace(w, 'a', 'ßß') || replace(w, '', 'x')",
+        "split_part(w, ',', n)",
+        "split_part(w, '', 2)",
+        "left(w, n) || '|' || right(w, n)",
+        "trim(BOTH 'a ' FROM w) || ltrim(w) || rtrim(w, 'c,')",
+        "POSITION('b' IN w) + strpos(w, '')",
+        "contains(w, ',b') OR starts_with(w, 'gr') OR ends_with(w, ' ')",
+        "reverse(w)",
+        "regexp_matches(w, '^A.*,', 'i')",
+        "w SIMILAR TO '[a-c,]+|gr'",
+        "regexp_extract(w, '(\\w),(\\w)', 2) || regexp_extract(w, '[ö-ü].')",
+        "regexp_replace(w, '([ab])', '<\\1$1>') || regexp_replace(w, ',', '', 'g')",
+        "greatest(w, 'b', NULL) || least(w, 'b')",
+        "greatest(n, NULL, 1, n * n - 3) + least(n, 0.5)",
+    ],
+)
+def test_functions(call):
+    words = ["", "a,b,,c", " pad ", "größe", "aaa", None]
+    rows = [{"id": at, "w": words[at % 6], "n": [-9, -2, -1, 0, 1, 2, 9][at % 7]} for at in range(42)]
+    assert_agrees(f"SELECT {call} AS v FROM t ORDER BY id", {"t": pa.Table.from_pylist(rows)})
+
+
+def test_a_variance_loses_no_digits_to_its_mean():
+    t = pa.table({"x": [1e9 + 0.1] * 3 + [1e9 + 1, 1e9 + 2, 1e9 + 3], "g": [0, 0, 0, 1, 1, 1]})
+    assert ours("SELECT var(x), corr(x, x) FROM t GROUP BY g", {"t": t}) == [(0, None), (1, pytest.approx(1))]
+    assert ours("SELECT DISTINCT var(x) OVER (PARTITION BY g) FROM t", {"t": t}) == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(
     ("query", "message"),
     [
         ("SELECT INTERVAL 1 MONTH", "can only be added"),
@@ -103,9 +138,23 @@ def test_correlated_aggregates(tables, query):
         ("SELECT d + INTERVAL 9000000000000000 YEAR FROM t", "overflows date"),
         ("SELECT EXTRACT(century FROM d) FROM t", "is not supported"),
         ("SELECT year(k) FROM t", "needs a date or a timestamp"),
-        ("SELECT (SELECT max(v) FROM u WHERE u.k < t.k) FROM t", "correlated by more than"),
-        ("SELECT (SELECT v FROM u WHERE u.k = t.k) FROM t", "without aggregating"),
-        ("SELECT id FROM t WHERE EXISTS (SELECT max(v) FROM u WHERE u.k = t.k)", "in EXISTS or IN"),
+        ("SELECT (SELECT v FROM u WHERE u.k = t.k) FROM t", "has several rows"),
+        ("SELECT (SELECT sum(t.id) FROM u) FROM t", "around this one alone"),
+        ("SELECT id FROM t WHERE rank() OVER () = 1", "cannot stand in WHERE"),
+        ("SELECT sum(rank() OVER ()) FROM t", "cannot stand in an aggregate"),
+        ("SELECT rank() FROM t", "needs OVER"),
+        ("SELECT rank() OVER w FROM t", "no window `w`"),
+        ("SELECT count(DISTINCT k) OVER () FROM t", "DISTINCT in a window function is not supported"),
+        ("SELECT sum(k) OVER (ORDER BY k, id RANGE 1 PRECEDING) FROM t", "exactly one key"),
+        ("SELECT sum(k) OVER (ORDER BY k RANGE id PRECEDING) FROM t", "must be a constant"),
+        ("SELECT ntile(0) OVER () FROM t", "above 0"),
+        ("SELECT quantile(k, 2) FROM t", "from 0 to 1"),
+        ("SELECT GROUPING(id) FROM t GROUP BY ROLLUP (k)", "takes keys of GROUP BY"),
+        ("SELECT 1 FROM t GROUP BY CUBE (k, s, d, ts, id, k + 1, k + 2, k + 3, k + 4)", "at most 256 grouping sets"),
+        ("SELECT regexp_matches(s, '(') FROM t", "is no regular expression: unclosed group"),
+        ("SELECT regexp_matches(s, s || '(') FROM t", "is no regular expression: unclosed group"),
+        ("WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n / 2e0 FROM r) SELECT * FROM r", "CAST its first value"),
+        ("WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT * FROM r", "after 10000 rounds"),
     ],
 )
 def test_what_is_not_supported_is_named(tables, query, message):

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use relational::{Column, ColumnId, Datum, Expr, Op};
+use values::Array;
 
 use super::flow::{Binding, Flow};
 use super::vector::{POSITION, Vector};
@@ -10,6 +11,8 @@ use super::{Outcome, Runner};
 
 /// More results than this would not leave a kernel's loop its registers.
 const RESULTS_A_KERNEL: usize = 8;
+/// Copying fewer takes no time.
+const LEAST_ADJACENT_ROWS: usize = 1 << 12;
 
 impl Runner<'_> {
     /// `value` without what no kernel computes, for which `flow` gains columns.
@@ -20,6 +23,7 @@ impl Runner<'_> {
         let mut operands = match value.op() {
             Op::Literal(Datum::Text(text)) => return flow.coded_literal(value, text),
             Op::Column(_) | Op::Literal(_) => return Ok(value.clone()),
+            Op::Host(_) if let Some(known) = flow.hosted.get(value) => return Ok(known.clone()),
             Op::Or => self.without_list(flow, value.operands())?,
             _ => value.operands().to_vec(),
         };
@@ -28,7 +32,11 @@ impl Runner<'_> {
             *operand = self.lowered(flow, operand)?;
         }
         match *value.op() {
-            Op::Host(op) => return self.on_host(flow, op, &operands, value.ty()),
+            Op::Host(op) => {
+                let result = self.on_host(flow, op, &operands, value.ty())?;
+                flow.hosted.insert(value.clone(), result.clone());
+                return Ok(result);
+            }
             Op::Among(set) => return self.among(flow, set, &operands[0]),
             Op::Checked(op) if value.with_operands(operands.clone()).range_given(&|it| flow.range(it)).is_some() => {
                 return Ok(Expr::new(Op::Binary(op), operands, value.ty()));
@@ -58,6 +66,43 @@ impl Runner<'_> {
             flow.conditions.extend(condition.conjuncts());
         }
         Ok(())
+    }
+
+    /// As [`Self::evaluate`]. Neighbours that are floats of one type are written side by side, so that a matrix can share them.
+    pub(crate) fn results(&mut self, flow: &Flow, values: &[Expr]) -> Outcome<Vec<Vector>> {
+        let is_written = |value: &Expr| {
+            let binding = flow.resolved(value).as_column().map(|column| &flow.bindings[&column.id]);
+            value.ty().is_float() && !matches!(binding, Some(Binding::Stored { via: None, .. }))
+        };
+        let is_worthwhile = flow.rows >= LEAST_ADJACENT_ROWS && !flow.is_spread();
+        let runs =
+            Vec::from_iter(values.chunk_by(|a, b| is_worthwhile && a.ty() == b.ty() && is_written(a) && is_written(b)));
+        let mut singles = self
+            .evaluate(flow, &runs.iter().filter(|run| run.len() == 1).map(|run| run[0].clone()).collect::<Vec<_>>())?
+            .into_iter();
+        let mut all = Vec::new();
+        for run in runs {
+            if run.len() == 1 {
+                all.extend(singles.next());
+                continue;
+            }
+            let (mut flow, ty) = (flow.clone(), run[0].ty());
+            let run = run.iter().map(|value| self.lowered(&mut flow, value)).collect::<Outcome<Vec<_>>>()?;
+            let (columns, marks) =
+                Array::adjacent_columns(ty.storage(), [flow.rows, run.len()], |places| -> Outcome<Vec<_>> {
+                    let (mut places, mut marks) = (places.into_iter(), Vec::new());
+                    for values in run.chunks(RESULTS_A_KERNEL) {
+                        marks.extend(
+                            self.map_into("project", &flow, values, &mut places)?
+                                .into_iter()
+                                .map(|vector| vector.nulls),
+                        );
+                    }
+                    Ok(marks)
+                })?;
+            all.extend(columns.into_iter().zip(marks).map(|(cells, nulls)| Vector { ty, cells: cells.into(), nulls }));
+        }
+        Ok(all)
     }
 
     /// In every row, whether it counts or not. A column that is in memory as it is needed is shared.

@@ -1,6 +1,6 @@
 //! Says why a kernel has failed, by following the failure down in the first row that has it.
 
-use relational::{Expr, HostOp, Op};
+use relational::{Datum, Expr, HostOp, Op};
 
 use super::flow::Flow;
 use super::vector::{POSITION, Position, Vector};
@@ -42,13 +42,25 @@ impl Runner<'_> {
                 return self.cause(flow, suspect);
             }
         }
+        let data: Vec<_> = self.evaluate(flow, &suspects)?.iter().map(|vector| vector.datum(0)).collect();
         let op = match *value.op() {
+            Op::Apply(ref applied) => {
+                let argument = |at: usize| if let Datum::Number(number) = data[at] { Some(number) } else { None };
+                let number = applied
+                    .function
+                    .with_results(1..2)
+                    .fold(argument)
+                    .0
+                    .and_then(|it| (it.bits() as usize).checked_sub(1));
+                let spelt = Vec::from_iter(data.iter().zip(operands).map(|(datum, operand)| datum.spelt(operand.ty())));
+                let cause = applied.failures[number.expect("a kernel fails where the function does")];
+                return Ok(format!("in {}({}): {cause}", applied.name, spelt.join(", ")));
+            }
             Op::Checked(op) => HostOp::Arithmetic(op),
             Op::Convert(_) => HostOp::Convert,
             Op::Tabulated(op) => op,
             _ => unreachable!("nothing else fails by itself"),
         };
-        let data: Vec<_> = self.evaluate(flow, &suspects)?.iter().map(|vector| vector.datum(0)).collect();
         let outcome = op.apply(&data, &Vec::from_iter(suspects.iter().map(Expr::ty)), value.ty());
         Ok(outcome.expect_err("a kernel fails where the host does"))
     }

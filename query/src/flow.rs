@@ -16,6 +16,8 @@ pub struct Flow {
     pub bindings: HashMap<ColumnId, Binding>,
     /// A row counts where all are true. In any other, the columns hold values of no meaning.
     pub conditions: Vec<Expr>,
+    /// The operations that the host has done for all its rows, each with what it was lowered to.
+    pub hosted: HashMap<Expr, Expr>,
     /// The columns that may fail.
     pub fallible: HashSet<ColumnId>,
 }
@@ -123,6 +125,7 @@ impl Flow {
             self.bindings.insert(id, rerouted);
         }
         self.fallible.extend(&other.fallible);
+        self.hosted.extend(other.hosted.clone());
         Ok(())
     }
 

@@ -25,6 +25,8 @@ pub struct Numbers {
     pub of_row: Vector,
     /// All are below it.
     pub count: usize,
+    /// Whether some numbers have no row.
+    has_gaps: bool,
 }
 
 /// How the keys of a group are found.
@@ -143,11 +145,11 @@ impl Runner<'_> {
                 tabulate(ColumnType::SI64, count + 1, |run| all.get(run).map_or(rows as i64, |&row| row.into()))?;
             return Ok((Sets::Runs(starts), Decoding::Row(firsts)));
         }
-        let (Numbers { of_row, count }, first_rows) = self.numbered_by(rows, words, &vectors)?;
-        let how = if first_rows.is_some() { "hashing" } else { "ranking" };
+        let (numbers, how) = self.numbered_by(rows, words, &vectors)?;
+        let (count, has_gaps) = (numbers.count, numbers.has_gaps);
         self.explain(|| format!("group by {how} {rows} rows into numbers below {count}"));
-        let sets = Sets::Numbered { number: flow.store(of_row, None).expr(), count, has_gaps: first_rows.is_none() };
-        Ok((sets, first_rows.map_or(Decoding::AnyRow, Decoding::Row)))
+        let decoding = if has_gaps { Decoding::AnyRow } else { Decoding::Row(numbers.first_rows()?) };
+        Ok((Sets::Numbered { number: flow.store(numbers.of_row, None).expr(), count, has_gaps }, decoding))
     }
 
     /// For all rows, which spares their conditions.
@@ -184,28 +186,33 @@ impl Runner<'_> {
         Ok(self.numbered_by(flow.rows, words, &vectors)?.0)
     }
 
-    /// With the first row of each group, if they were hashed.
-    fn numbered_by(
-        &mut self,
-        rows: usize,
-        words: Option<Vector>,
-        keys: &[Vector],
-    ) -> Outcome<(Numbers, Option<Vector>)> {
+    /// With the name of the method.
+    fn numbered_by(&mut self, rows: usize, words: Option<Vector>, keys: &[Vector]) -> Outcome<(Numbers, &'static str)> {
         if let Some(words) =
             words.as_ref().filter(|words| words.summary().is_some_and(|summary| is_dense(summary, rows / 2)))
         {
             let numbering = Numbering::direct(words, false)?;
-            return Ok((Numbers { of_row: numbering.numbers(words.slice())?, count: numbering.count }, None));
+            let (count, has_gaps) = (numbering.count, numbering.distinct < numbering.count);
+            return Ok((Numbers { of_row: numbering.numbers(words.slice())?, count, has_gaps }, "ranking"));
         }
         let keys = words.as_ref().map_or(keys, std::slice::from_ref);
         let groups =
             Groups::new(rows, &keys::packed(keys_of(keys.iter().map(|key| (key, key.key_flags().is_some())))?))?;
-        let numbers = Numbers { of_row: Vector::copy_of(CODE, &groups.of_row)?, count: groups.count() };
-        Ok((numbers, Some(Vector::copy_of(POSITION, &groups.first_rows)?)))
+        Ok((
+            Numbers { of_row: Vector::copy_of(CODE, &groups.of_row)?, count: groups.count(), has_gaps: false },
+            "hashing",
+        ))
     }
 }
 
 impl Numbers {
+    fn first_rows(&self) -> Outcome<Vector> {
+        let numbers = self.of_row.slice::<u32>().iter().enumerate().rev();
+        Ok(Vector::build(POSITION, self.count, |rows: &mut [Position]| {
+            numbers.for_each(|(row, &at)| rows[at as usize] = row as Position)
+        })?)
+    }
+
     /// Truth values: whether a row is the first of its group.
     pub fn firsts(&self) -> Outcome<Vector> {
         values::memory::admit(self.count, 1)?;

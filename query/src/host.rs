@@ -37,7 +37,7 @@ impl Runner<'_> {
         let safe: Vec<_> = varying.iter().map(|&operand| flow.unfailing(operand)).collect();
         let ([results, failures], via, is_there) = match &safe[..] {
             _ if flow.rows == 0 => return Ok(Expr::null(ty)),
-            [coded] if coded.ty().is_coded() && flow.dictionary(coded).strings().count() <= flow.rows + 1 => {
+            [coded] if coded.ty().is_coded() && flow.dictionary(coded).strings().count() <= 2 * flow.rows => {
                 let tables = self.of_dictionary(op, operands, ty, flow.dictionary(coded).strings(), coded.ty())?;
                 let is_there = flow.may_be_null(coded).then(|| coded.is_null().negated());
                 (tables, flow.code_column(coded), is_there)

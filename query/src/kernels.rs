@@ -105,12 +105,27 @@ fn reduction(totals: &[Total]) -> Combine {
 impl Runner<'_> {
     /// Each value in every row, of which there must be one.
     pub(crate) fn map(&mut self, label: &str, flow: &Flow, values: &[Expr]) -> Outcome<Vec<Vector>> {
+        self.map_into(label, flow, values, &mut std::iter::empty())
+    }
+
+    /// The same, where `places` may give the arrays for their cells.
+    pub(crate) fn map_into(
+        &mut self,
+        label: &str,
+        flow: &Flow,
+        values: &[Expr],
+        places: &mut dyn Iterator<Item = Array>,
+    ) -> Outcome<Vec<Vector>> {
         let (mut pipeline, mut body) = (Pipeline::new(label, flow), Body::over(1));
         let stored: Vec<_> = values.iter().map(|value| pipeline.stored(value, &mut body)).collect();
         let results: Vec<_> = stored.iter().flat_map(|&(cell, is_null)| [Some(cell), is_null]).flatten().collect();
         let output = |&result| pipeline.output(body.scalars.0.ty(result), Some((0, flow.rows)), 1);
         let outputs = results.iter().map(output).collect();
         pipeline.push(body, &results, vec![Combine::Concat], outputs, None);
+        let firsts = stored
+            .iter()
+            .scan(0, |next, (_, is_null)| Some(std::mem::replace(next, *next + 1 + usize::from(is_null.is_some()))));
+        firsts.zip(places).for_each(|(at, place)| pipeline.outputs[at] = place);
         let mut arrays = self.launch(pipeline, || values.to_vec())?.into_iter();
         let vector = |(value, (_, is_null)): (&Expr, (NodeId, Option<NodeId>))| {
             let cells = arrays.next().expect("each has an output");
@@ -202,8 +217,12 @@ impl<'a> Pipeline<'a> {
 
     /// A row that does not count gets the key of no group, so its terms are never computed.
     fn scatter(&mut self, counts: &Expr, key: &Expr, count: usize, totals: &[Total]) {
-        let keys = self.temporary(&Expr::choice(counts, key, &Expr::number(Scalar::Ui32(u32::MAX))));
+        let key = Expr::choice(counts, key, &Expr::number(Scalar::Ui32(u32::MAX)));
         let (groups, mut body) = (self.size(count), Body::over(2));
+        let keys = match key.as_column().map(|column| &self.flow.bindings[&column.id]) {
+            Some(Binding::Stored { vector, via: None }) => self.access(&vector.cells, None, &body).buffer,
+            _ => self.temporary(&key),
+        };
         let key = body.read(Operand::Read(Access::of_dims(keys, 2, &[1])), ScalarType::Ui32);
         body.is_needed = Some(body.scalars.0.compare_with(mdh::Comparison::Ne, key, u32::MAX.into()));
         let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
@@ -212,22 +231,27 @@ impl<'a> Pipeline<'a> {
         self.push(body, &results, vec![Combine::Concat, reduction(totals)], outputs, Some((groups, Grouping::Keys(0))));
     }
 
+    /// A stage over runs has one result, so each total gets its own.
     fn fold_runs(&mut self, starts: &Vector, totals: &[Total]) {
-        let (count, mut body) = (starts.rows() - 1, Body::over(2));
+        let count = starts.rows() - 1;
         let groups = self.size(count);
         self.inputs.push(Input::Array(starts.cells.clone()));
-        let shape = vec![Size::argument(groups) + 1];
-        let offsets = self.graph.add(Buffer::dense("starts", ScalarType::Si64, shape, Role::Input));
-        let results: Vec<_> = totals.iter().map(|total| self.stored(&total.term, &mut body).0).collect();
-        let outputs =
-            totals.iter().map(|total| self.output(total.term.ty().storage(), Some((groups, count)), 2)).collect();
-        self.push(
-            body,
-            &results,
-            vec![Combine::Concat, reduction(totals)],
-            outputs,
-            Some((groups, Grouping::Runs(offsets))),
-        );
+        let offsets =
+            self.graph.add(Buffer::dense("starts", ScalarType::Si64, vec![Size::argument(groups) + 1], Role::Input));
+        for total in totals.chunks(1) {
+            let mut body = Body::over(2);
+            let (result, output) = (
+                self.stored(&total[0].term, &mut body).0,
+                self.output(total[0].term.ty().storage(), Some((groups, count)), 2),
+            );
+            self.push(
+                body,
+                &[result],
+                vec![Combine::Concat, reduction(total)],
+                vec![output],
+                Some((groups, Grouping::Runs(offsets))),
+            );
+        }
     }
 
     fn push(

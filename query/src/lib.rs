@@ -8,6 +8,7 @@ mod digits;
 mod evaluation;
 mod facts;
 mod failures;
+mod files;
 mod filtering;
 mod flow;
 mod frames;
@@ -28,6 +29,8 @@ mod scalars;
 mod shared;
 mod sideways;
 mod sorting;
+mod stacking;
+mod streaming;
 mod vector;
 mod windows;
 
@@ -37,7 +40,7 @@ use std::sync::Arc;
 use ir::Span;
 use mdh::{CheckId, Kernel};
 use relational::{Operator, Relation, Table, TableId};
-use values::{Array, Column, FetchError, Frame, Frames, Pending, Vector};
+use values::{Array, BaseTable, Column, FetchError, Frame, Frames, Pending, Vector};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -80,10 +83,12 @@ impl From<values::OutOfMemory> for LaunchError {
 
 struct Runner<'a> {
     planner: &'a mut dyn Queries,
-    frames: &'a Frames,
+    frames: HashMap<TableId, Arc<Frame>>,
+    /// The tables that a group takes from their files a piece at a time.
+    streams: HashMap<TableId, files::Stream>,
     span: Span,
     /// The relation that has as many rows as the result, and what each of the result's takes.
-    result: (&'a Relation, usize),
+    result: (*const Relation, usize),
     /// What each row of the running operator is sure to take in the end.
     row_bytes: usize,
     /// The tables that the query itself has named.
@@ -93,30 +98,38 @@ struct Runner<'a> {
     tabulations: Vec<host::Tabulation>,
 }
 
-/// Adds `frame` to `frames`, and describes it.
-pub fn table_of(name: &str, frame: &Arc<Frame>, frames: &mut Frames) -> Table {
-    let table = Table::new(name, frame.schema());
-    frames.insert(table.id, frame.clone());
+/// Adds `base` to `frames`, and describes it.
+pub fn table_of(name: &str, base: BaseTable, frames: &mut Frames) -> Table {
+    let table = Table::new(name, base.schema());
+    frames.insert(table.id, base);
     table
 }
 
-/// Its labels may repeat.
-pub fn run(Pending { query, frames }: Pending, planner: &mut dyn Queries, span: Span) -> Outcome<Frame> {
+/// Its labels may repeat. If it `is_alone`, no later query will want what it reads from files.
+pub fn run(
+    Pending { query, frames }: Pending,
+    is_alone: bool,
+    planner: &mut dyn Queries,
+    span: Span,
+) -> Outcome<Frame> {
     query.relation.check_keys()?;
-    let query = if planner.optimizes_queries() { query.optimized() } else { query };
+    let mut query = if planner.optimizes_queries() { query.optimized() } else { query };
     planner.explain_query(span, &|| query.to_string());
+    let (tables, streams, key_sets, tabulations) = Default::default();
+    let (result, in_memory) = ((std::ptr::null(), 0), HashMap::new());
+    let mut runner =
+        Runner { planner, frames: in_memory, streams, span, result, row_bytes: 0, tables, key_sets, tabulations };
+    runner.open(&mut query.relation, &frames, is_alone)?;
     let mut source = &query.relation;
     while matches!(source.operator, Operator::Extend(_) | Operator::Number(_) | Operator::Sort { needed: None, .. }) {
         source = &source.inputs[0];
     }
     // A third input may still drop rows.
     let outputs = query.outputs.iter().filter(|_| source.inputs.len() == 2);
-    let result = (source, outputs.map(|output| output.value.ty().storage().bytes()).sum());
-    let (tables, key_sets, tabulations) = Default::default();
-    let mut runner = Runner { planner, frames: &frames, span, result, row_bytes: 0, tables, key_sets, tabulations };
+    runner.result = (source, outputs.map(|output| output.value.ty().storage().bytes()).sum());
     let flow = runner.flow(&query.relation)?;
     let flow = runner.compacted(flow)?;
-    let vectors = runner.evaluate(&flow, &query.values())?;
+    let vectors = runner.results(&flow, &query.values())?;
     let column = |(output, mut values): (&relational::Output, Vector)| {
         values.nulls = values.first_missing().and(values.nulls);
         Column { label: output.label.clone(), values }

@@ -17,6 +17,10 @@ impl Runner<'_> {
                 self.share(*table, &inputs[0], values)?;
                 return self.flow(&inputs[1]);
             }
+            Operator::Group { keys, aggregates, is_sorted } if let Some(table) = self.stream_into(&inputs[0]) => {
+                let groups = self.group_stream(table, &inputs[0], keys, aggregates)?;
+                return self.sorted_groups(groups, keys, *is_sorted);
+            }
             Operator::Join(join) => {
                 let mut left = self.flow(&inputs[0])?;
                 let right = self.second_input(join, &mut left, &inputs[1])?;
@@ -30,14 +34,18 @@ impl Runner<'_> {
 
     /// Apart from [`Self::flow`], whose frames are as many as the plan is deep.
     #[inline(never)]
-    fn operate(&mut self, operator: &Operator, mut inputs: Vec<Flow>) -> Outcome<Flow> {
+    pub(crate) fn operate(&mut self, operator: &Operator, mut inputs: Vec<Flow>) -> Outcome<Flow> {
         let mut flow = match operator {
             Operator::Stack(columns) => {
+                let values = |position: usize| Vec::from_iter(columns.iter().map(|(_, all)| all[position].clone()));
                 let parts = inputs
                     .into_iter()
                     .enumerate()
-                    .map(|(position, input)| self.part_of_stack(input, columns, position));
-                return super::shared::stacked(columns, parts.collect::<Outcome<_>>()?);
+                    .map(|(position, input)| self.part_of_stack(input, &values(position)));
+                return super::stacking::stacked(
+                    columns.iter().map(|(column, _)| column),
+                    parts.collect::<Outcome<_>>()?,
+                );
             }
             Operator::Scan { table, columns, .. } if self.tables.contains_key(table) => {
                 return self.scan_shared(*table, columns);
@@ -77,14 +85,8 @@ impl Runner<'_> {
             }
             Operator::Join(join) => return self.join(join, flow, inputs.remove(0)),
             Operator::Group { keys, aggregates, is_sorted } => {
-                flow = self.group(flow, keys, aggregates)?;
-                if *is_sorted && !keys.is_empty() {
-                    return self.sort(
-                        flow,
-                        &Vec::from_iter(keys.iter().map(|(key, _)| SortKey::ascending(key.expr()))),
-                        None,
-                    );
-                }
+                let groups = self.group(flow, keys, aggregates)?;
+                return self.sorted_groups(groups, keys, *is_sorted);
             }
             Operator::Sort { keys, needed } => return self.sort(flow, keys, *needed),
             Operator::Limit { skipped, count } => {
@@ -102,5 +104,10 @@ impl Runner<'_> {
             }
         }
         Ok(flow)
+    }
+
+    fn sorted_groups(&mut self, groups: Flow, keys: &[(relational::Column, Expr)], is_sorted: bool) -> Outcome<Flow> {
+        let order = Vec::from_iter(keys.iter().map(|(key, _)| SortKey::ascending(key.expr())));
+        if is_sorted && !keys.is_empty() { self.sort(groups, &order, None) } else { Ok(groups) }
     }
 }

@@ -1,8 +1,9 @@
 //! Inner joins. The two parts that are expected to give the fewest rows are joined next, and the cheaper to index is indexed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use relational::{Expr, Operator, Relation, SortKey};
+use mdh::Comparison;
+use relational::{Expr, Op, Operator, Relation, SortKey};
 
 use super::flow::{Binding, Flow};
 use super::index::{Key, keys_among};
@@ -13,6 +14,8 @@ use super::{Outcome, Runner};
 const UNKNOWN_SHARE: f64 = 0.3;
 /// An estimate of distinct keys may be this far below their number.
 const UNIQUE_SHARE: f64 = 0.6;
+
+const MOST_EQUAL_COLUMNS: usize = 8;
 
 /// Some inputs that have been joined.
 struct Part {
@@ -39,6 +42,9 @@ impl Runner<'_> {
     #[inline(never)]
     pub(crate) fn product(&mut self, whole: &Relation, conditions: &[Expr], keeps_order: bool) -> Outcome<Flow> {
         let (reorders, mut conditions) = (self.planner.optimizes_queries(), conditions.to_vec());
+        if reorders {
+            close(&mut conditions);
+        }
         // Groups wait for the other inputs, which may say that few of them are needed.
         let has_groups = |input: &Relation| {
             input.walk().iter().any(|part| matches!(&part.operator, Operator::Group { keys, .. } if !keys.is_empty()))
@@ -123,16 +129,32 @@ impl Part {
 
     /// Estimates of how many combinations of `keys` it has before any filter, and of the rows of the largest table that they are from.
     fn domain<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> [f64; 2] {
-        let mut keys = Vec::from_iter(keys.map(|key| self.flow.resolved(key)));
-        keys.dedup();
-        let each = keys.into_iter().map(|key| self.flow.domain(key).map(|count| count as f64));
+        let mut seen = HashSet::new();
+        let keys = keys.map(|key| self.flow.resolved(key)).filter(|key| seen.insert(*key));
+        let each = keys.map(|key| self.flow.domain(key).map(|count| count as f64));
         let [distinct, rows] = each.fold([1.0; 2], |[all, most], [own, rows]| [all * own, rows.max(most)]);
         [distinct.min(rows), rows]
     }
+}
 
-    /// Whether no two of its rows seem to agree in `keys`.
-    fn is_unique<'a>(&self, keys: impl Iterator<Item = &'a Expr>) -> bool {
-        self.domain(keys)[0] >= UNIQUE_SHARE * self.flow.rows as f64
+/// Adds the equalities of columns that follow from the others, so that any two of their inputs can be joined first.
+fn close(conditions: &mut Vec<Expr>) {
+    let mut classes = Vec::<Vec<Expr>>::new();
+    for condition in &*conditions {
+        if let (Op::Compare(Comparison::Eq), both @ [a, b]) = (condition.op(), condition.operands())
+            && both.iter().all(|side| side.as_column().is_some_and(|it| !it.ty.is_coded() && !it.ty.is_float()))
+        {
+            let mut class =
+                Vec::from_iter(classes.extract_if(.., |class| class.contains(a) || class.contains(b)).flatten());
+            class.extend(Vec::from_iter(both.iter().filter(|side| !class.contains(side)).cloned()));
+            classes.push(class);
+        }
+    }
+    for class in classes.iter().filter(|class| class.len() <= MOST_EQUAL_COLUMNS) {
+        for (a, b) in class.iter().enumerate().flat_map(|(at, a)| class[..at].iter().map(move |b| (a, b))) {
+            let [own, swapped] = [(a, b), (b, a)].map(|(a, b)| a.compared(Comparison::Eq, b));
+            conditions.extend((!conditions.contains(&own) && !conditions.contains(&swapped)).then_some(own));
+        }
     }
 }
 
@@ -166,12 +188,14 @@ fn step([first, second]: [usize; 2], [a, b]: [&Part; 2], conditions: &[Expr]) ->
     let single = |key: &Key| a.flow.domain(&key.probed)[0].max(b.flow.domain(&key.indexed)[0]) as f64;
     let distinct = keys.iter().map(single).fold(a_distinct.max(b_distinct).min(a_rows.min(b_rows)), f64::max);
     let pairs = a.rows * b.rows / distinct;
-    let cost = |streamed: &Part, indexed: &Part, is_unique: bool| match indexed.flow.rows {
-        1 => 0.0,
-        _ => 0.5 * streamed.rows + if is_unique { indexed.rows } else { 3.0 * indexed.rows + 2.0 * pairs },
+    let cost = |streamed: &Part, indexed: &Part, own_distinct: f64, own_rows: f64| {
+        let is_unique = own_distinct.min(distinct) >= UNIQUE_SHARE * own_rows.max(indexed.flow.rows as f64);
+        0.5 * streamed.rows + if is_unique { indexed.rows } else { 3.0 * indexed.rows + 2.0 * pairs }
     };
-    let streams_first =
-        keys.is_empty() && a.flow.rows > 1 || cost(a, b, b.is_unique(of_b())) <= cost(b, a, a.is_unique(of_a()));
+    let streams_first = match [a.flow.rows, b.flow.rows] {
+        [_, 1] | [1, _] => b.flow.rows == 1,
+        _ => keys.is_empty() || cost(a, b, b_distinct, b_rows) <= cost(b, a, a_distinct, a_rows),
+    };
     let has_key = !keys.is_empty() || !others.is_empty() && a.flow.rows.min(b.flow.rows) == 1;
     let rows = pairs * UNKNOWN_SHARE.powi(others.len() as i32);
     Step { parts: if streams_first { [first, second] } else { [second, first] }, rows, has_key }

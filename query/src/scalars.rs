@@ -71,6 +71,11 @@ impl Scalars {
                 overflows = Some(is_outside);
                 (value, passed_on)
             }
+            Op::Apply(ref applied) => {
+                let results = self.0.call(&applied.function, &values);
+                overflows = (!applied.failures.is_empty()).then(|| self.0.compare_with(Comparison::Ne, results[1], 0));
+                (self.0.cast(results[0], node_type(ty)), any_null)
+            }
             Op::Not => (self.not(values[0]), any_null),
             Op::IsNull => (any_null.unwrap_or(never), None),
             Op::IsMarked => (operands[0].is_null.unwrap_or(never), None),

@@ -5,11 +5,12 @@ use std::collections::{HashMap, HashSet};
 use relational::{Column, ColumnId, Datum, Expr, Relation, TableId};
 
 use super::flow::{Binding, Digits, Flow};
-use super::vector::{Position, Vector, check_rows, gathered};
+use super::stacking::{stacked, widened};
+use super::vector::{Position, Vector, gathered};
 use super::{Outcome, Runner};
 
 /// A recursion that goes on for longer is taken to have no end.
-const MAX_ROUNDS: usize = 100_000;
+const MAX_ROUNDS: usize = 10_000;
 
 /// Copies columns from one flow to another under new names, with all that they follow from.
 struct Renaming<'a> {
@@ -75,7 +76,10 @@ impl Runner<'_> {
         for round in 0..=MAX_ROUNDS {
             values::interrupt::check()?;
             let flow = self.flow(&inputs[round.min(1)])?;
-            let (mut rows, mut vectors) = self.part_of_stack(flow, columns, round.min(1))?;
+            let (mut rows, vectors) =
+                self.part_of_stack(flow, &Vec::from_iter(columns.iter().map(|(_, all)| all[round.min(1)].clone())))?;
+            let vectors = vectors.into_iter().zip(columns).map(|(vector, (column, _))| widened(vector, column.ty));
+            let mut vectors = vectors.collect::<Outcome<Vec<_>>>()?;
             if is_distinct {
                 let cell = |vector: &Vector, row: Position| match vector.datum(row as usize) {
                     Datum::Number(number) if number.to_f64().is_nan() => Datum::Null,
@@ -90,7 +94,7 @@ impl Runner<'_> {
                     (new.len(), vectors.iter().map(|vector| gathered(vector, &new)).collect::<Result<_, _>>()?);
             }
             if rows == 0 {
-                return stacked(columns, parts);
+                return stacked(columns.iter().map(|(column, _)| column), parts);
             }
             let mut latest = Flow::of_rows(rows);
             let own = vectors.iter().map(|vector| latest.store(vector.clone(), None)).collect();
@@ -101,27 +105,4 @@ impl Runner<'_> {
         }
         Err(format!("a recursive WITH still adds rows after {MAX_ROUNDS} rounds, which is the limit").into())
     }
-
-    /// The number of rows that the input at `position` gives, and their columns.
-    pub(crate) fn part_of_stack(
-        &mut self,
-        input: Flow,
-        columns: &[(Column, Vec<Expr>)],
-        position: usize,
-    ) -> Outcome<(usize, Vec<Vector>)> {
-        let input = self.compacted(input)?;
-        Ok((
-            input.rows,
-            self.evaluate(&input, &Vec::from_iter(columns.iter().map(|(_, values)| values[position].clone())))?,
-        ))
-    }
-}
-
-pub fn stacked(columns: &[(Column, Vec<Expr>)], parts: Vec<(usize, Vec<Vector>)>) -> Outcome<Flow> {
-    let mut flow = Flow::of_rows(check_rows(parts.iter().map(|(rows, _)| rows).sum())?);
-    for (position, (column, _)) in columns.iter().enumerate() {
-        let vector = Vector::stacked(column.ty, &Vec::from_iter(parts.iter().map(|(_, all)| all[position].clone())))?;
-        flow.bind(column, Binding::Stored { vector, via: None });
-    }
-    Ok(flow)
 }

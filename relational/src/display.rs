@@ -69,6 +69,7 @@ impl Display for Expr {
             Op::Cast | Op::Convert(_) | Op::Host(HostOp::Convert) => call(&self.ty().to_string()),
             Op::Host(HostOp::Text(TextOp::Like { .. })) => infix("LIKE"),
             Op::Host(HostOp::Text(op)) => call(lower(op).split(' ').next().unwrap_or_default()),
+            Op::Apply(function) => call(&function.name),
             Op::Among(_) => call("has partner"),
             Op::Host(op) | Op::Tabulated(op) => call(&lower(op)),
         })

@@ -61,6 +61,8 @@ pub enum Op {
     /// Whether its operand fails.
     Fails,
     Host(HostOp),
+    /// A function of the script.
+    Apply(Arc<ir::TypedFunction>),
     /// For the executor: a host operation's result, whether it fails, and then the operands that it had.
     Tabulated(HostOp),
     /// For the executor: an integer without its lowest limb.
@@ -169,6 +171,7 @@ impl Expr {
         let may_fail = match op {
             Op::Try | Op::Fails => false,
             Op::Checked(_) | Op::Convert(_) | Op::Tabulated(_) => true,
+            Op::Apply(ref function) if !function.failures.is_empty() => true,
             Op::Host(op) if op.may_fail(operands[0].ty(), ty) => true,
             _ => operands.iter().any(Self::may_fail),
         };

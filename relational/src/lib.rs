@@ -6,7 +6,7 @@
 //!
 //! let sales = Table::new("sales", [("shop".into(), ColumnType::Text), ("amount".into(), ColumnType::F64)]);
 //! let text = "SELECT shop, sum(amount) AS total FROM sales GROUP BY shop HAVING shop <> 'web'";
-//! let query = sql::translate(text, &[sales]).unwrap().optimized();
+//! let query = sql::translate(text, &[sales], &[]).unwrap().optimized();
 //! assert_eq!(query.labels().collect::<Vec<_>>(), ["shop", "total"]);
 //! assert!(query.to_string().ends_with("filter (sales.shop <> 'web')\n      scan sales: shop, amount\n"));
 //! ```

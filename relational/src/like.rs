@@ -38,7 +38,13 @@ impl<'a> Like<'a> {
         let ([first, middle @ .., last], true) = (&self.pieces[..], self.is_plain) else {
             return is_like(text, self.pattern, self.escape);
         };
-        let inner = text.as_bytes().strip_prefix(first.needle()).and_then(|rest| rest.strip_suffix(last.needle()));
+        // Not by `strip_prefix`: comparing with an empty slice can take the CPU a hundred cycles.
+        let (bytes, [first, last]) = (text.as_bytes(), [first, last].map(Finder::needle));
+        let has_ends = bytes.iter().zip(first).chain(bytes.iter().rev().zip(last.iter().rev())).all(|(a, b)| a == b);
+        let inner = bytes
+            .get(first.len()..)
+            .filter(|_| has_ends)
+            .and_then(|rest| rest.get(..rest.len().checked_sub(last.len())?));
         let after = |rest: &[u8], piece: &Finder| Some(piece.find(rest)? + piece.needle().len());
         inner.is_some_and(|inner| {
             middle.iter().try_fold(inner, |rest, piece| Some(&rest[after(rest, piece)?..])).is_some()

@@ -36,10 +36,10 @@ type Bound<T> = Result<T, Mistake>;
 /// The error is about the whole of what was being bound.
 type Typed = Result<crate::Expr, String>;
 
-pub fn translate(text: &str, views: &[Table]) -> Result<Query, Mistake> {
+pub fn translate(text: &str, views: &[Table], functions: &[ir::ScalarFunction]) -> Result<Query, Mistake> {
     with_deep_stack(|| {
         let (parsed, tree) = Parsed::new(text)?;
-        Binder::new(&parsed, views).whole(&tree)
+        Binder::new(&parsed, views, functions).whole(&tree)
     })
 }
 

@@ -203,8 +203,8 @@ struct Executor<'a, 'w, P> {
 
 impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
     fn new(program: &Program, planner: &'a mut P, world: World<'w>, keep_going: &'a mut dyn FnMut() -> bool) -> Self {
-        let (views, control, registers, destinations, overhead, effort, servers) = Default::default();
-        let slots = new_slots(program);
+        let (control, registers, destinations, overhead, effort, servers) = Default::default();
+        let (slots, views) = (new_slots(program), library::Views::for_program(program));
         Self { planner, world, keep_going, views, slots, control, registers, destinations, overhead, effort, servers }
     }
 

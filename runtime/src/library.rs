@@ -26,6 +26,7 @@ mod sources;
 mod strings;
 mod tensors;
 mod text;
+mod views;
 
 use std::error::Error;
 use std::io::Write;
@@ -40,9 +41,10 @@ use crate::{Resources, Source};
 pub use files::DryFiles;
 pub use foresight::foresee;
 pub(crate) use indexing::{lines_of, with_lines};
-pub(crate) use relations::{QueryError, Views};
+pub(crate) use relations::QueryError;
 pub use sources::make_share;
 pub(crate) use strings::apply_text;
+pub(crate) use views::Views;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -265,7 +267,7 @@ pub(crate) fn reads_file(builtin: &Builtin) -> bool {
     operation_of(builtin).is_some_and(|it| matches!(it.source, Some(Source::MatrixFile | Source::FrameFile)))
 }
 
-/// If its result `is_awaited`, only a built-in that [`builds_query`] will read it.
+/// If its result `is_awaited`, only a built-in that [`builds_query`] will read it; or `registerView`, if it is read from a file.
 pub(crate) fn call(
     operation: &ir::Operation,
     mut operands: Vec<Value>,
@@ -288,7 +290,7 @@ pub(crate) fn call(
     }
     match &entry.action {
         Action::Compute(routine) => match entry.source {
-            Some(source) => sources::make((source, operation.span), operands, (world, planner), routine),
+            Some(source) => sources::make((source, operation.span), is_awaited, operands, (world, planner), routine),
             None => routine(operands, world),
         },
         Action::Steer(routine) => routine(operands, planner),

@@ -24,6 +24,8 @@ pub struct Array {
     whole_bytes: usize,
     /// Whether every cell is known to be 1, as in the matrix of a graph without weights.
     holds_ones: bool,
+    /// The array of which it shares a row, and the number of that.
+    pub(crate) line_of: Option<(Arc<Array>, usize)>,
     pub(crate) statistics: OnceLock<Box<Statistics>>,
     pub hints: Hints,
     /// If its cells are codes.
@@ -135,6 +137,7 @@ impl Array {
             window,
             whole_bytes: 0,
             holds_ones: false,
+            line_of: None,
             statistics,
             hints,
             dictionary: None,
@@ -272,6 +275,7 @@ impl Array {
         self.device.take();
         self.pieces.take();
         self.statistics.take();
+        self.line_of = None;
         self.holds_ones = false;
         let host = self.host.get_mut().expect("an array is fetched before the host writes it");
         if let Host::Shared(bytes) = host {
@@ -350,6 +354,7 @@ impl Array {
         self.host.take();
         self.pieces.take();
         self.statistics.take();
+        self.line_of = None;
         self.holds_ones = false;
         let copy: &mut dyn Any = &mut **self.device.get_mut().expect("it was just brought there");
         Ok(copy.downcast_mut().expect("all devices have one kind of buffer"))

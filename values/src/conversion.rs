@@ -24,7 +24,7 @@ fn held(value: Scalar, ty: ScalarType) -> Option<Scalar> {
 
 impl Vector {
     /// What `change` gives for each value that is not missing.
-    pub(crate) fn mapped(
+    pub fn mapped(
         &self,
         to: ColumnType,
         change: impl Fn(Datum) -> Result<Datum, String> + Sync,
@@ -133,6 +133,11 @@ impl Matrix {
         let (shape, width) = ([rows, parts.len()], element.storage().bytes());
         if let [only] = &parts[..] {
             return Ok(Self::dense(element, shape, only.clone()));
+        }
+        if let Some(array) = Array::of_adjacent(&parts) {
+            let mut matrix = Self::dense(element, shape, array);
+            matrix.ty.layout = ir::Layout::ColumnMajor;
+            return Ok(matrix);
         }
         let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
         let remark = parts.iter().find_map(|part| part.strings().remark.clone());

@@ -1,6 +1,7 @@
 //! What programs compute on: arrays, dense and sparse matrices, frames, strings and lists, and the memory behind them.
 //! It knows nothing of files or kernels.
 
+mod adjacency;
 mod appending;
 mod array;
 mod conversion;
@@ -18,6 +19,7 @@ mod spelling;
 mod strings;
 mod summary;
 pub mod table;
+mod table_file;
 mod text;
 mod value;
 mod vector;
@@ -32,6 +34,7 @@ pub use self::pattern::{Pattern, vector};
 pub use self::share::Share;
 pub use self::strings::Strings;
 pub use self::summary::Summary;
+pub use self::table_file::{BaseTable, TableFile, TableReader};
 pub use self::text::Text;
 pub use self::value::{Element, Frames, List, Pending, Value, remarked, single_cell};
 pub use self::vector::{Vector, marks, missing_cell};

@@ -156,6 +156,43 @@ impl Memory {
     }
 }
 
+/// A stretch of some memory, which nothing else reads or writes while this exists.
+#[derive(Debug)]
+pub struct Stretch {
+    whole: std::sync::Arc<Memory>,
+    bytes: std::ops::Range<usize>,
+}
+
+impl Memory {
+    /// Lends `work` so many equal stretches of it. Panics if one outlives that.
+    pub(crate) fn lend<T>(self, count: usize, work: impl FnOnce(Vec<Stretch>) -> T) -> (Self, T) {
+        let (each, whole) = (self.len() / count, std::sync::Arc::new(self));
+        let result =
+            work((0..count).map(|at| Stretch { whole: whole.clone(), bytes: at * each..(at + 1) * each }).collect());
+        (std::sync::Arc::into_inner(whole).expect("its stretches have been dropped"), result)
+    }
+}
+
+impl Stretch {
+    fn first(&self) -> *mut u8 {
+        self.whole.allocation().first().wrapping_add(self.bytes.start)
+    }
+}
+
+impl AsRef<[u8]> for Stretch {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the bytes lie within the memory, which this keeps alive, and in no other stretch.
+        unsafe { std::slice::from_raw_parts(self.first(), self.bytes.len()) }
+    }
+}
+
+impl AsMut<[u8]> for Stretch {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above. `lend` makes no view of the whole until all stretches are gone.
+        unsafe { std::slice::from_raw_parts_mut(self.first(), self.bytes.len()) }
+    }
+}
+
 impl Allocation {
     fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
         admit(len, 1)?;

@@ -46,7 +46,7 @@ impl list::Held for Value {
     }
 }
 
-pub type Frames = std::collections::HashMap<relational::TableId, Arc<Frame>>;
+pub type Frames = std::collections::HashMap<relational::TableId, crate::BaseTable>;
 
 impl From<&Constant> for Value {
     fn from(constant: &Constant) -> Self {

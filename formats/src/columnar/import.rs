@@ -150,6 +150,12 @@ fn converted(array: &ArrayRef, ty: ColumnType) -> Converted<Option<Vector>> {
             collected(Si64, values_of(array, Si32).typed_data::<i32>().iter().map(|&time| i64::from(time)))?
         }
         DataType::Decimal32(_, scale) => decimals::<Decimal32Type>(array, ty, *scale, |digits| Some(digits.into()))?,
+        DataType::Decimal64(_, 0..)
+            if ty.storage() == Si64 && is_within(array.as_primitive::<Decimal64Type>().values(), ty) =>
+        {
+            Array::sharing(Si64, vec![array.len(), 1], Values(values_of(array, Si64)))
+                .ok_or("its values are not aligned")?
+        }
         DataType::Decimal64(_, scale) => decimals::<Decimal64Type>(array, ty, *scale, |digits| Some(digits.into()))?,
         DataType::Decimal128(_, scale) => decimals::<Decimal128Type>(array, ty, *scale, Some)?,
         DataType::Decimal256(_, scale) => decimals::<Decimal256Type>(array, ty, *scale, |digits| digits.to_i128())?,
@@ -208,6 +214,13 @@ fn as_text(array: &ArrayRef) -> Option<Vec<Option<&str>>> {
     all.into_iter()
         .map(|bytes| bytes.map_or(Some(None), |bytes| str::from_utf8(bytes).ok().filter(is_text).map(Some)))
         .collect()
+}
+
+/// Whether there are some, and a narrow decimal holds all. Without a comparison of 64 bits, so that every CPU has it in vectors.
+fn is_within(digits: &[i64], ty: ColumnType) -> bool {
+    let most = *ty.range().end() as i64;
+    !digits.is_empty()
+        && digits.iter().fold(0, |signs, &own| signs | own.wrapping_add(most) | most.wrapping_sub(own)) >= 0
 }
 
 /// Queries rely on the precision, so a value beyond it is refused.

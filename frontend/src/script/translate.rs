@@ -12,6 +12,7 @@ mod map;
 mod map_lines;
 mod overloads;
 mod paramserv;
+mod queries;
 mod subscripts;
 mod tensors;
 

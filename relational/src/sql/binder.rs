@@ -12,6 +12,7 @@ use crate::{Aggregate, Column, Expr, Join, Query, Relation, Table, Window};
 pub struct Binder<'a> {
     pub text: &'a Parsed<'a>,
     pub views: &'a [Table],
+    pub functions: &'a [ir::ScalarFunction],
     /// Those of the `WITH` clauses around, the innermost last.
     pub named_queries: Vec<NamedQuery<'a>>,
     /// Of the queries around, the innermost last.

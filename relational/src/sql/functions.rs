@@ -6,9 +6,9 @@ use sqlparser::ast::{
 };
 
 use super::binder::{Binder, Context};
-use super::scope::suggestion;
+use super::scope::{named, suggestion};
 use super::{Bound, Typed, aggregates, strings, times, windows};
-use crate::{Column, Expr, Field, TextOp};
+use crate::{Column, Expr, Field, Op, TextOp};
 
 /// Takes the arguments, and the name for messages.
 type Build = fn(&[Expr], &str) -> Typed;
@@ -70,9 +70,10 @@ impl<'a> Binder<'a> {
     pub fn call(&mut self, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Typed> {
         use ast::Expr as Sql;
         const PLAIN: &CeilFloorKind = &CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        let spelt = if let Sql::Function(call) = written { call.name.to_string() } else { String::new() };
         let (name, arguments): (_, Vec<&ast::Expr>) = match written {
             Sql::Function(call) => {
-                let (name, arguments) = (call.name.to_string().to_lowercase(), self.arguments(call)?);
+                let (name, arguments) = (spelt.to_lowercase(), self.arguments(call)?);
                 if aggregates::names().any(|own| own == name) {
                     return self.aggregate(&name, call, &arguments, context);
                 }
@@ -116,6 +117,10 @@ impl<'a> Binder<'a> {
             other => return Err(self.text.refusal(&name_of(other), other)),
         };
         let Some(&(_, fewest, most, build)) = SCALARS.iter().find(|(own, ..)| *own == name) else {
+            if let Some(&function) = named(self.functions.iter(), &spelt, |function| &function.name).first() {
+                let arguments = arguments.into_iter().map(|argument| self.expression(argument, context));
+                return Ok(applied(function, &arguments.collect::<Bound<Vec<_>>>()?));
+            }
             let known = SCALARS.iter().map(|(name, ..)| *name).chain(aggregates::names()).chain(windows::names());
             return Ok(Err(format!("the function `{name}` is not supported{}", suggestion(&name, known))));
         };
@@ -131,11 +136,9 @@ impl<'a> Binder<'a> {
         let FunctionArguments::List(list) = &call.args else {
             return Err(self.text.about(call, format!("the function `{}` is not supported", call.name)));
         };
-        let is_of_window =
-            |clause: &_| call.over.is_some() && matches!(clause, ast::FunctionArgumentClause::IgnoreOrRespectNulls(_));
         let clauses = [
             ("NULLS after a function", call.over.is_none() && call.null_treatment.is_some()),
-            ("ORDER BY or another clause among a function's arguments", !list.clauses.iter().all(is_of_window)),
+            ("ORDER BY or another clause among a function's arguments", !list.clauses.is_empty()),
             ("a second list of arguments", call.parameters != FunctionArguments::None),
         ];
         self.text.refuse_any(&clauses, call)?;
@@ -165,6 +168,21 @@ impl<'a> Binder<'a> {
         context.groupings.push((column.clone(), keys, call.span()));
         Ok(aggregates::check_count("grouping", count, 1..=63).map(|()| column.expr()))
     }
+}
+
+/// A decimal is passed as an `f64`.
+fn applied(function: &ir::ScalarFunction, arguments: &[Expr]) -> Typed {
+    let role = format!("`{}`", function.name);
+    let refusal = |why: &String| format!("a query cannot call {role}: {why}");
+    function.steps.as_ref().map_err(refusal)?;
+    aggregates::check_count(&function.name, arguments.len(), function.parameters..=function.parameters)?;
+    let passed =
+        |it: &Expr| if it.ty().is_numeric() && !it.ty().is_decimal() { Ok(it.clone()) } else { it.float(&role) };
+    let arguments = arguments.iter().map(passed).collect::<Result<Vec<_>, _>>()?;
+    let typed =
+        function.typed(&Vec::from_iter(arguments.iter().map(|it| it.ty().in_matrix()))).map_err(|why| refusal(&why))?;
+    let ty = typed.result.into();
+    Ok(Expr::new(Op::Apply(typed.into()), arguments, ty))
 }
 
 /// The one that compares so with all others. It skips missing values.

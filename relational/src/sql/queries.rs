@@ -11,9 +11,9 @@ use crate::{Expr, Operator, Output, Query, SetOperation, SortKey, Table};
 const MAX_TABLES: usize = 256;
 
 impl<'a> Binder<'a> {
-    pub fn new(text: &'a Parsed<'a>, views: &'a [Table]) -> Self {
+    pub fn new(text: &'a Parsed<'a>, views: &'a [Table], functions: &'a [ir::ScalarFunction]) -> Self {
         let (named_queries, enclosing, checked, repeated, shared) = Default::default();
-        Self { text, views, named_queries, enclosing, checked, repeated, shared, tables: 0 }
+        Self { text, views, functions, named_queries, enclosing, checked, repeated, shared, tables: 0 }
     }
 
     pub fn count_table(&mut self, part: &impl Spanned) -> Bound<()> {

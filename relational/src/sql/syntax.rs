@@ -44,10 +44,6 @@ impl Dialect for Daphne {
         true
     }
 
-    fn supports_window_function_null_treatment_arg(&self) -> bool {
-        true
-    }
-
     fn supports_limit_comma(&self) -> bool {
         true
     }
@@ -115,8 +111,17 @@ impl<'a> Parsed<'a> {
                 format!("{} is not supported: a query starts with SELECT or WITH", first.value.to_uppercase()),
             ));
         }
-        let mut parser =
-            Parser::new(&Daphne).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(self.tokens.clone());
+        // Among the arguments, the parser would take `IGNORE NULLS` to be about the last if that is a call.
+        let mut tokens = self.tokens.clone();
+        for at in 0..tokens.len().saturating_sub(2) {
+            if let [Token::Word(first), Token::Word(second), Token::RParen] =
+                [0, 1, 2].map(|step| &tokens[at + step].token)
+                && matches!((first.keyword, second.keyword), (Keyword::IGNORE | Keyword::RESPECT, Keyword::NULLS))
+            {
+                tokens[at..at + 3].rotate_right(1);
+            }
+        }
+        let mut parser = Parser::new(&Daphne).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
         let tree = parser.parse_query().map_err(|error| self.misparsed(&error, parser.get_current_token().span))?;
         let is_closed = parser.consume_token(&Token::SemiColon);
         match parser.peek_token() {

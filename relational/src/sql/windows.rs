@@ -152,21 +152,19 @@ impl<'a> Binder<'a> {
         context.windows = windows;
         let add = &mut |function, frame| over.add(call, function, frame, context);
         Ok(check_count(name, values.len(), fewest..=most).and_then(|()| match name {
-            "lag" | "lead" | "first_value" | "last_value" | "nth_value" => {
-                neighbour(name, &values, ignores_nulls(call), over.frame.clone(), add)
-            }
+            "lag" | "lead" | "first_value" | "last_value" | "nth_value" => neighbour(
+                name,
+                &values,
+                call.null_treatment == Some(NullTreatment::IgnoreNulls),
+                over.frame.clone(),
+                add,
+            ),
             _ => ranking(name, &values, add),
         }))
     }
 }
 
 type Add<'a> = &'a mut dyn FnMut(WindowFunction, [Edge; 2]) -> Expr;
-
-fn ignores_nulls(call: &ast::Function) -> bool {
-    let ignoring = ast::FunctionArgumentClause::IgnoreOrRespectNulls(NullTreatment::IgnoreNulls);
-    call.null_treatment == Some(NullTreatment::IgnoreNulls)
-        || matches!(&call.args, ast::FunctionArguments::List(list) if list.clauses.contains(&ignoring))
-}
 
 fn constant(value: &Expr, least: i64, name: &str) -> Result<i64, String> {
     let whole = value.as_number().filter(|_| value.ty().is_integer()).map(|number| number.to_i128());

@@ -34,3 +34,19 @@ pub fn awaited(operations: &[Operation], live: &BTreeSet<ValueId>) -> HashSet<Va
     }
     awaited
 }
+
+/// The frames that are read from files only to be registered as views, and so may stay in those files.
+pub fn only_registered(operations: &[Operation], live: &BTreeSet<ValueId>) -> Vec<ValueId> {
+    let read =
+        operations.iter().filter(|operation| operation.calls(&["readFrame"])).flat_map(|read| read.results.first());
+    let is_other_use = |operation: &Operation, frame: &ValueId| {
+        operation.operands.contains(frame) && !operation.calls(&["registerView"])
+            || operation.captured().contains(frame)
+    };
+    let is_registered = |frame: &ValueId| operations.iter().any(|operation| operation.operands.contains(frame));
+    read.filter(|frame| {
+        !live.contains(frame) && is_registered(frame) && !operations.iter().any(|it| is_other_use(it, frame))
+    })
+    .copied()
+    .collect()
+}

@@ -185,7 +185,11 @@ impl<P: Planner> Executor<'_, '_, P> {
         if let Some(builtin) = builtins.iter().find(|builtin| library::keeps_order(builtin)) {
             return Err(format!("it calls `{}`", builtin.name));
         }
-        let views = if builtins.iter().any(|builtin| builtin.name == "sql") { self.views.frames() } else { Vec::new() };
+        let views = builtins
+            .iter()
+            .any(|builtin| ["sql", "[sql]"].contains(&builtin.name.as_str()))
+            .then(|| self.views.frames());
+        let views = views.transpose().map_err(|why| why.to_string())?.unwrap_or_default();
         let reads_files = builtins.iter().any(|builtin| library::reads_file(builtin));
         Ok(Briefing { parallel, values: slots.map(|slot| self.slots[slot].clone()).collect(), views, reads_files })
     }

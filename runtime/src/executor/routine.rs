@@ -12,7 +12,7 @@ use ir::{
     ValueId,
 };
 
-use super::awaited::awaited;
+use super::awaited::{awaited, only_registered};
 use super::blocks;
 use super::site::Site;
 
@@ -279,6 +279,7 @@ impl<'a, K> Builder<'a, K> {
             self.live.clear();
         }
         self.awaited.extend(awaited(&region.operations, &self.live));
+        self.awaited.extend(only_registered(&region.operations, &self.live));
         for unit in blocks::units(self.program, &region.operations, &self.appends).into_iter().rev() {
             match &unit[0] {
                 first if first.is_planned() => self.block(unit),

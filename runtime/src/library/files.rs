@@ -94,6 +94,14 @@ fn read<T: Into<Value>>(
     Ok(vec![value.into()])
 }
 
+/// A query of all that a file holds, if its format lets queries read just what they need.
+pub(super) fn scan(path: &str, world: &mut World) -> Option<Outcome<Vec<Value>>> {
+    let ((file, warnings), mut frames) = (formats::open_table(Path::new(path))?, values::Frames::new());
+    let query = query::table_of("file", values::BaseTable::File(file.into()), &mut frames).scan("file");
+    let printed = world.print(true, |err| warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}")));
+    Some(printed.map(|()| vec![Value::Query(values::Pending { query, frames }.into())]).map_err(Into::into))
+}
+
 pub(super) fn unwritten<'a>(world: &'a World, path: &Path) -> Option<&'a Unwritten> {
     let World::Dry(files) = world else { return None };
     files.0.get(&std::path::absolute(path).ok()?)

@@ -1,17 +1,18 @@
 //! The relational built-ins and `sql`. Each only builds a query, which [`query`] runs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ir::infer::{Fact, Foreseen, FrameFact};
-use ir::{Accepts, Builtin, ColumnType, Constant, Operation, Quote, Returns, ValueType};
+use ir::{Accepts, Builtin, ColumnType, Constant, Operation, Quote, Returns, ScalarFunction, ValueType};
 use mdh::Scalar;
 use query::{Queries, table_of};
 use relational::sql::{self, Mistake};
 use relational::{Query, Table};
-use values::{Frame, Frames, Pending, Value, remarked};
+use values::{BaseTable, Frame, Frames, Pending, Value, remarked};
 
 use super::foresight::Preview;
+use super::views::Views;
 use super::{Action, Entry, Outcome, joins};
 
 /// A longer chain of built-ins is run in parts, so that no plan is deep.
@@ -25,36 +26,6 @@ pub(super) enum Relational {
     Algebra(Box<Rule>),
     Register,
     Sql,
-}
-
-/// The frames that `registerView` has named.
-#[derive(Default)]
-pub struct Views(BTreeMap<Arc<str>, Arc<Frame>>);
-
-impl Views {
-    pub fn of(frames: &[(String, Value)]) -> Self {
-        Self(frames.iter().map(|(name, value)| (name.as_str().into(), value.frame().clone().into())).collect())
-    }
-
-    pub fn frames(&self) -> Vec<(String, Value)> {
-        self.0.iter().map(|(name, frame)| (name.to_string(), Value::Frame(frame.clone()))).collect()
-    }
-
-    /// [Those](Value::remarks) of the columns that a query names, from the nearest to `place`.
-    fn remarks(&self, query: &str, place: &std::ops::Range<usize>) -> Vec<Arc<str>> {
-        let columns = self.0.values().flat_map(|frame| &frame.columns);
-        let (query, found) = (
-            query.to_ascii_lowercase(),
-            columns.filter_map(|column| Some((column, column.values.cells.strings().remark.clone()?))),
-        );
-        let distance = |(column, remark): (&values::Column, Arc<str>)| {
-            let label = column.label.to_ascii_lowercase();
-            Some((query.match_indices(&label).map(|(at, _)| if place.contains(&at) { 0 } else { 1 }).min()?, remark))
-        };
-        let mut named: Vec<_> = found.filter_map(distance).collect();
-        named.sort();
-        named.into_iter().map(|(_, remark)| remark).collect()
-    }
 }
 
 /// A mistake in a query.
@@ -74,7 +45,10 @@ pub(super) fn all() -> Vec<Entry> {
     let named =
         |call: &Preview| Foreseen::NamesView(call.operands[0].text().cloned(), call.operands[1].as_frame().cloned());
     let sql = Entry::doing("sql", &[("query", Accepts::Text)], &[Returns::Frame], Action::Relate(Relational::Sql));
+    let parameters = [("query", Accepts::Text), ("functions", Accepts::Text)];
+    let calling = Entry::doing("[sql]", &parameters, &[Returns::Frame], Action::Relate(Relational::Sql));
     let own = [
+        calling.ruled_by(foresee_sql).gives("A query with the functions of the script that it may call"),
         register.keeping_order().ruled_by(named).gives("Gives the frame, as it is now, a name for later queries"),
         sql.ruled_by(foresee_sql).gives("The result of an [SQL query](../scripts/tables.md#sql) on the views"),
     ];
@@ -136,6 +110,11 @@ fn foresee_sql(call: &Preview) -> Foreseen {
     let (Some(text), views) = (call.operands[0].text(), &call.surroundings.views) else {
         return Foreseen::Gives(Vec::new());
     };
+    let Some(Ok(functions)) =
+        call.operands.get(1).map_or(Some(Ok(Vec::new())), |it| Some(ScalarFunction::from_text(it.text()?)))
+    else {
+        return Foreseen::Gives(Vec::new());
+    };
     let typed = |(name, frame): (&Arc<str>, &Option<FrameFact>)| {
         Some(described(name, frame.as_ref().filter(|frame| frame.types.is_some())?, true))
     };
@@ -146,7 +125,9 @@ fn foresee_sql(call: &Preview) -> Foreseen {
                 && parts.any(|part| words.iter().any(|word| word.to_lowercase() == part.to_lowercase()))
         };
         let is_open = call.surroundings.has_unnamed_views || views.iter().any(is_unknown);
-        (!is_open).then(|| sql::translate(text, &Vec::from_iter(views.iter().filter_map(typed)))).transpose()
+        (!is_open)
+            .then(|| sql::translate(text, &Vec::from_iter(views.iter().filter_map(typed)), &functions))
+            .transpose()
     });
     match outcome.map_err(|mistake| QueryError::new(mistake, text)) {
         Err(QueryError(message, quote)) => Foreseen::FailsIn(message, quote),
@@ -175,14 +156,19 @@ impl Relational {
         let (mut frames, results) = (Frames::new(), results.len());
         let mut query = match (self, &operands[..]) {
             (Self::Register, [name, Value::Frame(frame)]) => {
-                views.0.insert(name.text().into(), frame.clone());
-                return Ok(Vec::new());
+                return views.register(name.text(), BaseTable::Frame(frame.clone())).map(|()| Vec::new());
+            }
+            (Self::Register, [name, Value::Query(scan)]) => {
+                let file = scan.frames.values().next().expect("only the scan of a file waits for this");
+                return views.register(name.text(), file.clone()).map(|()| Vec::new());
             }
             (Self::Register, _) => unreachable!("the signature asks for a name and a frame"),
             (Self::Sql, _) => {
-                let tables: Vec<_> = views.0.iter().map(|(name, frame)| table_of(name, frame, &mut frames)).collect();
+                let tables: Vec<_> =
+                    views.tables.iter().map(|(name, base)| table_of(name, base.clone(), &mut frames)).collect();
                 let text = operands[0].text();
-                sql::translate(text, &tables).map_err(|Mistake { message, place }| {
+                let functions = operands.get(1).map_or(Ok(Vec::new()), |it| ScalarFunction::from_text(it.text()))?;
+                sql::translate(text, &tables, &functions).map_err(|Mistake { message, place }| {
                     QueryError::new(Mistake { message: remarked(message, views.remarks(text, &place)), place }, text)
                 })?
             }
@@ -190,7 +176,9 @@ impl Relational {
                 let (mut inputs, mut labels) = (Vec::new(), Vec::new());
                 for (operand, name) in operands.iter().zip(["lhs"].into_iter().chain(std::iter::repeat("rhs"))) {
                     match operand {
-                        Value::Frame(frame) => inputs.push(table_of(name, frame, &mut frames).scan(name)),
+                        Value::Frame(frame) => {
+                            inputs.push(table_of(name, BaseTable::Frame(frame.clone()), &mut frames).scan(name))
+                        }
                         Value::Query(pending) => {
                             frames.extend(pending.frames.clone());
                             inputs.push(pending.query.clone());
@@ -209,10 +197,11 @@ impl Relational {
         if may_wait {
             return Ok(vec![Value::Query(Pending { query, frames }.into())]);
         }
-        let mut frame = query::run(Pending { query, frames }, planner, span).map_err(|why| match self {
-            Self::Sql => remarked(why.to_string(), views.remarks(operands[0].text(), &(0..usize::MAX))).into(),
-            _ => why,
-        })?;
+        let mut frame =
+            query::run(Pending { query, frames }, views.has_one_query, planner, span).map_err(|why| match self {
+                Self::Sql => remarked(why.to_string(), views.remarks(operands[0].text(), &(0..usize::MAX))).into(),
+                _ => why,
+            })?;
         if let Self::Sql = self {
             for column in &mut frame.columns {
                 column.values = column.values.clone().with_nan_missing()?;

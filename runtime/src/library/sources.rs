@@ -12,6 +12,7 @@ use crate::{Made, Resources, Source};
 /// By the ranks if it is large and they can, and else by `whole`.
 pub(super) fn make(
     (source, span): (Source, ir::Span),
+    is_for_view: bool,
     mut operands: Vec<Value>,
     (world, resources): (&mut World, &mut dyn Resources),
     whole: &Routine,
@@ -21,7 +22,13 @@ pub(super) fn make(
         _ if files::unwritten(world, Path::new(operands[0].text())).is_some() => None,
         _ => fs::metadata(operands[0].text()).ok().filter(fs::Metadata::is_file).map(|file| file.len() as usize),
     };
-    let Some(ranks) = bytes.and_then(|bytes| resources.ranks_for(bytes)) else { return whole(operands, world) };
+    let Some(ranks) = bytes.and_then(|bytes| resources.ranks_for(bytes)) else {
+        let is_opened = is_for_view && bytes.is_some() && operands.len() == 1;
+        return is_opened
+            .then(|| files::scan(operands[0].text(), world))
+            .flatten()
+            .unwrap_or_else(|| whole(operands, world));
+    };
     if source == Source::Random {
         random::settle_seed(&mut operands);
     }

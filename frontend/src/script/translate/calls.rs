@@ -320,6 +320,12 @@ impl<'a> Translator<'a> {
         }
         let passed = arguments.iter().zip(values).map(|(argument, value)| Some((argument.name.as_ref(), value?)));
         let passed = passed.collect::<Option<Vec<_>>>()?;
+        if let (Some("sql"), &[(None, query)]) = (builtin, &passed[..])
+            && self.kind(query) == Kind::Scalar
+            && let Some(functions) = self.functions_for_query(query, span)
+        {
+            return Some(vec![self.apply("[sql]", &[query, functions], span)?]);
+        }
         match closure {
             Some(function) => self.call_closure(function, &passed, wanted, span),
             None => self.call_function(name, &passed, wanted, span),

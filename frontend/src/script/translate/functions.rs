@@ -56,6 +56,7 @@ pub struct Functions<'a> {
     specialisations: usize,
     /// How many instances are [awaited](Instance::is_awaited).
     awaited: usize,
+    is_on_trial: bool,
 }
 
 struct Defined<'a> {
@@ -222,6 +223,45 @@ impl<'a> Translator<'a> {
             self.functions.awaited += 1;
         }
         Some((*function, results.clone()?))
+    }
+
+    /// What `look` finds in a specialisation that is then forgotten, with its mistakes. `None` if it had any.
+    pub fn on_trial<T>(
+        &mut self,
+        id: DefinitionId,
+        parameters: Vec<Sort>,
+        call: Span,
+        look: impl FnOnce(&ir::Program, FunctionId) -> T,
+    ) -> Option<T> {
+        // One that is being translated has no body yet.
+        let is_open = |instance: &Instance| !self.program.functions[instance.function].body.diverges;
+        if self.functions.is_on_trial || self.functions.all[id].instances.iter().any(is_open) {
+            return None;
+        }
+        let (mistakes, first) = (self.mistakes.len(), self.program.functions.next_key());
+        let counts = (
+            self.functions.specialisations,
+            self.functions.awaited,
+            self.functions.hidden.len(),
+            self.functions.called_kernels.len(),
+        );
+        let awaited = Vec::from_iter(self.functions.all.iter().flat_map(|it| &it.instances).map(|it| it.is_awaited));
+        self.functions.is_on_trial = true;
+        let function = self.specialised(id, parameters, call).filter(|_| self.mistakes.len() == mistakes);
+        let found = function.map(|(function, _)| look(&self.program, function));
+        self.functions.is_on_trial = false;
+        self.mistakes.truncate(mistakes);
+        self.discard_from(first);
+        self.functions
+            .all
+            .iter_mut()
+            .flat_map(|it| &mut it.instances)
+            .zip(awaited)
+            .for_each(|(it, was)| it.is_awaited = was);
+        (self.functions.specialisations, self.functions.awaited) = (counts.0, counts.1);
+        self.functions.hidden.truncate(counts.2);
+        self.functions.called_kernels.truncate(counts.3);
+        found
     }
 
     /// Gives the number of the new instance. If it awaits its own results, a draft finds them on the paths that do

@@ -1,0 +1,40 @@
+//! Columns that lie one after the other in one array, and so are a column-major matrix already.
+
+use std::sync::Arc;
+
+use mdh::ScalarType;
+
+use crate::memory::Stretch;
+use crate::{Array, FetchError, Memory, Writable};
+
+impl Writable for Stretch {}
+
+impl Array {
+    /// `fill` writes every cell of the columns that it is lent, and drops them.
+    pub fn adjacent_columns<T, E: From<FetchError>>(
+        ty: ScalarType,
+        [rows, count]: [usize; 2],
+        fill: impl FnOnce(Vec<Self>) -> Result<T, E>,
+    ) -> Result<(Vec<Self>, T), E> {
+        let memory = Memory::stale(rows.saturating_mul(count * ty.bytes())).map_err(FetchError::from)?;
+        let (memory, result) =
+            memory.lend(count, |all| fill(all.into_iter().map(|it| Self::within(ty, vec![rows, 1], it)).collect()));
+        let (whole, result) = (Arc::new(Self::holding(ty, vec![count, rows], memory)), result?);
+        let column = |at: usize| {
+            let mut column = whole.cut(at * rows, vec![rows, 1])?;
+            column.line_of = Some((whole.clone(), at));
+            Ok(column)
+        };
+        Ok(((0..count).map(column).collect::<Result<_, FetchError>>()?, result))
+    }
+
+    /// An array with each as a row, if they lie so.
+    pub(crate) fn of_adjacent(columns: &[Arc<Self>]) -> Option<Self> {
+        let (whole, first) = columns.first()?.line_of.as_ref()?;
+        let follows = |(column, line): (&Arc<Self>, usize)| {
+            column.line_of.as_ref().is_some_and(|(own, at)| Arc::ptr_eq(own, whole) && *at == line)
+        };
+        let rows = whole.shape()[1];
+        columns.iter().zip(*first..).all(follows).then(|| whole.cut(first * rows, vec![columns.len(), rows]).ok())?
+    }
+}
