@@ -1,12 +1,14 @@
 """Dates, subqueries, windows and functions, against DuckDB."""
 
 import datetime
+import decimal
 
 import daphne
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from sql_peer import assert_agrees, ours
+from sql_peer import assert_agrees, assert_same, ours, rows_of
 
 PARTS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
 
@@ -160,3 +162,78 @@ def test_a_variance_loses_no_digits_to_its_mean():
 def test_what_is_not_supported_is_named(tables, query, message):
     with pytest.raises(daphne.Error, match=message):
         ours(query, tables)
+
+
+def test_decimals_of_different_precisions_join_by_value():
+    cents = [decimal.Decimal(own) / 100 for own in range(-99, 100)]
+    t = pa.table({"m": pa.array(cents, pa.decimal128(2, 2))})
+    u = pa.table({"m": pa.array([own * 7 for own in cents * 3], pa.decimal128(9, 2))})
+    for query in ["SELECT t.m FROM u JOIN t ON u.m = t.m", "SELECT m FROM u WHERE m IN (SELECT m FROM t)"]:
+        assert_agrees(query, {"t": t, "u": u}, is_ordered=False)
+
+
+def test_a_result_is_the_same_matrix_whether_it_is_shared_or_copied():
+    t = pa.table({"n": np.arange(9000), "x": pa.array(np.arange(9000) / 2, mask=np.arange(9000) % 7 == 0)})
+    script = """registerView("t", receiveFrame("t"));
+        F = sql("SELECT n, x, x * 2 AS a, CAST(n AS DOUBLE) AS b, -x AS c FROM t WHERE n > 9");
+        X = as.matrix(F[, 2:5]); Y = X; Y[0, 0] = [7.0];
+        send("X", X); send("all", as.matrix(F)); send("G", t(X[, 1:2]) @ X[, 1:2]);"""
+    found, n = daphne.Script(script)(t=t), np.arange(10, 9000.0)
+    x = np.where(n % 7 == 0, np.nan, n / 2)
+    np.testing.assert_array_equal(found["all"], np.stack([n, x, 2 * x, n, -x], axis=1))
+    np.testing.assert_array_equal(found["X"], found["all"][:, 2:])
+    assert found["G"][0, 0] == n @ n
+
+
+@pytest.fixture(scope="module")
+def sorted_file(tmp_path_factory):
+    """Its columns mostly ascend, so that the statistics of its row groups rule many out."""
+    n, path = np.arange(3000), tmp_path_factory.mktemp("files") / "t.parquet"
+    gaps = (n % 5 == 0) | (n // 100 == 7)
+    columns = {
+        "n": n - 1000,
+        "u": pa.array([int(at) * (2**64 // 3000) for at in n], pa.uint64()),
+        "x": pa.array(np.where(n % 211 == 0, np.nan, n / 4), mask=gaps),
+        "m": pa.array([decimal.Decimal(int(at) - 900) / 100 for at in n], pa.decimal128(9, 2), mask=gaps),
+        "d": pa.array(n.astype(np.int32), pa.date32(), mask=gaps),
+        "s": pa.array([chr(97 + at // 20) + "x" * 80 for at in n], mask=gaps),
+        "raw": pa.array([b"text"] * 3000),
+    }
+    pq.write_table(pa.table(columns), path, row_group_size=100)
+    return path
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "n = -901 OR n = 1999",
+        "n < -1000",
+        "n >= 1899.5",
+        "u > 9223372036854775807",
+        "u < 6148914691236517205",
+        "x > 700 AND x <> 701",
+        "m BETWEEN -2.01 AND -0.995",
+        "m = 1",
+        "m IS NULL",
+        "d >= DATE '1978-01-01' OR d < TIMESTAMP '1970-01-02 01:00'",
+        "s >= 'ä' OR s < 'b'",
+        "NOT n > -990",
+        "n > m * 100 - 101",
+    ],
+)
+def test_skipping_row_groups_loses_no_row(dc, sorted_file, condition):
+    query = f"SELECT n, raw FROM t WHERE {condition}"
+    dc.readFrame(sorted_file).registerView("t")
+    assert rows_of(dc.sql(query).compute(asArrow=True)) == ours(query, {"t": pq.read_table(sorted_file)})
+
+
+@pytest.mark.parametrize("keys", ["", "k % 3, s", "k"])
+def test_a_file_that_streams_gives_the_same_groups(dc, tmp_path, keys):
+    n = np.arange(700_000)
+    words = pa.DictionaryArray.from_arrays(pa.array(n // 300_000, mask=n % 9 == 0), list("abcdefgh"))
+    t = pa.table({"k": n % 1000, "v": pa.array(n, mask=n % 1000 < 9), "s": words})
+    pq.write_table(t, tmp_path / "t.parquet", row_group_size=150_000)
+    totals = "count(*), count(v), sum(v), avg(v), min(s), max(v), sum(CAST(k AS DECIMAL(9, 2))), avg(CAST(k AS DECIMAL(9, 2)))"
+    query = f"SELECT {keys and keys + ','} {totals} FROM t WHERE k <> 50 {keys and 'GROUP BY ' + keys}"
+    dc.readFrame(tmp_path / "t.parquet").registerView("t")
+    assert_same(rows_of(dc.sql(query).compute(asArrow=True)), ours(query, {"t": t}), query, is_ordered=True)

@@ -10,8 +10,8 @@ use values::{BaseTable, Frames, TableFile};
 use super::flow::Flow;
 use super::{Outcome, Runner};
 
-/// A piece of fewer rows would not keep the threads busy.
-const PIECE_ROWS: usize = 1 << 19;
+/// It does not depend on the threads, so that no sum does.
+pub const PIECE_ROWS: usize = 1 << 19;
 
 /// The rows and columns of a file that a scan needs.
 #[derive(Clone)]
@@ -45,10 +45,6 @@ impl Stream {
             }
         }
         pieces
-    }
-
-    pub fn piece_rows() -> usize {
-        PIECE_ROWS * values::parallel::threads().div_ceil(2)
     }
 }
 
@@ -124,7 +120,7 @@ impl Runner<'_> {
         }
         columns.iter_mut().zip(0..).for_each(|((_, position), own)| *position = own);
         let fits = file.fits(&stream.columns, stream.parts.iter().map(Range::len).sum());
-        let has_pieces = !is_in_memory && stream.pieces(Stream::piece_rows()).len() > 1;
+        let has_pieces = !is_in_memory && stream.pieces(PIECE_ROWS).len() > 1;
         let streams = has_pieces && (place == Place::BelowGroup && is_alone || place != Place::Elsewhere && !fits);
         let (verb, count, width) = (if streams { "stream" } else { "read" }, stream.parts.len(), file.schema.len());
         if !is_in_memory {

@@ -4,7 +4,7 @@ use ir::ColumnType;
 use mdh::BinaryOp;
 use relational::{Aggregate, Column, Expr, Function, Operator, Relation, TableId};
 
-use super::files::Stream;
+use super::files::PIECE_ROWS;
 use super::flow::Flow;
 use super::{Outcome, Runner};
 
@@ -66,7 +66,7 @@ impl Runner<'_> {
         };
 
         let (stream, known, mut parts) = (self.streams[&table].clone(), self.key_sets.len(), Vec::new());
-        for piece in stream.pieces(Stream::piece_rows()) {
+        for piece in stream.pieces(PIECE_ROWS) {
             self.frames.insert(table, stream.file.frame(&stream.columns, &piece)?.into());
             let rows = self.flow(input)?;
             let groups = self.group(rows, keys, &partials)?;
@@ -75,7 +75,7 @@ impl Runner<'_> {
             self.key_sets.truncate(known);
             self.tabulations.clear();
             // Whenever they have doubled, so that they take no more memory than the groups need, and little more time.
-            if parts.iter().map(|(rows, _)| rows).sum::<usize>() > 2 * parts[0].0 + Stream::piece_rows() {
+            if parts.iter().map(|(rows, _)| rows).sum::<usize>() > 2 * parts[0].0 + PIECE_ROWS {
                 let groups = merged(self, std::mem::take(&mut parts))?;
                 parts.push(self.part_of_stack(groups, &values)?);
             }

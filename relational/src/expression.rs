@@ -95,6 +95,11 @@ pub(crate) fn covers(outer: &RangeInclusive<i128>, inner: &RangeInclusive<i128>)
     outer.contains(inner.start()) && outer.contains(inner.end())
 }
 
+/// A cast is not checked, and so may leave more digits in a cell than its type has.
+fn limits(op: &Op, ty: ColumnType) -> RangeInclusive<i128> {
+    if *op == Op::Cast && ty.is_decimal() && !ty.is_wide_decimal() { ColumnType::SI64.range() } else { ty.range() }
+}
+
 /// If nothing wrapped or failed.
 pub(crate) fn range_of(op: &Op, operands: &[Expr]) -> Option<RangeInclusive<i128>> {
     range_from(op, operands, &|operand| operand.range().clone())
@@ -175,7 +180,8 @@ impl Expr {
             Op::Host(op) if op.may_fail(operands[0].ty(), ty) => true,
             _ => operands.iter().any(Self::may_fail),
         };
-        let range = range_of(&op, &operands).filter(|range| covers(&ty.range(), range)).unwrap_or_else(|| ty.range());
+        let limits = limits(&op, ty);
+        let range = range_of(&op, &operands).filter(|range| covers(&limits, range)).unwrap_or(limits);
         Self(Arc::new(Node { op, operands, ty, size, depth, range, may_fail }))
     }
 
@@ -186,7 +192,7 @@ impl Expr {
 
     /// Bounds from better ones on its operands, unless those leave it room to wrap or to overflow.
     pub fn range_given(&self, range: &dyn Fn(&Self) -> RangeInclusive<i128>) -> Option<RangeInclusive<i128>> {
-        range_from(self.op(), self.operands(), range).filter(|own| covers(&self.ty().range(), own))
+        range_from(self.op(), self.operands(), range).filter(|own| covers(&limits(self.op(), self.ty()), own))
     }
 
     /// Whether it or any part of it is such.

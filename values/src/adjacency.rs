@@ -38,3 +38,35 @@ impl Array {
         columns.iter().zip(*first..).all(follows).then(|| whole.cut(first * rows, vec![columns.len(), rows]).ok())?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ir::{ColumnType, ValueType};
+
+    use super::*;
+    use crate::{Column, Matrix, Vector};
+
+    #[test]
+    fn a_matrix_shares_neighbours_that_are_in_order_and_unchanged() {
+        let fill = |places: Vec<Array>| {
+            for (mut place, first) in places.into_iter().zip([0.0, 10.0, 20.0]) {
+                bytemuck::cast_slice_mut(place.bytes_mut()).copy_from_slice(&[first, first + 1.0_f64]);
+            }
+            Ok::<_, FetchError>(())
+        };
+        let column = |cells: Array| Column {
+            label: "x".into(),
+            values: Vector { ty: ColumnType::F64, cells: cells.into(), nulls: None },
+        };
+        let mut columns =
+            Vec::from_iter(Array::adjacent_columns(ScalarType::F64, [2, 3], fill).unwrap().0.into_iter().map(column));
+        let check = |columns: &[Column], corner: f64| {
+            let matrix = Matrix::of_columns(ValueType::F64, 2, columns).unwrap();
+            assert_eq!(matrix.cell(0, 1).scalar().to_f64(), corner);
+            matrix.storage.cells().bytes.as_ptr() == columns[0].values.cells.cells().bytes.as_ptr()
+        };
+        assert!(check(&columns[1..], 20.0) && !check(&[columns[0].clone(), columns[2].clone()], 20.0));
+        Arc::get_mut(&mut columns[2].values.cells).unwrap().bytes_mut().fill(0);
+        assert!(!check(&columns[1..], 0.0) && check(&columns[..2], 10.0));
+    }
+}

@@ -70,6 +70,56 @@ fn a_chain_of_builtins_is_one_query_unless_a_link_is_seen_or_timed() {
 }
 
 #[test]
+fn a_function_of_the_script_adds_no_kernel() {
+    let kernels = |value: &str| {
+        let query =
+            format!("def f(a, b) {{ return a > 2 ? a * b : b; }} print(sql(\"SELECT sum({value}) AS s FROM sales\"));");
+        let (printed, table) = explained(&query, "--timing");
+        (printed, table.matches(" at s.daph:7").count())
+    };
+    assert_eq!(kernels("f(amount, part)"), kernels("CASE WHEN amount > 2 THEN amount * part ELSE part END"));
+}
+
+#[test]
+fn few_keys_are_passed_to_the_other_side_and_a_with_runs_once() {
+    let exists = "SELECT count(*) FROM parts WHERE colour = 1 AND NOT EXISTS (SELECT 1 FROM sales WHERE part = id)";
+    let plan = explained(&format!("print(sql(\"{exists}\"));"), "").1;
+    assert!(plan.contains("sales.part is among 20 keys") && plan.contains("sales.part in 7000 rows"), "{plan}");
+
+    let twice = "WITH w AS (SELECT part, sum(amount) AS s FROM sales GROUP BY 1) SELECT * FROM w WHERE s = (SELECT max(s) FROM w)";
+    let plan = explained(&format!("print(sql(\"{twice}\"));"), "").1;
+    assert_eq!(plan.matches(": group by").count(), 1, "{plan}");
+
+    let doubling: String = (1..40).map(|at| format!(", w{at} AS (SELECT p.v FROM w{0} p, w{0} q)", at - 1)).collect();
+    let query =
+        format!("print(sql(\"WITH w0 AS (SELECT 7 + count(*) AS v FROM shops){doubling} SELECT * FROM w39\"));");
+    assert!(explained(&query, "").0.ends_with("\n27\n"));
+}
+
+#[test]
+fn a_query_reads_only_what_it_needs_of_a_parquet_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("w.daph", r#"n = seq(0, 2199999, 1); write({"n": n, "g": n % 3, "other": n % 2}, "t.parquet");"#);
+    sandbox.succeed("run w.daph");
+    let run = |statements: &str| {
+        sandbox.write("s.daph", &format!("registerView(\"t\", readFrame(\"t.parquet\")); {statements}"));
+        sandbox.succeed("run s.daph --explain sql --threads 2")
+    };
+    let last = run(r#"print(sql("SELECT g FROM t WHERE n >= 2199999"));"#);
+    assert!(last.stderr.contains("read 2 of 3 columns of t, in 1 of 3 row groups") && last.stdout.ends_with("\n0\n"));
+    let sum = r#"print(sql("SELECT sum(g) AS s FROM t"));"#;
+    let once = run(sum);
+    assert!(once.stderr.contains("stream 1 of 3 columns of t") && once.stdout.ends_with("\n2199999\n"));
+    // The view keeps the file that it was given, and what it has read of that.
+    let twice = run(&format!(r#"write({{"g": [1]}}, "t.parquet"); {sum}{sum}"#));
+    assert!(
+        twice.stderr.matches(" row groups").count() == 1 && twice.stdout == once.stdout.repeat(2),
+        "{}",
+        twice.stderr
+    );
+}
+
+#[test]
 fn queries_past_a_limit_are_refused_without_a_crash() {
     let sandbox = Sandbox::new();
     for (query, cause) in [
