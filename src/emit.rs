@@ -3,6 +3,7 @@
 mod header;
 mod launches;
 pub mod model;
+mod wrapper;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use codegen::{Architecture, CpuModel, Export, Form};
 use devices::dialect;
 use devices::gpu::{Info, Nvrtc};
 use formats::write_atomically;
-use frontend::kernel::Open;
+use frontend::kernel::{Open, Written};
 use lowering::Config;
 use machine::{Api, Gpu, Machine};
 use mdh::Kernel;
@@ -107,13 +108,15 @@ impl Destination {
 }
 
 pub fn emit(kernel: &Kernel, sizes: &[i64], config: &Config, to: &Destination, path: &Path) -> Result<()> {
-    emit_variants(kernel, &[], &[(sizes.to_vec(), config.clone())], to, path)
+    emit_variants(kernel, &[], None, &[(sizes.to_vec(), config.clone())], to, path)
 }
 
 /// As [`emit`], for a kernel whose size arguments may be `open`. Each variant has the greatest sizes that it serves.
+/// A library or an object has the signature of the C function that the kernel was `written` as.
 pub fn emit_variants(
     kernel: &Kernel,
     open: &[Open],
+    written: Option<&Written>,
     variants: &[(Vec<i64>, Config)],
     to: &Destination,
     path: &Path,
@@ -122,10 +125,11 @@ pub fn emit_variants(
     ensure!(is_plain || to.format.api().is_none(), "code for a GPU is written for fixed sizes, and without --bind");
     let ((sizes, config), program) =
         (&variants[variants.len() - 1], lowering::lower_variants(kernel, variants, &to.machine)?);
-    let mut companion = None;
+    let (mut companion, written) = (None, written.filter(|_| matches!(to.format, Format::Obj | Format::So)));
     if let Some((beside, what)) = to.format.companion(path) {
         ensure!(beside != path, "-o {} is where {what} goes", path.display());
         let text = match to.format.api() {
+            None if let Some(written) = written => wrapper::header(&kernel.name, written, open),
             None => header::header(kernel, sizes, open, to)?,
             Some(_) => launches::describe(kernel, sizes, config, &program.host_plan(), to),
         };
@@ -136,10 +140,14 @@ pub fn emit_variants(
     let ranges = Vec::from_iter(sizes.iter().enumerate().map(range));
     let bound = kernel.inputs().enumerate().filter(|(_, (id, _))| kernel.bound.contains(id));
     let bound = Vec::from_iter(bound.map(|(number, (_, input))| (number, input.bytes(sizes))));
-    let export = Export { name: &kernel.name, sizes: &ranges, takes_sizes: !open.is_empty(), bound: &bound, cpu };
+    let name = &written.map_or_else(|| kernel.name.clone(), |_| wrapper::inner_name(kernel));
+    let export = Export { name, sizes: &ranges, takes_sizes: !open.is_empty(), bound: &bound, cpu };
     let export = |form| codegen::export(&program, export, form);
     let source = |api| codegen::device_source(&program, dialect(api));
     let contents = match to.format {
+        _ if let Some(written) = written => {
+            wrapper::link(&export(Form::Object)?, kernel, written, open, to.format, cpu.architecture())?
+        }
         Format::Mlir => signed("//", codegen::mlir_text(&program)?.as_bytes()),
         Format::Ir => anyhow::bail!("a kernel has no DaphneIR"),
         Format::Llvm => signed(";", &export(Form::LlvmIr)?),
@@ -179,16 +187,21 @@ fn link_kernel(object: &[u8], architecture: Architecture) -> Result<Vec<u8>> {
     Ok(fs::read(link(folder.path(), &["kernel.o".into()], architecture)?)?)
 }
 
-/// The one place where another program is run: the linker, through a C compiler. `arguments` name files in `folder`.
+/// Into a shared library. `arguments` name files in `folder`.
 fn link(folder: &Path, arguments: &[String], architecture: Architecture) -> Result<PathBuf> {
+    // The pool's threads never end, so the library must not be unloaded under them.
+    let options = ["-shared", "-Wl,-z,nodelete,-z,defs,--as-needed", "-pthread", "-lm"].map(String::from);
+    compile(folder, &[arguments, &options].concat(), architecture)
+}
+
+/// The one place where another program is run: a C compiler.
+fn compile(folder: &Path, arguments: &[String], architecture: Architecture) -> Result<PathBuf> {
     let compiler = architecture.c_compiler();
     let wanted = if architecture == Architecture::HOST { "gcc or clang" } else { "that cross compiler" };
-    // The pool's threads never end, so the library must not be unloaded under them.
     let linked = Command::new(compiler)
         .current_dir(folder)
-        .args(["-shared", "-o", "library.so"])
+        .args(["-o", "library.so"])
         .args(arguments)
-        .args(["-Wl,-z,nodelete,-z,defs,--as-needed", "-pthread", "-lm"])
         .output()
         .with_context(|| {
             format!("cannot run `{compiler}` to link the library: install {wanted}, or use --format obj for a kernel")

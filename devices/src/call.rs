@@ -29,7 +29,7 @@ impl From<FetchError> for CallError {
             FetchError::Memory(error) => error.into(),
             FetchError::Device(error) => error.into(),
             FetchError::Interrupted(error) => error.into(),
-            FetchError::Ranks(why) => Self::Arguments(why),
+            FetchError::Ranks(why) | FetchError::Decoding(why) => Self::Arguments(why),
         }
     }
 }

@@ -35,7 +35,7 @@ impl KernelCall {
         };
         let paths = names.iter().map(path).collect::<Result<Vec<_>>>()?;
         let read = |halves| {
-            let arrays = paths.iter().map(|path| formats::read_npy(path.as_ref(), halves));
+            let arrays = paths.iter().map(|path| formats::read_array(path.as_ref(), halves));
             let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
             let forms = Vec::from_iter(arrays.iter().map(|array| (array.ty(), array.shape())));
             anyhow::Ok(Specialised::new(&source, pairs, &forms).map(|specialised| Self { specialised, arrays }))
@@ -54,7 +54,7 @@ impl KernelCall {
     ) -> Result<Self> {
         check_names("--in", files, &Vec::from_iter(files.iter().map(|(name, _)| name.as_str())))?;
         let read =
-            |(name, path): &(String, String)| Ok((name.clone(), formats::read_npy(path.as_ref(), Halves::Kept)?));
+            |(name, path): &(String, String)| Ok((name.clone(), formats::read_array(path.as_ref(), Halves::Kept)?));
         let mut arrays = files.iter().map(read).collect::<Result<Vec<_>>>()?;
         let forms = Vec::from_iter(arrays.iter().map(|(name, array)| (name.as_str(), array.ty(), array.shape())));
         let specialised = function_as_kernel(source, function, pairs, &forms, settings)?;
@@ -100,7 +100,7 @@ impl KernelCall {
 }
 
 pub fn is_kernel(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mdh"))
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mdh")) || frontend::c::is_c(file)
 }
 
 /// Refuses a buffer that is not among `known`, or is given twice.

@@ -36,7 +36,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 pub use explain::Stage;
-pub use extensions::{Extension, external_builtin};
+pub use extensions::{Extension, Plugins, external_builtin, measure_costs, read_catalogue, use_measured_costs};
 pub use function::function_as_kernel;
 pub(crate) use kept::KeptScripts;
 pub(crate) use kernels::Kernels;
@@ -63,6 +63,7 @@ pub struct Script {
     listings: Vec<(Stage, String)>,
     first_stage: Stage,
     has_parallel_operations: bool,
+    file_formats: Vec<runtime::ForeignFormat>,
 }
 
 /// What a script's runs have planned and compiled. All of them must have had the same [`Kernels`].
@@ -90,6 +91,7 @@ pub struct Settings {
     pub dml_path: Option<PathBuf>,
     /// The entries of the catalogues, in the order in which they were given.
     pub extensions: Vec<Extension>,
+    pub plugins: Plugins,
     /// Makes literals and random matrices sparse if few of their cells are not 0.
     pub select_matrix_repr: bool,
     pub optimizations: Optimizations,
@@ -98,6 +100,15 @@ pub struct Settings {
     /// A run shows the script at these stages to the engine's observer.
     #[serde(skip)]
     pub explain: Vec<Stage>,
+}
+
+impl Settings {
+    fn planning(&self, lacks_groups: bool) -> optimizer::Options<'_> {
+        let (strategy, optimizations) = (self.strategy.as_ref(), self.optimizations);
+        let (algebra, equations) =
+            strategy.map(|strategy| (strategy.algebra(), strategy.equations())).unwrap_or_default();
+        optimizer::Options { algebra, equations, optimizations, lacks_groups }
+    }
 }
 
 /// Which kernels and loops run as machine code.
@@ -205,6 +216,7 @@ impl Script {
         optimizer::optimize(&mut program, &inference, settings.optimizations, first_stage.pass(), |pass, program| {
             show(Stage::after(pass), program)
         });
+        let file_formats = settings.plugins.file_formats.iter().map(|format| format.load().map_err(Error::Extension));
         let has_parallel_operations = program.operations().any(ir::Operation::is_parallel);
         Ok(Self {
             sources,
@@ -214,7 +226,22 @@ impl Script {
             listings,
             first_stage,
             has_parallel_operations,
+            file_formats: file_formats.collect::<Result<_, _>>()?,
         })
+    }
+
+    /// Another program with the same settings, which reads no files and is not optimised.
+    fn with_program(&self, program: ir::Program) -> Self {
+        Self {
+            sources: self.sources.clone(),
+            inference: ir::infer::infer(&program, runtime::foresee),
+            program,
+            settings: self.settings.clone(),
+            listings: Vec::new(),
+            first_stage: self.first_stage,
+            has_parallel_operations: false,
+            file_formats: Vec::new(),
+        }
     }
 
     /// The stage that its file was at.
@@ -311,8 +338,7 @@ impl Script {
     }
 
     fn planning(&self, machine: &machine::Machine) -> optimizer::Options<'_> {
-        let algebra = self.settings.strategy.as_ref().and_then(|strategy| strategy.algebra());
-        optimizer::Options { algebra, optimizations: self.settings.optimizations, lacks_groups: !machine.runs_groups() }
+        self.settings.planning(!machine.runs_groups())
     }
 
     /// The name of the file, and the line.

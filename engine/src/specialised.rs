@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use devices::CallError;
-use frontend::kernel::{Input, Instance, KernelFile, Open};
+use frontend::kernel::{Input, Instance, KernelFile, Open, Written};
 use frontend::{Diagnostics, Source, Sources};
 use mdh::{Cells, Kernel, ScalarType};
 
@@ -62,6 +62,11 @@ impl Specialised {
 
     pub fn open(&self) -> &[Open] {
         &self.instance.open
+    }
+
+    /// If it was written in C.
+    pub fn written(&self) -> Option<&Written> {
+        self.instance.written.as_ref()
     }
 
     /// The kernel's size arguments.

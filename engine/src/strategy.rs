@@ -57,11 +57,12 @@ impl Strategy {
     pub fn new(source: &Source) -> Result<Self> {
         let primitives: Vec<_> = rules::signatures().chain(optimizer::signatures()).collect();
         let file = frontend::strategy::load(source, &Environment { primitives: &primitives, libraries: &LIBRARIES })?;
-        let digest = Sha256::digest(format!("{:?} {:?}", file.program, file.main));
+        let equations = String::from_iter(file.equations.iter().map(|equation| format!("{equation:?}")));
+        let digest = Sha256::digest(format!("{:?} {:?}{equations}", file.program, file.main));
         let digest = digest[..4].iter().map(|byte| format!("{byte:02x}")).collect();
         let own = Self { path: source.name().into(), file: file.into(), digest };
         ensure!(
-            own.schedules() || own.algebra().is_some(),
+            own.schedules() || own.algebra().is_some() || !own.equations().is_empty(),
             "{} has no strategy: it must end with an expression",
             source.name()
         );
@@ -75,6 +76,10 @@ impl Strategy {
 
     pub fn algebra(&self) -> Option<optimizer::Order<'_>> {
         Some((&self.file.program, self.file.constant(ALGEBRA)?))
+    }
+
+    pub fn equations(&self) -> &[ir::Equation] {
+        &self.file.equations
     }
 
     /// It changes with the strategy's expressions, and not with its comments, its layout or the names of its files.

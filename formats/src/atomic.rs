@@ -43,10 +43,13 @@ impl Draft {
         path: &Path,
         write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self, FileError> {
-        let fill = |file: &File| {
+        Self::of_file(path, |file| {
             let mut out = BufWriter::with_capacity(1 << 16, file);
             write(&mut out).and_then(|()| out.flush())
-        };
+        })
+    }
+
+    pub fn of_file(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Self, FileError> {
         let pending = replaceable(path).and_then(|target| match target {
             Some(target) => {
                 let new = Replacement::of(target)?;

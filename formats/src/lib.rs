@@ -3,16 +3,20 @@
 mod arrow;
 mod atomic;
 mod columnar;
+mod container;
 mod contents;
 mod csv;
 mod dbdf;
+mod hdf5;
 mod input;
 mod meta;
 pub mod mtd;
 mod mtx;
 mod npy;
+mod npz;
 mod numbers;
 mod options;
+mod packing;
 mod pair;
 mod parquet;
 mod schema;
@@ -29,15 +33,16 @@ use std::sync::Arc;
 
 use ir::ColumnType;
 use ir::infer::{Fact, FrameFact, Sparsity};
-use values::{Frame, Matrix, OutOfMemory, Share};
+use values::{Array, Frame, Matrix, OutOfMemory, Share};
 
 use atomic::Draft;
 use meta::Meta;
+use packing::Packing;
 
 pub use self::columnar::{from_arrow, to_arrow};
 pub use atomic::write_atomically;
 pub use contents::Contents;
-pub use npy::{Halves, read_npy, write_npy};
+pub use npy::Halves;
 pub use options::{Columns, ReadOptions};
 pub use parquet::open_table;
 
@@ -79,6 +84,12 @@ impl From<io::Error> for Problem {
     }
 }
 
+impl From<String> for Problem {
+    fn from(cause: String) -> Self {
+        Self::new(cause)
+    }
+}
+
 impl From<OutOfMemory> for Problem {
     fn from(error: OutOfMemory) -> Self {
         Self::new(error.to_string())
@@ -92,29 +103,60 @@ enum Format {
     Parquet,
     Arrow,
     Npy,
+    Npz,
+    Hdf5,
     Dbdf,
+    ParquetFolder,
+}
+
+/// In lower case.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Whether a format has this extension.
+pub fn is_known_extension(extension: &str) -> bool {
+    let path = Path::new("file").with_extension(extension);
+    Format::of(&path).is_ok() || Packing::of(&path) != Packing::None
+}
+
+/// The file that holds what `path` names, as `data.h5` does for `data.h5:/x`.
+pub fn file_of(path: &Path) -> &Path {
+    container::split(path).0
 }
 
 impl Format {
     fn of(path: &Path) -> Result<Self, Problem> {
-        match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-            Some("csv") => Ok(Self::Csv),
-            Some("mtx") => Ok(Self::MatrixMarket),
-            Some("parquet") => Ok(Self::Parquet),
-            Some("arrow" | "feather") => Ok(Self::Arrow),
-            Some("npy") => Ok(Self::Npy),
-            Some("dbdf") => Ok(Self::Dbdf),
-            _ => Err(Problem::new("the name must end in .csv, .mtx, .parquet, .arrow, .feather, .npy or .dbdf")),
+        let file = file_of(path);
+        match extension(file).as_str() {
+            "csv" => Ok(Self::Csv),
+            _ if Packing::of(file) != Packing::None && extension(&file.with_extension("")) == "csv" => Ok(Self::Csv),
+            "mtx" => Ok(Self::MatrixMarket),
+            "parquet" => Ok(Self::Parquet),
+            "arrow" | "feather" => Ok(Self::Arrow),
+            "npy" => Ok(Self::Npy),
+            "npz" => Ok(Self::Npz),
+            own if container::HDF5_EXTENSIONS.contains(&own) => Ok(Self::Hdf5),
+            "dbdf" => Ok(Self::Dbdf),
+            _ => Err(Problem::new(
+                "the name must end in .csv, .csv.gz, .csv.zst, .mtx, .parquet, .arrow, .feather, .npy, .npz, .h5, .hdf5 or .dbdf",
+            )),
         }
+    }
+
+    /// The others hold several files or arrays, which one `.meta` file could not describe.
+    fn has_meta(self) -> bool {
+        !matches!(self, Self::Npz | Self::Hdf5 | Self::ParquetFolder)
     }
 
     /// The format of `path`, if it can hold `contents`.
     fn holding(path: &Path, contents: &Contents) -> Result<Self, Problem> {
         let format = Self::of(path)?;
-        if matches!((format, contents), (Self::MatrixMarket | Self::Npy, Contents::Frame(_))) {
+        if matches!((format, contents), (Self::MatrixMarket | Self::Npy | Self::Npz, Contents::Frame(_))) {
             return Err(Problem::new("this format cannot hold a frame; write .csv, .parquet or .arrow"));
         }
-        let (columns, holds_only_numbers) = (contents.shape()[1], matches!(format, Self::MatrixMarket | Self::Dbdf));
+        let (columns, holds_only_numbers) =
+            (contents.shape()[1], matches!(format, Self::MatrixMarket | Self::Dbdf | Self::Hdf5));
         for column in 0..if let Contents::Matrix(_) = contents { 1 } else { columns } {
             let ty = contents.type_of(column);
             let has_missing = matches!(contents, Contents::Frame(frame) if frame.columns[column].values.has_missing());
@@ -122,6 +164,8 @@ impl Format {
                 ColumnType::Opaque(_) if !matches!(format, Self::Parquet | Self::Arrow) => (ty.plural(), ""),
                 _ if !holds_only_numbers => continue,
                 ColumnType::Decimal { .. } => ("decimals".into(), ".csv, "),
+                ColumnType::Text if format == Self::Hdf5 && !has_missing => continue,
+                ColumnType::Text if format == Self::Hdf5 => ("missing values".into(), ".csv, "),
                 _ if !ty.is_numeric() => (ty.plural(), ".csv, "),
                 _ if has_missing && !ty.is_float() => ("missing values".into(), ".csv, "),
                 _ => continue,
@@ -240,7 +284,7 @@ fn frame_in(format: Format, file: File, request: &mut Request) -> Result<Frame, 
 
 /// What the `.meta` file states, which reading then either gives or fails on.
 pub fn stated_matrix(path: &Path) -> Option<Fact> {
-    let meta = Meta::read_beside(path).ok()??;
+    let meta = meta_beside(path)?;
     let share = meta.non_zeros.map(|count| count as f64 / meta.rows as f64 / meta.columns as f64);
     let sparsity = share.map_or(Sparsity::UNKNOWN, Sparsity::about);
     Some(Fact::matrix(meta.matrix_type().ok()?, [meta.rows, meta.columns]).with(sparsity))
@@ -254,7 +298,7 @@ pub fn stated_sparse(path: &Path) -> Option<(ir::MatrixType, bool)> {
 
 /// As [`stated_matrix`], if the `.meta` file labels every column.
 pub fn stated_frame(path: &Path) -> Option<FrameFact> {
-    let meta = Meta::read_beside(path).ok()??;
+    let meta = meta_beside(path)?;
     let labels = (0..meta.columns).map(|column| meta.label(column).map(Arc::from)).collect::<Option<_>>()?;
     Some(FrameFact { labels, types: Some(meta.frame_types().ok()?.into()), rows: Some(meta.rows), is_complete: false })
 }
@@ -266,8 +310,11 @@ fn read<T>(
     reader: impl FnOnce(Format, File, &mut Request) -> Result<T, Problem>,
 ) -> Result<(T, Vec<FileError>), FileError> {
     let in_file = |problem: Problem| problem.in_file(path);
-    let format = Format::of(path).map_err(in_file)?;
-    let (file, description) = pair::open(path)?;
+    let format = if path.is_dir() { Format::ParquetFolder } else { Format::of(path).map_err(in_file)? };
+    let (file, description) = match format.has_meta() {
+        true => pair::open(path)?,
+        false => (File::open(file_of(path)).map_err(|error| in_file(error.into()))?, None),
+    };
     let meta = Meta::of(path, description)?;
     let mut request =
         Request { path, options, meta: meta.as_ref(), warnings: Vec::new(), rows: *rows, positions: Vec::new() };
@@ -277,18 +324,21 @@ fn read<T>(
 }
 
 /// Reads a format that states its own shape and types. Gives the options that are still to be applied.
-fn read_described(format: Format, file: File, request: &mut Request) -> Result<(Contents, ReadOptions), Problem> {
+fn read_described(format: Format, mut file: File, request: &mut Request) -> Result<(Contents, ReadOptions), Problem> {
     if request.options.are_for_text() {
         return Err(Problem::new("`header`, `skip`, `sep`, `decimal` and `missing` are only for CSV files"));
     }
-    if matches!(format, Format::MatrixMarket | Format::Arrow) {
+    if matches!(format, Format::MatrixMarket | Format::Arrow) || !format.has_meta() {
         request.needs_all()?;
     }
     let contents = match format {
         Format::MatrixMarket => Contents::Matrix(mtx::read(file, request.meta)?),
         Format::Parquet => Contents::Frame(parquet::read(file, request)?),
         Format::Arrow => Contents::Frame(arrow::read(file, request)?),
-        Format::Npy => Contents::Matrix(npy::read_matrix(file, request)?),
+        Format::Npy => Contents::Matrix(npy::read_matrix(&mut file, request)?),
+        Format::Npz => Contents::Matrix(npz::read(file, request.path, |array| npy::read_matrix(array, request))?),
+        Format::Hdf5 => hdf5::read(request.path)?,
+        Format::ParquetFolder => Contents::Frame(parquet::folder::read(request)?),
         Format::Dbdf => dbdf::read(file, request)?,
         Format::Csv => unreachable!("how CSV is read depends on what is asked for"),
     };
@@ -296,7 +346,9 @@ fn read_described(format: Format, file: File, request: &mut Request) -> Result<(
     let rows = if let Wanted::ShareOf(total) = request.rows { total } else { contents.shape()[0] };
     match request.meta {
         Some(meta) => meta.check_shape([rows, contents.shape()[1]])?,
-        None if matches!(format, Format::Parquet | Format::Arrow) => options.columns = Columns::All,
+        None if matches!(format, Format::Parquet | Format::Arrow | Format::ParquetFolder) => {
+            options.columns = Columns::All
+        }
         None => {}
     }
     Ok((contents, options))
@@ -311,19 +363,58 @@ pub fn write(path: &Path, contents: &Contents, has_header: bool) -> Result<(), F
         }
         Contents::Frame(_) => format != Format::Dbdf,
     };
-    if !(takes_blocks && contents.is_spread()) {
+    if !(takes_blocks && format != Format::Hdf5 && contents.is_spread()) {
         contents.fetch().map_err(|problem| problem.in_file(path))?;
     }
+    match (format, contents) {
+        (Format::Hdf5, _) => return hdf5::write(path, contents),
+        (Format::Npz, Contents::Matrix(matrix)) => return npz::write(path, |out| npy::write_matrix(out, matrix)),
+        _ => {}
+    }
     let data = Draft::write(path, |out| match (format, contents) {
-        (Format::Csv, _) => csv::write(out, contents, has_header, csv::UPSTREAM),
+        (Format::Csv, _) => Packing::of(path).write(out, |out| csv::write(out, contents, has_header, csv::UPSTREAM)),
         (Format::Parquet, _) => parquet::write(out, contents),
         (Format::Arrow, _) => arrow::write(out, contents),
         (Format::Dbdf, _) => dbdf::write(out, contents),
         (Format::MatrixMarket, Contents::Matrix(matrix)) => mtx::write(out, matrix),
         (Format::Npy, Contents::Matrix(matrix)) => npy::write_matrix(out, matrix),
-        (Format::MatrixMarket | Format::Npy, Contents::Frame(_)) => unreachable!("these formats hold no frame"),
+        _ => unreachable!("it has been refused or written"),
     })?;
     pair::replace(path, data, Some(contents::describe(contents)))
+}
+
+/// Numbers with any number of axes. A file whose name tells no other such format is taken for `.npy`.
+pub fn read_array(path: &Path, halves: Halves) -> Result<Array, FileError> {
+    let read = |mut file| match Format::of(path) {
+        Ok(Format::Hdf5) => hdf5::read_array(path, halves),
+        Ok(Format::Npz) => npz::read(file, path, |array| npy::read_array(array, halves)),
+        _ => npy::read_array(&mut file, halves),
+    };
+    File::open(file_of(path)).map_err(Problem::from).and_then(read).map_err(|problem| problem.in_file(path))
+}
+
+/// See [`read_array`]. A `.meta` file goes with the contents that it described.
+pub fn write_array(path: &Path, array: &Array) -> Result<(), FileError> {
+    match Format::of(path) {
+        Ok(Format::Hdf5) => hdf5::write_array(path, array),
+        Ok(Format::Npz) => npz::write(path, |out| npy::write_array(out, array)),
+        _ => pair::replace(path, Draft::write(path, |out| npy::write_array(out, array))?, None),
+    }
+}
+
+pub fn read_bytes(path: &Path) -> Result<values::Memory, FileError> {
+    let bytes = File::open(path).map_err(Problem::from).and_then(|mut file| input::read_rest(&mut file));
+    bytes.map_err(|problem| problem.in_file(path))
+}
+
+fn meta_beside(path: &Path) -> Option<Meta> {
+    Format::of(path).ok().filter(|format| format.has_meta() && !path.is_dir())?;
+    Meta::read_beside(path).ok()?
+}
+
+/// Whether its name tells a format that has any number of axes.
+pub fn holds_arrays(path: &Path) -> bool {
+    matches!(Format::of(path), Ok(Format::Npy | Format::Npz | Format::Hdf5))
 }
 
 /// A file that exists only in memory. It is refused and read back as a real one would be.

@@ -1,8 +1,6 @@
 //! NumPy's `.npy` files.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
 
 use ir::ValueType;
 use mdh::{Kind, Scalar, ScalarType};
@@ -10,8 +8,8 @@ use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use values::{Array, Matrix, Strings};
 
 use super::contents::write_cells;
-use super::input::{read_cells, read_rows};
-use super::{Draft, FileError, Problem, Request, pair};
+use super::input::{Input, read_cells, read_rows};
+use super::{Problem, Request};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// Room for NumPy's 64 axes. The parser's time and stack grow with the header, and with its nesting.
@@ -28,25 +26,21 @@ pub enum Halves {
 }
 
 /// Fortran order and big-endian values are converted. Booleans are read as `ui8`.
-pub fn read_npy(path: &Path, halves: Halves) -> Result<Array, FileError> {
-    let read = || {
-        let mut file = File::open(path)?;
-        let header = header(&mut file)?;
-        read_numbers(&mut file, &header, halves)
-    };
-    read().map_err(|problem: Problem| problem.in_file(path))
+pub fn read_array(file: &mut dyn Input, halves: Halves) -> Result<Array, Problem> {
+    let header = header(file)?;
+    read_numbers(file, &header, halves)
 }
 
 /// An array of one axis is a column.
-pub fn read_matrix(mut file: File, request: &mut Request) -> Result<Matrix, Problem> {
-    let header = header(&mut file)?;
+pub fn read_matrix(file: &mut dyn Input, request: &mut Request) -> Result<Matrix, Problem> {
+    let header = header(file)?;
     let mut shape = match shape_of(&header)[..] {
         [] => [1, 1],
         [rows] => [rows, 1],
         [rows, columns] => [rows, columns],
         ref shape => return Err(Problem::new(format!("its array of shape {shape:?} is not a matrix; reshape it"))),
     };
-    let mut numbers = |file: &mut File| match element_type(&header.dtype()) {
+    let mut numbers = |file: &mut dyn Input| match element_type(&header.dtype()) {
         Ok((ty, Endianness::Little | Endianness::Irrelevant))
             if request.is_for_share() && ty.bytes() != 2 && header.order() == Order::C =>
         {
@@ -57,14 +51,14 @@ pub fn read_matrix(mut file: File, request: &mut Request) -> Result<Matrix, Prob
     let (element, array) = match header.dtype() {
         DType::Plain(name) if name.type_char() == TypeChar::UnicodeStr => {
             request.needs_all()?;
-            (ValueType::Text, read_strings(&mut file, &header, name.size_field() as usize, name.endianness())?)
+            (ValueType::Text, read_strings(file, &header, name.size_field() as usize, name.endianness())?)
         }
         DType::Plain(name) if name.type_char() == TypeChar::Bool => {
-            let mut array = numbers(&mut file)?;
+            let mut array = numbers(file)?;
             array.bytes_mut().iter_mut().for_each(|byte| *byte = (*byte).min(1));
             (ValueType::Bool, array)
         }
-        _ => numbers(&mut file).map(|array| (ValueType::Number(array.ty()), array))?,
+        _ => numbers(file).map(|array| (ValueType::Number(array.ty()), array))?,
     };
     Ok(Matrix::dense(element, shape, array))
 }
@@ -73,7 +67,7 @@ fn shape_of(header: &NpyHeader) -> Vec<usize> {
     header.shape().iter().map(|&size| size as usize).collect()
 }
 
-fn read_numbers(file: &mut File, header: &NpyHeader, halves: Halves) -> Result<Array, Problem> {
+fn read_numbers(file: &mut dyn Input, header: &NpyHeader, halves: Halves) -> Result<Array, Problem> {
     if let DType::Plain(name) = header.dtype()
         && name.size_field() == 2
         && (halves == Halves::Widened || element_type(&header.dtype()).is_err())
@@ -86,7 +80,7 @@ fn read_numbers(file: &mut File, header: &NpyHeader, halves: Halves) -> Result<A
 }
 
 /// Numbers of 16 bits as those of 32, which hold them exactly.
-fn read_widened(file: &mut File, header: &NpyHeader, kind: TypeChar, order: Endianness) -> Result<Array, Problem> {
+fn read_widened(file: &mut dyn Input, header: &NpyHeader, kind: TypeChar, order: Endianness) -> Result<Array, Problem> {
     let halves = read_cells(file, ScalarType::Ui8, [shape_of(header), vec![2]].concat())?;
     let (ty, widen): (_, fn(u16) -> u32) = match kind {
         TypeChar::Float => (ScalarType::F32, |bits| half::f16::from_bits(bits).to_f32().to_bits()),
@@ -101,7 +95,7 @@ fn read_widened(file: &mut File, header: &NpyHeader, kind: TypeChar, order: Endi
 }
 
 /// Each string is `length` code points, padded with zeros.
-fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endianness) -> Result<Array, Problem> {
+fn read_strings(file: &mut dyn Input, header: &NpyHeader, length: usize, order: Endianness) -> Result<Array, Problem> {
     if length == 0 {
         return Err(Problem::new("its strings have no length"));
     }
@@ -115,7 +109,7 @@ fn read_strings(file: &mut File, header: &NpyHeader, length: usize, order: Endia
     Ok(in_row_order(codes, header)?.coded_by(strings))
 }
 
-fn read_words(file: &mut File, ty: ScalarType, shape: Vec<usize>, order: Endianness) -> Result<Array, Problem> {
+fn read_words(file: &mut dyn Input, ty: ScalarType, shape: Vec<usize>, order: Endianness) -> Result<Array, Problem> {
     let mut array = read_cells(file, ty, shape)?;
     if order == Endianness::Big {
         array.bytes_mut().chunks_exact_mut(ty.bytes()).for_each(<[u8]>::reverse);
@@ -128,7 +122,7 @@ fn in_row_order(array: Array, header: &NpyHeader) -> Result<Array, Problem> {
 }
 
 /// Bounds what the library is asked to parse.
-fn header(file: &mut File) -> Result<NpyHeader, Problem> {
+fn header(file: &mut dyn Input) -> Result<NpyHeader, Problem> {
     let mut bytes = Vec::new();
     let mut extend = |bytes: &mut Vec<u8>, count: usize| {
         let start = bytes.len();
@@ -137,7 +131,7 @@ fn header(file: &mut File) -> Result<NpyHeader, Problem> {
     };
     extend(&mut bytes, MAGIC.len() + 2)?;
     if bytes.starts_with(b"PK") {
-        return Err(Problem::new("this is an archive (.npz), not a .npy file; save one array with numpy.save"));
+        return Err(Problem::new("this is an archive (.npz), not a .npy file; give its name that extension"));
     } else if !bytes.starts_with(MAGIC) {
         return Err(Problem::new("this is not a .npy file"));
     }
@@ -207,13 +201,9 @@ fn to_row_major(stored: &Array) -> Result<Array, Problem> {
     Ok(array)
 }
 
-/// A `.meta` file goes with the contents that it described.
-pub fn write_npy(path: &Path, array: &Array) -> Result<(), FileError> {
-    let data = Draft::write(path, |out| {
-        write_header(out, &descriptor(array.ty()), array.shape())?;
-        out.write_all(array.cells().bytes)
-    })?;
-    pair::replace(path, data, None)
+pub fn write_array(out: &mut dyn Write, array: &Array) -> io::Result<()> {
+    write_header(out, &descriptor(array.ty()), array.shape())?;
+    out.write_all(array.cells().bytes)
 }
 
 pub fn write_matrix(out: &mut dyn Write, matrix: &Matrix) -> io::Result<()> {

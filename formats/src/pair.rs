@@ -93,7 +93,7 @@ pub fn replace(path: &Path, data: Draft, new: Option<Value>) -> Result<(), FileE
 }
 
 /// Keeps the steps of two writes apart, where the folder can be locked.
-fn await_turn(path: &Path) -> Option<File> {
+pub fn await_turn(path: &Path) -> Option<File> {
     let (folder, start) = (File::open(std::path::absolute(path).ok()?.parent()?).ok()?, Instant::now());
     while matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)) && start.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_micros(200));

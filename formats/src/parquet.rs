@@ -1,5 +1,6 @@
 //! Parquet files.
 
+pub mod folder;
 mod table;
 
 use std::error::Error;

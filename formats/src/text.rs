@@ -78,7 +78,10 @@ pub fn decoded(bytes: impl Read) -> impl Read {
 
 pub fn check_not_packed(start: &[u8]) -> Result<(), Problem> {
     match start {
-        [0x1f, 0x8b, ..] => Err(Problem::new("it is compressed with gzip; unpack it first")),
+        [0x1f, 0x8b, ..] => Err(Problem::new("it is compressed with gzip; unpack it, or name CSV .csv.gz")),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            Err(Problem::new("it is compressed with Zstandard; unpack it, or name CSV .csv.zst"))
+        }
         [b'P', b'K', 3, 4, ..] => Err(Problem::new("it is a workbook or a ZIP archive, not text")),
         _ => Ok(()),
     }

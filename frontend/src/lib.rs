@@ -1,4 +1,4 @@
-//! Parsers for DaphneDSL and DML scripts, .mdh kernels and printed DaphneIR.
+//! Parsers for DaphneDSL and DML scripts, .mdh kernels, annotated C and printed DaphneIR.
 //!
 //! [`script`] gives DaphneIR and [`kernel`] gives md_homs. They share the tokens, the [`Cursor`] and its
 //! expression parser, and report mistakes as [`Diagnostics`]. [`mlir`] reads DaphneIR back from its text.
@@ -11,6 +11,7 @@
 //! ```
 
 pub mod ast;
+pub mod c;
 mod cursor;
 mod diagnostic;
 pub mod dml;

@@ -15,7 +15,9 @@ pub use hints::builtin_of_operation;
 pub use imports::ImportPaths;
 pub use translate::{Entry, Names};
 
-pub(crate) use {arguments::unquoted, statement::is_reserved, translate::FORMS};
+pub(crate) use self::statement::{is_reserved, value_type_named};
+pub(crate) use self::translate::{FORMS, symbol};
+pub(crate) use arguments::unquoted;
 
 use crate::{Diagnostic, Diagnostics, Source, Sources};
 

@@ -86,6 +86,11 @@ impl Source {
         (span.start - self.base) as usize..(span.end - self.base) as usize
     }
 
+    /// That of these bytes of its text.
+    pub(crate) fn span(&self, bytes: Range<usize>) -> Span {
+        Span { start: self.base + bytes.start as u32, end: self.base + bytes.end as u32, ..Span::default() }
+    }
+
     pub(crate) fn base(&self) -> u32 {
         self.base
     }

@@ -1,5 +1,6 @@
 //! Strategy files, from text to an [`elevate::Program`].
 
+mod equations;
 mod parser;
 
 use std::collections::HashMap;
@@ -26,6 +27,8 @@ pub struct StrategyFile {
     pub program: Program,
     /// The file's last expression, unless it has only definitions.
     pub main: Option<ExpressionId>,
+    /// Its own algebraic rules, and those of its imports.
+    pub equations: Vec<ir::Equation>,
     names: Names,
     spans: Vec<Span>,
     sources: Sources,
@@ -43,8 +46,8 @@ struct Loader<'a> {
 }
 
 pub fn load(source: &Source, environment: &Environment) -> Result<StrategyFile, Diagnostics> {
-    let (program, main, names, spans) = Default::default();
-    let result = StrategyFile { program, main, names, spans, sources: Sources::new(source) };
+    let (program, main, equations, names, spans) = Default::default();
+    let result = StrategyFile { program, main, equations, names, spans, sources: Sources::new(source) };
     let loaded = [(identity(source.name().as_ref()), None)].into();
     let mut loader = Loader { environment, result, loaded, mistakes: Vec::new() };
     let prelude =
@@ -76,10 +79,11 @@ impl StrategyFile {
 impl Loader<'_> {
     /// What it defines or imports, and its last expression.
     fn file(&mut self, source: &Source, prelude: &Names) -> (Names, Option<ExpressionId>) {
-        let File { imports, definitions, main } = parser::file(&mut Cursor::new(source)).unwrap_or_else(|mistake| {
-            self.mistakes.push(mistake);
-            File::default()
-        });
+        let File { imports, definitions, equations, main } =
+            parser::file(&mut Cursor::new(source)).unwrap_or_else(|mistake| {
+                self.mistakes.push(mistake);
+                File::default()
+            });
         let (mut names, earlier) = (Names::new(), self.mistakes.len());
         for Name { text, span } in imports {
             match self.import(&text, &Path::new(source.name()).with_file_name(""), prelude) {
@@ -90,6 +94,14 @@ impl Loader<'_> {
         // Each use of what a broken import defines would be another mistake.
         if self.mistakes.len() > earlier {
             return (names, None);
+        }
+        for (Name { text, span }, equation) in equations {
+            let mut primitives = self.environment.primitives.iter().chain(elevate::GENERIC);
+            if primitives.any(|(name, _)| *name == text) || self.result.equations.iter().any(|known| known.name == text)
+            {
+                self.mistakes.push(Diagnostic::new(span, format!("there is a rule `{text}` already")));
+            }
+            self.result.equations.push(equation);
         }
         let first = self.result.program.definitions.len();
         for (number, (Name { text, span }, parameters, _)) in (first..).zip(&definitions) {
@@ -172,7 +184,7 @@ impl Loader<'_> {
                 (0..=0, Expression::Parameter(position))
             } else if let Some(&(number, count)) = names.get(text) {
                 (count..=count, Expression::Defined(number, arguments))
-            } else if given == 0 && !is_strategy {
+            } else if given == 0 && (!is_strategy || self.result.equations.iter().any(|rule| rule.name == text)) {
                 return Ok(Expression::Primitive(text.clone(), arguments));
             } else if let Some((_, wanted)) = primitives().find(|(name, _)| name == text) {
                 (wanted.clone(), Expression::Primitive(text.clone(), arguments))

@@ -23,7 +23,7 @@ use std::sync::LazyLock;
 use crate::Builtin;
 
 pub use self::aggregates::finds_first_extreme;
-pub use self::cellwise::FINITE;
+pub use self::cellwise::{FINITE, cast_to};
 pub use self::indexing::view_for;
 pub use self::products::symmetric_product;
 

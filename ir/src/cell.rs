@@ -62,6 +62,12 @@ impl CellBuilder {
         Cell { node: self.builder.binary(op, a.node, b.node), ty }
     }
 
+    /// One of a single argument, which is converted, and without checks.
+    pub fn call(&mut self, function: &mdh::Function, x: Cell) -> Cell {
+        let node = self.builder.call(function, &[x.node])[0];
+        Cell { node, ty: ValueType::Number(self.builder.ty(node)) }
+    }
+
     pub fn add(&mut self, a: Cell, b: Cell) -> Cell {
         self.binary(BinaryOp::Add, a, b)
     }

@@ -13,6 +13,40 @@ pub enum External {
     Implementation(Implementation),
     /// Gives whether the implementation fits the operands.
     Fits(Implementation),
+    /// Gives whether the entry with this number fits the operands, and is the cheapest that does.
+    Wins(Contest, usize),
+    /// The cast to the value type of this name.
+    ValueType(KernelText, String),
+    /// Its constructor.
+    DataType(DataType),
+}
+
+/// A way to store matrices, whose functions in `library` start with its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataType {
+    pub name: String,
+    pub library: PathBuf,
+}
+
+/// In picoseconds: for a call, and for each point of the built-in's index space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub call: u64,
+    pub point: u64,
+}
+
+/// Implementations of one built-in that are chosen among by their costs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contest {
+    pub entries: Vec<(Implementation, Cost)>,
+    /// If the built-in itself takes part.
+    pub builtin: Option<Cost>,
+}
+
+impl Cost {
+    pub fn of(self, points: u64) -> u64 {
+        self.point.saturating_mul(points).saturating_add(self.call)
+    }
 }
 
 /// A `.mdh` file.

@@ -1,5 +1,8 @@
 //! The graph of one block: an [`mdh::graph::Graph`], with what a script knows beside it. Built-ins are defined by adding to it.
 
+mod encoded;
+
+use std::collections::HashMap;
 use std::ops::Deref;
 
 use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
@@ -9,6 +12,7 @@ use mdh::{
     Size, Stage,
 };
 
+pub use self::encoded::EncodedInput;
 use crate::cell::{Cell, CellBuilder};
 use crate::span::{Check, Span};
 use crate::term::Term;
@@ -37,6 +41,8 @@ pub struct Graph {
     may_be_sparse: EntitySet<BufferId>,
     from_sparse: EntitySet<BufferId>,
     sparse_shapes: Vec<[usize; 2]>,
+    encoded_inputs: HashMap<BufferId, EncodedInput>,
+    encoded_results: HashMap<BufferId, (BufferId, crate::Encoding)>,
 }
 
 /// The call that a node belongs to.

@@ -3,7 +3,7 @@
 use cranelift_entity::entity_impl;
 use mdh::{Function, Kernel, Scalar};
 
-use crate::{Check, Count, Operation, ResultPattern, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
+use crate::{Check, Count, Encoding, Operation, ResultPattern, Span, TextOp, Type, ValueId, ValueType, Walk, WalkPart};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BlockId(u32);
@@ -42,13 +42,15 @@ pub struct Observed {
     pub ty: Type,
     /// Of a scalar. A sparse matrix has one only if that is 1 in all its entries.
     pub value: Option<Scalar>,
-    /// Of a dense matrix that a loop keeps reading: about how many cells are not 0, if those are few.
+    /// Of a dense matrix that is read many times over: about how many cells are not 0, if those are few.
     pub non_zeros: Option<usize>,
+    /// Of a dense matrix whose codes had better be read than its cells.
+    pub encoding: Option<Encoding>,
 }
 
 impl Observed {
     pub fn new(ty: Type, value: Option<Scalar>) -> Self {
-        Self { ty, value, non_zeros: None }
+        Self { ty, value, non_zeros: None, encoding: None }
     }
 }
 
@@ -81,6 +83,13 @@ pub enum Step<K = Kernel> {
     Compress {
         source: ValueId,
         result: ValueId,
+    },
+    /// The matrix or the tensor of the type `ty` whose codes `source` holds, cell by cell.
+    Encoded {
+        source: ValueId,
+        result: ValueId,
+        ty: Type,
+        encoding: Encoding,
     },
     /// The matrix is not needed again.
     Release(ValueId),
@@ -131,6 +140,8 @@ pub enum KernelInput {
     Value(ValueId),
     /// The cells that it stores, in their order.
     Stored(ValueId),
+    /// The one of its [`Encoding::parts`] with this number.
+    Part(ValueId, usize),
     /// An array that describes the walk with this number.
     Walk(usize, WalkPart),
     /// Known when planning, yet passed at run time, so that it stays out of the kernel's key.
@@ -143,6 +154,7 @@ impl<K> Step<K> {
             Self::Scalar(ScalarCall { result: (result, _), .. })
             | Self::Text(TextCall { result: (result, _), .. })
             | Self::View { result, .. }
+            | Self::Encoded { result, .. }
             | Self::Compress { result, .. } => vec![*result],
             Self::Kernel(call) => call.outputs.iter().map(|&(result, _)| result).collect(),
             Self::Release(_) => Vec::new(),
@@ -151,7 +163,7 @@ impl<K> Step<K> {
 
     pub fn reads(&self) -> Vec<ValueId> {
         let value = |input: &KernelInput| match *input {
-            KernelInput::Value(value) | KernelInput::Stored(value) => Some(value),
+            KernelInput::Value(value) | KernelInput::Stored(value) | KernelInput::Part(value, _) => Some(value),
             KernelInput::Scalar(_) | KernelInput::Walk(..) => None,
         };
         match self {
@@ -160,7 +172,7 @@ impl<K> Step<K> {
                 call.inputs.iter().filter_map(value).chain(call.walks.iter().flat_map(Walk::values)).collect()
             }
             Self::Text(call) => call.operands.iter().filter_map(|(input, _)| value(input)).collect(),
-            Self::View { source, .. } | Self::Compress { source, .. } => vec![*source],
+            Self::View { source, .. } | Self::Encoded { source, .. } | Self::Compress { source, .. } => vec![*source],
             Self::Release(_) => Vec::new(),
         }
     }
@@ -180,7 +192,7 @@ impl<K> Plan<K> {
                     call.sizes.iter_mut().for_each(|size| *size = change(*size as usize) as i64);
                     call.outputs.iter_mut().for_each(|(_, ty)| reshape(ty, &mut change));
                 }
-                Step::View { ty, .. } => reshape(ty, &mut change),
+                Step::View { ty, .. } | Step::Encoded { ty, .. } => reshape(ty, &mut change),
                 _ => {}
             }
         }
@@ -196,6 +208,7 @@ impl<K> Plan<K> {
             }
             Step::View { source, result, ty } => Step::View { source, result, ty },
             Step::Compress { source, result } => Step::Compress { source, result },
+            Step::Encoded { source, result, ty, encoding } => Step::Encoded { source, result, ty, encoding },
             Step::Release(value) => Step::Release(value),
         };
         let [once, steps] = [self.once, self.steps].map(|steps| steps.into_iter().map(&mut map).collect());

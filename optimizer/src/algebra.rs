@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod chain;
+mod equations;
 mod identities;
 pub mod named;
 mod packing;
@@ -31,7 +32,8 @@ const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
 pub fn strategy<'a>(options: Options<'a>) -> Strategy<'a, Expr<'a>> {
     let Some((program, root)) = options.algebra else {
         let rules = available(options).map(|(_, rule)| Strategy::rule(rule.0, move |&old| applied(rule, old)));
-        return Strategy::first_of(rules).normalize();
+        let own = options.equations.iter().map(|it| Strategy::rule(it.name, move |&old| equated(it, old)));
+        return Strategy::first_of(own.chain(rules)).normalize();
     };
     program.strategy(root, named::Rules(options), Box::new(|_, _, preferred| preferred))
 }
@@ -45,8 +47,16 @@ fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static R
     on.flat_map(|(family, .., rules)| rules.iter().map(move |rule| (family, rule)))
 }
 
-/// A call knows a constant operand by its value alone, so rewriting one would give the same call again, for ever.
 fn applied<'a>((_, rule): &Rule, old: Expr<'a>) -> Option<Expr<'a>> {
+    replaced(old, rule)
+}
+
+fn equated<'a>(equation: &ir::Equation, old: Expr<'a>) -> Option<Expr<'a>> {
+    replaced(old, |old| equations::apply(equation, old))
+}
+
+/// A call knows a constant operand by its value alone, so rewriting one would give the same call again, for ever.
+fn replaced<'a>(old: Expr<'a>, rule: impl FnOnce(Expr<'a>) -> Option<Expr<'a>>) -> Option<Expr<'a>> {
     (old.known().is_none() && !old.term().ty.is_tensor()).then(|| rule(old))?.filter(|&new| can_replace(old, new))
 }
 

@@ -1,6 +1,6 @@
 //! A block as expressions over its inputs. Each call is expanded into its stages as it is made, which gives its type.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
@@ -23,6 +23,9 @@ pub struct Expressions {
     pub may_speculate: bool,
     /// Whether a rule has done so.
     pub speculates: Cell<bool>,
+    /// How often a strategy's own rules have been applied to the latest call, and why one of them cannot be used.
+    pub applications: Cell<usize>,
+    pub refutation: OnceCell<Fault>,
     state: RefCell<State>,
 }
 
@@ -42,6 +45,7 @@ pub struct MostlyZero {
     pub dense: Term,
     pub non_zeros: usize,
     pub twin: Option<Term>,
+    pub is_invariant: bool,
 }
 
 /// The type of each buffer that is the result of a call, and not a step towards one.
@@ -85,13 +89,19 @@ pub struct Expr<'a> {
 }
 
 impl Expressions {
-    pub fn input(&self, Observed { ty, value, non_zeros }: Observed, is_invariant: bool) -> Expr<'_> {
+    pub fn input(&self, Observed { ty, value, non_zeros, encoding }: Observed, is_invariant: bool) -> Expr<'_> {
         let mut state = self.state.borrow_mut();
         let term = match value.filter(|_| ty.as_matrix().entries.is_none()) {
             Some(value) => state.graph.constant(ty.as_matrix().element, value),
             None => state.graph.input(ty),
         };
-        state.mostly_zero.extend(non_zeros.map(|non_zeros| MostlyZero { dense: term, non_zeros, twin: None }));
+        state.mostly_zero.extend(non_zeros.map(|non_zeros| MostlyZero {
+            dense: term,
+            non_zeros,
+            twin: None,
+            is_invariant,
+        }));
+        encoding.into_iter().for_each(|encoding| state.graph.encode_input(term, encoding));
         drop(state);
         self.leaf(term, is_invariant)
     }
@@ -187,6 +197,10 @@ impl Expressions {
 impl<'a> Expr<'a> {
     fn data(self) -> Ref<'a, Data> {
         Ref::map(self.all.state.borrow(), |state| &state.all[self.id])
+    }
+
+    pub fn all(self) -> &'a Expressions {
+        self.all
     }
 
     /// From now on it stands for a value that has this many uses, and traversals stay out of it.
@@ -324,13 +338,14 @@ impl<'a> Expr<'a> {
     pub fn twin(self) -> Option<Self> {
         let (term, mut state) = (self.term(), self.all.state.borrow_mut());
         let State { graph, mostly_zero, .. } = &mut *state;
-        let MostlyZero { dense, non_zeros, twin } = mostly_zero.iter_mut().find(|it| it.dense.buffer == term.buffer)?;
+        let &mut MostlyZero { dense, non_zeros, ref mut twin, is_invariant } =
+            mostly_zero.iter_mut().find(|it| it.dense.buffer == term.buffer)?;
         let twin = *twin.get_or_insert_with(|| {
-            graph.input(Type::Matrix(MatrixType { entries: Some(*non_zeros), ..dense.ty.as_matrix() }))
+            graph.input(Type::Matrix(MatrixType { entries: Some(non_zeros), ..dense.ty.as_matrix() }))
         });
-        let twin = if term == *dense { twin } else { twin.transposed() };
+        let twin = if term == dense { twin } else { twin.transposed() };
         drop(state);
-        Some(self.all.leaf(twin, true))
+        Some(self.all.leaf(twin, is_invariant))
     }
 
     fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {

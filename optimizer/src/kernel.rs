@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use cranelift_entity::EntityRef;
-use ir::Check;
+use ir::{Check, EncodedInput};
 use mdh::graph::NodeId;
 use mdh::{
     Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage,
@@ -19,6 +19,8 @@ use crate::placement::{Placed, Placement};
 
 /// A fused kernel is named after this many of its operations.
 const LABELS: usize = 3;
+/// A tile of more would have too few rows in a cache.
+const MOST_DECODED_COLUMNS: i64 = 512;
 
 /// A kernel, and what it is called with.
 pub struct Pipeline {
@@ -46,8 +48,8 @@ pub fn with_own_checks(placed: &Placed, stages: &mut Vec<Stage>) -> Vec<Check> {
     used.iter().map(|&check| placed.graph.checks[check]).collect()
 }
 
-/// The `varying` extents become size arguments.
-pub fn pipeline(placed: &Placed, group: &Group, varying: &BTreeSet<usize>) -> Pipeline {
+/// The `varying` extents become size arguments. Only a device that `has_sweeps` can decode for several stages without a dense copy.
+pub fn pipeline(placed: &Placed, group: &Group, varying: &BTreeSet<usize>, has_sweeps: bool) -> Pipeline {
     let mut labels = Vec::new();
     for label in group.stages.iter().map(|&stage| placed.graph.origins[stage].label) {
         labels.extend((labels.len() < LABELS && !labels.contains(&label)).then_some(label));
@@ -65,7 +67,29 @@ pub fn pipeline(placed: &Placed, group: &Group, varying: &BTreeSet<usize>) -> Pi
     let is_one_loop =
         |stages: &[Stage]| stages.iter().all(|stage| stage.dimensions() == 1 && stage.extents == stages[0].extents);
     flat.filter(|flat| is_one_loop(&flat.kernel.stages))
-        .unwrap_or_else(|| Builder::build(placed, group, name, varying, Form::Rows(rows)))
+        .unwrap_or_else(|| Builder::build(placed, group, name, varying, Form::Rows(rows, has_sweeps)))
+}
+
+/// The inputs with a dictionary of which several stages read each row, along their common `rows`.
+fn decoded_once<'a>(placed: &Placed<'a>, group: &Group, rows: &[usize]) -> Vec<&'a EncodedInput> {
+    let graph = placed.graph;
+    let stages = || group.stages.iter().filter_map(|&node| placed.stage(node)).zip(rows);
+    let read = BTreeSet::from_iter(stages().flat_map(|(stage, _)| stage.reads().map(|read| graph.base(read.buffer))));
+    let gains = |&input: &BufferId| {
+        let shape = &graph.buffers[input].shape;
+        let is_by_rows = |stage: &Stage, &dim: &usize, read: &Access| {
+            let at = graph.positions_in(read, shape, &stage.extents);
+            at.is_some_and(|at| {
+                at[0].dimension() == Some(dim) && stage.extents[dim] == shape[0] && !at[1].depends_on(dim)
+            })
+        };
+        let is_own = |read: &&Access| graph.base(read.buffer) == input;
+        shape[1].constant().is_some_and(|columns| (2..=MOST_DECODED_COLUMNS).contains(&columns))
+            && stages().filter(|(stage, _)| stage.reads().any(|read| is_own(&read))).count() > 1
+            && stages().all(|(stage, dim)| stage.reads().filter(is_own).all(|read| is_by_rows(stage, dim, read)))
+    };
+    let looked_up = read.into_iter().filter_map(|input| Some((input, graph.encoded_input(input)?)));
+    looked_up.filter(|(input, own)| own.encoding.looks_up() && gains(input)).map(|(_, own)| own).collect()
 }
 
 /// Other scalars stay out of the key, so that one record serves all their values. A zero is seldom a parameter.
@@ -93,8 +117,8 @@ enum Form<'a> {
     Free,
     /// Results have a single axis, so that as many dimensions as possible merge.
     Flat,
-    /// These dimensions of the stages merge with no other.
-    Rows(&'a [usize]),
+    /// These dimensions of the stages merge with no other. The flag says whether decoding may get a stage of its own.
+    Rows(&'a [usize], bool),
 }
 
 struct Builder<'a> {
@@ -126,12 +150,15 @@ impl<'a> Builder<'a> {
         let (sizes, inputs, outputs, checks) = Default::default();
         let pipeline = Pipeline { kernel: Kernel::new(name), sizes, inputs, outputs, checks };
         let mut builder = Self { placed, varying, pipeline, shared: HashMap::new() };
+        if let Form::Rows(rows, true) = form {
+            decoded_once(placed, group, rows).into_iter().for_each(|input| builder.decode(input));
+        }
         for (number, &stage) in group.stages.iter().enumerate() {
             builder.stage(
                 stage,
                 &group.stages,
                 form,
-                if let Form::Rows(rows) = form { Some(rows[number]) } else { None },
+                if let Form::Rows(rows, _) = form { Some(rows[number]) } else { None },
             );
         }
         builder.pipeline.checks = with_own_checks(placed, &mut builder.pipeline.kernel.stages);
@@ -139,22 +166,43 @@ impl<'a> Builder<'a> {
         builder.pipeline
     }
 
+    fn decode(&mut self, input: &EncodedInput) {
+        let Buffer { ty, shape: axes, .. } = &self.placed.graph.buffers[input.decoded];
+        let (name, shape) =
+            (format!("temp{}", self.shared.len()), axes.iter().map(|extent| self.size(extent)).collect());
+        let buffer = self.pipeline.kernel.buffers.push(Buffer::dense(name, *ty, shape, Role::Temporary));
+        self.shared.insert(input.decoded, (buffer, Some(axes.clone())));
+        self.push(&self.placed.graph.decoder(input), Some(1), |_| {});
+    }
+
     fn stage(&mut self, node: NodeId, group: &[NodeId], form: Form, rows: Option<usize>) {
         let (placed, graph) = (self.placed, self.placed.graph);
-        let stage = &with_zeros_written_in(graph, placed.stage(node).expect("it has loops of its own"));
+        let mut stage = with_zeros_written_in(graph, placed.stage(node).expect("it has loops of its own"));
+        // Only a dense matrix can be gathered from at the entries of a sparse one.
+        let meets_sparse = || {
+            group.iter().any(|&it| placed.meets_sparse(it)) || stage.reads().any(|it| graph.is_from_sparse(it.buffer))
+        };
+        if stage.reads().any(|read| graph.encoded_input(read.buffer).is_some()) && !meets_sparse() {
+            stage = graph.decoding(&stage, &Vec::from_iter(self.shared.keys().copied()));
+        }
         for read in stage.reads() {
             let is_due = |&producer: &NodeId| {
                 placed.placements[producer] == Placement::Sampled && !self.shared.contains_key(&graph.base(read.buffer))
             };
             graph.producer(read.buffer).filter(is_due).into_iter().for_each(|it| self.stage(it, group, form, None));
         }
+        self.push(&stage, rows, |this| stage.writes().for_each(|write| this.declare(write.buffer, node, group, form)));
+    }
+
+    /// `declare` is called between its reads and its writes, which is the order of the kernel's buffers.
+    fn push(&mut self, stage: &Stage, rows: Option<usize>, declare: impl FnOnce(&mut Self)) {
         let sizes: Vec<_> = stage.extents.iter().map(|extent| self.size(extent)).collect();
         let draft = |operand: &Operand| match operand {
             Operand::Index(index) => Draft::Index(self.affine(index)),
             Operand::Read(read) => self.draft(read, stage, Role::Input),
         };
         let operands: Vec<_> = stage.operands.iter().map(draft).collect();
-        stage.writes().for_each(|write| self.declare(write.buffer, node, group, form));
+        declare(self);
         let outputs: Vec<_> =
             stage.outputs.iter().map(|it| Some(self.draft(it.as_ref()?, stage, Role::Output))).collect();
 

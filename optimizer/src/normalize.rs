@@ -9,7 +9,7 @@ use ir::{
     Text, TextCall, Type, ValueId, ValueType,
 };
 use mdh::graph::{Node, NodeId};
-use mdh::{BufferId, FunctionBuilder, Producer, Role, Scalar};
+use mdh::{BufferId, FunctionBuilder, Outside, Producer, Role, Scalar};
 
 use crate::expression::{Expr, Expressions, Results};
 use crate::fusion::{Group, Joining};
@@ -17,6 +17,9 @@ use crate::kernel::{Pipeline, pipeline, with_own_checks};
 use crate::placement::Placed;
 use crate::sparse::Sparse;
 use crate::{Optimization, Options, ShapeHistory, algebra, fusion, sparse};
+
+/// Fewer would mostly stay in a cache.
+const CELLS_TO_NARROW: usize = 1 << 22;
 
 /// Is told of each algebraic rule that is applied: where, its name, and the expression before and after.
 pub type Observer<'a> = &'a mut dyn FnMut(Span, &str, [&dyn std::fmt::Display; 2]);
@@ -36,17 +39,21 @@ pub fn normalize(
     expressions.may_speculate = block.may_speculate;
     let values = expand(&expressions, block, observed, options, observer)?;
     let speculates = expressions.speculates.get();
-    let (terms, (graph, results, mostly_zero)) =
+    let (terms, (mut graph, mut results, mostly_zero)) =
         (values.iter().copied().collect::<HashMap<_, _>>(), expressions.finish());
     let outputs: Vec<_> = block.outputs.iter().map(|value| terms[value]).collect();
     let invariants: Vec<_> =
         block.inputs.iter().filter(|input| input.is_invariant).map(|input| terms[&input.value].buffer).collect();
     let invariants = (has(Optimization::Invariants) && !invariants.is_empty()).then_some(&invariants[..]);
-    let placed =
-        Placed::new(&graph, &results, outputs.iter().map(|term| term.buffer), invariants, options.optimizations);
+    if has(Optimization::Compression) {
+        narrow_comparisons(&mut graph, &mut results, &outputs);
+    }
+    let exported = outputs.iter().map(|term| graph.codes_of(term.buffer).map_or(term.buffer, |(codes, _)| codes));
+    let placed = Placed::new(&graph, &results, exported, invariants, options.optimizations);
 
     let mut sparse = Sparse::among(block, observed);
-    let twins: Vec<_> = mostly_zero.iter().filter_map(|it| Some((it.dense, it.twin?))).collect();
+    let mut twins: Vec<_> = mostly_zero.iter().filter_map(|it| Some((it.dense, it.twin?, it.is_invariant))).collect();
+    twins.sort_by_key(|&(.., is_invariant)| !is_invariant);
     let mut varying = history.varying(terms.values().flat_map(|term| term.shape()).chain(extents(&graph)).collect());
     varying.retain(|_| sparse.is_empty() && twins.is_empty());
     let mut planner = Planner {
@@ -56,6 +63,7 @@ pub fn normalize(
         next_slot: block.first_spare.index(),
         varying,
         may_bind: twins.is_empty(),
+        has_sweeps: !options.lacks_groups,
     };
     for &(value, term) in &values {
         let is_opaque = graph.producer(term.buffer).is_some_and(|node| graph.stage(node).is_none());
@@ -68,15 +76,21 @@ pub fn normalize(
             .into_iter()
             .partition(|group| placed.is_once[group.stages[0]]);
     let mut steps = Vec::new();
-    for &(dense, twin) in &twins {
+    for &(dense, twin, _) in &twins {
         let result = planner.spare_slot();
         planner.homes.insert(twin.buffer, (result, twin.ty));
         sparse.insert(result, Sparse { ty: twin.ty.as_matrix(), pattern: (result, false), holds_ones: false });
         steps.push(Step::Compress { source: planner.homes[&dense.buffer].0, result });
     }
-    steps.extend(once.iter().chain(&rest).map(|group| planner.step(group)));
+    let lasting = twins.iter().filter(|&&(.., is_invariant)| is_invariant).count();
+    steps.splice(lasting..lasting, Vec::from_iter(once.iter().map(|group| planner.step(group))));
+    steps.extend(rest.iter().map(|group| planner.step(group)));
     sparse::rewrite(&mut steps, sparse, options);
     for (&result, &term) in block.outputs.iter().zip(&outputs) {
+        if let Some((codes, encoding)) = graph.codes_of(term.buffer) {
+            steps.push(Step::Encoded { source: planner.homes[&codes].0, result, ty: term.ty, encoding });
+            continue;
+        }
         let source = match graph.known(term) {
             Some(value) => {
                 steps.push(constant(value, result, term));
@@ -89,8 +103,26 @@ pub fn normalize(
         }
     }
     let is_matrix = |value: ValueId| terms.get(&value).is_none_or(|term| !matches!(term.ty, Type::Scalar(_)));
-    let rest = steps.split_off(twins.len() + once.len());
+    let rest = steps.split_off(lasting + once.len());
     Ok(with_releases(steps, rest, block, planner.next_slot, speculates, is_matrix))
+}
+
+/// A large comparison that outlives its block is kept as bytes. A column is spared, as it is mostly a filter for the library.
+fn narrow_comparisons(graph: &mut Graph, results: &mut Results, outputs: &[Term]) {
+    for Term { buffer, .. } in outputs {
+        let ([rows, columns], mut readers) = (graph.term(*buffer).shape(), graph.nodes.keys());
+        let is_plain = |read: &mdh::Access| read.outside == Outside::Never && read.affine_positions().is_some();
+        let converts = |node| {
+            !graph.inputs(node).contains(buffer)
+                || graph.stage(node).is_some_and(|stage| stage.grouping.is_none() && stage.reads().all(is_plain))
+        };
+        let gains =
+            rows.min(columns) > 1 && rows * columns >= CELLS_TO_NARROW && graph.buffers[*buffer].ty.bytes() >= 4;
+        if gains && !graph.has_sparse_inputs() && readers.all(converts) {
+            let narrowed = graph.producer(*buffer).and_then(|node| graph.compare_into_bytes(node));
+            results[*buffer] = narrowed.or(results[*buffer]);
+        }
+    }
 }
 
 /// Of all stages, and of the axes of all buffers.
@@ -171,6 +203,7 @@ impl<'a> Expander<'a> {
             None => operand,
         };
         let operands: Vec<_> = given.iter().map(settled).collect();
+        self.expressions.applications.set(0);
         let mut results = self.expressions.call(builtin, &operands, span)?;
         for result in results.iter_mut().filter(|_| !operands.iter().all(|operand| operand.is_scalar())) {
             match self.rules.get_or_init(|| algebra::strategy(self.options)).apply(result) {
@@ -184,7 +217,7 @@ impl<'a> Expander<'a> {
                 Err(_) => {}
             }
         }
-        Ok(results)
+        self.expressions.refutation.get().cloned().map_or(Ok(results), Err)
     }
 }
 
@@ -197,6 +230,8 @@ struct Planner<'a> {
     varying: BTreeSet<usize>,
     /// Not if its kernels are yet to be rewritten for sparse inputs.
     may_bind: bool,
+    /// Whether the device can run the stages of a kernel a tile of rows at a time.
+    has_sweeps: bool,
 }
 
 impl Planner<'_> {
@@ -223,10 +258,11 @@ impl Planner<'_> {
     }
 
     fn input(&self, buffer: BufferId) -> KernelInput {
-        self.placed
-            .graph
-            .scalar_in(buffer)
-            .map_or_else(|| KernelInput::Value(self.homes[&buffer].0), KernelInput::Scalar)
+        match (self.placed.graph.scalar_in(buffer), self.placed.graph.part_of(buffer)) {
+            (Some(value), _) => KernelInput::Scalar(value),
+            (_, Some((input, number))) => KernelInput::Part(self.homes[&input].0, number),
+            _ => KernelInput::Value(self.homes[&buffer].0),
+        }
     }
 
     fn spare_slot(&mut self) -> ValueId {
@@ -261,7 +297,7 @@ impl Planner<'_> {
 
     fn kernel_call(&mut self, group: &Group) -> KernelCall {
         let spans = group.stages.iter().map(|&stage| self.placed.graph.origins[stage].span).collect();
-        let pipeline = pipeline(self.placed, group, &self.varying);
+        let pipeline = pipeline(self.placed, group, &self.varying, self.has_sweeps);
         let (sizes, Pipeline { mut kernel, inputs, outputs, checks, .. }) = (pipeline.sizes_at(&[]), pipeline);
         let packed =
             kernel.inputs().zip(&inputs).filter(|(_, buffer)| self.may_bind && self.placed.graph.is_packed(**buffer));

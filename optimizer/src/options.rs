@@ -18,6 +18,7 @@ pub enum Optimization {
     Sparsity,
     Buffers,
     Queries,
+    Compression,
 }
 
 /// The default has them all.
@@ -29,7 +30,7 @@ pub struct Optimizations {
 
 impl Optimization {
     /// Each with its name on the command line, and what it does.
-    pub const ALL: [(Self, &str, &str); 13] = [
+    pub const ALL: [(Self, &str, &str); 14] = [
         (Self::Inlining, "inlining", "Copies small functions into their callers"),
         (Self::Folding, "folding", "Computes with constants, and drops the branches that they rule out"),
         (Self::Subexpressions, "subexpressions", "Computes equal expressions once"),
@@ -51,6 +52,11 @@ impl Optimization {
             "queries",
             "Pushes filters down, orders joins, looks dense keys up, and chains relational built-ins",
         ),
+        (
+            Self::Compression,
+            "compression",
+            "Stores large comparisons, and small numbers that a loop keeps reading, in fewer bytes",
+        ),
     ];
 }
 
@@ -71,6 +77,8 @@ impl Optimizations {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options<'a> {
     pub algebra: Option<crate::Order<'a>>,
+    /// A strategy's own rules, which come before all others.
+    pub equations: &'a [ir::Equation],
     pub optimizations: Optimizations,
     /// Whether the device cannot run an [`mdh::Grouping`]. The lines of a sparse matrix are then reduced by a scan over all entries.
     pub lacks_groups: bool,

@@ -36,7 +36,7 @@ pub fn tasks(graph: &Graph, outputs: &[BufferId], optimizations: Optimizations) 
         if let Node::Opaque { operation: Opaque::Foreign(number), inputs, outputs } = &graph.nodes[group.stages[0]] {
             return Task::Foreign { number: *number, inputs: inputs.clone(), outputs: outputs.clone(), span: spans[0] };
         }
-        let mut pipeline = pipeline(&placed, &group, &BTreeSet::new());
+        let mut pipeline = pipeline(&placed, &group, &BTreeSet::new(), false);
         let (Pipeline { kernel, inputs, .. }, sizes) = (&pipeline, &pipeline.sizes_at(&graph.sizes));
         // A packed copy of what is read once would only double the memory.
         let is_reused = |id, input: &mdh::Buffer| {

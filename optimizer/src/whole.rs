@@ -12,6 +12,7 @@ use ir::{
 };
 use mdh::{CheckId, Kernel, Scalar, ScalarType};
 
+pub(crate) use self::linking::link;
 use crate::expression::{Expr, Expressions};
 use crate::normalize::Expander;
 use crate::{Optimization, Options};
@@ -55,7 +56,7 @@ pub fn kernel_of(
     let results = Vec::from_iter(outputs.iter().map(String::as_str).zip(results.iter().map(|it| it.term())));
     let (mut graph, ..) = expressions.finish();
     let span = program.body.operations.last().map(|call| call.span).unwrap_or_default();
-    Ok((linking::link(&mut graph, &ports, &results, span)?, graph.checks))
+    Ok((link(&mut graph, &ports, &results, span)?, graph.checks))
 }
 
 /// As a script reads it from a file.

@@ -8,10 +8,8 @@ use relational::{Column, Expr, HostOp, JoinKind, Op, Operator, Relation, Table};
 use values::{BaseTable, Frames, TableFile};
 
 use super::flow::Flow;
+use super::streaming::PIECE_ROWS;
 use super::{Outcome, Runner};
-
-/// It does not depend on the threads, so that no sum does.
-pub const PIECE_ROWS: usize = 1 << 19;
 
 /// The rows and columns of a file that a scan needs.
 #[derive(Clone)]

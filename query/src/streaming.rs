@@ -4,9 +4,11 @@ use ir::ColumnType;
 use mdh::BinaryOp;
 use relational::{Aggregate, Column, Expr, Function, Operator, Relation, TableId};
 
-use super::files::PIECE_ROWS;
 use super::flow::Flow;
 use super::{Outcome, Runner};
+
+/// It does not depend on the threads, so that no sum does.
+pub const PIECE_ROWS: usize = 1 << 19;
 
 /// Whether it follows from sums, minima and maxima of the pieces.
 pub fn can_merge(aggregate: &Aggregate) -> bool {

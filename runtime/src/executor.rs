@@ -12,6 +12,7 @@ mod loops;
 mod open;
 mod paramserv;
 mod parfor;
+mod representations;
 mod routine;
 mod site;
 mod walks;
@@ -30,6 +31,7 @@ use mdh::Kernel;
 use query::{LaunchError, Queries};
 use values::{Array, Matrix, Value, remarked, share_strings, single_cell};
 
+use crate::compression::Compressed;
 use crate::{Resources, World, library};
 use control::Control;
 use loops::Loops;
@@ -66,6 +68,11 @@ pub trait Planner: Resources + Queries {
 
     /// Whether a dry run is to leave the loops that it is in. It is asked when `keep_going` is.
     fn cuts_loop(&mut self) -> bool {
+        false
+    }
+
+    /// Whether a matrix that a loop keeps reading may be given codes as well.
+    fn compresses(&self) -> bool {
         false
     }
 
@@ -250,7 +257,9 @@ impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
         let spent = if let (KernelInput::Value(first), true) = (operands[0].0, consumes) { Some(first) } else { None };
         let operand = |&(input, ty): &(KernelInput, ir::Type)| match input {
             KernelInput::Value(value) => self.slots[value].seen_as(ty),
-            KernelInput::Stored(_) | KernelInput::Walk(..) => unreachable!("strings are never sparse"),
+            KernelInput::Stored(_) | KernelInput::Part(..) | KernelInput::Walk(..) => {
+                unreachable!("only kernels read those")
+            }
             KernelInput::Scalar(value) => Value::number(ty.as_matrix().element, value).seen_as(ty),
         };
         let operands =
@@ -278,6 +287,10 @@ impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
             Step::Compress { source, result } => {
                 let twin = self.slots[*source].matrix().compressed();
                 self.slots[*result] = twin.map_err(|error| Fault::new(ir::Span::default(), error))?.into();
+            }
+            &Step::Encoded { source, result, ty, encoding } => {
+                let codes = self.slots[source].storage().map_err(|error| Fault::new(ir::Span::default(), error))?;
+                self.slots[result] = Value::view(Compressed::around(codes, encoding, ty.as_matrix()).into(), ty);
             }
             Step::Release(value) => self.slots[*value] = Value::Unset,
         }
@@ -318,7 +331,10 @@ impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
         }
         let stored = |value| &self.slots[value].matrix().storage;
         let inputs = call.inputs.iter().map(|input| match *input {
-            KernelInput::Value(value) => self.slots[value].storage(),
+            KernelInput::Value(value) => self.slots[value].storage()?.decoded(),
+            KernelInput::Part(value, number) => {
+                Ok(stored(value).encoded::<Compressed>().expect("the plan has observed that").parts[number].clone())
+            }
             KernelInput::Scalar(value) => Ok(single_cell(value)?),
             KernelInput::Stored(value) => Ok(stored(value).clone()),
             KernelInput::Walk(walk, part) => Ok(visits[walk].part(part)?),

@@ -158,6 +158,10 @@ struct Operation {
     takes_sparse: bool,
     /// Otherwise its first operand is gathered from the ranks, as the others always are.
     takes_spread: bool,
+    /// Otherwise it is given the cells of an encoded matrix, as it always is of a transposed one.
+    takes_encoded: bool,
+    /// The position of the operand that names the file which it reads or writes.
+    file: Option<usize>,
     /// Whether it has an effect other than printing, so that only the script's own thread may call it.
     keeps_order: bool,
     source: Option<Source>,
@@ -192,7 +196,16 @@ impl Entry {
         let (takes_spread, keeps_order) = (matches!(action, Action::Relate(_)), matches!(action, Action::Steer(_)));
         Self {
             builtin,
-            operation: Operation { takes_sparse: false, takes_spread, keeps_order, source: None, action, rule },
+            operation: Operation {
+                takes_sparse: false,
+                takes_spread,
+                takes_encoded: false,
+                file: None,
+                keeps_order,
+                source: None,
+                action,
+                rule,
+            },
         }
     }
 
@@ -223,6 +236,14 @@ impl Entry {
         Self { operation: Operation { takes_spread: true, ..self.operation }, ..self }
     }
 
+    fn taking_encoded(self) -> Self {
+        Self { operation: Operation { takes_encoded: true, ..self.operation }, ..self }
+    }
+
+    fn on_file(self, position: usize) -> Self {
+        Self { operation: Operation { file: Some(position), ..self.operation }, ..self }
+    }
+
     fn keeping_order(self) -> Self {
         Self { operation: Operation { keeps_order: true, ..self.operation }, ..self }
     }
@@ -238,14 +259,15 @@ pub fn builtins(mode: Mode) -> Vec<&'static Builtin> {
     ir::builtins::all().iter().chain(library.map(|(builtin, _)| builtin)).collect()
 }
 
-/// Defines a further library operation. `routine` is given its matrices dense, and
+/// Defines a further library operation. `routine` is given its matrices dense or encoded, and
 /// `rule` tells what is known before the script runs.
 pub fn define_operation(
     routine: impl Fn(&[Value]) -> Outcome<Vec<Value>> + Send + Sync + 'static,
     rule: impl Fn(&[&Fact]) -> Foreseen + Send + Sync + 'static,
 ) -> Definition {
     let entry = Entry::new("", &[], &[], move |operands, _| routine(&operands));
-    Operation { rule: Box::new(move |call| rule(call.operands)), ..entry.keeping_order().operation }.into()
+    Operation { rule: Box::new(move |call| rule(call.operands)), ..entry.keeping_order().taking_encoded().operation }
+        .into()
 }
 
 fn operation_of(builtin: &Builtin) -> Option<&Operation> {
@@ -279,7 +301,16 @@ pub(crate) fn call(
     let entry = operation_of(builtin).expect("it is a library operation");
     for (position, operand) in operands.iter_mut().enumerate() {
         let may_stay = entry.takes_spread && (position == 0 || matches!(entry.action, Action::Relate(_)));
-        if !(may_stay && operand.arrays().iter().any(|array| array.is_spread())) {
+        let mut is_elsewhere = may_stay && operand.arrays().iter().any(|array| array.is_spread());
+        match operand {
+            Value::Matrix(it) if entry.takes_encoded && it.has_plain_rows() => {
+                is_elsewhere |= it.storage.is_only_encoded()
+            }
+            Value::Matrix(matrix) => matrix.storage = matrix.storage.decoded()?,
+            Value::Tensor(cells, _) => cells.storage = cells.storage.decoded()?,
+            _ => {}
+        }
+        if !is_elsewhere {
             operand.fetch()?;
         }
         match operand {
@@ -287,6 +318,9 @@ pub(crate) fn call(
             Value::Matrix(matrix) if matrix.pattern.is_some() && !entry.takes_sparse => *matrix = matrix.to_dense()?,
             _ => {}
         }
+    }
+    if let Some(format) = entry.file.and_then(|position| planner.file_format(operands[position].text().as_ref())) {
+        return files::in_foreign_format(format, entry.source, &operands, world);
     }
     match &entry.action {
         Action::Compute(routine) => match entry.source {

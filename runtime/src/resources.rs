@@ -34,6 +34,11 @@ pub trait Resources {
 
     fn exchange(&mut self) -> &mut Exchange;
 
+    /// If a catalogue has one for the extension of `path`.
+    fn file_format(&self, _path: &std::path::Path) -> Option<&crate::ForeignFormat> {
+        None
+    }
+
     /// If a matrix or a frame of so many bytes is to be made by several.
     fn ranks_for(&mut self, _bytes: usize) -> Option<&mut dyn Ranks> {
         None

@@ -37,7 +37,7 @@ impl Destinations {
 
     /// [`Self::claim`], for a file that must be known to have a place before the work is done.
     pub fn claim_file(&mut self, option: &str, path: &Path) -> Result<()> {
-        let full = path::absolute(path).with_context(|| format!("{option} names no file"))?;
+        let full = path::absolute(formats::file_of(path)).with_context(|| format!("{option} names no file"))?;
         ensure!(!full.is_dir(), "{option}: that is a folder");
         ensure!(full.parent().is_some_and(Path::is_dir), "{option}: its folder does not exist");
         self.claim(option, path)

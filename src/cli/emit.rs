@@ -115,7 +115,7 @@ impl Emit {
             self.explain_schedule(kernel, &sizes, &config)?;
             variants.push((sizes, config));
         }
-        emit_variants(kernel, call.specialised().open(), &variants, &to, &self.output)
+        emit_variants(kernel, call.specialised().open(), call.specialised().written(), &variants, &to, &self.output)
     }
 
     fn explain_schedule(&self, kernel: &Kernel, sizes: &[i64], config: &Config) -> Result<()> {

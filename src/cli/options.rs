@@ -138,12 +138,21 @@ impl Program {
 
     pub fn settings(&self, common: &Common) -> Result<Settings> {
         let without = |rest: Optimizations, off: &Option<_>| off.map_or(Optimizations::NONE, |off| rest.without(off));
-        Ok(Settings {
+        let mut settings = Settings {
             optimizations: self.without.iter().fold(Optimizations::default(), without),
             strategy: common.strategy()?,
             dml_path: self.dml.checked()?,
             ..self.upstream.settings()?
-        })
+        };
+        // Under --reproducible, no clock may decide. The engine warns of a database that cannot be read.
+        if settings.extensions.iter().any(|extension| extension.cost.is_some())
+            && !common.reproducible
+            && let Ok(Some(database)) = common.location.open()
+        {
+            let platform = engine::target::Description::of(common.target(), common.steering()?)?.platform();
+            engine::script::use_measured_costs(&mut settings.extensions, &database, &platform);
+        }
+        Ok(settings)
     }
 
     pub fn script(&self, mut explain: Vec<Stage>, common: &Common) -> Result<Script> {

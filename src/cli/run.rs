@@ -158,7 +158,7 @@ impl Run {
         let mut out = BufWriter::new(io::stdout().lock());
         for (name, array) in names.iter().zip(outputs) {
             if let Some((_, path)) = self.outputs.iter().find(|(wanted, _)| wanted == name) {
-                formats::write_npy(path.as_ref(), array)?;
+                formats::write_array(path.as_ref(), array)?;
             } else if self.outputs.is_empty() {
                 print(&mut out, name, array)?;
             }
@@ -173,7 +173,8 @@ impl Run {
             let option = format!("--out {name}={path}");
             destinations.claim_file(&option, path.as_ref())?;
             match Path::new(path).extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-                None | Some("npy") => {}
+                None => {}
+                _ if formats::holds_arrays(path.as_ref()) => {}
                 Some(format @ ("csv" | "dbdf")) => {
                     bail!("{option}: a kernel's outputs are written as .npy, and only scripts write .{format}")
                 }

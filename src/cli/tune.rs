@@ -13,7 +13,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cluster::Team;
 use engine::kernel_call::KernelCall;
 use engine::model::{self, Latency, ModelCall};
-use engine::script::{Log, Script};
+use engine::script::{Log, Script, measure_costs};
 use engine::text;
 use engine::tune::{Compilers, Deadline, Event, Options, Report, Sharing, Tuner, is_worth_compiling};
 use frontend::Source;
@@ -29,6 +29,7 @@ use super::{INTERRUPTED, print_json, say};
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 /// Kept from the budget for the last commit, ending the workers and printing.
 const WIND_DOWN: Duration = Duration::from_millis(150);
+const SHARE_FOR_COSTS: f64 = 0.4;
 const INEXACT: &str = "This device drops f32 subnormals or rounds f32 quotients and roots loosely, and results are \
     checked exactly. If the kernel has none of those, this is a bug in daphne.";
 const ASSOCIATIVITY: &str = "Check first that the kernel's combine operators are associative: daphne regroups them, so \
@@ -163,7 +164,7 @@ impl Tune {
         progress: &Progress,
         mut ranks: Option<(&Arc<Team>, &mut Sharing)>,
     ) -> Result<Tuned> {
-        let (benchmarks, settings) = (self.benchmarks()?, self.program.settings(&self.common)?);
+        let (benchmarks, mut settings) = (self.benchmarks()?, self.program.settings(&self.common)?);
         // A mistake is reported whatever the budget, and before a database is created.
         let load = |it: &Benchmark| match it.is_kernel() {
             _ if self.program.is_model() => self.program.model(&self.inputs, false).map(Subject::Model),
@@ -209,6 +210,16 @@ impl Tune {
                 (tuned.complete, tuned.latency) =
                     (tuned.complete && own.complete, own.latency.filter(|_| benchmarks.len() == 1));
             } else {
+                if settings.extensions.iter().any(|extension| extension.cost.is_some()) && !self.common.reproducible {
+                    progress.bar.set_message("measuring the catalogues");
+                    let (engine, database) =
+                        (&mut self.common.engine(options.target)?, &mut self.common.location.create()?);
+                    let script = (benchmark.file.as_path(), &benchmark.arguments[..]);
+                    for line in measure_costs(script, &settings, engine, database, &share.part(SHARE_FOR_COSTS))? {
+                        progress.bar.suspend(|| say(line));
+                    }
+                    settings = self.program.settings(&self.common)?;
+                }
                 progress.bar.set_message("running the script once");
                 let profile = tuner.profile(&benchmark.file, &benchmark.arguments, &settings)?;
                 tuned.reports.extend(tuner.tune_profile(&profile)?);

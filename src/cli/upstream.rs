@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args};
-use engine::script::Extension;
+use engine::script::{Extension, Plugins, read_catalogue};
 use frontend::script::ImportPaths;
 use serde_json::{Map, Value};
 
@@ -48,7 +48,7 @@ pub(super) struct Upstream {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new())]
     select_matrix_repr: Option<bool>,
-    /// A catalogue of kernel files and C functions that stand for built-ins; above priority 0 they need no hint
+    /// A catalogue of data types, file formats and implementations of built-ins; above priority 0 those need no hint
     #[arg(long, value_name = "CATALOG[:PRIORITY]", help_heading = HEADING)]
     kernel_ext: Vec<String>,
     /// Share the work among the ranks that `mpirun` or `srun` has started
@@ -63,8 +63,10 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub fn settings(&self) -> Result<engine::script::Settings> {
+        let (extensions, plugins) = read_catalogues(&self.kernel_ext)?;
         Ok(engine::script::Settings {
-            extensions: read_catalogues(&self.kernel_ext)?,
+            extensions,
+            plugins,
             imports: self.import_paths()?,
             select_matrix_repr: self.select_matrix_repr == Some(true),
             ..Default::default()
@@ -94,17 +96,17 @@ fn ignored() -> Vec<Arg> {
     IGNORED_SWITCHES.split(' ').map(switch).chain(IGNORED_OPTIONS.split(' ').map(named)).collect()
 }
 
-fn read_catalogues(values: &[String]) -> Result<Vec<Extension>> {
-    let mut extensions = Vec::new();
+fn read_catalogues(values: &[String]) -> Result<(Vec<Extension>, Plugins)> {
+    let (mut extensions, mut plugins) = Default::default();
     for value in values {
         let (file, priority) = value.rsplit_once(':').filter(|_| !Path::new(value).is_file()).unwrap_or((value, "0"));
         let Ok(priority) = priority.parse() else {
             bail!("--kernel-ext {value}: the priority `{priority}` is no 64-bit integer")
         };
-        Extension::read_catalogue(file.as_ref(), priority, &mut extensions)
+        read_catalogue(file.as_ref(), priority, &mut extensions, &mut plugins)
             .with_context(|| format!("--kernel-ext: the catalogue {file} cannot be loaded"))?;
     }
-    Ok(extensions)
+    Ok((extensions, plugins))
 }
 
 fn read_config(path: &Path) -> Result<ImportPaths> {

@@ -1,6 +1,7 @@
 //! The one integration-test binary: each would link LLVM again.
 
 mod architecture;
+mod c_nests;
 mod cli;
 mod cli_bench;
 mod cli_cuda;
@@ -14,8 +15,10 @@ mod cli_report;
 mod cli_scripts;
 mod cli_strategies;
 mod cli_tune;
+mod compression;
 mod devices;
 mod dml;
+mod equations;
 mod exports;
 mod extensions;
 mod functions;
@@ -27,6 +30,7 @@ mod kernel_files;
 mod lists;
 mod manual;
 mod parallel;
+mod plugins;
 mod properties;
 mod ranks;
 mod reference;

@@ -1,4 +1,6 @@
-//! Dense, row-major arrays of any rank: in the host's memory, a device's, in pieces on several ranks, or in more than one of those.
+//! Dense, row-major arrays of any rank: in the host's memory, a device's, in pieces on several ranks, encoded, or more than one of those.
+
+mod encoded;
 
 use std::any::Any;
 use std::ops::Range;
@@ -7,7 +9,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use machine::{DeviceError, Place};
 use mdh::{Cells, ScalarType};
 
-use crate::summary::Statistics;
+pub use self::encoded::Encoded;
+use self::encoded::EncodedCopy;
+use crate::statistics::Statistics;
 use crate::{Dictionary, Memory, OutOfMemory};
 
 /// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
@@ -18,6 +22,7 @@ pub struct Array {
     host: OnceLock<Host>,
     device: OnceLock<Box<dyn DeviceCopy>>,
     pieces: OnceLock<Box<dyn Pieces>>,
+    encoded: OnceLock<EncodedCopy>,
     /// Where its cells are until they are fetched.
     window: Mutex<Option<Window>>,
     /// The bytes of the array whose cells it shares, if it is a part of one.
@@ -77,6 +82,8 @@ pub enum FetchError {
     Interrupted(#[from] crate::interrupt::Interrupted),
     #[error("{0}")]
     Ranks(String),
+    #[error("{0}")]
+    Decoding(String),
 }
 
 #[derive(Debug)]
@@ -127,13 +134,14 @@ impl Array {
 
     /// Zeros that take no memory until it is known where they are needed.
     pub fn blank(ty: ScalarType, shape: Vec<usize>) -> Self {
-        let (host, device, pieces, window, statistics, hints) = Default::default();
+        let (host, device, pieces, encoded, window, statistics, hints) = Default::default();
         Self {
             ty,
             shape,
             host,
             device,
             pieces,
+            encoded,
             window,
             whole_bytes: 0,
             holds_ones: false,
@@ -183,11 +191,14 @@ impl Array {
         Host::Shared(all.slice(cells.start * self.ty.bytes()..cells.end * self.ty.bytes()))
     }
 
-    /// The cells from `first` on that fill `shape`, on the host. It shares them, or gathers only those.
+    /// The cells from `first` on that fill `shape`, on the host. It shares them, or gathers or decodes only those.
     pub fn cut(self: &Arc<Self>, first: usize, shape: Vec<usize>) -> Result<Self, FetchError> {
         let cells = first..first + shape.iter().product::<usize>();
         let host = match self.pieces.get().filter(|_| self.is_spread()) {
             Some(pieces) => Host::Own(pieces.gather(cells).map_err(FetchError::Ranks)?),
+            None if let Some(copy) = self.encoded.get().filter(|_| !self.is_on_host()) => {
+                Host::Own(copy.decode(self.ty, cells)?)
+            }
             None => self.fetch().map(|_| self.shared(cells))?,
         };
         Ok(Self { host: host.into(), dictionary: self.dictionary.clone(), ..Self::blank(self.ty, shape) })
@@ -274,6 +285,7 @@ impl Array {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.device.take();
         self.pieces.take();
+        self.encoded.take();
         self.statistics.take();
         self.line_of = None;
         self.holds_ones = false;
@@ -309,6 +321,7 @@ impl Array {
                 (Some(it), None) => {
                     Memory::of_rows(it.cells.cells().bytes, [self.shape[0], self.shape[1] * unit], it.pitch * unit)?
                 }
+                (None, None) if let Some(copy) = self.encoded.get() => copy.decode(self.ty, 0..self.bytes() / unit)?,
                 (None, None) => Memory::zeroed(self.bytes())?,
             };
             if let Some(buffer) = self.device.get() {
@@ -338,7 +351,8 @@ impl Array {
         make: impl FnOnce(Option<&[u8]>) -> Result<C, DeviceError>,
     ) -> Result<&C, DeviceError> {
         if !self.is_on_device() {
-            assert!(self.window().is_none() && !self.is_spread(), "it is fetched before it goes to a device");
+            let is_elsewhere = self.window().is_some() || self.is_spread() || self.is_only_encoded();
+            assert!(!is_elsewhere, "it is fetched before it goes to a device");
             _ = self.device.set(Box::new(make(self.host.get().map(Host::bytes))?));
         }
         let copy: &dyn Any = &**self.device.get().expect("it was just brought there");
@@ -353,6 +367,7 @@ impl Array {
         self.on_device(make)?;
         self.host.take();
         self.pieces.take();
+        self.encoded.take();
         self.statistics.take();
         self.line_of = None;
         self.holds_ones = false;

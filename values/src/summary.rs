@@ -1,29 +1,11 @@
-//! What a planner wants to know of a column's cells. It is found out once, and is kept until they are written.
-
-use std::sync::OnceLock;
+//! Finds out the statistics of a column, once.
 
 use mdh::ScalarType;
 
+use crate::statistics::{Statistics, Summary};
 use crate::{Vector, parallel, word};
 
 const SAMPLED_CELLS: usize = 1 << 13;
-
-#[derive(Debug, Default)]
-pub struct Statistics {
-    summary: OnceLock<Option<Summary>>,
-    distinct: OnceLock<usize>,
-}
-
-/// Of all cells, those of missing values included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Summary {
-    pub least: i128,
-    pub greatest: i128,
-    /// Whether none is below the one before it.
-    pub ascends: bool,
-    /// Of equal neighbours.
-    pub runs: usize,
-}
 
 fn summary_of<T: bytemuck::Pod + Ord + Into<i128> + Sync>(cells: &[T]) -> Option<Summary> {
     let of_run = |run: std::ops::Range<usize>| {
@@ -45,13 +27,6 @@ fn summary_of<T: bytemuck::Pod + Ord + Into<i128> + Sync>(cells: &[T]) -> Option
             Summary { least, greatest, ascends: all.ascends && own.ascends, runs: all.runs + own.runs }
         },
     ))
-}
-
-impl Summary {
-    /// How many whole numbers lie between its ends, with both.
-    pub fn span(self) -> u128 {
-        self.greatest.abs_diff(self.least) + 1
-    }
 }
 
 impl Vector {

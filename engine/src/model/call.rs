@@ -40,8 +40,10 @@ impl ModelCall {
         }
         let mut sizes = HashMap::from_iter(ranges.iter().map(|(name, range)| (name.clone(), *range.start())));
         for (name, path) in files {
-            let (port, array) =
-                (model.inputs.iter().find(|port| port.name == *name), formats::read_npy(path.as_ref(), Halves::Kept)?);
+            let (port, array) = (
+                model.inputs.iter().find(|port| port.name == *name),
+                formats::read_array(path.as_ref(), Halves::Kept)?,
+            );
             let is_boolean = array.ty() == ScalarType::Ui8 && port.is_some_and(|port| port.ty == Some(ValueType::Bool));
             let tensor = Tensor::new(if is_boolean { ValueType::Bool } else { ValueType::Number(array.ty()) }, array);
             ensure!(!is_boolean || tensor.scalars().all(|cell| cell.bits() <= 1), "{path} must hold booleans");

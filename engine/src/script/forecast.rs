@@ -120,7 +120,7 @@ impl Forecast<'_> {
                 Step::Scalar(call) => _ = self.types.insert(call.result.0, Type::Scalar(call.result.1)),
                 Step::Text(call) => self.types.extend([call.result]),
                 Step::View { result, ty, .. } => _ = self.types.insert(result, ty),
-                Step::Compress { .. } | Step::Release(_) => {}
+                Step::Encoded { .. } | Step::Compress { .. } | Step::Release(_) => {}
             }
         }
         Some(())

@@ -39,12 +39,11 @@ pub fn function_as_kernel(
     if let Some((name, ..)) = inputs.iter().find(|input| input.2.contains(&0)) {
         return Err(anyhow!("the array for `{name}` is empty"));
     }
-    let algebra = settings.strategy.as_ref().and_then(|strategy| strategy.algebra());
-    let options = optimizer::Options { algebra, optimizations: settings.optimizations, lacks_groups: true };
+    let options = settings.planning(true);
     let ports = Vec::from_iter(names.inputs.iter().map(port));
     let (kernel, checks) = kernel_of(&program, &ports, &names.results, options).map_err(located)?;
     let kernel = Kernel { name: function.replace('.', "_"), ..kernel };
     kernel.verify().and_then(|()| kernel.verify_sizes(&[])).map_err(|why| located(Fault::new(names.span, why)))?;
     let checks = checks.values().map(|&check| Fault::from(check).into()).collect();
-    Ok(Specialised::fixed(Instance { kernel, checks, open: Vec::new() }, sources))
+    Ok(Specialised::fixed(Instance { kernel, checks, open: Vec::new(), written: None }, sources))
 }

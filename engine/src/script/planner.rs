@@ -115,6 +115,10 @@ impl Resources for TieredPlanner<'_> {
         self.launcher.set_threads(count);
     }
 
+    fn file_format(&self, path: &std::path::Path) -> Option<&runtime::ForeignFormat> {
+        self.script.file_formats.iter().find(|format| format.reads(path))
+    }
+
     fn exchange(&mut self) -> &mut Exchange {
         self.exchange
     }
@@ -222,6 +226,10 @@ impl Planner for TieredPlanner<'_> {
         let hands = self.hands.as_mut()?;
         hands.threads = self.launcher.engines.threads;
         Some(hands)
+    }
+
+    fn compresses(&self) -> bool {
+        self.script.settings.optimizations.has(optimizer::Optimization::Compression)
     }
 
     fn loop_tier(&self) -> LoopTier {

@@ -6,7 +6,7 @@ use frontend::mlir::Module;
 use frontend::{Source, Sources, dml};
 use runtime::Mode;
 
-use super::{Error, Settings, Stage, external_builtin};
+use super::{Error, Extension, Settings, Stage, external_builtin};
 
 pub(super) struct Start {
     pub program: ir::Program,
@@ -75,7 +75,10 @@ pub(super) fn by_name(arguments: &[(String, String)]) -> Result<frontend::script
 }
 
 pub(super) fn with_extensions(settings: &Settings) -> Result<Vec<&'static ir::Builtin>, Error> {
-    let extensions = settings.extensions.iter().map(|extension| extension.builtin().map_err(Error::Extension));
+    let constructors =
+        settings.plugins.data_types.iter().map(|ty| external_builtin(&ir::External::DataType(ty.clone())));
+    let extensions =
+        settings.extensions.iter().map(Extension::builtin).chain(constructors).map(|it| it.map_err(Error::Extension));
     builtins(settings.select_matrix_repr).into_iter().map(Ok).chain(extensions).collect()
 }
 

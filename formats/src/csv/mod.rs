@@ -20,6 +20,7 @@ use values::{Column, Frame, Matrix};
 
 use super::meta::Meta;
 use super::{Problem, ReadOptions, Request};
+use crate::packing::Packing;
 use crate::schema::{check_frame_width, common_type};
 use fields::{Marks, Spelling};
 use fill::Targets;
@@ -114,7 +115,7 @@ fn spelling<'a>(options: &'a ReadOptions, meta: Option<&Meta>, layout: &Layout) 
 
 impl Table {
     fn open(file: File, request: &mut Request, is_matrix: bool) -> Result<Self, Problem> {
-        let (source, Request { options, meta, .. }) = (Source::new(file)?, &*request);
+        let (source, Request { options, meta, .. }) = (Source::new(file, Packing::of(request.path))?, &*request);
         let (options, meta) = (*options, *meta);
         let mut layout = Layout::find(&source, options, meta, is_matrix)?;
         if !is_matrix || layout.width > source.bytes() + 1 {

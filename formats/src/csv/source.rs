@@ -5,9 +5,12 @@ use std::io::{self, Read, Seek};
 
 use values::Memory;
 
+use crate::packing::Packing;
 use crate::{Problem, input, text};
 
-pub enum Source {
+pub struct Source(Bytes, Packing);
+
+enum Bytes {
     File(File, usize),
     /// What a pipe has given.
     Kept(Memory),
@@ -22,28 +25,30 @@ pub struct Window<'a> {
 }
 
 impl Source {
-    pub fn new(mut file: File) -> Result<Self, Problem> {
+    pub fn new(mut file: File, packing: Packing) -> Result<Self, Problem> {
         let metadata = file.metadata()?;
-        Ok(if metadata.is_file() {
-            Self::File(file, metadata.len() as usize)
-        } else {
-            Self::Kept(input::read_rest(&mut file)?)
-        })
+        let bytes = match metadata.is_file() {
+            true => Bytes::File(file, metadata.len() as usize),
+            false => Bytes::Kept(input::read_rest(&mut file)?),
+        };
+        Ok(Self(bytes, packing))
     }
 
+    /// As they are stored.
     pub fn bytes(&self) -> usize {
-        match self {
-            Self::File(_, length) => *length,
-            Self::Kept(bytes) => bytes.len(),
+        match &self.0 {
+            Bytes::File(_, length) => *length,
+            Bytes::Kept(bytes) => bytes.len(),
         }
     }
 
     /// From the byte `start` of the decoded text on.
     pub fn window(&self, start: usize) -> io::Result<Window<'_>> {
-        let mut reader: Box<dyn Read> = match self {
-            Self::File(file, _) => Box::new(text::decoded({ file }.rewind().map(|()| file)?)),
-            Self::Kept(bytes) => Box::new(text::decoded(&bytes[..])),
+        let unpacked = match &self.0 {
+            Bytes::File(file, _) => self.1.unpacked({ file }.rewind().map(|()| file)?),
+            Bytes::Kept(bytes) => self.1.unpacked(&bytes[..]),
         };
+        let mut reader: Box<dyn Read> = Box::new(text::decoded(unpacked?));
         io::copy(&mut reader.by_ref().take(start as u64), &mut io::sink())?;
         Ok(Window { reader, buffer: Vec::new(), held: 0, is_last: false })
     }

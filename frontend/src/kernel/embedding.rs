@@ -20,6 +20,7 @@ impl KernelFile {
     /// Adds its md_homs to `graph`, for one of `operands` for each input. Parameters that `arguments` lacks are inferred.
     pub fn apply(&self, graph: &mut Graph, operands: &[Term], mut arguments: Arguments) -> Result<Vec<Term>, String> {
         let describe = |mistake: &Diagnostic| {
+            let mistake = &self.as_written(mistake.clone());
             let help = mistake.help.as_ref().map_or(String::new(), |help| format!("; {help}"));
             let source = self.sources.holding(mistake.span);
             let line = source.line(mistake.span);
@@ -122,7 +123,7 @@ fn shape_for(buffer: &BufferView, operand: Term) -> Parsed<Vec<usize>> {
 }
 
 /// Built-ins and their messages live as long as the process.
-fn interned(text: &str) -> &'static str {
+pub(crate) fn interned(text: &str) -> &'static str {
     static KNOWN: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     known.get(text).copied().unwrap_or_else(|| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::parser::{self, MAX_ITEMS, at_most, distinct};
 use super::resolution::{self, Header};
-use super::syntax::{Call, Definition, Step};
+use super::syntax::{Call, Definition, FunctionDefinition, Step, TypeDefinition};
 use crate::ast::{Expr, ExprKind, Literal, Name};
 use crate::source::identity;
 use crate::{Cursor, Diagnostic, Parsed, Source, Sources, Span, Token};
@@ -20,13 +20,19 @@ pub struct Files {
     known: HashMap<PathBuf, Option<Arc<Definition>>>,
 }
 
+pub struct Contents {
+    /// The last of its kernels. It has one, or else a type.
+    pub kernel: Option<Arc<Definition>>,
+    pub types: Vec<TypeDefinition>,
+    pub functions: Arc<[FunctionDefinition]>,
+}
+
 impl Files {
     pub fn new(first: &Source) -> Self {
         Self { sources: Sources::new(first), known: HashMap::new() }
     }
 
-    /// The last of its kernels.
-    pub fn kernel_of(&mut self, source: &Source) -> Parsed<Arc<Definition>> {
+    pub fn contents_of(&mut self, source: &Source) -> Parsed<Contents> {
         // Any kernel may use any function, so these are read first.
         let (cursor, mut functions) = (&mut Cursor::new(source), Vec::new());
         while !cursor.at(Token::End) {
@@ -40,11 +46,17 @@ impl Files {
         }
         distinct(functions.iter().map(|function| &function.name), "function")?;
         let (cursor, functions) = (&mut Cursor::new(source), Arc::from(functions));
-        let (mut kernels, mut last) = (Vec::<Arc<Definition>>::new(), None);
+        let (mut kernels, mut last, mut types) = (Vec::<Arc<Definition>>::new(), None, Vec::new());
         loop {
             let kernel = match cursor.peek() {
                 Token::Name if cursor.eat_word("fn") => {
                     parser::function(cursor)?;
+                    continue;
+                }
+                Token::Name if at_type(cursor) => {
+                    let span = types.push_mut(value_type(cursor)?).name.span;
+                    at_most(MAX_ITEMS, types.len(), "types", span)?;
+                    distinct(types.iter().map(|ty| &ty.name), "type")?;
                     continue;
                 }
                 Token::Name if cursor.peek_at(1) == Token::Text && cursor.eat_word("import") => {
@@ -55,7 +67,9 @@ impl Files {
                     let steps = steps(cursor, &kernels)?;
                     last.insert(Arc::new(resolution::definition(header, steps, Arc::clone(&functions))?)).clone()
                 }
-                Token::End if let Some(last) = last => return Ok(last),
+                Token::End if last.is_some() || !types.is_empty() => {
+                    return Ok(Contents { kernel: last, types, functions });
+                }
                 _ => return Err(cursor.unexpected("a kernel, such as `Name<T | N> := …`")),
             };
             at_most(MAX_DEPTH, kernel.depth, "calls within one another", kernel.name.span)?;
@@ -79,10 +93,23 @@ impl Files {
         let source = Source::read(&path).and_then(|source| self.sources.add(source));
         let source = source.map_err(|error| Diagnostic::new(span, error.to_string()))?;
         self.known.insert(identity(&path), None);
-        let kernel = self.kernel_of(&source)?;
+        let kernel =
+            self.contents_of(&source)?.kernel.ok_or_else(|| Diagnostic::new(span, "this file has no kernel"))?;
         self.known.insert(identity(&path), Some(kernel.clone()));
         Ok(kernel)
     }
+}
+
+fn at_type(cursor: &Cursor) -> bool {
+    cursor.at_word("type") && cursor.peek_at(1) == Token::Name
+}
+
+/// `type NAME stores VALUES in CODES with ENCODE, DECODE;`
+fn value_type(cursor: &mut Cursor) -> Parsed<TypeDefinition> {
+    let mut after = |word| cursor.expect_word(word).and_then(|_| cursor.name());
+    let (name, values, codes, encode) = (after("type")?, after("stores")?, after("in")?, after("with")?);
+    let decode = cursor.expect(Token::Comma).and_then(|_| cursor.name())?;
+    cursor.expect(Token::Semicolon).map(|_| TypeDefinition { name, values, codes, encode, decode })
 }
 
 /// `Name<types | sizes>(inputs) -> (outputs) :=`, in which only the name is needed.

@@ -9,6 +9,7 @@ use mdh::{Buffer, BufferId, Invalid, Kernel, Place, Repeat, Role, Size, Stage};
 use super::functions::{Checks, Functions};
 use super::syntax::{BufferView, Definition, Step, Values};
 use super::{Arguments, KernelFile, Open, collect};
+use crate::c::CFunction;
 use crate::{Diagnostic, Diagnostics, Parsed, Span};
 
 /// With all calls and repetitions written out.
@@ -20,13 +21,33 @@ pub struct Instance {
     pub kernel: Kernel,
     pub checks: Checks,
     pub open: Vec<Open>,
+    pub written: Option<Written>,
+}
+
+/// The C function that a kernel stands for, at these values of its sizes.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub function: CFunction,
+    pub sizes: Vec<(String, Size)>,
 }
 
 impl KernelFile {
     /// Every parameter must have a value or a range by now.
     pub fn instantiate(&self, arguments: &Arguments) -> Result<Instance, Diagnostics> {
         let builder = Builder { open: arguments.open.clone(), ..Builder::default() };
-        builder.build(&self.definition, arguments).map_err(|mistake| self.located(mistake))
+        let mut instance = builder.build(&self.definition, arguments).map_err(|mistake| self.located(mistake))?;
+        if let Some(function) = self.c_function() {
+            instance.checks.values_mut().for_each(|check| *check = self.as_written(check.clone()));
+            let outputs = instance.kernel.buffers.values_mut().filter(|buffer| buffer.role == Role::Output);
+            outputs.zip(&function.outputs).for_each(|(buffer, name)| buffer.name.clone_from(name));
+            let sizes = self
+                .definition
+                .size_parameters
+                .iter()
+                .filter_map(|it| Some((it.text.clone(), arguments.size(&it.text)?.clone())));
+            instance.written = Some(Written { function: function.clone(), sizes: sizes.collect() });
+        }
+        Ok(instance)
     }
 }
 
@@ -70,7 +91,12 @@ impl Builder {
         });
         verified.map_err(|invalid| self.locate(invalid, definition.name.span, arguments))?;
         let kernel = Kernel { repeats: self.repeats, indices: self.indices, ..kernel };
-        Ok(Instance { kernel: with_outputs_in_order(kernel, &outputs), checks: self.checks, open: self.open })
+        Ok(Instance {
+            kernel: with_outputs_in_order(kernel, &outputs),
+            checks: self.checks,
+            open: self.open,
+            written: None,
+        })
     }
 
     /// Adds the stages of a kernel, on `supplied` buffers or else on new inputs. Returns its outputs.

@@ -31,14 +31,18 @@ mod stage;
 mod syntax;
 mod terms;
 mod triangles;
+mod value_types;
 
 pub use embedding::imported;
+pub(crate) use embedding::interned;
 pub use inference::Input;
-pub use instance::Instance;
+pub use instance::{Instance, Written};
 pub use parameters::{Argument, Arguments, Open};
+pub use value_types::value_types;
 
 use std::sync::Arc;
 
+use crate::c::{self, CFunction, Translation};
 use crate::{Diagnostic, Diagnostics, Source, Sources};
 use syntax::Definition;
 
@@ -47,13 +51,46 @@ use syntax::Definition;
 pub struct KernelFile {
     sources: Sources,
     definition: Arc<Definition>,
+    /// If it was written in C. The text that was made of that is the last of the `sources`.
+    translation: Option<Arc<Translation>>,
 }
 
-/// The files that it imports are looked for beside the one that `source` is named after.
+/// The files that it imports are looked for beside the one that `source` is named after. One whose name ends in `.c` is C.
 pub fn parse(source: &Source) -> Result<KernelFile, Diagnostics> {
-    let mut files = file::Files::new(source);
-    let definition = files.kernel_of(source).map_err(|mistake| Diagnostics::across(&files.sources, vec![mistake]))?;
-    Ok(KernelFile { sources: files.sources, definition })
+    let none = || Diagnostic::new(source.span(0..0), "this file has value types, but no kernel").in_source(source);
+    parse_any(source)?.ok_or_else(none)
+}
+
+/// The same for a file that may have only value types.
+pub fn parse_any(source: &Source) -> Result<Option<KernelFile>, Diagnostics> {
+    let (mut files, mut text, mut translation) = (file::Files::new(source), source.clone(), None);
+    if c::is_c(source.name().as_ref()) {
+        let translated = c::translate(source).map_err(|mistake| mistake.in_source(source))?;
+        let lines = String::from_iter(translated.lines.iter().flat_map(|(line, _)| [line.as_str(), "\n"]));
+        let too_long =
+            |error: crate::SourceError| Diagnostic::new(translated.lines[0].1, error.to_string()).in_source(source);
+        text = files.sources.add(Source::new(source.name(), &lines)).map_err(too_long)?;
+        translation = Some(Arc::new(translated));
+    }
+    match files.contents_of(&text) {
+        Ok(contents) => {
+            Ok(contents.kernel.map(|definition| KernelFile { sources: files.sources, definition, translation }))
+        }
+        Err(mistake) => {
+            Err(Diagnostics::across(&files.sources, vec![as_written(mistake, &files.sources, translation.as_deref())]))
+        }
+    }
+}
+
+/// A mistake in the text that was made of C belongs to the statement behind its line.
+fn as_written(mistake: Diagnostic, sources: &Sources, translation: Option<&Translation>) -> Diagnostic {
+    let source = sources.holding(mistake.span);
+    match translation.filter(|_| source.base() > sources.all()[0].base()) {
+        Some(Translation { lines, .. }) => {
+            Diagnostic { span: lines[source.line(mistake.span).min(lines.len()) - 1].1, ..mistake }
+        }
+        None => mistake,
+    }
 }
 
 impl KernelFile {
@@ -68,7 +105,12 @@ impl KernelFile {
 
     /// In the order of the kernel's outputs.
     pub fn output_names(&self) -> impl Iterator<Item = &str> {
-        self.definition.outputs.iter().map(|(name, _)| name.text.as_str())
+        let written = |at: usize| self.translation.as_ref().map(|it| it.function.outputs[at].as_str());
+        self.definition.outputs.iter().enumerate().map(move |(at, (name, _))| written(at).unwrap_or(&name.text))
+    }
+
+    pub fn c_function(&self) -> Option<&CFunction> {
+        self.translation.as_ref().map(|it| &it.function)
     }
 
     pub fn sources(&self) -> &Sources {
@@ -77,7 +119,11 @@ impl KernelFile {
 
     /// With the text of the file that it is in.
     pub fn located(&self, mistake: Diagnostic) -> Diagnostics {
-        Diagnostics::across(&self.sources, vec![mistake])
+        Diagnostics::across(&self.sources, vec![self.as_written(mistake)])
+    }
+
+    fn as_written(&self, mistake: Diagnostic) -> Diagnostic {
+        as_written(mistake, &self.sources, self.translation.as_deref())
     }
 }
 

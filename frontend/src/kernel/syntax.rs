@@ -68,6 +68,17 @@ pub struct FunctionDefinition {
     pub results: Vec<Expr>,
 }
 
+/// A value type of the user's own.
+#[derive(Clone, Debug)]
+pub struct TypeDefinition {
+    pub name: Name,
+    /// The type that it is computed with, and that which it is stored in.
+    pub values: Name,
+    pub codes: Name,
+    pub encode: Name,
+    pub decode: Name,
+}
+
 /// A name is `+`, `*`, `max`, `min` or that of a function.
 #[derive(Clone, Debug)]
 pub enum CombineOperator {

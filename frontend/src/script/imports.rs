@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ir::KernelText;
+use ir::{Builtin, KernelText};
 
 use super::library;
 use super::statement::{self, Import, ImportedKernel, Statement};
 use crate::source::{LIBRARY, identity};
-use crate::{Diagnostic, Source, Sources, kernel};
+use crate::{Diagnostic, Diagnostics, Source, Sources, c, kernel};
 
 /// A file counts each time that it is imported, so these also bound the work.
 const MAX_FILES: usize = 1000;
@@ -79,8 +79,12 @@ impl Loader<'_> {
             import.files.push((prefix, self.module(&import.path, imported)?));
             return Ok(());
         }
-        if path.extension().is_some_and(|extension| extension == "mdh") {
-            import.kernel = self.kernel(&path, prefix, imported)?;
+        if path.extension().is_some_and(|extension| extension == "mdh") || c::is_c(&path) {
+            let source = self.read(&path, imported)?;
+            match kernel_file(&source, stem(&path), prefix) {
+                Ok(contents) => (import.kernel, import.casts) = contents,
+                Err(mistakes) => self.mistakes.extend_from_slice(mistakes.list()),
+            }
             return Ok(());
         }
         let statements = self.load(&path, imported)?;
@@ -126,26 +130,6 @@ impl Loader<'_> {
         Ok(self.file(&source))
     }
 
-    /// `None` if it has mistakes, which are noted.
-    fn kernel(
-        &mut self,
-        path: &Path,
-        prefix: String,
-        imported: &mut Imported,
-    ) -> Result<Option<ImportedKernel>, String> {
-        let source = self.read(path, imported)?;
-        let text = KernelText { file: source.name().into(), text: source.text().into() };
-        match kernel::parse(&source).and_then(|file| Ok((file, kernel::imported(&text)?))) {
-            Ok((file, builtin)) => {
-                Ok(Some(ImportedKernel { file, builtin, stem: stem(path), prefix, path: text.file }))
-            }
-            Err(mistakes) => {
-                self.mistakes.extend_from_slice(mistakes.list());
-                Ok(None)
-            }
-        }
-    }
-
     fn read(&mut self, path: &Path, imported: &mut Imported) -> Result<Source, String> {
         if self.open.contains(&identity(path)) {
             return Err(format!("{} would import itself", path.display()));
@@ -158,6 +142,20 @@ impl Loader<'_> {
         }
         Source::read(path).and_then(|source| self.sources.add(source)).map_err(|error| error.to_string())
     }
+}
+
+/// Its kernel, and the casts to its value types.
+fn kernel_file(
+    source: &Source,
+    stem: String,
+    prefix: String,
+) -> Result<(Option<ImportedKernel>, Vec<&'static Builtin>), Diagnostics> {
+    let (file, text) =
+        (kernel::parse_any(source)?, KernelText { file: source.name().into(), text: source.text().into() });
+    let casts = if c::is_c(source.name().as_ref()) { Vec::new() } else { kernel::value_types(source)? };
+    let imported =
+        |file| Ok(ImportedKernel { file, builtin: kernel::imported(&text)?, stem, prefix, path: text.file.clone() });
+    Ok((file.map(imported).transpose()?, casts))
 }
 
 fn stem(path: &Path) -> String {

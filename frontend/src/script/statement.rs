@@ -78,6 +78,8 @@ pub struct Import {
     pub files: Vec<(String, Vec<Statement>)>,
     /// In place of those, once the import of a `.mdh` file is followed.
     pub kernel: Option<ImportedKernel>,
+    /// The casts to the value types of that file.
+    pub casts: Vec<&'static Builtin>,
 }
 
 /// `from:to` or `from:to:step`
@@ -343,7 +345,7 @@ fn import(cursor: &mut Cursor) -> Parsed<Statement> {
     };
     let start = cursor.advance();
     let (path, alias) = (text(cursor)?, cursor.eat_word("as").then(|| text(cursor)).transpose()?);
-    let import = Import { path, alias, span: cursor.since(start), files: Vec::new(), kernel: None };
+    let import = Import { path, alias, span: cursor.since(start), files: Vec::new(), kernel: None, casts: Vec::new() };
     semicolon(cursor).map(|()| Statement::Import(import.into()))
 }
 

@@ -12,6 +12,7 @@ pub struct File {
     pub imports: Vec<Name>,
     /// Each with its parameters and its body.
     pub definitions: Vec<(Name, Vec<Name>, Node)>,
+    pub equations: Vec<(Name, ir::Equation)>,
     pub main: Option<Node>,
 }
 
@@ -43,6 +44,9 @@ pub fn file(cursor: &mut Cursor) -> Parsed<File> {
                 if cursor.eat(Token::OpenParen) { cursor.list(Token::CloseParen, Cursor::name)? } else { Vec::new() };
             cursor.expect(Token::Assign)?;
             file.definitions.push((name, parameters, expression(cursor)?));
+        } else if at_rule(cursor) {
+            cursor.advance();
+            file.equations.push(super::equations::equation(cursor)?);
         } else if file.main.is_some() {
             return Err(cursor
                 .unexpected("`;`, `<+` or the end of the file")
@@ -157,5 +161,9 @@ fn leaf(cursor: &mut Cursor, expression: Expression) -> Syntax {
 }
 
 fn at_keyword(cursor: &Cursor) -> bool {
-    KEYWORDS.iter().any(|word| cursor.at_word(word))
+    KEYWORDS.iter().any(|word| cursor.at_word(word)) || at_rule(cursor)
+}
+
+fn at_rule(cursor: &Cursor) -> bool {
+    cursor.at_word("rule") && cursor.peek_at(1) == Token::Name && cursor.peek_at(2) == Token::Colon
 }

@@ -311,6 +311,14 @@ fn guard(name: &str, can_fail: fn(ValueType) -> bool) -> Builtin {
     .gives("`arg`, with `harmless` where `condition` is 0 if it could make its operation fail")
 }
 
+/// The cast to a user's value type.
+pub fn cast_to(name: &str, format: &'static crate::CellFormat) -> Builtin {
+    let parameters = [("arg", crate::Accepts::Array)];
+    Builtin::homs(&format!("as.{name}"), &parameters, Returns::Broadest, move |graph, terms| {
+        graph.rounded_to(format, terms[0])
+    })
+}
+
 fn cast(to: ValueType) -> Builtin {
     Builtin::homs(&format!("as.{to}"), &ONE, Returns::Broadest, move |graph, terms| match (terms[0].element(), to) {
         (from, to) if from == to => Ok(terms[0]),

@@ -42,6 +42,9 @@ impl Generator<'_> {
         if let Some(value) = self.read_with_border(access, cursor, point) {
             return value;
         }
+        if let Some(value) = self.look_up(access, cursor, point) {
+            return value;
+        }
         let (b, buffer) = (self.b, &self.schedule.buffers[access.buffer]);
         let (memory, cell, indirect) = self.locate(access, cursor, point);
         // Only the dimensions that move it, so that the points which share a cell share its load.
@@ -84,6 +87,21 @@ impl Generator<'_> {
             return b.branch(inside, load, || vec![b.broadcast(b.number(fill), width)])[0];
         }
         b.select(inside, self.load_where(b.and(inside, guard), memory, buffer.ty, &cell, point), b.number(fill))
+    }
+
+    /// On a CPU, a table that is indexed by narrow codes is read a lane at a time. Loading each code beats taking it out of a vector.
+    fn look_up(&self, access: &Access, cursor: &Cursor, point: &Point) -> Option<Value> {
+        let lanes = point.lanes.filter(|_| self.nest.threads.is_none() && access.outside == Outside::Nearest)?;
+        let (Position::Indirect(codes), used) = (access.positions.last()?, self.lanes_in_use(lanes)?) else {
+            return None;
+        };
+        (codes.depends_on(lanes.dim) && self.schedule.buffers[codes.buffer].ty.bytes() <= 2).then_some(())?;
+        let lane = |lane: usize| {
+            let mut offsets = point.offsets.clone();
+            offsets[lanes.dim] += lane.min(used - 1) as i64;
+            self.read(access, cursor, &Point { offsets, lanes: None })
+        };
+        Some(self.b.vector((0..lanes.width).map(lane).collect()))
     }
 
     fn load_where(&self, mask: Value, memory: MemoryId, ty: ScalarType, cells: &Indices, point: &Point) -> Value {

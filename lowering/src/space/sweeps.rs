@@ -51,7 +51,7 @@ pub(super) fn choose(
     let fitting = || TILES.into_iter().filter(|&tile| tile as f64 <= wanted);
     let preferred = fitting().rev().take(3).find(is_even).or(fitting().next_back()).unwrap_or(1);
 
-    let (mut saved, mut is_contiguous) = (0.0, true);
+    let (mut saved, mut is_contiguous, private) = (0.0, true, pipeline.private_to(members));
     for (number, (member, profile)) in members.iter().map(|member| (member, of(member))).enumerate() {
         let mut tile = profile.extents.clone();
         tile[member.dim] = preferred;
@@ -61,15 +61,16 @@ pub(super) fn choose(
         {
             let (bytes, runs) = (stream.footprint(&profile.extents), stream.runs(&tile));
             saved += if earlier().any(|other| other.buffer == stream.buffer) { bytes } else { 0.0 };
-            is_contiguous &=
-                bytes <= cache || stream.nearest_first.last() == Some(&member.dim) || runs.bytes >= SHORTEST_RUN;
+            // Of a private temporary, only the tile exists.
+            is_contiguous &= private.iter().any(|rows| Some(rows.buffer) == stream.buffer)
+                || bytes <= cache
+                || stream.nearest_first.last() == Some(&member.dim)
+                || runs.bytes >= SHORTEST_RUN;
         }
     }
     // Positions that one stage computes for the next are no operand of that.
     let operands = || members.iter().flat_map(|member| &of(member).operands);
-    for rows in
-        pipeline.private_to(members).iter().filter(|it| operands().all(|operand| operand.buffer != Some(it.buffer)))
-    {
+    for rows in private.iter().filter(|it| operands().all(|operand| operand.buffer != Some(it.buffer))) {
         let mut results = members.iter().flat_map(|member| &of(member).results);
         saved += results.find(|result| result.buffer == Some(rows.buffer)).map_or(0.0, |result| result.buffer_bytes);
     }

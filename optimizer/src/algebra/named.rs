@@ -2,7 +2,7 @@
 
 use elevate::{Arguments, Domain, Failure, Fit, Signature, Word};
 
-use super::{FAMILIES, applied, available};
+use super::{FAMILIES, applied, available, equated};
 use crate::Options;
 use crate::expression::Expr;
 
@@ -28,12 +28,14 @@ impl<'a> Domain for Rules<'a> {
         }
         let mut meant =
             available(self.0).filter(|(family, rule)| name == ANY || name == *family || name == camel_case(rule.0));
-        match meant.find_map(|(_, rule)| Some((rule.0, applied(rule, term)?))) {
+        let own = self.0.equations.iter().filter(|equation| name == ANY || name == equation.name);
+        let equated = own.clone().find_map(|equation| Some((equation.name, equated(equation, term)?)));
+        match equated.or_else(|| meant.find_map(|(_, rule)| Some((rule.0, applied(rule, term)?)))) {
             Some((rule, result)) => {
                 arguments.trace_as(rule);
                 Ok(Some(result))
             }
-            None if signatures().iter().any(|(known, _)| known == name) => {
+            None if own.count() > 0 || signatures().iter().any(|(known, _)| known == name) => {
                 Err(arguments.refusal(Fit::OtherTerm, "does not apply"))
             }
             None => Err(arguments.invalid(format!("`{name}` is no algebraic rule"))),

@@ -21,7 +21,7 @@ struct Linker<'a> {
 }
 
 /// `span` is blamed for what no operation is.
-pub(super) fn link(
+pub(crate) fn link(
     graph: &mut Graph,
     inputs: &[(&Port, Term)],
     outputs: &[(&str, Term)],

@@ -200,7 +200,7 @@ impl<P: Planner> Executor<'_, '_, P> {
         if site.append_in_place(&mut self.slots)? {
             return Ok(());
         }
-        let kept = site.plan(&self.slots, self.planner)?;
+        let kept = site.plan(&self.slots, self.control.counters.last().map_or(0, |it| it.remaining), self.planner)?;
         self.overhead += if kept.uses == 1 { overhead::PLAN } else { overhead::BLOCK };
         match self.follow(kept) {
             Err(Stop::Fault(_)) if kept.plan.speculates => {

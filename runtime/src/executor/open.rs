@@ -24,7 +24,7 @@ pub struct Open {
 
 fn dense(observed: &Observed) -> Option<MatrixType> {
     let Type::Matrix(matrix) = observed.ty else { return None };
-    (matrix.entries.is_none() && observed.non_zeros.is_none()).then_some(matrix)
+    (matrix.entries.is_none() && observed.non_zeros.is_none() && observed.encoding.is_none()).then_some(matrix)
 }
 
 fn reshaped(observed: Observed, change: impl FnMut(usize) -> usize) -> Observed {

@@ -1,19 +1,17 @@
 //! A block with the plans that were made for it.
 
-use ir::{Block, BlockInput, Fault, Observed, Plan, Program, ValueId};
+use ir::{Block, BlockInput, Fault, Observed, Plan, Program};
 use values::{Value, remarked};
 
 use super::arithmetic::Arithmetic;
 use super::open::{Open, are_alike};
+use super::representations::Representations;
 use super::{Planner, Slots};
 
 /// Beyond these, the plan that was used longest ago is dropped.
 const MAX_PLANS: usize = 16;
 /// A block that has had this many other shapes gets a plan for any. A loop's first iterations often differ from the rest.
 const SHAPES_TO_OPEN: usize = 3;
-/// Compressing a matrix takes about as long as this many products with it, and is not worth it for fewer cells.
-const RUNS_TO_COMPRESS: u32 = 4;
-const CELLS_TO_COMPRESS: usize = 1 << 18;
 
 pub struct Site<'a, K> {
     pub block: Block<'a>,
@@ -25,9 +23,7 @@ pub struct Site<'a, K> {
     pub has_tensors: bool,
     /// How often its shapes have called for an open plan since it last got one.
     attempts: u32,
-    /// Since its loop was entered: how often it has run, and the inputs that were found to be mostly zeros.
-    runs: u32,
-    non_zeros: Vec<(ValueId, usize)>,
+    representations: Representations,
     /// If it [appends](super::blocks::appends): how many rows or columns its first matrix had the last time.
     appended_to: Option<usize>,
 }
@@ -51,11 +47,10 @@ impl<'a, K> Site<'a, K> {
         Self {
             has_tensors: values.any(|&value| program.values[value].kind == ir::Kind::Tensor),
             variables: variables.copied().collect(),
+            representations: Representations::of(&block),
             block,
             plans: Vec::new(),
             attempts: 0,
-            runs: 0,
-            non_zeros: Vec::new(),
             appended_to,
         }
     }
@@ -138,23 +133,7 @@ impl<'a, K> Site<'a, K> {
 
     pub fn leave_loop(&mut self) {
         self.forget();
-        self.runs = 0;
-        self.non_zeros.clear();
-    }
-
-    fn look_for_zeros(&mut self, slots: &Slots) {
-        let estimate = |input: &BlockInput| {
-            let Value::Matrix(matrix) = &slots[input.value] else { return None };
-            let (cells, is_dense) = (matrix.ty.shape[0] * matrix.ty.shape[1], matrix.pattern.is_none());
-            let is_free = matrix.storage.dictionary.is_none()
-                && !matrix.storage.hints.stays_dense
-                && matrix.storage.hints.place.is_none()
-                && matrix.storage.hints.devices.is_none();
-            let suits =
-                input.is_invariant && is_free && is_dense && cells >= CELLS_TO_COMPRESS && matrix.storage.is_on_host();
-            Some((input.value, suits.then(|| matrix.estimate_non_zeros()).filter(|&found| found < cells / 8)?))
-        };
-        self.non_zeros = self.variables.iter().filter_map(estimate).collect();
+        self.representations.leave_loop();
     }
 
     /// Only the latest plan keeps values, so that they take no more memory than one iteration needs.
@@ -162,12 +141,20 @@ impl<'a, K> Site<'a, K> {
         self.plans.iter_mut().take(1).for_each(|kept| kept.values.clear());
     }
 
-    pub fn plan(&mut self, slots: &Slots, planner: &mut impl Planner<Kernel = K>) -> Result<&mut Kept<K>, Fault> {
-        self.runs = self.runs.saturating_add(1);
-        if self.runs == RUNS_TO_COMPRESS {
-            self.look_for_zeros(slots);
-        }
-        let non_zeros = self.non_zeros.clone();
+    /// `remaining` counts the iterations of the innermost `for` loop.
+    pub fn plan(
+        &mut self,
+        slots: &Slots,
+        remaining: u64,
+        planner: &mut impl Planner<Kernel = K>,
+    ) -> Result<&mut Kept<K>, Fault> {
+        self.representations.advance(
+            &self.variables,
+            self.plans.first().map(|kept| &kept.plan),
+            remaining,
+            slots,
+            planner,
+        );
         // Whether a zero stays zero may depend on any scalar, as in `S > k`.
         let is_sparse =
             |input: &BlockInput| matches!(&slots[input.value], Value::Matrix(matrix) if matrix.pattern.is_some());
@@ -182,8 +169,9 @@ impl<'a, K> Site<'a, K> {
                 Value::Text(_) => None,
                 _ => input.known.then(|| value.scalar()),
             };
-            let non_zeros = non_zeros.iter().find(|(own, _)| *own == input.value).map(|&(_, count)| count);
-            Observed { ty: value.ty(), value: known, non_zeros }
+            let (non_zeros, encoding) =
+                (self.representations.non_zeros(input.value, slots), self.representations.encoding(input.value, slots));
+            Observed { ty: value.ty(), value: known, non_zeros, encoding }
         };
         let observed = || self.variables.iter().map(observe);
         let fitting = |(position, kept): (usize, &Kept<K>)| match &kept.open {

@@ -8,11 +8,11 @@ use ir::Accepts::{self, MatrixOrFrame, Text};
 use ir::infer::{Fact, Foreseen};
 use ir::{Builtin, Constant, Returns};
 use mdh::Scalar;
-use values::Value;
+use values::{Frame, Value};
 
 use super::foresight::MAX_COLUMNS;
 use super::{Entry, Outcome, World, read_options};
-use crate::Source;
+use crate::{ForeignFormat, Source};
 
 #[derive(Default)]
 pub struct DryFiles(pub(super) HashMap<PathBuf, Unwritten>);
@@ -24,12 +24,14 @@ pub(super) fn all() -> Vec<Entry> {
         Entry::new("readMatrix", &[FILE], &[Returns::Matrix], |x, world| {
             read(x, world, formats::read_matrix, Unwritten::read_matrix)
         })
+        .on_file(0)
         .made_by_ranks(Source::MatrixFile)
     };
     let frame = || {
         Entry::new("readFrame", &[FILE], &[Returns::Frame], |x, world| {
             read(x, world, formats::read_frame, Unwritten::read_frame)
         })
+        .on_file(0)
         .made_by_ranks(Source::FrameFile)
     };
     let with_options = |entry: Entry| {
@@ -49,6 +51,7 @@ pub(super) fn all() -> Vec<Entry> {
                 entry
                     .taking_sparse()
                     .taking_spread()
+                    .on_file(1)
                     .keeping_order()
                     .with_effect(|| Foreseen::WritesFile)
                     .gives(summary)
@@ -108,10 +111,7 @@ pub(super) fn unwritten<'a>(world: &'a World, path: &Path) -> Option<&'a Unwritt
 }
 
 fn write(world: &mut World, path: &Path, value: &Value, has_header: bool) -> Outcome<()> {
-    let contents = match value {
-        Value::Frame(_) => Contents::Frame(value.frame().clone()),
-        _ => Contents::Matrix(value.matrix().clone()),
-    };
+    let contents = contents_of(value);
     match world {
         World::Real { .. } | World::Deferred(_) => formats::write(path, &contents, has_header)?,
         World::Dry(files) => {
@@ -120,4 +120,45 @@ fn write(world: &mut World, path: &Path, value: &Value, has_header: bool) -> Out
         }
     }
     Ok(())
+}
+
+fn contents_of(value: &Value) -> Contents {
+    match value {
+        Value::Frame(frame) => Contents::Frame(Frame::clone(frame)),
+        _ => Contents::Matrix(value.matrix().clone()),
+    }
+}
+
+/// Reads what `source` says, or else writes. Such a file holds a matrix of numbers, and has no `.meta` file.
+pub(super) fn in_foreign_format(
+    format: &ForeignFormat,
+    source: Option<Source>,
+    x: &[Value],
+    world: &mut World,
+) -> Outcome<Vec<Value>> {
+    let path = Path::new(x[usize::from(source.is_none())].text());
+    let in_file = |why: Box<dyn std::error::Error>| format!("{}: {why}", path.display());
+    let Some(source) = source else {
+        x[0].fetch()?;
+        let matrix =
+            Unwritten::of_any_name(path, contents_of(&x[0])).read_matrix(&ReadOptions::default())?.to_dense()?;
+        let bytes = format.write(&matrix).map_err(in_file)?;
+        match world {
+            World::Dry(files) => {
+                _ = files.0.insert(std::path::absolute(path)?, Unwritten::of_any_name(path, Contents::Matrix(matrix)))
+            }
+            _ => formats::write_atomically(path, |out| out.write_all(&bytes))?,
+        }
+        return Ok(Vec::new());
+    };
+    let contents = match unwritten(world, path) {
+        Some(file) => file.contents().clone(),
+        None => Contents::Matrix(format.read(&formats::read_bytes(path)?).map_err(in_file)?),
+    };
+    let (file, options) = (Unwritten::of_any_name(path, contents), read_options::of(&x[1..])?);
+    Ok(vec![if source == Source::FrameFile {
+        file.read_frame(&options)?.into()
+    } else {
+        file.read_matrix(&options)?.into()
+    }])
 }

@@ -9,6 +9,7 @@ use values::{Array, Hints, Matrix, Pattern, Value};
 
 use super::{Entry, Outcome};
 use crate::Resources;
+use crate::compression::{Aim, Compressed};
 
 const ROUND_ROBIN: &str = "round_robin";
 const MOST_DEVICES: usize = 64;
@@ -22,11 +23,32 @@ pub(super) fn all() -> Vec<Entry> {
             .foreseeing(|x| Some(check_sparse(x[0].as_matrix()?).map(|()| x[0].clone())))
             .gives("The same matrix, with only its cells other than 0 stored"),
         Entry::new("dense", &[arg], &[Returns::Matrix], |mut x, _| {
-            hinted(&mut x[0], |array| array.hints.stays_dense = true)
+            hinted(&mut x[0], |array| {
+                array.drop_encoded();
+                array.hints.stays_dense = true;
+            })
         })
         .with(Builtin::pure)
         .foreseeing(unchanged)
         .gives("The same matrix, with all its cells stored. No loop compresses it"),
+        Entry::pure("compress", &[arg], Returns::Matrix, |x| Ok(compress(x[0].matrix())?.into()))
+            .taking_sparse()
+            .taking_encoded()
+            .foreseeing(unchanged)
+            .gives("The same matrix, [stored in fewer bytes](../scripts/compression.md) if its values allow that"),
+        Entry::new("decompress", &[arg], &[Returns::Matrix], |mut x, _| match x[0].matrix().storage.stays_encoded() {
+            true => hinted(&mut x[0], Array::drop_encoded),
+            false => Ok(x),
+        })
+        .with(Builtin::pure)
+        .taking_sparse()
+        .foreseeing(unchanged)
+        .gives("The same matrix, as it was stored before `compress`"),
+        Entry::new("storedBytes", &[arg], &[Returns::Scalar], |x, _| Ok(vec![Value::integer(x[0].matrix().storage.stored_bytes() as i64)]))
+            .taking_sparse()
+            .taking_encoded()
+            .giving_scalar(ValueType::SI64)
+            .gives("The bytes that its cells or their codes take in memory, without a sparse matrix's positions or the texts of strings"),
         Entry::steering("device", &[arg, ("target", Accepts::Text)], &[Returns::Matrix], on_devices)
             .taking_sparse()
             .foreseeing(|x| {
@@ -114,6 +136,18 @@ fn sparse(matrix: &Matrix) -> Outcome<Matrix> {
         values.hints = Hints { stays_dense: false, ..matrix.storage.hints.clone() };
     }
     Ok(compressed)
+}
+
+fn compress(matrix: &Matrix) -> Outcome<Matrix> {
+    let Matrix { ty: ir::MatrixType { element, shape, .. }, storage, pattern } = matrix;
+    if pattern.is_some() || storage.dictionary.is_some() || storage.stays_encoded() || storage.is_only_encoded() {
+        return Ok(matrix.clone());
+    }
+    let cells = if matrix.has_plain_rows() { storage.clone() } else { matrix.to_array()? };
+    let Some(form) = Compressed::of(&cells, *shape, Aim::Memory)? else { return Ok(matrix.clone()) };
+    let mut array = Array::encoded_by(element.storage(), shape.to_vec(), form, true);
+    array.hints = Hints { stays_dense: false, ..storage.hints.clone() };
+    Ok(Matrix::dense(*element, *shape, array))
 }
 
 /// Cells that another value shares are copied, so that the hint holds for the result alone.

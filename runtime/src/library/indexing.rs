@@ -24,6 +24,7 @@ pub(super) fn all() -> Vec<Entry> {
                 Ok(lines_of(matrix, axis, range(&x[1], &x[2], matrix.ty.shape[axis], lines)?)?.into())
             })
             .taking_spread()
+            .taking_encoded()
             .foreseeing(move |x| foresee_lines(x, axis))
             .gives(&format!("The {lines} from `from` up to, but without, `to`")),
             Entry::pure(&name, &[ARG, ("position", ScalarOrText)], Returns::Matrix, move |x| {
@@ -32,6 +33,7 @@ pub(super) fn all() -> Vec<Entry> {
                 Ok(lines_of(matrix, axis, at..at + 1)?.into())
             })
             .taking_spread()
+            .taking_encoded()
             .foreseeing(move |x| foresee_lines(x, axis))
             .gives(&format!("One of the {lines}. A negative position counts from the end")),
             Entry::pure(&filter_name, &[ARG, ("bits", Accepts::Matrix)], Returns::Matrix, move |x| {
@@ -54,6 +56,7 @@ pub(super) fn all() -> Vec<Entry> {
     table.extend([
         Entry::pure("[cell]", &place, Returns::Matrix, cell)
             .taking_spread()
+            .taking_encoded()
             .foreseeing(foresee_cell)
             .gives("One cell, as a 1x1 matrix"),
         Entry::new("[]=", &assigned, &[Returns::Matrix], |x, _| Ok(vec![assign(x)?.into()]))
@@ -173,11 +176,12 @@ pub(super) fn chosen(bits: &Matrix, extent: usize, lines: &str) -> Outcome<Vec<R
     Ok(runs)
 }
 
-/// Whether rows of it are best gathered on their own. If not, it is brought to the host.
+/// Whether rows of it are best gathered or decoded on their own. If not, it is brought to the host.
 fn stays_spread(matrix: &Matrix) -> Result<bool, FetchError> {
     let Matrix { storage, .. } = matrix;
     match storage.is_spread() && matrix.has_plain_rows() {
         true => Ok(!storage.has_had_many_visits() || storage.fetch().is_err()),
+        false if storage.is_decoded_anew() && matrix.has_plain_rows() => Ok(true),
         false => storage.fetch().map(|_| false),
     }
 }
@@ -187,6 +191,7 @@ pub(crate) fn lines_of(matrix: &Matrix, axis: usize, lines: Range<usize>) -> Res
     if axis == 0 && stays_spread(matrix)? {
         return matrix.cut(lines);
     }
+    let matrix = &Matrix { storage: matrix.storage.decoded()?, ..matrix.clone() };
     matrix.storage.fetch()?;
     Ok(take(matrix, axis, &[lines])?)
 }

@@ -1,4 +1,4 @@
-//! Parts of tensors, read and assigned, and tensors in `.npy` files.
+//! Parts of tensors, read and assigned, and tensors in files.
 
 use std::ops::Range;
 use std::path::Path;
@@ -29,19 +29,19 @@ pub(super) fn all() -> Vec<Entry> {
             let path = Path::new(x[0].text());
             let array = match unwritten(world, path).map(Unwritten::contents) {
                 Some(Contents::Matrix(matrix)) if matrix.storage.dictionary.is_none() => matrix.storage.clone(),
-                _ => formats::read_npy(path, Halves::Widened)?.into(),
+                _ => formats::read_array(path, Halves::Widened)?.into(),
             };
             let ty = Type::Tensor(ValueType::Number(array.ty()), Shape::new(array.shape())?);
             Ok(vec![Value::view(array, ty)])
         })
         .keeping_order()
-        .gives("The array in a `.npy` file, with all its axes"),
+        .gives("The array in a `.npy`, `.npz` or HDF5 file, with all its axes"),
         Entry::new("write", &[("arg", Tensor), ("filename", Text)], &[], |x, world| {
             write(&x, world).map(|()| Vec::new())
         })
         .keeping_order()
         .with_effect(|| Foreseen::WritesFile)
-        .gives("Writes a `.npy` file"),
+        .gives("Writes a `.npy`, `.npz` or HDF5 file"),
     ]
 }
 
@@ -122,14 +122,16 @@ fn assign(mut x: Vec<Value>) -> Outcome<Value> {
 
 fn write(x: &[Value], world: &mut World) -> Outcome<()> {
     let (path, own) = (Path::new(x[1].text()), x[0].matrix());
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-        return Err(
-            format!("{}: a tensor is written as .npy; `as.matrix` makes it fit other formats", path.display()).into()
-        );
+    if !formats::holds_arrays(path) {
+        return Err(format!(
+            "{}: a tensor is written as .npy, .npz or .h5; `as.matrix` makes it fit other formats",
+            path.display()
+        )
+        .into());
     }
     let array = own.storage.cut(0, x[0].ty().extents())?;
     match world {
-        World::Real { .. } | World::Deferred(_) => formats::write_npy(path, &array)?,
+        World::Real { .. } | World::Deferred(_) => formats::write_array(path, &array)?,
         World::Dry(files) => {
             let contents = Contents::Matrix(Matrix::dense(own.ty.element, own.ty.shape, array));
             files.0.insert(std::path::absolute(path)?, Unwritten::of_any_name(path, contents));

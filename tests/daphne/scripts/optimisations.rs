@@ -40,10 +40,23 @@ fn results(
     files.filter(|path| path.extension().is_some_and(|extension| extension == "csv")).map(cells).collect()
 }
 
+/// Two of three variables are compressed when they are assigned.
+fn compressed(text: &str, seed: u64) -> String {
+    let line = |(number, line): (u64, &str)| match line.split_once([' ', '[']) {
+        Some((name, _)) if name.starts_with('v') && !number.is_multiple_of(3) => {
+            format!("{line} {name} = compress({name});\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    (seed..).zip(text.lines()).map(line).collect()
+}
+
+/// The scripts of the odd seeds use `compress`.
 fn compare(usual: Range<u64>, engine: impl Fn(u64) -> Engine, tiers: Tiers) {
     for seed in seeds::chosen(usual) {
         let text = random_script(seed);
         let expected = results(&text, Optimizations::NONE, Engine::new(1, None, |_| {}), Tiers::EvaluateAll);
+        let text = if seed % 2 == 1 { compressed(&text, seed) } else { text };
         let all_but_one =
             Optimizations::default().without(Optimization::ALL[seed as usize % Optimization::ALL.len()].0);
         for optimizations in

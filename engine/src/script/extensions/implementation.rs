@@ -6,13 +6,17 @@ use frontend::kernel::{Arguments, KernelFile};
 use frontend::{Diagnostics, Source};
 use ir::infer::{Fact, Foreseen};
 use ir::{
-    Builtin, Definition, External, ExternalCode, Graph, Implementation, KernelText, Returns, Term, Type, ValueType,
+    Builtin, Contest, DataType, Definition, External, ExternalCode, Graph, Implementation, KernelText, Kind, Returns,
+    Term, Type, ValueType,
 };
 use mdh::Scalar;
-use runtime::ForeignFunction;
+use runtime::{ForeignFunction, ForeignType};
 use values::Value;
 
 use super::signature::Signature;
+
+/// The type of each, and its value if that is known.
+type Operands = [(Type, Option<Scalar>)];
 
 pub(super) fn builtin(entry: &Implementation) -> Result<&'static Builtin, String> {
     let (signature, description) = (Signature::new(entry)?, External::Implementation(entry.clone()));
@@ -27,10 +31,9 @@ pub(super) fn builtin(entry: &Implementation) -> Result<&'static Builtin, String
             let (function, previewed) = (ForeignFunction::load(path, &entry.name)?, Signature::new(entry)?);
             let definition = runtime::define_operation(
                 move |operands| {
-                    let known =
-                        |value: &Value| (value.ty(), matches!(value, Value::Scalar(..)).then(|| value.scalar()));
-                    let results = signature.result_types(&operands.iter().map(known).collect::<Vec<_>>())?;
-                    function.call(&signature.passed(operands), &results)
+                    let results = result_types(&signature, operands)?;
+                    let instances = signature.data_types().into_iter().map(|name| name.is_some());
+                    function.call(&signature.passed(operands.iter().zip(instances)), &results)
                 },
                 move |operands| foresee(&previewed, operands),
             );
@@ -39,28 +42,113 @@ pub(super) fn builtin(entry: &Implementation) -> Result<&'static Builtin, String
     }
 }
 
-/// Gives whether the implementation can take the operands. A plan knows the answer, so it costs no work.
-pub(super) fn test(entry: &Implementation) -> Result<&'static Builtin, String> {
-    let (signature, builtin) =
-        (Signature::new(entry)?, super::external_builtin(&External::Implementation(entry.clone()))?);
-    let (name, parameters) = (format!("{} fits", signature.name), signature.parameters());
-    let test = Builtin::several_homs(&name, &parameters, &[Returns::Scalar], move |graph, operands| {
-        let known = known(graph, operands);
-        let fits = signature.result_types(&known).is_ok()
-            && (!matches!(builtin.definition, Definition::Homs(_)) || takes(builtin, &known));
-        Ok(vec![graph.constant(ValueType::Bool, Scalar::Ui8(fits.into()))])
-    });
-    Ok(Builtin::external(External::Fits(entry.clone()), test.taking_text()))
+fn result_types(signature: &Signature, operands: &[Value]) -> Result<Vec<Type>, String> {
+    for (position, (wanted, operand)) in (1..).zip(signature.data_types().into_iter().zip(operands)) {
+        if let Some(wanted) = wanted.filter(|&wanted| runtime::data_type_of(operand) != Some(wanted)) {
+            return Err(format!("argument {position} of `{}` must be what `{wanted}` gives", signature.name));
+        }
+    }
+    let known = |value: &Value| (value.ty(), matches!(value, Value::Scalar(..)).then(|| value.scalar()));
+    signature.result_types(&Vec::from_iter(operands.iter().map(known)))
 }
 
-fn takes(builtin: &'static Builtin, operands: &[(Type, Option<Scalar>)]) -> bool {
+pub(super) fn constructor(description: &DataType) -> Result<&'static Builtin, String> {
+    let ty = ForeignType::load(description)?;
+    // It may round, so nothing but the type and the shape is known to stay.
+    let rule =
+        |x: &[&Fact]| Foreseen::Gives(Vec::from_iter(x[0].as_matrix().map(|it| Fact::matrix(it.element, it.shape))));
+    let definition = runtime::define_operation(move |x| Ok(vec![ty.create(x[0].matrix())?.into()]), rule);
+    let builtin = Builtin::new(&description.name, &[("arg", ir::Accepts::Matrix)], &[Returns::Matrix], definition);
+    Ok(Builtin::external(External::DataType(description.clone()), builtin))
+}
+
+/// An implementation, for asking whether it fits.
+struct Candidate(Signature, &'static Builtin);
+
+impl Candidate {
+    fn new(entry: &Implementation) -> Result<Self, String> {
+        Ok(Self(Signature::new(entry)?, super::external_builtin(&External::Implementation(entry.clone()))?))
+    }
+
+    fn fits(&self, operands: &Operands) -> bool {
+        let Self(signature, builtin) = self;
+        let has_kind = |((ty, _), (_, accepts)): (&(Type, _), (_, ir::Accepts))| {
+            accepts.admits(if let Type::Scalar(_) = ty { Kind::Scalar } else { Kind::Matrix })
+        };
+        operands.len() == builtin.parameters.len()
+            && operands.iter().zip(signature.parameters()).all(has_kind)
+            && signature.result_types(operands).is_ok()
+            && (!matches!(builtin.definition, Definition::Homs(_)) || applied(builtin, operands).is_some())
+    }
+
+    /// A plan knows the answer, so it costs no work.
+    fn test(signature: &Signature, holds: impl Fn(&Operands) -> bool + Send + Sync + 'static) -> Builtin {
+        let rule = move |graph: &mut Graph, operands: &[Term]| {
+            let verdict = Scalar::Ui8(holds(&known(graph, operands)).into());
+            Ok(vec![graph.constant(ValueType::Bool, verdict)])
+        };
+        Builtin::several_homs(&format!("{} fits", signature.name), &signature.parameters(), &[Returns::Scalar], rule)
+            .taking_text()
+    }
+}
+
+/// Gives whether the implementation can take the operands.
+pub(super) fn test(entry: &Implementation) -> Result<&'static Builtin, String> {
+    let (signature, candidate) = (Signature::new(entry)?, Candidate::new(entry)?);
+    let test = if signature.data_types().iter().any(Option::is_some) {
+        // Only the value tells its data type.
+        let fits =
+            move |x: &[Value]| Ok(vec![Value::Scalar(ValueType::Bool, result_types(&candidate.0, x).is_ok().into())]);
+        let definition = runtime::define_operation(fits, |_| Foreseen::Gives(vec![Fact::scalar(ValueType::Bool)]));
+        Builtin::new(&format!("{} fits", signature.name), &signature.parameters(), &[Returns::Scalar], definition)
+    } else {
+        Candidate::test(&signature, move |operands| candidate.fits(operands))
+    };
+    Ok(Builtin::external(External::Fits(entry.clone()), test))
+}
+
+/// The same, if it is also the cheapest that can. Of equals the first wins, and the built-in before all.
+pub(super) fn contest_test(contest: &Contest, number: usize) -> Result<&'static Builtin, String> {
+    let signature = Signature::new(&contest.entries.get(number).ok_or("the contest has no such entry")?.0)?;
+    let entries = contest
+        .entries
+        .iter()
+        .map(|(entry, cost)| Ok((Candidate::new(entry)?, *cost)))
+        .collect::<Result<Vec<_>, String>>()?;
+    let (base, builtin) = (signature.base, contest.builtin);
+    let wins = move |operands: &Operands| {
+        let fitting = entries
+            .iter()
+            .enumerate()
+            .filter(|(_, (own, _))| own.fits(operands))
+            .map(|(at, (_, cost))| (Some(at), *cost));
+        let all = builtin.map(|cost| (None, cost)).into_iter().chain(fitting);
+        entries[number].0.fits(operands) && {
+            let points = points(base, operands);
+            all.min_by_key(|(_, cost)| cost.of(points)).is_some_and(|(winner, _)| winner == Some(number))
+        }
+    };
+    Ok(Builtin::external(External::Wins(contest.clone(), number), Candidate::test(&signature, wins)))
+}
+
+/// Those of the largest index space of a built-in, or else the cells of its largest operand.
+pub(super) fn points(builtin: &'static Builtin, operands: &Operands) -> u64 {
+    let graph = matches!(builtin.definition, Definition::Homs(_)).then(|| applied(builtin, operands)).flatten();
+    let stages =
+        graph.iter().flat_map(|graph| graph.nodes.keys().filter_map(|node| Some(graph.stage(node)?.points(&[]))));
+    let cells = operands.iter().map(|(ty, _)| ty.as_matrix().shape.iter().product::<usize>() as u64);
+    stages.chain(cells).max().unwrap_or(1)
+}
+
+/// Unless it refuses the operands.
+fn applied(builtin: &'static Builtin, operands: &Operands) -> Option<Graph> {
     let mut trial = Graph::default();
     let term = |&(ty, value): &(Type, Option<Scalar>)| match (ty, value) {
         (Type::Scalar(ty), Some(value)) => trial.constant(ty, value),
         _ => trial.input(ty),
     };
     let terms: Vec<_> = operands.iter().map(term).collect();
-    builtin.apply(&mut trial, &terms, ir::Span::default()).is_ok()
+    builtin.apply(&mut trial, &terms, ir::Span::default()).is_ok().then_some(trial)
 }
 
 fn known(graph: &Graph, operands: &[Term]) -> Vec<(Type, Option<Scalar>)> {

@@ -26,8 +26,10 @@ impl Signature {
     pub fn new(entry: &Implementation) -> Result<Self, String> {
         let parse = |all: &[String]| all.iter().map(|text| Pattern::parse(text)).collect::<Result<Vec<_>, _>>();
         let (operands, results) = (parse(&entry.operands)?, parse(&entry.results)?);
-        if results.is_empty() || results.iter().any(|result| result.fixed.is_some()) {
-            return Err("`resTypes` must list one or more types".into());
+        if results.is_empty()
+            || results.iter().any(|result| result.fixed.is_some() || data_type_in(&result.spelling).is_some())
+        {
+            return Err("`resTypes` must list one or more types of matrices or scalars".into());
         }
         let mut overloads = runtime::builtins(runtime::Mode::Plain);
         overloads.retain(|builtin| builtin.name == entry.builtin);
@@ -57,6 +59,11 @@ impl Signature {
 
     pub fn returns(&self) -> Vec<Returns> {
         self.results.iter().map(|it| if it.kind == Kind::Scalar { Returns::Scalar } else { Returns::Matrix }).collect()
+    }
+
+    /// For each operand, the data type that it must have.
+    pub fn data_types(&self) -> Vec<Option<&str>> {
+        self.operands.iter().map(|pattern| data_type_in(&pattern.spelling)).collect()
     }
 
     /// Those of `operands` that the implementation receives.
@@ -106,7 +113,7 @@ impl Signature {
 impl Pattern {
     /// Types may be spelt as in scripts, or as in C++.
     fn parse(text: &str) -> Result<Self, String> {
-        let inner = ["matrix<", "DenseMatrix<"].iter().find_map(|start| text.strip_prefix(start)?.strip_suffix('>'));
+        let inner = text.split_once('<').and_then(|(_, rest)| rest.strip_suffix('>'));
         let kind = if inner.is_some() || text == "matrix" { Kind::Matrix } else { Kind::Scalar };
         let name = inner.unwrap_or(text);
         let element = ScalarType::ALL.into_iter().find(|ty| [ty.name(), &ty.c_name()].contains(&name));
@@ -123,6 +130,11 @@ impl Pattern {
         let given = ty.as_matrix().element;
         given != ValueType::Text && self.element.is_none_or(|element| element == given.storage())
     }
+}
+
+/// The `rle` of `rle<f64>`.
+pub(super) fn data_type_in(spelling: &str) -> Option<&str> {
+    spelling.split_once('<').map(|(name, _)| name).filter(|name| !["matrix", "DenseMatrix"].contains(name))
 }
 
 fn kinds(patterns: &[Pattern]) -> Vec<Kind> {

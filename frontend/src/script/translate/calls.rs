@@ -210,6 +210,12 @@ impl<'a> Translator<'a> {
             return self.report(mistake.with_help("`createList` makes a list"));
         }
         self.literals.remove(&value);
+        if let Some(name) = value_type.filter(|name| !self.casts_to(&name.text).is_empty()) {
+            if let Some(kind) = kind.filter(|&kind| kind != self.kind(value)) {
+                value = self.apply(&format!("as.{kind}"), &[value], span)?;
+            }
+            return self.cast_to_imported(name, value, span);
+        }
         if let Some(Name { text, span: at }) = value_type {
             let builtins = self.builtins;
             let casts = builtins.iter().filter_map(|builtin| builtin.name.strip_prefix("as."));

@@ -49,6 +49,8 @@ pub struct Functions<'a> {
     /// What each file can call. A file comes before those that it imports.
     by_name: Vec<HashMap<String, Vec<DefinitionId>>>,
     kernels: Vec<HashMap<String, Vec<&'a ImportedKernel>>>,
+    /// The casts to the value types that each file imports.
+    casts: Vec<Vec<&'static ir::Builtin>>,
     /// Each call of a built-in that has the name of a kernel's file, and the kernels that are called.
     pub hidden: Vec<(&'a ImportedKernel, Span)>,
     pub called_kernels: Vec<&'a ImportedKernel>,
@@ -119,12 +121,14 @@ impl<'a> Functions<'a> {
         let (file, mut own) = (self.by_name.len(), Vec::new());
         self.by_name.push(HashMap::new());
         self.kernels.push(HashMap::new());
+        self.casts.push(Vec::new());
         for statement in statements {
             if let Statement::Define(definition) = statement {
                 let id = self.add(definition, file);
                 own.push(id);
                 self.by_name[file].entry(definition.name.text.clone()).or_default().push(id);
             } else if let Statement::Import(import) = statement {
+                self.casts[file].extend(&import.casts);
                 if let Some(kernel) = &import.kernel {
                     kernel
                         .names()
@@ -147,6 +151,12 @@ impl<'a> Translator<'a> {
     pub fn function_names(&self) -> impl Iterator<Item = &str> {
         let Functions { by_name, kernels, .. } = &self.functions;
         by_name[self.context.file].keys().chain(kernels[self.context.file].keys()).map(String::as_str)
+    }
+
+    /// Those to the imported value types that have this name.
+    pub fn casts_to(&self, name: &str) -> Vec<&'static ir::Builtin> {
+        let all = self.functions.casts[self.context.file].iter().copied();
+        all.filter(|cast| cast.name.strip_prefix("as.") == Some(name)).collect()
     }
 
     /// The imported kernels that a call of `name` means. The script's own functions come first.

@@ -37,6 +37,18 @@ impl<'a> Translator<'a> {
         Some(self.program.constant(Constant::Scalar(ValueType::Number(ty), ty.of(0))))
     }
 
+    pub fn cast_to_imported(&mut self, name: &Name, value: ValueId, span: Span) -> Translated {
+        let kind = self.kind(value);
+        let refusal = match self.casts_to(&name.text)[..] {
+            [cast] if cast.accepts(&[kind]) => {
+                return self.emit(ir::OperationKind::Call(cast), vec![value], &[kind], span).pop();
+            }
+            [_] => format!("a {kind} cannot be cast to `{}`", name.text),
+            _ => format!("several imported files define the type `{}`", name.text),
+        };
+        self.report(Diagnostic::new(span, refusal))
+    }
+
     fn no_type(&mut self, parameter: &Name) -> Translated {
         let mistake = Diagnostic::new(parameter.span, format!("`{}` must be the name of a type", parameter.text));
         self.report(mistake.with_help(format!("the types are {}", ScalarType::ALL.map(ScalarType::name).join(", "))))

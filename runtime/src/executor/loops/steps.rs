@@ -107,6 +107,7 @@ impl<P: Planner> Steps<'_, P> {
             Step::Kernel(call) => {
                 let kernel = self.planner.kernel(&call.kernel);
                 call.walks.is_empty()
+                    && !call.inputs.iter().any(|input| matches!(input, KernelInput::Part(..)))
                     && call.counts.is_empty()
                     && call.pattern.is_none()
                     && call.outputs.iter().all(|(_, ty)| is_plain(ty.as_matrix().element))
@@ -116,7 +117,7 @@ impl<P: Planner> Steps<'_, P> {
             }
             Step::View { ty, .. } => is_plain(ty.as_matrix().element) && ty.as_matrix().entries.is_none(),
             Step::Release(_) => true,
-            Step::Text(_) | Step::Compress { .. } => false,
+            Step::Text(_) | Step::Encoded { .. } | Step::Compress { .. } => false,
         }
     }
 
@@ -242,7 +243,7 @@ impl<P: Planner> Steps<'_, P> {
                     }
                     (held, _) => e.number(held)?.1,
                 },
-                KernelInput::Stored(_) | KernelInput::Walk(..) => return None,
+                KernelInput::Stored(_) | KernelInput::Part(..) | KernelInput::Walk(..) => return None,
             };
             arguments.push(e.cell(buffer.ty)?);
             e.store(buffer.ty, arguments[arguments.len() - 1], number);
