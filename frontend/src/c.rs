@@ -8,6 +8,7 @@ mod dependences;
 mod expressions;
 mod file;
 mod indices;
+mod macros;
 mod pragmas;
 mod reductions;
 mod shapes;
@@ -16,6 +17,7 @@ mod statements;
 mod syntax;
 mod values;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use self::conversion::Converter;
@@ -40,6 +42,17 @@ pub struct CFunction {
     pub scalars: Vec<String>,
     /// The array behind each output of the kernel. The returned value, if there is one, is the last.
     pub outputs: Vec<String>,
+    pub pointers: Vec<Pointer>,
+}
+
+/// An array of which only those cells are sure to exist that the function would reach. All counts are C expressions.
+#[derive(Clone, Debug, Default)]
+pub struct Pointer {
+    pub name: String,
+    /// It reaches so many cells, if none of the other numbers is negative.
+    pub reached: BTreeSet<(String, Vec<String>)>,
+    /// No access goes past the greatest of these.
+    pub needed: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -71,6 +84,7 @@ pub(crate) fn translate(source: &Source) -> Parsed<Translation> {
         function.name.span,
     ));
     exported.outputs = outputs.into_iter().map(|(name, _)| name).collect();
+    exported.pointers = shapes::pointers(&function, &survey.stated, &survey.accesses);
     exported.parameters = declarations(&function, &converter);
     Ok(Translation { lines, function: exported })
 }

@@ -1,13 +1,14 @@
 //! A kernel that was written in C, under its own signature. The function as it was written serves the calls that the kernel cannot.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use codegen::Architecture;
-use frontend::c::CFunction;
+use frontend::c::{CFunction, Pointer};
 use frontend::kernel::{Open, Written};
-use mdh::{Buffer, Kernel, Size};
+use mdh::{Buffer, Kernel, Role, Size};
 
 use super::{Format, SIGNATURE, compile};
 
@@ -63,78 +64,113 @@ pub fn link(
     })?)
 }
 
+/// What the wrapper does about the kernel's arrays, as C.
+#[derive(Default)]
+struct Steps {
+    measuring: String,
+    /// Each ends in `&&`.
+    conditions: String,
+    copying: String,
+    has_copies: String,
+    finishing: String,
+}
+
+impl Steps {
+    /// Declares how many bytes of an array may be touched.
+    fn measure(&mut self, function: &CFunction, array: &Buffer, whole: &str) {
+        let (name, unit) = (&array.name, array.ty.bytes());
+        let Some(Pointer { reached, needed, .. }) = function.pointers.iter().find(|pointer| pointer.name == *name)
+        else {
+            return self.measuring += &format!("int64_t daphne_bytes_{name} = {whole};\n");
+        };
+        self.measuring += &format!("int64_t daphne_bytes_{name} = 0;\n");
+        for (cells, margins) in reached {
+            let (bytes, holds) =
+                (format!("({cells}) * {unit}"), String::from_iter(margins.iter().map(|it| format!("{it} >= 0 && "))));
+            self.measuring += &format!("if ({holds}{bytes} > daphne_bytes_{name}) daphne_bytes_{name} = {bytes};\n");
+        }
+        self.conditions.extend(needed.iter().map(|cells| format!("({cells}) * {unit} <= daphne_bytes_{name} && ")));
+    }
+
+    /// The kernel works on a copy of an array that may end within its last row. So it does for an input that `is_written`, since
+    /// an output must not overlap one. Gives what it is passed.
+    fn stage(&mut self, array: &Buffer, whole: &str, is_written: bool) -> String {
+        let (name, is_input) = (&array.name, array.role == Role::Input);
+        let (own, bytes) =
+            (format!("daphne_{}_{name}", if is_input { "in" } else { "out" }), format!("daphne_bytes_{name}"));
+        let copy = if is_input {
+            format!("daphne_copy({name}, {bytes}, {whole})")
+        } else {
+            format!("__builtin_malloc({whole})")
+        };
+        let is_needed = if is_input && is_written { "1".into() } else { format!("{bytes} < {whole}") };
+        self.copying += &format!("void *{own} = {is_needed} ? {copy} : (void *){name};\n");
+        self.has_copies += &format!("{own} && ");
+        if !is_input {
+            self.finishing +=
+                &format!("if (daphne_has_run && {is_needed}) __builtin_memcpy({name}, {own}, {bytes});\n");
+        }
+        self.finishing += &format!("if ({is_needed}) __builtin_free({own});\n");
+        own
+    }
+}
+
 fn source(kernel: &Kernel, Written { function, sizes }: &Written, open: &[Open]) -> String {
     let CFunction { prelude, return_type, parameters, parameter_list, body, scalars, .. } = function;
     let (name, inner, returns) = (&kernel.name, inner_name(kernel), return_type != "void");
     let spelt = |size: &Size| size.spelt(&|at| format!("(int64_t){}", open[at].name));
-    let bytes = |buffer: &Buffer| spelt(&(buffer.shape.iter().product::<Size>() * buffer.ty.bytes() as i64));
-    let (inputs, mut outputs) =
-        (Vec::from_iter(kernel.inputs().map(|it| it.1)), Vec::from_iter(kernel.outputs().map(|it| it.1)));
-    outputs.truncate(outputs.len() - usize::from(returns));
-    let arrays = Vec::from_iter(inputs.iter().filter(|input| !scalars.contains(&input.name)).chain(&outputs));
+    let whole = |buffer: &Buffer| spelt(&(buffer.shape.iter().product::<Size>() * buffer.ty.bytes() as i64));
+    let mut buffers = Vec::from_iter(kernel.inputs().chain(kernel.outputs()).map(|(_, buffer)| buffer));
+    buffers.truncate(buffers.len() - usize::from(returns));
+    let is_written = |name: &String| buffers.iter().any(|it| it.role == Role::Output && it.name == *name);
+    let arrays = BTreeMap::from_iter(buffers.iter().filter(|it| !scalars.contains(&it.name)).map(|&it| (&it.name, it)));
 
-    let mut conditions = Vec::from_iter(sizes.iter().map(|(name, size)| format!("(int64_t){name} == {}", spelt(size))));
-    for (output, other) in outputs.iter().flat_map(|output| arrays.iter().map(move |other| (output, other))) {
-        let apart = format!("daphne_apart({}, {}, {}, {})", output.name, bytes(output), other.name, bytes(other));
-        conditions.extend((output.name != other.name).then_some(apart));
-    }
-    // An output must not overlap an input, so an array that is both is read from a copy.
-    let (mut arguments, mut parameter_types, mut copies) = (Vec::new(), Vec::new(), Vec::new());
-    for input @ Buffer { name, .. } in inputs {
-        let is_written = outputs.iter().any(|output| output.name == *name);
-        copies.extend(
-            is_written.then(|| (format!("daphne_old_{name}"), format!("daphne_copy({name}, {})", bytes(input)))),
+    let mut steps = Steps::default();
+    steps.conditions.extend(sizes.iter().map(|(name, size)| format!("(int64_t){name} == {} && ", spelt(size))));
+    for (&name, array) in &arrays {
+        steps.measure(function, array, &whole(array));
+        let others = arrays.keys().filter(|&&other| other < name && (is_written(name) || is_written(other)));
+        steps.conditions.extend(
+            others.map(|other| format!("daphne_apart({name}, daphne_bytes_{name}, {other}, daphne_bytes_{other}) && ")),
         );
-        arguments.push(format!(
-            "{}{name}",
-            if is_written {
-                "daphne_old_"
-            } else if scalars.contains(name) {
-                "&"
-            } else {
-                ""
-            }
-        ));
     }
-    arguments.extend(outputs.iter().map(|output| output.name.clone()).chain(returns.then(|| "&daphne_result".into())));
-    parameter_types.resize(arguments.len(), "const void *");
+    let argument = |buffer: &&Buffer| match scalars.contains(&buffer.name) {
+        true => format!("&{}", buffer.name),
+        false => steps.stage(buffer, &whole(buffer), is_written(&buffer.name)),
+    };
+    let mut arguments = Vec::from_iter(buffers.iter().map(argument).chain(returns.then(|| "&daphne_result".into())));
+    let mut parameter_types = vec!["const void *"; arguments.len()];
     arguments.extend(open.iter().map(|open| open.name.clone()));
     parameter_types.resize(arguments.len(), "int64_t");
-    let each = |line: fn(&(String, String)) -> String| String::from_iter(copies.iter().map(line));
+    let Steps { measuring, conditions, copying, has_copies, finishing } = steps;
     format!(
         "#include <stddef.h>
 #include <stdint.h>
-
+{prelude}
 __attribute__((visibility(\"hidden\"))) int {inner}({parameter_types});
 
-static int daphne_apart(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {{
-    return (uintptr_t)a + a_bytes <= (uintptr_t)b || (uintptr_t)b + b_bytes <= (uintptr_t)a;
+static int daphne_apart(const void *daphne_a, size_t daphne_m, const void *daphne_b, size_t daphne_n) {{
+    return (uintptr_t)daphne_a + daphne_m <= (uintptr_t)daphne_b || (uintptr_t)daphne_b + daphne_n <= (uintptr_t)daphne_a;
 }}
 
-static void *daphne_copy(const void *cells, size_t bytes) {{
-    void *copy = __builtin_malloc(bytes);
-    return copy ? __builtin_memcpy(copy, cells, bytes) : copy;
+static void *daphne_copy(const void *daphne_from, size_t daphne_some, size_t daphne_all) {{
+    char *daphne_to = __builtin_malloc(daphne_all);
+    if (daphne_to) __builtin_memset(daphne_to + daphne_some, 0, daphne_all - daphne_some);
+    return daphne_to ? __builtin_memcpy(daphne_to, daphne_from, daphne_some) : daphne_to;
 }}
 
-{prelude}
 static {return_type} daphne_written{parameter_list} {body}
 
 {return_type} {name}{parameter_list} {{
-    if ({conditions}1) {{
-        {declared}{copied}
-        int daphne_has_run = {has_copies}{inner}({arguments}) >= 0;
-        {freed}
-        if (daphne_has_run) return {result};
-    }}
-    {returning}daphne_written({names});
+{measuring}if ({conditions}1) {{
+{declared}{copying}int daphne_has_run = {has_copies}{inner}({arguments}) >= 0;
+{finishing}if (daphne_has_run) return {result};
+}}
+{returning}daphne_written({names});
 }}
 ",
         parameter_types = parameter_types.join(", "),
-        conditions = String::from_iter(conditions.into_iter().map(|condition| condition + " && ")),
-        declared = if returns { format!("{return_type} daphne_result; ") } else { String::new() },
-        copied = each(|(copy, made)| format!("void *{copy} = {made}; ")),
-        has_copies = each(|(copy, _)| format!("{copy} && ")),
-        freed = each(|(copy, _)| format!("__builtin_free({copy}); ")),
+        declared = if returns { format!("{return_type} daphne_result;\n") } else { String::new() },
         arguments = arguments.join(", "),
         result = if returns { "daphne_result" } else { "" },
         returning = if returns { "return " } else { "" },

@@ -106,6 +106,17 @@ fn pointers_macros_branches_and_extremes_mean_what_they_do_in_c() {
             "n=12 t=4",
             "f(12, 4, D(0), D(1), D(2))",
         ),
+        (
+            "#include <math.h>\n#ifndef M_PI\n#define M_PI 3.14\n#endif\n#define FAST\n# undef FAST // it is not\n#ifdef FAST
+            #define abs(v) 0\n#else\n#define abs(v) ((v) < 0 ? -(v) : (v))\n#endif\n#define SINGLE(x) x##f\n#define LESS(a, b) (a-b)
+            #ifdef _OPENMP\n#include <omp.h>\n#endif
+            void f(int n, double *x) {
+                #pragma mdh (++)
+                for (int i = 0; i < n; i++) x[i] = abs(x[i] / 4) * M_PI + SINGLE(0.1) + LESS(1, -i + 2);
+            }",
+            "n=9",
+            "f(9, D(0))",
+        ),
         ("void f(int n, float *x) {\n#pragma mdh (++)\nfor (int i = 0; i < n; i++) x[i] += i; }", "n=1..50", "f(37, F(0))"),
     ] {
         agrees(&format!("#include <stddef.h>\n{source}"), sizes, call);
@@ -134,6 +145,68 @@ fn the_function_as_written_serves_other_sizes_and_arrays_that_overlap() {
     let finished =
         sandbox.shell(&[], "daphne emit k.c n=8 --format obj -o k.o; cc main.c k.o -pthread -lm -o main; ./main");
     assert_eq!(finished.stdout, "2 0 7 15", "{}", finished.stderr);
+}
+
+#[test]
+fn no_cell_past_the_last_that_c_would_reach_is_touched() {
+    let main = r#"#include <stdio.h>
+        #include <sys/mman.h>
+        #include "libk.h"
+        int calls;
+        double cbrt(double x) { calls++; return 2; }
+        static double *before_a_guard(int cells) {
+            char *pages = mmap(0, 2 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            mprotect(pages + (1 << 16), 1 << 16, PROT_NONE);
+            return (double *)(pages + (1 << 16)) - cells;
+        }
+        int main(void) {
+            double *x = before_a_guard(CELLS), *y = before_a_guard(CELLS), total = 0;
+            for (int at = 0; at < CELLS; at++) x[at] = 8;
+            f(8, 4, x, y);
+            for (int at = 0; at < CELLS; at++) total += y[at];
+            printf("%g %d", total, calls);
+        }"#;
+    for (inner, cells, expected) in [("j = 0; j < m - 1", 31, "48 0"), ("j = i; j < m", 16, "20 10")] {
+        let (sandbox, nest) = (
+            Sandbox::new(),
+            format!("for (int i = 0; i < n; i++) for (int {inner}; j++) y[i * m + j] = cbrt(x[i * m + j]);"),
+        );
+        sandbox.write(
+            "k.c",
+            &format!(
+                "#include <math.h>\nvoid f(int n, int m, double *x, double *y) {{\n#pragma mdh (++, ++)\n{nest} }}"
+            ),
+        );
+        sandbox.write("main.c", main);
+        let script = format!(
+            "daphne emit k.c n=8 m=4 --format so -o libk.so; cc -DCELLS={cells} main.c -L. -lk -o main; LD_LIBRARY_PATH=. ./main"
+        );
+        let finished = sandbox.shell(&[], &script);
+        assert_eq!(finished.stdout, expected, "{}", finished.stderr);
+    }
+}
+
+#[test]
+fn a_name_that_the_c_compiler_may_read_otherwise_is_refused() {
+    let sandbox = Sandbox::new();
+    for (before, statement, cause) in [
+        ("#define sin cos", "y[i] = sin(i);", "`sin` is the file's own"),
+        ("static double sin(double x) { return x; }", "y[i] = sin(i);", "`sin` is the file's own"),
+        ("#ifdef __linux__\n#define K 1\n#endif", "y[i] = 1;", "daphne cannot tell"),
+        ("#include <stdio.h>\n#ifndef EOF\n#define EOF 1\n#endif", "y[i] = EOF;", "a header defines EOF"),
+        ("#define K 1\nvoid g(void) {\n#undef K\n#define K 2\n}", "y[i] = K;", "this changes a macro"),
+        ("#define K 1 + 1", "y[i] = 2 * K;", "in parentheses"),
+        ("#define K(x) K(x x)", "y[i] = K(1);", "no single value"),
+        ("", "if ((unsigned)i > (unsigned)y[0]) y[0] = i;", "does not combine them"),
+    ] {
+        sandbox.write(
+            "k.c",
+            &format!(
+                "{before}\nvoid f(int n, int y[n]) {{\n#pragma mdh (++)\nfor (int i = 0; i < n; i++) {statement} }}"
+            ),
+        );
+        sandbox.refuse("emit k.c n=9 --format so -o k.so", cause);
+    }
 }
 
 #[test]

@@ -43,6 +43,8 @@ fn a_rule_that_does_not_hold_or_is_malformed_is_refused() {
         ("rule r: sqrt(X) * sqrt(X) => X", "sqrt(A) * sqrt(A)", "NaN on the left"),
         ("rule r: X / Y * Y => X", "N / (N + 1) * (N + 1)", "does not hold"),
         ("rule r: min(X, 1000.0) => X", "min(A, 1000.0)", "does not hold"),
+        ("rule r: min(X, 1e9) => X", "min(A, 1e9)", "does not hold"),
+        ("rule r: sum(X, 0) / 9.0 => mean(X, 0)", "sum(A, 0) / 9.0", "does not hold"),
         ("rule r: X + Y => Y + X", "A + B", "do not come to an end"),
         ("rule r: X + Y => Z", "A", "the left side has no `Z`"),
         ("rule r: X => X + 0", "A", "must be a call or an operation"),

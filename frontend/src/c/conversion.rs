@@ -258,7 +258,7 @@ impl<'a> Converter<'a> {
                 span,
                 "each subscript of an array that is written may bring in one counter, with the step 1 or -1",
             )
-            .with_help("give the array its axes, as in `double C[n][m]`")
+            .with_help("give the array its axes, as in `double C[n][pitch]`; `C[i * m + j]` will do only where `j` surely stays below `m`")
         })
     }
 

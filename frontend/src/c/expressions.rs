@@ -108,7 +108,7 @@ impl Reader<'_> {
         }
     }
 
-    fn named_constant(&mut self, name: Node) -> Option<Parsed<Expr>> {
+    fn macro_value(&mut self, name: Node, arguments: Option<&[Node]>) -> Option<Parsed<Expr>> {
         let value_of = |reader: &mut Self, declaration: Node| {
             let value = reader.field(reader.field(declaration, "declarator")?, "value")?;
             // Its text would be pasted, and bind to its neighbours first.
@@ -117,7 +117,11 @@ impl Reader<'_> {
             }
             reader.expression(value)
         };
-        self.expanded(name, ["int x = ", ";"], value_of).or_else(|| {
+        self.expanded(name, arguments, ["int x = ", ";"], value_of)
+    }
+
+    fn named_constant(&mut self, name: Node) -> Option<Parsed<Expr>> {
+        self.macro_value(name, None).or_else(|| {
             let (text, span) = (self.text(name), self.span(name));
             self.visible.iter().all(|&own| self.variables[own].name.text != text).then_some(())?;
             let standard = || CONSTANTS.iter().find(|(own, _)| *own == text).map(|&(_, value)| number(value, span));
@@ -139,7 +143,9 @@ impl Reader<'_> {
         let Some(&id) = self.visible.iter().rfind(|&&own| self.variables[own].name.text == name) else {
             let mistake =
                 Diagnostic::new(self.span(node), format!("`{name}` is no parameter, local variable or constant"));
-            return Err(mistake.with_help("macros and constants count only if this file defines them"));
+            return Err(mistake.with_help(
+                "a macro or a constant counts only if this file defines it, and a constant must be a single number",
+            ));
         };
         let (given, wanted) = (subscripts.len(), self.variables[id].axes.len());
         if given != wanted {
@@ -155,7 +161,16 @@ impl Reader<'_> {
             let ty = self.named_type(*name)?.scalar;
             return Ok(self.expression(*value)?.cast(ty));
         }
+        if let Some(value) = self.macro_value(callee, Some(&arguments)) {
+            return value;
+        }
         let name = self.text(callee);
+        if self.macros.contains_key(name) || self.helpers.iter().any(|helper| helper == name) {
+            return self.refuse(
+                callee,
+                format!("`{name:.60}` is the file's own; only a macro with parameters can stand for a function"),
+            );
+        }
         let find = |name: &str| {
             let mut all = UNARY.into_iter().map(|own| (own, Operation::Call(own), 1)).chain(OTHERS);
             all.find(|(own, ..)| *own == name).map(|(_, operation, count)| (operation, count))

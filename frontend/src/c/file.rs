@@ -6,6 +6,7 @@ use std::ops::Range;
 use mdh::ScalarType;
 use tree_sitter::{Node, Parser, Tree};
 
+use super::macros::{self, Macro};
 use super::syntax::{Expr, Function, Pragma, Type, Variable, VariableId};
 use super::{CFunction, pragmas};
 use crate::ast::Name;
@@ -20,7 +21,9 @@ pub struct Reader<'a> {
     source: &'a Source,
     /// The places of those that no loop has taken yet.
     pragmas: VecDeque<Range<usize>>,
-    macros: HashMap<String, String>,
+    pub macros: HashMap<String, Macro>,
+    /// The names of the file's other functions.
+    pub helpers: Vec<String>,
     types: HashMap<String, Type>,
     pub constants: HashMap<String, Expr>,
     pub variables: Vec<Variable>,
@@ -50,9 +53,21 @@ pub fn read(source: &Source) -> Parsed<(Function, CFunction)> {
     let around = |place: &Range<usize>| tree.root_node().descendant_for_byte_range(place.start, place.end);
     let pragmas =
         places.into_iter().filter(|place| around(place).is_none_or(|node| node.kind() != "comment")).collect();
-    let (macros, types, constants, variables, visible, expansion, prelude, depth, nodes) = Default::default();
-    let mut reader =
-        Reader { source, pragmas, macros, types, constants, variables, visible, expansion, prelude, depth, nodes };
+    let (macros, helpers, types, constants, variables, visible, expansion, prelude, depth, nodes) = Default::default();
+    let mut reader = Reader {
+        source,
+        pragmas,
+        macros,
+        helpers,
+        types,
+        constants,
+        variables,
+        visible,
+        expansion,
+        prelude,
+        depth,
+        nodes,
+    };
     reader.items(parts(tree.root_node()), &mut found)?;
     found.ok_or_else(|| {
         Diagnostic::new(source.span(0..0), "no function here has a `#pragma mdh`")
@@ -90,25 +105,26 @@ impl Reader<'_> {
     fn items(&mut self, items: Vec<Node>, found: &mut Option<(Function, CFunction)>) -> Parsed<()> {
         for item in items {
             let is_annotated = self.pragmas.iter().any(|place| item.byte_range().contains(&place.start));
+            let text = self.text(item);
+            let matters =
+                is_annotated || macros::are_changed_by(text) || text.contains("typedef") || text.contains("const");
             match item.kind() {
-                "preproc_def" => self.define(item)?,
-                "preproc_call" if self.text(item).starts_with("#undef") => {
-                    let name = self.text(self.field(item, "argument")?).trim().to_owned();
-                    self.macros.remove(&name);
+                _ if found.is_some() && !is_annotated => continue,
+                "preproc_def" | "preproc_function_def" => self.define(item)?,
+                "preproc_call" if macros::are_changed_by(text) => {
+                    let name = self.text(self.field(item, "argument")?).split(|it| !macros::is_in_name(it)).next();
+                    self.macros.remove(&name.unwrap_or_default().to_owned());
                 }
-                "preproc_include" | "preproc_function_def" => {}
+                "preproc_include" => {}
                 "type_definition" => {
                     let (name, ty) = (self.text(self.field(item, "declarator")?).to_owned(), self.type_of(item));
                     self.types.extend(ty.map(|ty| (name, ty)));
                 }
                 "declaration" if self.is_constant(item) => _ = self.constant(item),
+                "preproc_ifdef" | "preproc_if" if !matters => {}
                 "preproc_ifdef" => {
                     let (name, other) = (self.field(item, "name")?, item.child_by_field_name("alternative"));
-                    if !self.macros.contains_key(self.text(name)) && self.prelude.contains('"') {
-                        return self.refuse(name, "an included file may define this, and none is read");
-                    }
-                    let is_taken = self.macros.contains_key(self.text(name))
-                        != item.child(0).is_some_and(|word| word.kind() == "#ifndef");
+                    let is_taken = self.is_defined(name)? != item.child(0).is_some_and(|word| word.kind() == "#ifndef");
                     let inner = if is_taken { parts(item) } else { other.map_or(Vec::new(), parts) };
                     if other.is_some_and(|other| !is_taken && other.kind() != "preproc_else") {
                         return self.refuse(item, "`#elif` is not evaluated; only `#ifdef`, `#ifndef` and `#else` are");
@@ -117,7 +133,7 @@ impl Reader<'_> {
                     self.nested(item, |reader| reader.items(inner, found))?;
                     continue;
                 }
-                "preproc_if" if is_annotated || ["define", "typedef"].iter().any(|it| self.text(item).contains(it)) => {
+                "preproc_if" => {
                     return self.refuse(item, "`#if` is not evaluated; only `#ifdef`, `#ifndef` and `#else` are");
                 }
                 "function_definition" if is_annotated && found.is_some() => {
@@ -134,7 +150,18 @@ impl Reader<'_> {
                     continue;
                 }
                 "ERROR" if is_annotated => return self.check_syntax(item),
-                _ => continue,
+                "comment" => continue,
+                _ if macros::are_changed_by(text) => {
+                    return self.refuse(item, "this changes a macro, which only the top level of a file may");
+                }
+                _ => {
+                    let name =
+                        item.child_by_field_name("declarator").and_then(|head| head.child_by_field_name("declarator"));
+                    let helper =
+                        name.filter(|_| item.kind() == "function_definition").map(|name| self.text(name).to_owned());
+                    self.helpers.extend(helper);
+                    continue;
+                }
             }
             self.prelude = format!("{}{}\n", self.prelude, self.text(item).trim_end());
         }
@@ -163,18 +190,44 @@ impl Reader<'_> {
 
     fn define(&mut self, item: Node) -> Parsed<()> {
         let value = item.child_by_field_name("value").map_or("", |value| self.text(value)).replace("\\\n", " ");
-        self.macros.insert(self.text(self.field(item, "name")?).into(), value);
+        let parameters = item
+            .child_by_field_name("parameters")
+            .map(|list| parts(list).into_iter().map(|it| self.text(it).into()).collect());
+        self.macros.insert(self.text(self.field(item, "name")?).into(), Macro { parameters, value });
         Ok(())
     }
 
-    /// What `read` makes of the value of a macro, which stands between the two texts `around` it.
+    /// No header is read, so the C compiler is left to confirm that a macro is not defined.
+    fn is_defined(&mut self, node: Node) -> Parsed<bool> {
+        let (name, includes) = (self.text(node).to_owned(), |header: &str| {
+            self.prelude.lines().any(|it| it.contains("include") && it.contains(header))
+        });
+        if self.macros.contains_key(&name)
+            || ["M_PI", "INFINITY", "NAN"].contains(&name.as_str()) && includes("<math.h>")
+        {
+            return Ok(true);
+        } else if name.starts_with('_') || includes("\"") {
+            return self.refuse(node, "the compiler or an included file may define this, and daphne cannot tell");
+        }
+        self.prelude += &format!(
+            "#ifdef {name}\n#error a header defines {name}, and daphne has taken it to be undefined\n#endif\n"
+        );
+        Ok(false)
+    }
+
+    /// What `read` makes of the value of a macro, which stands between the two texts `around` it. `arguments` are given for a call.
     pub fn expanded<T>(
         &mut self,
         name: Node,
+        arguments: Option<&[Node]>,
         around: [&str; 2],
         read: impl FnOnce(&mut Self, Node) -> Parsed<T>,
     ) -> Option<Parsed<T>> {
-        let text = format!("{}{}\n{}", around[0], self.macros.get(self.text(name))?, around[1]);
+        let own = self.macros.get(self.text(name)).filter(|own| own.parameters.is_some() == arguments.is_some())?;
+        let text = match own.expansion(&Vec::from_iter(arguments.into_iter().flatten().map(|it| self.text(*it)))) {
+            Ok(value) => format!("{}{value}\n{}", around[0], around[1]),
+            Err(why) => return Some(self.refuse(name, why)),
+        };
         let (tree, span) = (parse(&text), self.span(name));
         let [declaration] = parts(tree.root_node())[..] else {
             return Some(self.refuse(name, "this macro is no single value or type"));
@@ -207,7 +260,7 @@ impl Reader<'_> {
     }
 
     pub fn named_type(&mut self, node: Node) -> Parsed<Type> {
-        if let Some(ty) = self.expanded(node, ["", " x;"], Self::type_of) {
+        if let Some(ty) = self.expanded(node, None, ["", " x;"], Self::type_of) {
             return ty;
         }
         let words = Vec::from_iter(self.text(node).split_whitespace());
@@ -257,6 +310,9 @@ impl Reader<'_> {
             return self
                 .refuse(declaration, "rows behind pointers may lie anywhere; declare it as in `double A[n][m]`");
         }
+        if self.macros.get(self.text(declarator)).is_some_and(|own| own.parameters.is_none()) {
+            return self.refuse(declarator, "a macro cannot stand for the name of a variable");
+        }
         let name = Name { text: self.text(declarator).into(), span: self.span(declarator) };
         self.visible.push(self.variables.len());
         self.variables.push(Variable { name, ty, is_constant: self.is_constant(declaration), axes });
@@ -292,6 +348,7 @@ impl Reader<'_> {
             body: self.text(block).into(),
             scalars: scalars.collect(),
             outputs: Vec::new(),
+            pointers: Vec::new(),
         };
         let (name, variables) =
             (Name { text: self.text(name).into(), span: self.span(name) }, std::mem::take(&mut self.variables));

@@ -48,6 +48,20 @@ pub fn extreme(index: &Size, loops: &[Range], end: End) -> Size {
     })
 }
 
+/// For a point at which `index` is greatest: what must not be negative if that point is an iteration. A counter that does
+/// not move the index is at the end that `otherwise` says.
+pub fn margins_at_greatest(index: &Size, loops: &[Range], otherwise: End) -> Vec<Size> {
+    let (mut index, mut margins) = (index.clone(), Vec::new());
+    for Range { counter, from, to, .. } in loops.iter().rev() {
+        let step = step(&index, *counter);
+        let is_last = if step.is_zero() { otherwise == End::Greatest } else { step.is_never_negative() };
+        let value = &if is_last { to.clone() - 1 } else { from.clone() };
+        margins.iter_mut().chain([&mut index]).for_each(|own| *own = with(own, *counter, value));
+        margins.push(to.clone() - 1 - from);
+    }
+    margins
+}
+
 pub fn is_surely_within(index: &Size, loops: &[Range], extent: &Size) -> bool {
     extreme(index, loops, End::Least).is_never_negative()
         && (extent.clone() - 1 - extreme(index, loops, End::Greatest)).is_never_negative()

@@ -51,9 +51,7 @@ impl Reduction {
                     "<" | "<=" => false,
                     _ => return None,
                 };
-                let same = |a: &Expr, b: &Expr| {
-                    without_cast(a) == without_cast(b) && a.ty >= without_cast(a).ty && b.ty >= without_cast(b).ty
-                };
+                let same = |a: &Expr, b: &Expr| without_cast(a) == without_cast(b) && keeps_order(a) && keeps_order(b);
                 let takes_left = [[then, otherwise], [otherwise, then]]
                     .iter()
                     .position(|[a, b]| same(a, &sides[0]) && same(b, &sides[1]))?
@@ -71,6 +69,12 @@ impl Reduction {
         };
         Some(Self { operator, joining, term })
     }
+}
+
+/// Whether its outermost cast, if it has one, is to a type with at least the same range.
+fn keeps_order(expression: &Expr) -> bool {
+    let (from, to) = (without_cast(expression).ty, expression.ty);
+    to >= from && (!to.is_unsigned() || from.is_unsigned())
 }
 
 /// A sum or a product without the target, which must be one of its operands.

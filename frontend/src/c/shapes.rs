@@ -2,8 +2,9 @@
 
 use mdh::Size;
 
+use super::Pointer;
 use super::dependences::Access;
-use super::indices::{End, Range, counters, extreme, is_surely_within, step};
+use super::indices::{End, Range, counters, extreme, is_surely_within, margins_at_greatest, step};
 use super::syntax::Function;
 use crate::{Diagnostic, Parsed};
 
@@ -53,6 +54,26 @@ pub fn infer(function: &Function, stated: &[Vec<Option<Size>>], accesses: &[Acce
         Ok(layout)
     };
     stated.iter().enumerate().map(layout).collect()
+}
+
+/// The parameters whose first extent is not stated.
+pub fn pointers(function: &Function, stated: &[Vec<Option<Size>>], accesses: &[Access]) -> Vec<Pointer> {
+    let spelt = |size: &Size| size.spelt(&|variable| format!("(int64_t){}", function.variables[variable].name.text));
+    let pointer = |(variable, stated): (usize, &Vec<Option<Size>>)| {
+        let mut pointer = Pointer { name: function.variables[variable].name.text.clone(), ..Pointer::default() };
+        for Access { subscripts, loops, is_guarded, .. } in accesses.iter().filter(|access| access.variable == variable)
+        {
+            let rows = extreme(&subscripts[0], loops, End::Greatest) + 1;
+            let cells = spelt(&(rows * stated.iter().flatten().product::<Size>()));
+            for end in [End::Least, End::Greatest].into_iter().filter(|_| !is_guarded) {
+                let margins = margins_at_greatest(&subscripts[0], loops, end);
+                pointer.reached.insert((cells.clone(), margins.iter().map(spelt).collect()));
+            }
+            pointer.needed.insert(cells);
+        }
+        pointer
+    };
+    stated.iter().enumerate().filter(|(_, stated)| stated.first() == Some(&None)).map(pointer).collect()
 }
 
 /// Without its first extent.

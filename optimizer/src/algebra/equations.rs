@@ -13,6 +13,8 @@ use crate::whole::{self, Port};
 const MOST_APPLICATIONS: usize = 64;
 /// Longer extents are shortened, to different ones if they differ.
 const LONGEST_KEPT: usize = 8;
+/// The least of the shortened extents, in each of two tests.
+const SHORTENED: [usize; 2] = [9, 13];
 /// If an equation fits only the real shapes.
 const MOST_CELLS: usize = 1 << 12;
 /// Each is the range of the cells of a trial, and whether they are whole.
@@ -36,7 +38,10 @@ pub fn apply<'a>(equation: &Equation, it: Expr<'a>) -> Option<Expr<'a>> {
     let (all, Equation { name, .. }) = (it.all(), equation);
     let verdict = match all.applications.replace(all.applications.get() + 1) {
         MOST_APPLICATIONS.. => Err(format!("the strategy's rules do not come to an end here; the last was `{name}`")),
-        _ => test(equation, &bound, true).or_else(|| test(equation, &bound, false))?,
+        _ => match SHORTENED.map(|least| test(equation, &bound, Some(least))) {
+            [Some(first), Some(second)] => first.and(second),
+            _ => test(equation, &bound, None)?,
+        },
     };
     verdict.map_err(|why| _ = all.refutation.set(Fault::new(it.span(), why))).ok()?;
     // The trials have only finite operands.
@@ -91,12 +96,13 @@ fn built<'a>(template: &Template, bound: &[Expr<'a>], at: Expr<'a>) -> Option<Ex
 }
 
 /// `None` if it cannot be tested so.
-fn test(equation: &Equation, bound: &[Expr], shortens: bool) -> Option<Result<(), String>> {
-    let mut long =
-        Vec::from_iter(bound.iter().flat_map(|it| it.shape()).filter(|&extent| shortens && extent > LONGEST_KEPT));
+fn test(equation: &Equation, bound: &[Expr], least: Option<usize>) -> Option<Result<(), String>> {
+    let mut long = Vec::from_iter(
+        bound.iter().flat_map(|it| it.shape()).filter(|&extent| least.is_some() && extent > LONGEST_KEPT),
+    );
     long.sort_unstable();
     long.dedup();
-    let shortened = |extent| long.binary_search(&extent).map_or(extent, |rank| LONGEST_KEPT + 1 + rank);
+    let shortened = |extent| long.binary_search(&extent).map_or(extent, |rank| least.unwrap_or_default() + rank);
     let observe = |it: &Expr| match it.is_scalar() {
         true => Observed::new(it.term().ty, it.known()),
         false => Observed::new(Type::Matrix(MatrixType::dense(it.element(), it.shape().map(shortened))), None),
@@ -118,7 +124,10 @@ fn test(equation: &Equation, bound: &[Expr], shortens: bool) -> Option<Result<()
     };
     (left_shape == right_shape).then_some(())?;
     let (mut random, mut has_compared) = (StdRng::seed_from_u64(0), false);
-    for (low, high, is_whole) in TRIALS.repeat(2) {
+    let known = operands.iter().filter_map(|it| Some(it.value?.to_f64()));
+    let thresholds = known.chain([&equation.from, &equation.to].into_iter().flat_map(numbers)).map(|it| 4.0 * it.abs());
+    let around = thresholds.filter(|reach| (reach * 2.0).is_normal()).map(|reach| (-reach, reach, false));
+    for (low, high, is_whole) in TRIALS.into_iter().chain(around) {
         let mut cell = |ty: ScalarType, is_bool: bool| {
             let value = if is_bool { random.random_range(0.0..2.0) } else { random.random_range(low..high) };
             Scalar::F64(if is_whole || !ty.is_float() { value.floor() } else { value }).cast(ty)
@@ -147,6 +156,14 @@ fn test(equation: &Equation, bound: &[Expr], shortens: bool) -> Option<Result<()
         has_compared |= !old.coverage().is_vacuous() && !new.coverage().is_vacuous();
     }
     has_compared.then_some(Ok(()))
+}
+
+fn numbers(template: &Template) -> Vec<f64> {
+    match template {
+        Template::Variable(_) => Vec::new(),
+        Template::Number(_, value) => vec![value.to_f64()],
+        Template::Call(_, parts) => parts.iter().flat_map(numbers).collect(),
+    }
 }
 
 /// With the shape of its result. Its inputs are the operands that are not known.
