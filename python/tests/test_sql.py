@@ -156,7 +156,7 @@ def test_a_variance_loses_no_digits_to_its_mean():
         ("SELECT regexp_matches(s, '(') FROM t", "is no regular expression: unclosed group"),
         ("SELECT regexp_matches(s, s || '(') FROM t", "is no regular expression: unclosed group"),
         ("WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n / 2e0 FROM r) SELECT * FROM r", "CAST its first value"),
-        ("WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT * FROM r", "after 10000 rounds"),
+        ("WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT * FROM r", "after 50000 rounds"),
     ],
 )
 def test_what_is_not_supported_is_named(tables, query, message):
@@ -237,3 +237,56 @@ def test_a_file_that_streams_gives_the_same_groups(dc, tmp_path, keys):
     query = f"SELECT {keys and keys + ','} {totals} FROM t WHERE k <> 50 {keys and 'GROUP BY ' + keys}"
     dc.readFrame(tmp_path / "t.parquet").registerView("t")
     assert_same(rows_of(dc.sql(query).compute(asArrow=True)), ours(query, {"t": t}), query, is_ordered=True)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        *(f"EXISTS (SELECT 1 FROM t b WHERE b.s = a.s AND b.k {op} a.k)" for op in ["<", "<=", ">", ">=", "<>"]),
+        "NOT EXISTS (SELECT 1 FROM t b WHERE b.id % 2 = a.id % 2 AND a.s < b.s AND a.k > 0)",
+        "k >= ALL (SELECT k FROM t WHERE k IS NOT NULL)",
+        "(k > ALL (SELECT k - 3 FROM t)) IS NULL",
+        "ts < ANY (SELECT b.ts FROM t b WHERE b.s IS NOT DISTINCT FROM a.s)",
+        "EXISTS (SELECT 1 FROM t b WHERE b.s = a.s AND b.k + a.k = 27 AND b.id > a.id)",
+    ],
+)
+def test_subqueries_with_many_partners_and_an_inequality(tables, condition):
+    assert_agrees(f"SELECT id FROM t a WHERE {condition} ORDER BY id", tables)
+
+
+def test_an_inequality_in_a_subquery_tests_no_pairs():
+    # The pairs would be past the limit.
+    t = pa.table({"id": np.arange(300_000)})
+    assert ours("SELECT id FROM t WHERE id >= ALL (SELECT id FROM t)", {"t": t}) == [(299_999,)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ", ".join(f"date_diff('{part}', ts, d) AS {part}s" for part in PARTS if part != "week"),
+        "date_diff('hour', d, DATE '2000-2-1'), epoch(d), EXTRACT(epoch FROM ts), epoch(ts - TIMESTAMP '2020-01-01')",
+        ", ".join(f"EXTRACT({part} FROM ts - TIMESTAMP '2000-01-01')" for part in PARTS[4:]),
+        "d + k * INTERVAL 1 DAY, last_day(d), make_date(990 + id, 1 + id % 12, 28), dayofweek(d), week(ts)",
+        "strftime(ts, '%Y-%m-%d %H:%M:%S.%f %%f'), strftime(d, '%a %b %y'), d < '1999-3-1'",
+        "log(id + 1), log2(id + 1), log(3, id + 1), floor(log10(pow(10, id % 20))), sign(k), trunc(k * 0.3e0)",
+        "if(k > 0, s, 'x'), concat_ws('-', s, k, id), lpad(s, k, 'xy'), rpad(s || 'bc', 2, '.'), trim(s, 'ab')",
+        "s ~ '[ab]', CAST(k AS VARCHAR(10)), (k, id % 2) IN ((1, 0), (2, 1))",
+        "k + 1 AS a, a * 2 AS b, b - a AS c",
+        "* EXCLUDE (ts, d)",
+    ],
+)
+def test_everyday_functions(tables, values):
+    assert_agrees(f"SELECT {values} FROM t ORDER BY id", tables)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT s, id % 2, count(), count_if(k > 0) FROM t GROUP BY ALL ORDER BY ALL DESC",
+        "SELECT s, median(d), epoch(median(ts)), epoch(median(ts - TIMESTAMP '2000-01-01')) FROM t GROUP BY s ORDER BY s",
+        "SELECT id % 2 AS a, s, count(*), GROUPING(a) FROM t GROUP BY ROLLUP (a, s) ORDER BY ALL",
+        "WITH w AS MATERIALIZED (SELECT k FROM u) SELECT count(*) FROM w",
+    ],
+)
+def test_everyday_clauses(tables, query):
+    assert_agrees(query, tables)

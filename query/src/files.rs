@@ -26,7 +26,15 @@ enum Place {
     BelowGroup,
     /// The same, but through joins, whose other sides would be prepared again for each piece.
     BelowJoin,
+    /// Only so many of its first rows are asked for.
+    BelowLimit(usize),
     Elsewhere,
+}
+
+impl Place {
+    fn may_stream(self) -> bool {
+        matches!(self, Self::BelowGroup | Self::BelowJoin)
+    }
 }
 
 impl Stream {
@@ -62,7 +70,7 @@ impl Runner<'_> {
         };
         let mut open = vec![(whole, Place::Elsewhere, Vec::new())];
         while let Some((Relation { operator, inputs }, place, conditions)) = open.pop() {
-            let joined = if place == Place::Elsewhere { place } else { Place::BelowJoin };
+            let joined = if place.may_stream() { Place::BelowJoin } else { Place::Elsewhere };
             let (streamed, place) = match operator {
                 Operator::Scan { table, name, columns } => {
                     match bases.get(table) {
@@ -80,7 +88,9 @@ impl Runner<'_> {
                 {
                     (0, Place::BelowGroup)
                 }
-                Operator::Filter(_) | Operator::Extend(_) => (0, place),
+                Operator::Limit { skipped, count } => (0, Place::BelowLimit(skipped.saturating_add(*count))),
+                Operator::Filter(_) if place.may_stream() => (0, place),
+                Operator::Extend(_) => (0, place),
                 Operator::Join(join) if !matches!(join.kind, JoinKind::Full) => (0, joined),
                 Operator::Product { .. } => {
                     ((0..inputs.len()).max_by_key(|&at| rows_in_files(&inputs[at])).unwrap_or(0), joined)
@@ -110,7 +120,10 @@ impl Runner<'_> {
         };
         let (all, is_in_memory) = (stream.parts.len(), file.unread(&stream.columns).is_empty());
         if !is_in_memory && self.planner.optimizes_queries() {
-            let wanted = self.parts_that_may_pass(file, columns, conditions)?;
+            let mut wanted = self.parts_that_may_pass(file, columns, conditions)?;
+            if let Place::BelowLimit(rows) = place {
+                wanted.retain(|part| part.start < rows);
+            }
             // Later queries are better served by whole columns, unless much can be skipped.
             if is_alone || 2 * wanted.len() <= all {
                 stream.parts = wanted;
@@ -119,7 +132,7 @@ impl Runner<'_> {
         columns.iter_mut().zip(0..).for_each(|((_, position), own)| *position = own);
         let fits = file.fits(&stream.columns, stream.parts.iter().map(Range::len).sum());
         let has_pieces = !is_in_memory && stream.pieces(PIECE_ROWS).len() > 1;
-        let streams = has_pieces && (place == Place::BelowGroup && is_alone || place != Place::Elsewhere && !fits);
+        let streams = has_pieces && (place == Place::BelowGroup && is_alone || place.may_stream() && !fits);
         let (verb, count, width) = (if streams { "stream" } else { "read" }, stream.parts.len(), file.schema.len());
         if !is_in_memory {
             self.explain(|| {

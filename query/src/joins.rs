@@ -2,13 +2,16 @@
 
 use ir::ColumnType;
 use mdh::{Comparison, Scalar};
-use relational::{Column, Expr, Join, JoinKind, Relation};
+use relational::{Aggregate, Column, Expr, Function, HostOp, Join, JoinKind, Op, Relation};
 
 use super::flow::Flow;
 use super::index::{Index, keys_among};
 use super::pairs::{Pairs, paired};
 use super::vector::{POSITION, Position, Vector, check_rows, flags, gathered};
 use super::{Outcome, Runner};
+
+/// With more pairs than this for each row of both sides, grouping one side costs less than testing them.
+const MANY_PARTNERS: usize = 8;
 
 impl Runner<'_> {
     /// The second input of a join, for which the first says what is needed.
@@ -77,8 +80,45 @@ impl Runner<'_> {
             let probe = self.probe(left, &index)?;
             return Ok(Expr::all([probe.filters, vec![probe.is_found]].concat()));
         }
-        let matched = flags(left.rows, self.pairs(left, &index, &conditions)?[0].slice().iter().copied())?;
+        let candidates = self.candidates(left, &index)?;
+        if self.planner.optimizes_queries()
+            && candidates.pair_count() > MANY_PARTNERS * (left.rows + index.flow.rows)
+            && let Some((extremes, conditions)) = self.extremes(left, &index, &conditions)?
+        {
+            self.explain(|| "compare with the least and the greatest value of each key".into());
+            return self.has_partner(left, extremes, &conditions);
+        }
+        let matched = self.matched(left, &index, &candidates, &conditions)?;
         Ok(left.store(matched, None).expr())
+    }
+
+    /// If one inequality is all that relates the sides beyond their keys, it holds for some partner just if it holds for
+    /// the least or the greatest. This gives a row for each key with those two, and the conditions on that row.
+    fn extremes(&mut self, left: &Flow, index: &Index, conditions: &[Expr]) -> Outcome<Option<(Flow, Vec<Expr>)>> {
+        let (own, others) = (left.columns(), index.flow.columns());
+        let (mut kept, mixed): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(|it| it.reads_only(&own));
+        let [test] = &mixed[..] else { return Ok(None) };
+        let (Op::Compare(op) | Op::Host(HostOp::Compare(op))) = *test.op() else { return Ok(None) };
+        let operands = test.operands();
+        let side = (0..2).find(|&side| operands[side].reads_only(&others) && operands[1 - side].reads_only(&own));
+        let Some(side) = side.filter(|&side| op != Comparison::Eq && !index.flow.may_fail(&operands[side])) else {
+            return Ok(None);
+        };
+        let with = |condition: &Expr, value: &Expr, column: &Column| {
+            let replaced = |operand: &Expr| if operand == value { column.expr() } else { operand.clone() };
+            condition.with_operands(condition.operands().iter().map(replaced).collect())
+        };
+        let (value, mut aggregates) = (&operands[side], Vec::new());
+        for (function, holds) in [(Function::Min, op.holds(side, 1 - side)), (Function::Max, op.holds(1 - side, side))] {
+            if holds {
+                aggregates.push((Column::new("extreme", value.ty()), Aggregate::new(function, value)?));
+            }
+        }
+        let keys = index.keys.iter().map(|key| (Column::new("key", key.indexed.ty()), key.indexed.clone()));
+        let keys = Vec::from_iter(keys);
+        kept.extend(index.keys.iter().zip(&keys).map(|(key, (column, value))| with(&key.condition, value, column)));
+        kept.push(Expr::any(aggregates.iter().map(|(column, _)| with(test, value, column)).collect()));
+        Ok(Some((self.group(index.flow.clone(), &keys, &aggregates)?, kept)))
     }
 
     fn outer_join(&mut self, join: &Join, mut left: Flow, mut right: Flow) -> Outcome<Flow> {

@@ -62,6 +62,13 @@ impl Runner<'_> {
         }
         let (low, high) = (side(0)?, side(1)?);
         let weight = results.store(tabulate(ColumnType::F64, picks.len(), |set| picks[set].1)?, None).expr();
+        if !low.ty().is_float() {
+            // A float would lose the last ticks of a time, but holds the distance well enough.
+            let [start, end] = [&low, &high].map(|time| time.cast(ColumnType::SI64));
+            let distance = end.binary(BinaryOp::Sub, &start).cast(ColumnType::UI64).cast(ColumnType::F64);
+            let step = Expr::unary(mdh::UnaryOp::Round, &distance.binary(BinaryOp::Mul, &weight), "a quantile")?;
+            return Ok(start.binary(BinaryOp::Add, &step.cast(ColumnType::UI64).cast(ColumnType::SI64)).cast(low.ty()));
+        }
         let rest = Expr::integer(1).cast(ColumnType::F64).binary(BinaryOp::Sub, &weight);
         let between = low.binary(BinaryOp::Mul, &rest).binary(BinaryOp::Add, &high.binary(BinaryOp::Mul, &weight));
         Ok(Expr::choice(&low.compared(Comparison::Eq, &high), &low, &between))

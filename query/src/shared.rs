@@ -10,7 +10,7 @@ use super::vector::{Position, Vector, gathered};
 use super::{Outcome, Runner};
 
 /// A recursion that goes on for longer is taken to have no end.
-const MAX_ROUNDS: usize = 10_000;
+const MAX_ROUNDS: usize = 50_000;
 
 /// Copies columns from one flow to another under new names, with all that they follow from.
 struct Renaming<'a> {

@@ -1,6 +1,6 @@
 //! Functions of many rows: those of a group, or those of a window's frame.
 
-use ir::ColumnType;
+use ir::{ColumnType, TimeUnit};
 
 use crate::{Decimal, Expr};
 
@@ -39,6 +39,7 @@ impl Aggregate {
             (Function::Avg, _) => argument.float("a mean")?,
             (Function::Comoment(_), _) => argument.float("a variance")?,
             (Function::Min | Function::Max, _) => argument.comparable("a minimum or a maximum")?,
+            (Function::Quantile { interpolates: true, .. }, ty) if ty.tick().is_some() => argument.converted(finely(ty))?,
             (Function::Quantile { interpolates: true, .. }, _) => argument.float("a continuous quantile")?,
             (Function::Quantile { .. }, _) => argument.comparable("a quantile")?,
         };
@@ -69,5 +70,15 @@ impl Aggregate {
     pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let second = if let Function::Comoment(second) = &mut self.function { Some(second) } else { None };
         [&mut self.argument].into_iter().chain(second)
+    }
+}
+
+/// The type of a time that can lie between two of these: it counts microseconds at least.
+fn finely(ty: ColumnType) -> ColumnType {
+    let unit = if ty.tick() == Some(1) { TimeUnit::Nanosecond } else { TimeUnit::Microsecond };
+    match ty {
+        ColumnType::Time(_) => ColumnType::Time(unit),
+        ColumnType::Duration(_) => ColumnType::Duration(unit),
+        _ => ColumnType::Timestamp(unit, ty.zone()),
     }
 }

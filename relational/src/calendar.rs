@@ -97,6 +97,10 @@ impl Local {
         }
     }
 
+    pub fn formatted(self, pattern: &str) -> Result<String, String> {
+        time::format_as(pattern, self.nanoseconds, self.offset).map_err(|why| format!("`{pattern:.60}` failed: {why}"))
+    }
+
     /// The ticks of the start of its year, month and so on. `field` has a length.
     pub fn truncated(self, field: Field) -> Result<i128, String> {
         let [months, days, seconds] = field.length().unwrap_or([0, 1, 0]).map(i128::from);

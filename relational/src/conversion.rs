@@ -69,7 +69,7 @@ impl Datum {
                 let read = |moment: Moment| of_nanoseconds(moment.nanoseconds, moment.has_offset.then(time::utc), to);
                 // The date of a time with an offset is the one that is written.
                 let written = trimmed.split([' ', 'T']).next().filter(|_| to == Date).unwrap_or(trimmed);
-                let moment = Moment::parse(trimmed.as_bytes()).and(Moment::parse(written.as_bytes()));
+                let moment = Moment::parse_loosely(trimmed).and(Moment::parse_loosely(written));
                 (moment.map(read).transpose()?, "a date or a timestamp such as 2024-01-31 or 2024-01-31 12:00:00")
             }
             Time(_) => {

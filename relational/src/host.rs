@@ -21,6 +21,8 @@ pub enum HostOp {
     Truncate(Field),
     /// Of a date or a timestamp, a number of months, and a number of days.
     Shift,
+    /// Of a date or a timestamp, and a pattern of `strftime`.
+    Format,
     /// As [`Datum::converted`].
     Convert,
     /// A sum, difference, product or remainder of exact numbers.
@@ -39,6 +41,7 @@ impl HostOp {
         match self {
             Self::Convert => ty != ColumnType::Text && !(first.is_decimal() && ty.is_float()),
             Self::Arithmetic(_) | Self::Round(..) | Self::FromLimbs | Self::Truncate(_) | Self::Shift => true,
+            Self::Format | Self::Text(TextOp::Pad { .. }) => true,
             Self::Text(op) => op.has_regex(),
             Self::Extract(_) => matches!(first, ColumnType::Timestamp(_, Some(_))),
             _ => false,
@@ -61,6 +64,7 @@ impl HostOp {
             (Self::Extract(field), _) => Datum::Number(Scalar::Si64(local()?.part(field) as i64)),
             (Self::Truncate(field), _) => time(local()?.truncated(field)?)?,
             (Self::Shift, _) => time(local()?.shifted(exact(1).digits, exact(2).digits)?)?,
+            (Self::Format, [_, Datum::Text(pattern)]) => Datum::Text(local()?.formatted(pattern)?.into()),
             (Self::Convert, [value]) => value.converted(types[0], ty)?,
             (Self::Arithmetic(BinaryOp::Div | BinaryOp::Rem), _) if exact(1).digits == 0 => Datum::Null,
             (Self::Arithmetic(op), [a, b]) => {

@@ -25,6 +25,10 @@ pub enum TextOp {
         start: bool,
         end: bool,
     },
+    /// To a length, with the characters of a second string. The length comes last.
+    Pad {
+        at_start: bool,
+    },
     Length,
     Reverse,
     Concat,
@@ -70,6 +74,7 @@ impl TextOp {
                 own.trim_start_matches(|it| start && text(1).contains(it))
                     .trim_end_matches(|it| end && text(1).contains(it)),
             ),
+            Self::Pad { at_start } => string(&padded(own, text(1), number(2).unwrap_or(0), at_start)?),
             Self::Length => count(own.chars().count()),
             Self::Reverse => string(&String::from_iter(own.chars().rev())),
             Self::Concat => string(&[&**own, text(1)].concat()),
@@ -122,6 +127,17 @@ fn filled(replacement: &str, groups: &regex::Captures) -> String {
         }
     }
     text
+}
+
+/// A longer text is cut.
+fn padded(text: &str, filler: &str, length: i128, at_start: bool) -> Result<String, String> {
+    const MAX_LENGTH: i128 = 1 << 20;
+    if length > MAX_LENGTH {
+        return Err(format!("a string can be padded to at most {MAX_LENGTH} characters, not {length}"));
+    }
+    let kept = substring(text, 1, Some(length.max(0)));
+    let filler = String::from_iter(filler.chars().cycle().take(length.max(0) as usize - kept.chars().count()));
+    Ok(if at_start { filler + kept } else { [kept, &filler].concat() })
 }
 
 /// A negative start counts from the end, and a negative count goes backwards.

@@ -75,7 +75,17 @@ fn offset(mut text: &[u8]) -> Option<i128> {
 
 impl Moment {
     /// `2024-01-31`, perhaps with a time after a space or a `T`, and an offset after that.
-    pub fn parse(mut text: &[u8]) -> Option<Self> {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        Self::with_digits(text, 2)
+    }
+
+    /// Also `2024-1-5`, for text that is known to mean a date.
+    pub(crate) fn parse_loosely(text: &str) -> Option<Self> {
+        Self::with_digits(text.as_bytes(), 1)
+    }
+
+    /// The month and the day have at least `fewest` digits.
+    fn with_digits(mut text: &[u8], fewest: usize) -> Option<Self> {
         let text = &mut text;
         let year = match skip(text, b"+-") {
             Some(sign) => {
@@ -84,7 +94,7 @@ impl Moment {
             }
             None => digits(text, 4)?,
         } as i64;
-        let mut part = || skip(text, b"-").and_then(|_| digits(text, 2));
+        let mut part = || skip(text, b"-").and_then(|_| digits(text, leading_digits(text).clamp(fewest, 2)));
         let date = civil::Date::new(year.rem_euclid(400) as i16, part()? as i8, part()? as i8).ok()?;
         let days = days_since_epoch(year.into(), date.month().into(), date.day().into());
         let mut moment = Self { nanoseconds: days * DAY, has_time: !text.is_empty(), has_offset: false };
@@ -165,6 +175,15 @@ pub(crate) fn format_timestamp(nanoseconds: i128, zone: Option<Zone>) -> String 
         }
     };
     format!("{} {}{suffix}", format_date(local.div_euclid(DAY)), format_time(local.rem_euclid(DAY)))
+}
+
+/// By a pattern of `strftime`, on a clock that is `offset` ahead of UTC.
+pub(crate) fn format_as(pattern: &str, local: i128, offset: i128) -> Result<String, jiff::Error> {
+    let zone = TimeZone::fixed(Offset::from_seconds((offset / SECOND) as i32)?);
+    let time = Timestamp::from_nanosecond(local - offset)?.to_zoned(zone);
+    // In SQL the fraction always has six digits.
+    let pattern = Vec::from_iter(pattern.split("%%").map(|part| part.replace("%f", "%6f"))).join("%%");
+    jiff::fmt::strtime::format(pattern, &time)
 }
 
 pub(crate) fn format_duration(nanoseconds: i128) -> String {

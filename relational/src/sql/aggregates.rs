@@ -20,6 +20,8 @@ const AGGREGATES: &[(&str, usize, Build)] = &[
     ("min", 1, |x, over| over(Function::Min, &x[0])),
     ("max", 1, |x, over| over(Function::Max, &x[0])),
     ("avg", 1, |x, over| over(Function::Avg, &x[0])),
+    ("any_value", 1, |x, over| over(Function::Min, &x[0])),
+    ("count_if", 1, |x, over| over(Function::Sum, &x[0].condition()?)),
     ("bool_and", 1, |x, over| over(Function::Min, &x[0].condition()?)),
     ("bool_or", 1, |x, over| over(Function::Max, &x[0].condition()?)),
     ("variance", 1, |x, over| covariance(x, 1, over)),
@@ -33,7 +35,8 @@ const AGGREGATES: &[(&str, usize, Build)] = &[
     ("covar_pop", 2, |x, over| covariance(x, 0, over)),
     ("corr", 2, correlation),
     ("median", 1, |x, over| {
-        over(Function::Quantile { share: Decimal { digits: 5, scale: 1 }, interpolates: x[0].ty().is_numeric() }, &x[0])
+        let interpolates = x[0].ty().is_numeric() || x[0].ty().tick().is_some();
+        over(Function::Quantile { share: Decimal { digits: 5, scale: 1 }, interpolates }, &x[0])
     }),
     ("quantile", 2, |x, over| quantile(x, false, over)),
     ("quantile_disc", 2, |x, over| quantile(x, false, over)),
@@ -88,7 +91,8 @@ impl<'a> Binder<'a> {
         self.text.refuse_any(&clauses, call)?;
         if !is_window && (context.is_in_aggregate || context.aggregates.is_none()) {
             let place = if context.is_in_aggregate { "another aggregate" } else { context.clause };
-            return Ok(Err(format!("an aggregate cannot stand in {place}")));
+            let outer = if self.enclosing.is_empty() { "" } else { ", and one of the enclosing query is not supported" };
+            return Ok(Err(format!("an aggregate cannot stand in {place}{outer}")));
         }
         let window = call.over.as_ref().map(|_| self.window(call, context)).transpose()?;
         let (windows, was_in_aggregate) = (context.windows.take(), context.is_in_aggregate);
@@ -101,6 +105,7 @@ impl<'a> Binder<'a> {
                 None => return Ok(Err(format!("`{}` takes one value", call.name))),
             });
         }
+        values.extend((values.is_empty() && name == "count").then(|| Expr::integer(1)));
         let filter = call.filter.as_ref().map_or(Ok(Expr::truth(true)), |filter| self.condition(filter, context))?;
         (context.windows, context.is_in_aggregate) = (windows, was_in_aggregate);
         if let Err(why) = check_count(name, values.len(), count..=count) {

@@ -78,6 +78,10 @@ impl<'a> Binder<'a> {
                 let same = Expr::same(&self.expression(left, context)?, &self.expression(right, context)?);
                 same.map(|same| unless(matches!(written, Sql::IsDistinctFrom(..)), same))
             }
+            Sql::In { expr, target: InTarget::List(list), negated, .. } if let Sql::Tuple(row) = &**expr => {
+                let rows = list.iter().map(|other| self.equals_row(row, other, context)).collect::<Bound<_>>()?;
+                Ok(unless(*negated, Expr::any(rows)))
+            }
             Sql::In { expr, target, negated, .. } => {
                 let value = self.expression(expr, context)?;
                 match target {
@@ -135,6 +139,19 @@ impl<'a> Binder<'a> {
         })
     }
 
+    fn equals_row(&mut self, row: &'a [ast::Expr], other: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
+        let values = match other {
+            ast::Expr::Tuple(values) if values.len() == row.len() => values,
+            _ => return Err(self.text.about(other, format!("this must be a row of {} values", row.len()))),
+        };
+        let mut tests = Vec::new();
+        for (own, value) in row.iter().zip(values) {
+            let test = Expr::compare(Comparison::Eq, &self.expression(own, context)?, &self.expression(value, context)?);
+            tests.push(test.map_err(|why| self.text.about(value, why))?);
+        }
+        Ok(Expr::all(tests))
+    }
+
     fn name(&mut self, table: Option<&Ident>, name: &Ident, context: &mut Context<'a, '_>) -> Bound<Expr> {
         let (span, text) = (table.map_or(name.span, |table| table.span.union(&name.span)), self.text);
         let table = table.map(|table| &*table.value);
@@ -156,7 +173,8 @@ impl<'a> Binder<'a> {
             (table, &named(aliases.iter(), &name.value, |(alias, _)| &alias.value)[..])
             && column.as_ref().is_none_or(is_ungrouped)
         {
-            context.aliases = &[];
+            let position = aliases.iter().position(|(_, own)| std::ptr::eq(*own, *definition));
+            context.aliases = &aliases[..position.unwrap_or(0)];
             let value = self.expression(definition, context);
             context.aliases = aliases;
             return value;
@@ -201,6 +219,8 @@ impl<'a> Binder<'a> {
             Sql::Multiply => arithmetic(BinaryOp::Mul),
             Sql::Divide => arithmetic(BinaryOp::Div),
             Sql::Modulo => arithmetic(BinaryOp::Rem),
+            Sql::PGRegexMatch => strings::is_similar(&[a, b], "`~`"),
+            Sql::PGRegexNotMatch => strings::is_similar(&[a, b], "`!~`").map(|test| test.negated()),
             Sql::StringConcat => strings::joined(&a, &b),
             _ if let Some(comparison) = comparison(op) => Expr::compare(comparison, &a, &b),
             _ => Err(format!("the operator `{op}` is not supported")),
@@ -283,7 +303,7 @@ fn cast_type(written: &DataType) -> Result<ColumnType, String> {
     Ok(match (name, arguments) {
         ("INT" | "INTEGER" | "BIGINT" | "SMALLINT" | "TINYINT", "") => ColumnType::SI64,
         ("DOUBLE" | "DOUBLE PRECISION" | "FLOAT" | "REAL", "") => ColumnType::F64,
-        ("TEXT" | "VARCHAR" | "STRING", "") => ColumnType::Text,
+        ("TEXT" | "STRING", "") | ("VARCHAR" | "CHAR", _) => ColumnType::Text,
         ("BOOLEAN", "") => ColumnType::Bool,
         ("DECIMAL" | "NUMERIC", "") => ColumnType::Decimal { precision: ColumnType::NARROW_PRECISION, scale: 3 },
         ("DECIMAL" | "NUMERIC", _) => format!("decimal{arguments}").parse()?,

@@ -23,6 +23,12 @@ const SCALARS: &[(&str, usize, usize, Build)] = &[
     ("sqrt", 1, 1, |x, name| Expr::unary(UnaryOp::Sqrt, &x[0], name)),
     ("exp", 1, 1, |x, name| Expr::unary(UnaryOp::Exp, &x[0], name)),
     ("ln", 1, 1, |x, name| Expr::unary(UnaryOp::Ln, &x[0], name)),
+    ("log", 1, 2, |x, name| logarithm(if x.len() == 2 { x[0].clone() } else { Expr::integer(10) }, &x[x.len() - 1], name)),
+    ("log10", 1, 1, |x, name| logarithm(Expr::integer(10), &x[0], name)),
+    ("log2", 1, 1, |x, name| logarithm(Expr::integer(2), &x[0], name)),
+    ("sign", 1, 1, sign),
+    ("trunc", 1, 1, truncated),
+    ("if", 3, 3, |x, _| Expr::unified(&x[1..]).and_then(|both| Ok(Expr::choice(&x[0].condition()?, &both[0], &both[1])))),
     ("pow", 2, 2, power),
     ("power", 2, 2, power),
     ("coalesce", 1, 100, |x, _| Expr::first_present(x)),
@@ -37,6 +43,10 @@ const SCALARS: &[(&str, usize, usize, Build)] = &[
     ("ltrim", 1, 2, |x, name| strings::trim(x, [true, false], name)),
     ("rtrim", 1, 2, |x, name| strings::trim(x, [false, true], name)),
     ("length", 1, 1, |x, name| strings::apply(TextOp::Length, x, 1, name)),
+    ("char_length", 1, 1, |x, name| strings::apply(TextOp::Length, x, 1, name)),
+    ("lpad", 2, 3, |x, name| strings::pad(x, true, name)),
+    ("rpad", 2, 3, |x, name| strings::pad(x, false, name)),
+    ("concat_ws", 2, 100, strings::separated),
     ("reverse", 1, 1, |x, name| strings::apply(TextOp::Reverse, x, 1, name)),
     ("substr", 2, 3, |x, name| strings::apply(TextOp::Substring, x, 1, name)),
     ("substring", 2, 3, |x, name| strings::apply(TextOp::Substring, x, 1, name)),
@@ -56,6 +66,16 @@ const SCALARS: &[(&str, usize, usize, Build)] = &[
     ("regexp_replace", 3, 4, strings::substitute),
     ("date_part", 2, 2, times::part),
     ("date_trunc", 2, 2, times::truncate),
+    ("date_diff", 3, 3, times::difference),
+    ("datediff", 3, 3, times::difference),
+    ("date", 1, 1, |x, _| x[0].converted(ir::ColumnType::Date)),
+    ("make_date", 3, 3, times::make_date),
+    ("last_day", 1, 1, times::last_day),
+    ("strftime", 2, 2, times::format),
+    ("epoch", 1, 1, |x, name| times::seconds(&x[0], name)),
+    ("week", 1, 1, |x, name| times::extract(Field::Week, &x[0], name)),
+    ("dayofweek", 1, 1, |x, name| times::extract(Field::DayOfWeek, &x[0], name)),
+    ("dayofyear", 1, 1, |x, name| times::extract(Field::DayOfYear, &x[0], name)),
     ("year", 1, 1, |x, name| times::extract(Field::Year, &x[0], name)),
     ("quarter", 1, 1, |x, name| times::extract(Field::Quarter, &x[0], name)),
     ("month", 1, 1, |x, name| times::extract(Field::Month, &x[0], name)),
@@ -90,9 +110,7 @@ impl<'a> Binder<'a> {
             }
             Sql::Extract { field, expr, .. } => {
                 let (time, name) = (self.expression(expr, context)?, field.to_string());
-                return Ok(
-                    Field::named(name.trim_matches('\'')).and_then(|field| times::extract(field, &time, "EXTRACT"))
-                );
+                return Ok(times::part(&[Expr::string(name.trim_matches('\'')), time], "EXTRACT"));
             }
             Sql::Interval(interval) => {
                 return Ok(self.interval(interval, context)?.and_then(times::Interval::duration));
@@ -197,6 +215,26 @@ fn extreme(op: Comparison, all: &[Expr]) -> Typed {
         all = all.chunks(2).map(better).collect::<Result<_, String>>()?;
     }
     Ok(all.remove(0))
+}
+
+/// A whole result, such as that of `log10(1000)`, is exact.
+fn logarithm(base: Expr, value: &Expr, name: &str) -> Typed {
+    let ln = |value| Expr::unary(UnaryOp::Ln, value, name);
+    let quotient = Expr::arithmetic(BinaryOp::Div, &ln(value)?, &ln(&base)?, name)?;
+    let nearest = Expr::unary(UnaryOp::Round, &quotient, name)?;
+    let is_whole = Expr::compare(Comparison::Eq, &power(&[base, nearest.clone()], name)?, value)?;
+    Ok(Expr::choice(&is_whole, &nearest, &quotient))
+}
+
+fn sign(operands: &[Expr], name: &str) -> Typed {
+    let is = |op| Expr::compare(op, &operands[0].numeric(name)?, &Expr::integer(0));
+    Expr::arithmetic(BinaryOp::Sub, &is(Comparison::Gt)?, &is(Comparison::Lt)?, name)
+}
+
+fn truncated(operands: &[Expr], name: &str) -> Typed {
+    let [up, down] = [UnaryOp::Ceil, UnaryOp::Floor].map(|op| Expr::unary(op, &operands[0], name));
+    let (up, down) = (up?, down?);
+    Ok(Expr::choice(&Expr::compare(Comparison::Lt, &operands[0], &Expr::integer(0))?, &up, &down))
 }
 
 fn power(operands: &[Expr], name: &str) -> Typed {

@@ -40,9 +40,15 @@ impl<'a> Binder<'a> {
         mut context: Context<'a, '_>,
     ) -> Bound<Option<Grouping>> {
         let written = match &select.group_by {
-            GroupByExpr::All(_) => return Err(self.text.refusal("GROUP BY ALL", select)),
-            GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty() => {
+            GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty() => {
                 return Err(self.text.refusal(&modifiers[0].to_string(), select));
+            }
+            GroupByExpr::All(_) => {
+                let (visible, mut grouping) = (self.visible(&context), Grouping::of_all_rows());
+                let values = outputs.iter().map(|output| &output.value);
+                let keys = values.filter(|value| !value.columns().is_empty() && value.reads_only(&visible));
+                grouping.sets = vec![keys.map(|value| grouping.key(value.clone())).collect()];
+                return Ok((!grouping.keys.is_empty()).then_some(grouping));
             }
             GroupByExpr::Expressions(keys, _) => keys,
         };
@@ -79,19 +85,21 @@ impl<'a> Binder<'a> {
         Ok((!written.is_empty()).then_some(grouping))
     }
 
+    /// The columns that exist before grouping.
+    fn visible(&self, context: &Context) -> HashSet<crate::ColumnId> {
+        let entries = self.enclosing.iter().chain([context.scope]).flat_map(|scope| &scope.0);
+        entries.flat_map(|entry| entry.value.columns()).map(|column| column.id).collect()
+    }
+
     fn key_values(
         &mut self,
         key: &'a ast::Expr,
         outputs: &[Output],
         context: &mut Context<'a, '_>,
     ) -> Bound<Vec<Expr>> {
-        let visible = || {
-            let entries = self.enclosing.iter().chain([context.scope]).flat_map(|scope| &scope.0);
-            entries.flat_map(|entry| entry.value.columns()).map(|column| column.id).collect()
-        };
         let values = |outputs: Vec<Output>| outputs.into_iter().map(|output| output.value).collect();
         Ok(match (key, self.by_position(key, outputs)?) {
-            (_, Some(value)) if value.reads_only(&visible()) => vec![value],
+            (_, Some(value)) if value.reads_only(&self.visible(context)) => vec![value],
             (_, Some(_)) => return Err(self.text.about(key, "GROUP BY cannot name an aggregate or a subquery")),
             (ast::Expr::Wildcard(_), _) => values(self.wildcard(None, context.scope)?),
             (ast::Expr::QualifiedWildcard(table, _), _) => values(self.wildcard(Some(table), context.scope)?),

@@ -36,7 +36,7 @@ impl<'a> Binder<'a> {
             named_windows: &select.named_window,
             ..Context::new(&scope, "SELECT")
         };
-        let mut items = self.items(select, &mut context)?;
+        let mut items = self.items(select, &aliases, &mut context)?;
         let outputs: Vec<_> = items.iter().map(|item| item.output.clone()).collect();
         let grouping =
             self.group_by(select, &outputs, Context { aliases: &aliases, ..Context::new(&scope, "GROUP BY") })?;
@@ -119,10 +119,20 @@ impl<'a> Binder<'a> {
         Ok(self.attached(relation, context.attachments.unwrap_or_default())?.filtered(conditions))
     }
 
-    fn items(&mut self, select: &'a ast::Select, context: &mut Context<'a, '_>) -> Bound<Vec<Item>> {
+    fn items<'s>(
+        &mut self,
+        select: &'a ast::Select,
+        aliases: &'s [(&'a ast::Ident, &'a ast::Expr)],
+        context: &mut Context<'a, 's>,
+    ) -> Bound<Vec<Item>> {
         let (spellings, mut items) = (self.text.spellings(select), Vec::new());
         let from_wildcard = |output| Item { output, is_from_wildcard: true };
         for (position, item) in select.projection.iter().enumerate() {
+            // In a subquery, an earlier alias would hide a column of the query around it.
+            if self.enclosing.is_empty() {
+                let has_alias = |item: &&SelectItem| matches!(item, SelectItem::ExprWithAlias { .. });
+                context.aliases = &aliases[..select.projection[..position].iter().filter(has_alias).count()];
+            }
             let (label, value) = match item {
                 SelectItem::ExprWithAlias { expr, alias } => (alias.value.clone(), expr),
                 SelectItem::UnnamedExpr(expr) => {
@@ -135,12 +145,12 @@ impl<'a> Binder<'a> {
                     };
                     (label, expr)
                 }
-                SelectItem::Wildcard(_) => {
-                    items.extend(self.wildcard(None, context.scope)?.into_iter().map(from_wildcard));
+                SelectItem::Wildcard(options) => {
+                    items.extend(self.all_but(None, options, context.scope)?.into_iter().map(from_wildcard));
                     continue;
                 }
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) => {
-                    items.extend(self.wildcard(Some(table), context.scope)?.into_iter().map(from_wildcard));
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+                    items.extend(self.all_but(Some(table), options, context.scope)?.into_iter().map(from_wildcard));
                     continue;
                 }
                 other => return Err(self.text.about(other, format!("`{:.40}` is not supported", other.to_string()))),
@@ -148,6 +158,31 @@ impl<'a> Binder<'a> {
             items.push(Item { output: Output::new(&label, self.expression(value, context)?), is_from_wildcard: false });
         }
         Ok(items)
+    }
+
+    /// Without those that `EXCLUDE` names.
+    fn all_but(
+        &self,
+        table: Option<&ast::ObjectName>,
+        options: &ast::WildcardAdditionalOptions,
+        scope: &Scope,
+    ) -> Bound<Vec<Output>> {
+        let mut outputs = self.wildcard(table, scope)?;
+        let excluded = match &options.opt_exclude {
+            Some(ast::ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+            Some(ast::ExcludeSelectItem::Multiple(names)) => names,
+            None => &[],
+        };
+        for written in excluded {
+            let name = Vec::from_iter(written.0.iter().filter_map(|part| Some(&*part.as_ident()?.value))).join(".");
+            let label = |output: &Output| if written.0.len() > 1 { &*output.label } else { unprefixed(&output.label) }.to_owned();
+            let labels = Vec::from_iter(outputs.iter().map(label));
+            let Some(found) = named(labels.iter(), &name, |label| label).first().map(|&label| label.clone()) else {
+                return Err(self.text.about(written, format!("there is no column `{name}` to exclude")));
+            };
+            outputs.retain(|output| label(output) != found);
+        }
+        Ok(outputs)
     }
 
     pub fn wildcard(&self, table: Option<&ast::ObjectName>, scope: &Scope) -> Bound<Vec<Output>> {
@@ -178,7 +213,12 @@ impl<'a> Binder<'a> {
         context: &mut Context<'a, '_>,
     ) -> Bound<Vec<SortKey>> {
         let Some(order) = order else { return Ok(Vec::new()) };
-        let OrderByKind::Expressions(keys) = &order.kind else { return Err(self.text.refusal("ORDER BY ALL", order)) };
+        let keys = match &order.kind {
+            OrderByKind::Expressions(keys) => keys,
+            OrderByKind::All(options) => {
+                return Ok(outputs.iter().map(|output| directed(output.value.clone(), options)).collect());
+            }
+        };
         let key = |key @ ast::OrderByExpr { expr, .. }: &'a ast::OrderByExpr| {
             let labelled = |name: &str| {
                 let exact = named(outputs.iter(), name, |output| &output.label);
@@ -210,8 +250,7 @@ impl<'a> Binder<'a> {
         let clauses =
             [("USING", matches!(options.sort, Some(OrderBySort::Using(_)))), ("WITH FILL", with_fill.is_some())];
         self.text.refuse_any(&clauses, expr)?;
-        let descends = matches!(options.sort, Some(OrderBySort::Desc));
-        Ok(SortKey { value, descends, nulls_first: options.nulls_first.unwrap_or(descends) })
+        Ok(directed(value, options))
     }
 
     fn distinct(&self, query: Query, sort_keys: &mut [SortKey], order: Option<&ast::OrderBy>) -> Bound<Query> {
@@ -226,4 +265,9 @@ impl<'a> Binder<'a> {
         }
         Ok(query)
     }
+}
+
+fn directed(value: Expr, options: &ast::OrderByOptions) -> SortKey {
+    let descends = matches!(options.sort, Some(OrderBySort::Desc));
+    SortKey { value, descends, nulls_first: options.nulls_first.unwrap_or(descends) }
 }

@@ -45,6 +45,19 @@ pub fn concat(parts: &[Expr], _: &str) -> Typed {
     parts.try_fold(first?, |text, part| joined(&text, &part?))
 }
 
+/// The first is the separator. It skips missing values.
+pub fn separated(parts: &[Expr], name: &str) -> Typed {
+    let separator = parts[0].textual(name)?;
+    let led = parts[1..].iter().map(|part| joined(&separator, part)).collect::<Result<Vec<_>, _>>()?;
+    let start = Expr::arithmetic(BinaryOp::Add, &apply(TextOp::Length, &[separator], 1, name)?, &Expr::integer(1), name)?;
+    apply(TextOp::Substring, &[concat(&led, name)?, start], 1, name)
+}
+
+pub fn pad(operands: &[Expr], at_start: bool, name: &str) -> Typed {
+    let filler = operands.get(2).cloned().unwrap_or_else(|| Expr::string(" "));
+    apply(TextOp::Pad { at_start }, &[operands[0].clone(), filler, operands[1].clone()], 2, name)
+}
+
 pub fn trim(operands: &[Expr], [start, end]: [bool; 2], name: &str) -> Typed {
     let symbols = operands.get(1).cloned().unwrap_or_else(|| Expr::string(" "));
     apply(TextOp::Trim { start, end }, &[operands[0].clone(), symbols], 2, name)

@@ -6,7 +6,8 @@ use mdh::BinaryOp;
 use sqlparser::ast;
 
 use super::binder::{Binder, Context};
-use super::{Bound, Typed};
+use super::{Bound, Typed, strings};
+use crate::time::SECOND;
 use crate::{Datum, Expr, Field, HostOp};
 
 /// Months and days have no fixed length, so they are kept apart from the seconds.
@@ -152,7 +153,10 @@ fn refusal(role: &str, ty: ColumnType) -> String {
 
 /// Of the name of a field, and a time.
 pub fn part(operands: &[Expr], role: &str) -> Typed {
-    extract(field_of(&operands[0], role)?, &operands[1], role)
+    match operands[0].as_literal() {
+        Some(Datum::Text(name)) if name.eq_ignore_ascii_case("epoch") => seconds(&operands[1], role),
+        _ => extract(field_of(&operands[0], role)?, &operands[1], role),
+    }
 }
 
 pub fn extract(field: Field, time: &Expr, role: &str) -> Typed {
@@ -161,7 +165,79 @@ pub fn extract(field: Field, time: &Expr, role: &str) -> Typed {
         (Date | Timestamp(..), _) | (Time(_), Field::Hour | Field::Minute | Field::Second) => {
             Ok(Expr::on_host(HostOp::Extract(field), vec![time.clone()], ColumnType::SI64))
         }
+        (Duration(_), Field::Day) => whole(time, 86_400),
+        (Duration(_), Field::Hour) => arithmetic(BinaryOp::Rem, &whole(time, 3600)?, &Expr::integer(24)),
+        (Duration(_), Field::Minute) => arithmetic(BinaryOp::Rem, &whole(time, 60)?, &Expr::integer(60)),
+        (Duration(_), Field::Second) => arithmetic(BinaryOp::Rem, &whole(time, 1)?, &Expr::integer(60)),
         (ty, _) => Err(refusal(role, ty)),
+    }
+}
+
+/// How often a duration holds so many seconds.
+fn whole(duration: &Expr, seconds: i64) -> Typed {
+    let per_second = duration.ty().tick().map_or(1, |tick| (SECOND / tick) as i64);
+    arithmetic(BinaryOp::Div, &duration.cast(ColumnType::SI64), &Expr::integer(seconds * per_second))
+}
+
+/// Since 1970, since midnight, or of a duration.
+pub fn seconds(time: &Expr, role: &str) -> Typed {
+    let tick = time.ty().tick().or(time.is_null_literal().then_some(SECOND)).ok_or_else(|| refusal(role, time.ty()))?;
+    let (op, factor) = if tick < SECOND { (BinaryOp::Div, SECOND / tick) } else { (BinaryOp::Mul, tick / SECOND) };
+    arithmetic(op, &time.cast(ColumnType::SI64).float(role)?, &Expr::integer(factor as i64))
+}
+
+/// Of the name of a field and two times: how many starts of that part lie after the first, up to the second.
+pub fn difference(operands: &[Expr], role: &str) -> Typed {
+    let (field, ends) = (field_of(&operands[0], role)?, Expr::unified(&operands[1..])?);
+    let between = |count: &dyn Fn(&Expr) -> Typed| arithmetic(BinaryOp::Sub, &count(&ends[1])?, &count(&ends[0])?);
+    let in_years = |time: &Expr, per_year: i64| {
+        let years = arithmetic(BinaryOp::Mul, &extract(Field::Year, time, role)?, &Expr::integer(per_year))?;
+        if per_year == 1 { Ok(years) } else { arithmetic(BinaryOp::Add, &years, &extract(field, time, role)?) }
+    };
+    match (field.length(), ends[0].ty()) {
+        _ if ends.iter().any(Expr::is_null_literal) => Ok(Expr::null(ColumnType::SI64)),
+        (None, _) => Err(format!("{role} needs a length of time, such as 'day'")),
+        (Some([0, 0, length]), Timestamp(..)) => {
+            whole(&between(&|time| truncate(&[operands[0].clone(), time.clone()], role))?, length)
+        }
+        (Some([0, 0, length]), Date) => {
+            arithmetic(BinaryOp::Mul, &between(&|day| Ok(day.clone()))?, &Expr::integer(86_400 / length))
+        }
+        (Some([0, days, _]), Date | Timestamp(..)) => {
+            arithmetic(BinaryOp::Div, &between(&|time| time.converted(Date))?, &Expr::integer(days))
+        }
+        (Some([months, ..]), Date | Timestamp(..)) => between(&|time| in_years(time, 12 / months)),
+        (_, ty) => Err(refusal(role, ty)),
+    }
+}
+
+pub fn last_day(operands: &[Expr], role: &str) -> Typed {
+    let first = truncate(&[Expr::string("month"), operands[0].converted(Date)?], role)?;
+    Ok(Expr::on_host(HostOp::Shift, vec![first, Expr::integer(1), Expr::integer(-1)], Date))
+}
+
+/// Of a year, a month and a day.
+pub fn make_date(operands: &[Expr], role: &str) -> Typed {
+    let number = |at: usize| operands[at].numeric(role)?.converted(ColumnType::SI64);
+    let year = number(0)?;
+    let is_short = Expr::compare(mdh::Comparison::Lt, &year, &Expr::integer(1000))?;
+    let year = year.converted(ColumnType::Text)?;
+    let padded = strings::pad(&[year.clone(), Expr::integer(4), Expr::string("0")], true, role)?;
+    let mut text = Expr::choice(&is_short, &padded, &year);
+    for at in 1..3 {
+        text = strings::joined(&strings::joined(&text, &Expr::string("-"))?, &number(at)?)?;
+    }
+    text.converted(Date)
+}
+
+/// Of a time and a pattern.
+pub fn format(operands: &[Expr], role: &str) -> Typed {
+    match operands[0].ty() {
+        _ if operands[0].is_null_literal() => Ok(Expr::null(ColumnType::Text)),
+        Date | Timestamp(..) => {
+            Ok(Expr::on_host(HostOp::Format, vec![operands[0].clone(), operands[1].textual(role)?], ColumnType::Text))
+        }
+        ty => Err(refusal(role, ty)),
     }
 }
 

@@ -171,7 +171,7 @@ fn with_decimal_literals(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr
     (scale <= MAX_FLOAT_SCALE).then(|| aligned(a, a_scale).binary(op, &aligned(b, b_scale)).scaled(scale))
 }
 
-/// `None` unless it adds days or a duration, or is the difference of two times.
+/// `None` unless it adds days or a duration, scales a duration, or is the difference of two times.
 fn on_times(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Typed> {
     let (own, other) = (left.ty(), right.ty());
     let (types, ty) = match (op, own, other) {
@@ -183,6 +183,15 @@ fn on_times(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Typed> {
             return Some(
                 days.map(|days| Expr::on_host(HostOp::Shift, vec![left.clone(), Expr::integer(0), days], Date)),
             );
+        }
+        (BinaryOp::Mul, Duration(_), _) if other.is_integer() => {
+            return Some(on_integers(op, &left.cast(ColumnType::SI64), right).map(|ticks| ticks.cast(own)));
+        }
+        (BinaryOp::Mul, _, Duration(_)) if own.is_integer() => return on_times(op, right, left),
+        (BinaryOp::Div, Duration(_), Duration(_)) => {
+            let ty = common_time(own, other)?;
+            let ticks = |side: &Expr| side.converted(ty).map(|it| it.cast(ColumnType::SI64).cast(ColumnType::F64));
+            return Some(ticks(left).and_then(|left| Ok(left.binary(op, &ticks(right)?))));
         }
         (BinaryOp::Add, _, Date) if own.is_integer() => return on_times(op, right, left),
         (BinaryOp::Add, Duration(_), Date | Timestamp(..)) => return on_times(op, right, left),

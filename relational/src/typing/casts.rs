@@ -126,7 +126,7 @@ impl Expr {
             (Text, Some(Datum::Text(text))) if other == Bool || other.tick().is_some() => {
                 let unit = |nanoseconds: Option<i128>| time::coarsest_unit(nanoseconds.unwrap_or(0));
                 let ty = match other {
-                    Date | Timestamp(..) => Moment::parse(text.trim().as_bytes()).map_or(other, Moment::ty),
+                    Date | Timestamp(..) => Moment::parse_loosely(text.trim()).map_or(other, Moment::ty),
                     Time(_) => Time(unit(time::parse_time(text.trim().as_bytes()))),
                     Duration(_) => Duration(unit(time::parse_duration(text.trim()))),
                     _ => other,

@@ -107,6 +107,8 @@ fn a_query_reads_only_what_it_needs_of_a_parquet_file() {
     };
     let last = run(r#"print(sql("SELECT g FROM t WHERE n >= 2199999"));"#);
     assert!(last.stderr.contains("read 2 of 3 columns of t, in 1 of 3 row groups") && last.stdout.ends_with("\n0\n"));
+    let first = run(r#"print(sql("SELECT n + 1 AS m FROM t LIMIT 1 OFFSET 2"));"#);
+    assert!(first.stderr.contains("in 1 of 3 row groups") && first.stdout.ends_with("\n3\n"), "{}", first.stderr);
     let sum = r#"print(sql("SELECT sum(g) AS s FROM t"));"#;
     let once = run(sum);
     assert!(once.stderr.contains("stream 1 of 3 columns of t") && once.stdout.ends_with("\n2199999\n"));
