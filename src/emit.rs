@@ -1,5 +1,6 @@
 //! Writes a configured kernel out, as intermediate code, as a C function that needs no daphne, or as code for a GPU.
 
+mod cuda_library;
 mod header;
 mod launches;
 pub mod model;
@@ -32,7 +33,7 @@ pub enum Format {
     Asm,
     /// Its relocatable object, and a C header beside it
     Obj,
-    /// A shared library, and a C header beside it
+    /// A shared library, and a C header beside it; with --target cuda, one that runs on the GPU
     So,
     /// OpenCL C, and its launches as JSON beside it
     Opencl,
@@ -94,6 +95,11 @@ impl Destination {
         Self { format, machine: cpu.model.machine(threads), device: None, arch: None, cpu: Some(cpu) }
     }
 
+    /// `None` for the CPU.
+    pub fn api(&self) -> Option<Api> {
+        self.format.api().or(self.arch.as_ref().map(|_| Api::Cuda))
+    }
+
     /// For a GPU that is not at hand. The number of multiprocessors changes only preferences.
     pub fn absent(format: Format, arch: Option<String>) -> Self {
         const A100: usize = 108;
@@ -101,8 +107,10 @@ impl Destination {
         // The shared memory that OpenCL 1.2 promises, and the block that every vendor's GPUs take.
         const PORTABLE: Gpu =
             Gpu { has_shuffles: false, threads_per_block: 256, shared_bytes: 32 << 10, ..Gpu::NVIDIA };
-        let multiprocessors = if arch.as_deref().and_then(Nvrtc::capability_of) >= Some(90) { H100 } else { A100 };
-        let limits = if format == Format::Opencl { PORTABLE } else { Gpu::NVIDIA };
+        let capability = arch.as_deref().and_then(Nvrtc::capability_of);
+        let multiprocessors = if capability >= Some(90) { H100 } else { A100 };
+        let limits =
+            if format == Format::Opencl { PORTABLE } else { capability.map_or(Gpu::NVIDIA, Gpu::of_capability) };
         Self { format, machine: Machine::of_gpu(multiprocessors, limits), device: None, arch, cpu: None }
     }
 }
@@ -122,10 +130,11 @@ pub fn emit_variants(
     path: &Path,
 ) -> Result<()> {
     let is_plain = open.is_empty() && kernel.bound.is_empty();
-    ensure!(is_plain || to.format.api().is_none(), "code for a GPU is written for fixed sizes, and without --bind");
+    ensure!(is_plain || to.api().is_none(), "code for a GPU is written for fixed sizes, and without --bind");
     let ((sizes, config), program) =
         (&variants[variants.len() - 1], lowering::lower_variants(kernel, variants, &to.machine)?);
     let (mut companion, written) = (None, written.filter(|_| matches!(to.format, Format::Obj | Format::So)));
+    ensure!(written.is_none() || to.api().is_none(), "a loop nest in C becomes a library only for the CPU");
     if let Some((beside, what)) = to.format.companion(path) {
         ensure!(beside != path, "-o {} is where {what} goes", path.display());
         let text = match to.format.api() {
@@ -153,6 +162,12 @@ pub fn emit_variants(
         Format::Llvm => signed(";", &export(Form::LlvmIr)?),
         Format::Asm => signed("#", &export(Form::Assembly)?),
         Format::Obj => export(Form::Object)?,
+        Format::So if let Some(arch) = &to.arch => {
+            let folder = tempfile::tempdir().context("cannot make a temporary folder to link in")?;
+            let text = cuda_library::source(kernel, sizes, &program.host_plan(), &source(Api::Cuda), arch)?;
+            fs::write(folder.path().join("host.c"), text)?;
+            fs::read(link(folder.path(), &["-O1", "-fPIC", "host.c", "-ldl"].map(String::from), Architecture::HOST)?)?
+        }
         Format::So => link_kernel(&export(Form::Object)?, cpu.architecture())?,
         Format::Opencl => source(Api::OpenCl).into_bytes(),
         Format::Cuda => source(Api::Cuda).into_bytes(),

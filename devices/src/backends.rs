@@ -103,19 +103,23 @@ impl Device for gpu::Device {
         buffers.move_to(self, guard)
     }
 
-    fn traffic(&self) -> Option<gpu::Traffic> {
-        Some(self.traffic())
+    fn as_gpu(&self) -> Option<&gpu::Device> {
+        Some(self)
     }
 }
 
 impl Code for gpu::LoadedKernel {
     fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome {
-        self.run_on_arrays(sizes, inputs, outputs, times)
+        self.run_on_arrays(sizes, inputs, outputs, gpu::Calls::Timed(times))
+    }
+
+    fn as_gpu(&mut self) -> Option<&mut gpu::LoadedKernel> {
+        Some(self)
     }
 
     fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome {
         let (inputs, mut outputs) = buffers.device_arguments();
-        self.run(sizes, &inputs, &mut outputs, times)
+        self.run(sizes, &inputs, &mut outputs, gpu::Calls::Timed(times))
     }
 
     fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {

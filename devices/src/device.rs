@@ -8,7 +8,7 @@ use values::Array;
 use crate::buffers::{Buffers, Guard};
 use crate::call::{CallError, Timing};
 use crate::description::Description;
-use crate::gpu::Traffic;
+use crate::gpu::{self, Traffic};
 
 /// An open target.
 pub trait Device {
@@ -26,6 +26,15 @@ pub trait Device {
 
     /// What has crossed to its own memory and back, if it has any.
     fn traffic(&self) -> Option<Traffic> {
+        self.as_gpu().map(gpu::Device::traffic)
+    }
+
+    /// Waits for the calls that [`Code::enqueue`] has left running.
+    fn finish(&self) -> Result<(), gpu::Error> {
+        self.as_gpu().map_or(Ok(()), gpu::Device::finish)
+    }
+
+    fn as_gpu(&self) -> Option<&gpu::Device> {
         None
     }
 }
@@ -58,6 +67,17 @@ pub trait Code {
     /// Later calls use what was prepared from the bound inputs under this number, and prepare that again if it `is_new`.
     /// Code that prepares in every call need do nothing.
     fn select_binding(&mut self, _number: usize, _is_new: bool) {}
+
+    fn as_gpu(&mut self) -> Option<&mut gpu::LoadedKernel> {
+        None
+    }
+
+    /// As [`Self::call`], but it may return before the call has ended. Whatever reads the outputs waits for it.
+    fn enqueue(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array]) -> Result<(), CallError> {
+        let Some(code) = self.as_gpu() else { return self.call(sizes, inputs, outputs).map(drop) };
+        let (_, failure) = code.run_on_arrays(sizes, inputs, outputs, gpu::Calls::Enqueued)?;
+        failure.map_or(Ok(()), |check| Err(CallError::Failed(check)))
+    }
 
     fn call(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array]) -> Result<Timing, CallError> {
         let (timing, failure) = self.repeat(sizes, inputs, outputs, 1)?;

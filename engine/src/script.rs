@@ -103,11 +103,11 @@ pub struct Settings {
 }
 
 impl Settings {
-    fn planning(&self, lacks_groups: bool) -> optimizer::Options<'_> {
+    fn planning(&self, purpose: optimizer::Purpose) -> optimizer::Options<'_> {
         let (strategy, optimizations) = (self.strategy.as_ref(), self.optimizations);
         let (algebra, equations) =
             strategy.map(|strategy| (strategy.algebra(), strategy.equations())).unwrap_or_default();
-        optimizer::Options { algebra, equations, optimizations, lacks_groups }
+        optimizer::Options { algebra, equations, optimizations, purpose }
     }
 }
 
@@ -338,7 +338,11 @@ impl Script {
     }
 
     fn planning(&self, machine: &machine::Machine) -> optimizer::Options<'_> {
-        self.settings.planning(!machine.runs_groups())
+        self.settings.planning(if machine.gpu.is_some() {
+            optimizer::Purpose::ManyThreads
+        } else {
+            optimizer::Purpose::FewThreads
+        })
     }
 
     /// The name of the file, and the line.

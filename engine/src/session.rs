@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use devices::{Loaded, Target};
+use devices::{CallError, Loaded, Target, gpu};
 use mdh::Cells;
 use onnx::{Model, Tensor};
 use runtime::World;
@@ -99,6 +99,14 @@ impl Compiled {
             .call_in_place(self.specialised.sizes(), inputs, outputs)
             .map_err(|error| self.specialised.explain(error))
     }
+
+    /// On buffers of its session's GPU. It may return before the kernel has ended.
+    pub fn enqueue(&mut self, inputs: &[&gpu::Buffer], outputs: &mut [&mut gpu::Buffer]) -> Result<()> {
+        let code = self.code.as_gpu().ok_or_else(|| anyhow::anyhow!("this kernel was compiled for the CPU"))?;
+        let outcome = code.run(self.specialised.sizes(), inputs, outputs, gpu::Calls::Enqueued);
+        let outcome = outcome.and_then(|(_, failure)| failure.map_or(Ok(()), |check| Err(CallError::Failed(check))));
+        outcome.map_err(|error| self.specialised.explain(error))
+    }
 }
 
 impl Session {
@@ -134,6 +142,10 @@ impl Session {
             code,
             guessed_at: self.engine.is_locked_out().then(Instant::now),
         })
+    }
+
+    pub fn gpu(&self) -> Option<&gpu::Device> {
+        self.engine.device().as_gpu()
     }
 
     /// Whether tuning has stored a winner for it.

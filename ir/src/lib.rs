@@ -49,7 +49,7 @@ pub use graph::{EncodedInput, Graph, Opaque, Origin, Text, TextOp};
 pub use plan::{Block, BlockId, BlockInput, KernelCall, KernelInput, Observed, Plan, ScalarCall, Step, TextCall};
 pub use print::Listing;
 pub use program::{
-    FunctionId, Jump, Operation, OperationKind, Overloads, PARAMSERV, Program, Region, STRING_AS_BOUND,
+    CLOCK_READERS, FunctionId, Jump, Operation, OperationKind, Overloads, PARAMSERV, Program, Region, STRING_AS_BOUND,
     STRING_AS_CONDITION, UserFunction, ValueData, ValueId, iterations,
 };
 pub use scalar_function::{ScalarFunction, TypedFunction};

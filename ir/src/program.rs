@@ -8,6 +8,9 @@ use mdh::Scalar;
 use crate::constant::Constant;
 use crate::{Builtin, Definition, Kind, Span, ValueType};
 
+/// The built-ins that read the clock.
+pub const CLOCK_READERS: [&str; 3] = ["now", "startProfiling", "stopProfiling"];
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ValueId(u32);
 entity_impl!(ValueId, "%");
@@ -259,10 +262,7 @@ impl Operation {
     /// Any function may.
     pub fn may_read_clock(&self) -> bool {
         let mut all = self.regions().into_iter().flat_map(Region::walk).chain([self]);
-        all.any(|operation| {
-            operation.calls(&["now", "startProfiling", "stopProfiling"])
-                || matches!(operation.kind, OperationKind::Invoke(_))
-        })
+        all.any(|operation| operation.calls(&CLOCK_READERS) || matches!(operation.kind, OperationKind::Invoke(_)))
     }
 
     pub fn regions_mut(&mut self) -> Vec<&mut Region> {

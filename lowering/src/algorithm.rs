@@ -81,7 +81,7 @@ pub(crate) const OFFERS: [MakeOffer; 6] = [
     },
     |from, sizes, machine| {
         let offer = from.offer("scatter", |number, stage| {
-            let scatters = machine.runs_groups() && collapsed(&from.kernel, stage).as_scatter().is_some();
+            let scatters = collapsed(&from.kernel, stage).as_scatter().is_some();
             scatters.then(|| (Rewrite::Scatter(number), scattering_pays(&from.kernel, stage, sizes, machine)))
         });
         let is_long =

@@ -18,6 +18,7 @@ struct Bracketing {
     lanes: Option<Factor>,
     threads: Vec<Factor>,
     accumulators: usize,
+    uses_tensor_cores: bool,
     /// The operands that are copied, where terms are ordered by the windows that they slide over.
     packed: Vec<usize>,
 }
@@ -106,7 +107,9 @@ fn collect(nest: &Nest, buffers: &Buffers, mut cuts: Vec<(usize, Size)>, all: &m
     let has_words = nest.stage.function.nodes().any(|(_, node, _)| matches!(node, Node::Bitcast(_)));
     let has_mask =
         Interior::of(&nest.stage, buffers, |_| true).is_some_and(|it| it.stage.function != nest.stage.function);
-    let counts = |dim: usize| slides || has_words || has_mask || fold.dims.contains(&dim);
+    // Threads that have groups of their own join forces for the last one.
+    let shares_runs = nest.threads.is_some() && nest.stage.grouping.is_some();
+    let counts = |dim: usize| shares_runs || slides || has_words || has_mask || fold.dims.contains(&dim);
     cuts.retain(|&(dim, _)| counts(dim));
     loops.retain(|over| counts(over.dim));
     packed.retain(|_| slides);
@@ -118,6 +121,7 @@ fn collect(nest: &Nest, buffers: &Buffers, mut cuts: Vec<(usize, Size)>, all: &m
         lanes: nest.lanes.filter(|lanes| counts(lanes.dim)),
         threads: nest.threads.iter().flatten().copied().filter(|threads| counts(threads.dim)).collect(),
         accumulators: nest.accumulators,
+        uses_tensor_cores: nest.tensor().is_some(),
         packed,
     });
 }

@@ -11,7 +11,6 @@ use crate::Rewrite;
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub stages: Vec<StageConfig>,
-    /// Only on a CPU.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sweeps: Vec<Sweep>,
     /// They change the kernel first, and so its stages.
@@ -21,12 +20,16 @@ pub struct Config {
 
 /// Consecutive stages that walk their common rows together, a tile at a time. What passes between them stays in a cache.
 /// The kernel decides which stages can, and which dimension of each counts as the rows. They have no tasks of their own.
+/// On a GPU their blocks have equally many threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sweep {
     pub last_stage: usize,
     pub tasks: i64,
     pub rows: i64,
+    /// On a GPU, whether what passes between the stages lies in shared memory. Otherwise it lies in global memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares: bool,
 }
 
 /// The default is the plain loop nest: one thread, no tiles, no vectors.
@@ -123,6 +126,12 @@ pub struct Block {
     pub depth: Vec<Factor>,
     /// Whether the next tile is fetched while the current one is in use.
     pub double_buffered: bool,
+    /// In place of that: how many tiles shared memory holds, all but one of which are on their way as asynchronous copies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<i64>,
+    /// Whether each warp multiplies its register tiles on the tensor cores: see [`crate::schedule::Tensor`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tensor_cores: bool,
 }
 
 /// A positive number that belongs to a dimension.
@@ -200,6 +209,15 @@ impl StageConfig {
         self.all_threads().iter().find(|factor| factor.dim == dim).map_or(1, |factor| factor.size)
     }
 
+    /// The tile of a combined dimension that its shared copies hold.
+    pub(crate) fn depth(&self, dim: usize) -> Option<i64> {
+        self.block.iter().flat_map(|block| &block.depth).find(|tile| tile.dim == dim).map(|tile| tile.size)
+    }
+
+    pub(crate) fn uses_tensor_cores(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.tensor_cores)
+    }
+
     pub(crate) fn all_threads(&self) -> &[Factor] {
         self.block.as_ref().map_or(&[], |block| &block.threads)
     }
@@ -212,8 +230,11 @@ impl StageConfig {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sweeps = self.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| {
-            format!("sweep(up to stage {last_stage}, {tasks} tasks, {rows} rows)")
+        let sweeps = self.sweeps.iter().map(|Sweep { last_stage, tasks, rows, shares }| {
+            format!(
+                "sweep(up to stage {last_stage}, {tasks} tasks, {rows} rows{})",
+                if *shares { ", shared" } else { "" }
+            )
         });
         let rewrites = self.rewrites.iter().map(ToString::to_string);
         f.write_str(
@@ -252,6 +273,8 @@ impl fmt::Display for StageConfig {
         if let Some(block) = &self.block {
             words.extend((!block.depth.is_empty()).then(|| group("depth", &block.depth)));
             words.extend(block.double_buffered.then(|| "double-buffered".into()));
+            words.extend(block.pipeline.map(|tiles| format!("pipeline({tiles})")));
+            words.extend(block.tensor_cores.then(|| "tensor-cores".into()));
         }
         f.write_str(&words.join(" "))
     }

@@ -31,8 +31,14 @@ pub struct Grid {
     pub blocks: Size,
     /// In each block.
     pub threads: usize,
-    /// Declared in the code, so the host passes nothing for it.
     pub shared_bytes: usize,
+}
+
+impl Grid {
+    /// What a launch under CUDA must ask for. Less than that is declared in the code.
+    pub fn dynamic_shared_bytes(&self) -> usize {
+        if self.shared_bytes > machine::Gpu::NVIDIA.shared_bytes { self.shared_bytes } else { 0 }
+    }
 }
 
 impl Program {

@@ -33,6 +33,7 @@ mod generate;
 mod host_plan;
 pub mod kir;
 mod pipeline;
+mod product;
 mod refusal;
 pub mod rules;
 mod schedule;

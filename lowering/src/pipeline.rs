@@ -290,7 +290,7 @@ impl Pipeline {
         }
     }
 
-    /// Whether it is a reduction that can take its one reader, a map, as its epilogue. Only a CPU runs that.
+    /// Whether it is a reduction that can take its one reader, a map, as its epilogue.
     pub fn can_absorb(&self, producer: usize) -> bool {
         self.absorption(producer).is_some()
     }

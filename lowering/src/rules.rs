@@ -94,6 +94,8 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ("produce", 1..=1, Rule::OnStage(|edit| edit.produce())),
     ("accumulators", 1..=1, Rule::OnStage(|edit| edit.accumulators())),
     ("doubleBuffer", 0..=0, Rule::OnStage(|edit| edit.double_buffer())),
+    ("pipeline", 1..=1, Rule::OnStage(|edit| edit.pipeline())),
+    ("tensorCores", 0..=0, Rule::OnStage(|edit| edit.tensor_cores())),
     ("separate", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Separate))),
     ("fission", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Fission))),
     ("scatter", 0..=1, Rule::OnKernel(|rules, state, given| rules.rewrite(state, given, Rewrite::Scatter))),
@@ -111,7 +113,7 @@ const RULES: &[(&str, RangeInclusive<usize>, Rule)] = &[
     ),
     ("narrow", 0..=0, Rule::OnKernel(|rules, state, _| rules.rewritten(state, Rewrite::Narrow))),
     ("fuse", 0..=1, Rule::OnKernel(|rules, state, given| rules.fuse(state, given))),
-    ("sweep", 3..=3, Rule::OnKernel(|rules, state, given| rules.sweep(state, given))),
+    ("sweep", 3..=4, Rule::OnKernel(|rules, state, given| rules.sweep(state, given))),
     ("auto", 0..=0, Rule::OnKernel(|rules, state, given| rules.auto(state, given))),
 ];
 
@@ -200,7 +202,12 @@ impl<'a> Rules<'a> {
     fn sweep(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
         let (last_stage, cores, mut state) = (state.stage_given(given)?, self.machine.threads as i64, state.clone());
         let tasks = given.tunable(1, &[1, 4, 16].map(|each| each * cores), cores)?;
+        let shares = given.count() > 3;
+        ensure(!shares || given.word(3)? == Word::Name("shared".into()), || {
+            "its fourth argument can only be `shared`".into()
+        })?;
         state.sweeps.push(Sweep {
+            shares,
             last_stage,
             tasks,
             rows: given.tunable(2, &[4, 12, 24, 48, 96, 192, 384, 1536], 48)?,

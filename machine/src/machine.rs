@@ -92,6 +92,10 @@ pub struct Gpu {
     pub threads_per_block: usize,
     /// That a block may declare statically.
     pub shared_bytes: usize,
+    /// What a block may have beyond those, if its launch asks for it.
+    pub extra_shared_bytes: usize,
+    /// Whether it has `mma.sync`, `ldmatrix` and `cp.async` as `sm_80` does.
+    pub has_tensor_cores: bool,
     /// Of 32 bits, for all threads of a block.
     pub registers_per_block: usize,
     /// Whether a CPU plays the device, running the threads of a block in a loop. It changes only preferences.
@@ -105,9 +109,29 @@ impl Gpu {
         has_shuffles: true,
         threads_per_block: 1024,
         shared_bytes: 48 << 10,
+        extra_shared_bytes: 0,
+        has_tensor_cores: false,
         registers_per_block: 64 << 10,
         is_emulated: false,
     };
+
+    /// NVIDIA's with this compute capability, such as 90 for `sm_90`.
+    pub fn of_capability(capability: i32) -> Self {
+        let kibibytes: usize = match capability {
+            70 | 72 => 96,
+            75 => 64,
+            80 | 87 => 163,
+            90 | 100 | 103 => 227,
+            86.. => 99,
+            _ => 48,
+        };
+        let extra_shared_bytes = (kibibytes << 10) - Self::NVIDIA.shared_bytes;
+        Self { extra_shared_bytes, has_tensor_cores: capability >= 80, ..Self::NVIDIA }
+    }
+
+    pub fn all_shared_bytes(&self) -> usize {
+        self.shared_bytes + self.extra_shared_bytes
+    }
 }
 
 impl Machine {
@@ -142,14 +166,16 @@ impl Machine {
         }
     }
 
-    /// Whether it can run a stage that combines by groups.
-    pub fn runs_groups(&self) -> bool {
-        self.gpu.is_none()
+    /// Whether it keeps busy on a scatter of so many members into so many groups. Each thread needs a table of its own.
+    pub fn suits_scatter(&self, members: i64, groups: i64) -> bool {
+        const FEW_MEMBERS: i64 = 1 << 12;
+        const FEWEST_TABLES: i64 = 256;
+        self.gpu.is_none() || members.max(groups) <= FEW_MEMBERS || members / groups.max(1) >= FEWEST_TABLES
     }
 
     pub fn description(&self) -> String {
-        if let Some(Gpu { threads_per_block, shared_bytes, .. }) = self.gpu {
-            let (units, shared) = (self.threads, shared_bytes >> 10);
+        if let Some(gpu @ Gpu { threads_per_block, .. }) = self.gpu {
+            let (units, shared) = (self.threads, gpu.all_shared_bytes() >> 10);
             return format!("{units} compute units, blocks of up to {threads_per_block} threads and {shared} KiB");
         }
         format!(

@@ -78,6 +78,10 @@ macro_rules! operations {
     };
 }
 
+/// Of the bits of an `f32`: half of the last place of a TF32, and those that it keeps.
+const TF32_HALF: u32 = 1 << 12;
+const TF32_KEPT: u32 = !0 << 13;
+
 operations! { UnaryOp(x):
     Neg { Definition::operator("neg").library("-", "arith.negf"), floats: -x, integers: -x }
     Abs {
@@ -163,6 +167,12 @@ operations! { UnaryOp(x):
             .of(Operands::Integers)
             .expansion(|x| x[0].apply(UnaryOp::Neg) - 1.0),
         integers: !x,
+    }
+    Tf32 {
+        Definition::function("tf32", "The nearest `f32` with 11 significant bits, which tensor cores multiply")
+            .of(Operands::Floats)
+            .expansion(tf32),
+        floats: if x.is_nan() { x } else { f32::from_bits(((x as f32).to_bits() + TF32_HALF) & TF32_KEPT).into() },
     }
 }
 
@@ -277,6 +287,12 @@ fn expm1<'a>(x: &[Formula<'a>]) -> Formula<'a> {
     let tail = (2..terms).rev().fold(x * coefficient(terms), |sum, n| (sum + coefficient(n)) * x);
     let near_zero = (x + x * tail).unless(x.is(Eq, 0.0), x);
     (x.apply(UnaryOp::Exp) - 1.0).unless((x - 0.65).apply(UnaryOp::Abs).is(Lt, 1.35), near_zero)
+}
+
+fn tf32<'a>(x: &[Formula<'a>]) -> Formula<'a> {
+    let bits = x[0].cast(ScalarType::F32).bitcast(ScalarType::Ui32) + f64::from(TF32_HALF);
+    let rounded = bits.with(BinaryOp::BitAnd, f64::from(TF32_KEPT)).bitcast(ScalarType::F32).cast(x[0].ty());
+    x[0].unless(x[0].is(Eq, x[0]), rounded)
 }
 
 /// From the power that cannot overflow.

@@ -13,19 +13,19 @@ mod sparsity;
 use elevate::Strategy;
 
 use crate::expression::Expr;
-use crate::{Optimization, Options};
+use crate::{Optimization, Options, Purpose};
 
 type Rule = (&'static str, for<'a> fn(Expr<'a>) -> Option<Expr<'a>>);
 
-/// Each with its name in a strategy, what turns it off, and whether it is only for a device that runs groups.
-const FAMILIES: [(&str, Optimization, bool, &[Rule]); 7] = [
-    ("identities", Optimization::Rewrites, false, identities::RULES),
-    ("aggregates", Optimization::Rewrites, false, aggregates::RULES),
-    ("products", Optimization::Rewrites, false, products::RULES),
-    ("chains", Optimization::Chains, false, chain::RULES),
-    ("compression", Optimization::Sparsity, false, sparsity::RULES),
-    ("indicators", Optimization::Sparsity, true, scatters::RULES),
-    ("packing", Optimization::Invariants, true, packing::RULES),
+/// Each with its name in a strategy, what turns it off, and the purposes that it does not serve.
+const FAMILIES: [(&str, Optimization, &[Purpose], &[Rule]); 7] = [
+    ("identities", Optimization::Rewrites, &[], identities::RULES),
+    ("aggregates", Optimization::Rewrites, &[], aggregates::RULES),
+    ("products", Optimization::Rewrites, &[], products::RULES),
+    ("chains", Optimization::Chains, &[], chain::RULES),
+    ("compression", Optimization::Sparsity, &[], sparsity::RULES),
+    ("indicators", Optimization::Sparsity, &[Purpose::OneKernel], scatters::RULES),
+    ("packing", Optimization::Invariants, &[Purpose::ManyThreads, Purpose::OneKernel], packing::RULES),
 ];
 
 /// Without an `order`, it applies the rules wherever they fit, until none does.
@@ -41,8 +41,8 @@ pub fn strategy<'a>(options: Options<'a>) -> Strategy<'a, Expr<'a>> {
 /// With the names of their families.
 fn available(options: Options) -> impl Iterator<Item = (&'static str, &'static Rule)> {
     let families = FAMILIES.into_iter();
-    let on = families.filter(move |&(_, switch, needs_groups, _)| {
-        options.optimizations.has(switch) && !(needs_groups && options.lacks_groups)
+    let on = families.filter(move |&(_, switch, unserved, _)| {
+        options.optimizations.has(switch) && !unserved.contains(&options.purpose)
     });
     on.flat_map(|(family, .., rules)| rules.iter().map(move |rule| (family, rule)))
 }

@@ -48,7 +48,7 @@ pub fn with_own_checks(placed: &Placed, stages: &mut Vec<Stage>) -> Vec<Check> {
     used.iter().map(|&check| placed.graph.checks[check]).collect()
 }
 
-/// The `varying` extents become size arguments. Only a device that `has_sweeps` can decode for several stages without a dense copy.
+/// The `varying` extents become size arguments. Only a kernel that `has_sweeps` can decode for several stages without a dense copy.
 pub fn pipeline(placed: &Placed, group: &Group, varying: &BTreeSet<usize>, has_sweeps: bool) -> Pipeline {
     let mut labels = Vec::new();
     for label in group.stages.iter().map(|&stage| placed.graph.origins[stage].label) {

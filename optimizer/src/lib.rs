@@ -50,6 +50,6 @@ pub use algebra::named::signatures;
 pub use history::ShapeHistory;
 pub use kernel::Pipeline;
 pub use normalize::{Observer, normalize};
-pub use options::{Optimization, Optimizations, Options, Order};
+pub use options::{Optimization, Optimizations, Options, Order, Purpose};
 pub use passes::optimize;
 pub use tasks::{Task, tasks};

@@ -63,7 +63,7 @@ pub fn normalize(
         next_slot: block.first_spare.index(),
         varying,
         may_bind: twins.is_empty(),
-        has_sweeps: !options.lacks_groups,
+        has_sweeps: options.purpose != crate::Purpose::OneKernel,
     };
     for &(value, term) in &values {
         let is_opaque = graph.producer(term.buffer).is_some_and(|node| graph.stage(node).is_none());
@@ -230,7 +230,7 @@ struct Planner<'a> {
     varying: BTreeSet<usize>,
     /// Not if its kernels are yet to be rewritten for sparse inputs.
     may_bind: bool,
-    /// Whether the device can run the stages of a kernel a tile of rows at a time.
+    /// Whether the stages of each kernel will run a tile of rows at a time.
     has_sweeps: bool,
 }
 

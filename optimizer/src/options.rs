@@ -80,8 +80,18 @@ pub struct Options<'a> {
     /// A strategy's own rules, which come before all others.
     pub equations: &'a [ir::Equation],
     pub optimizations: Optimizations,
-    /// Whether the device cannot run an [`mdh::Grouping`]. The lines of a sparse matrix are then reduced by a scan over all entries.
-    pub lacks_groups: bool,
+    pub purpose: Purpose,
+}
+
+/// What the kernels are for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    FewThreads,
+    /// Too many for each to have a copy of a long result.
+    ManyThreads,
+    /// They are joined into one, from dense inputs alone.
+    OneKernel,
 }
 
 /// A strategy's own order for the rules, and its expression that says so.

@@ -11,7 +11,7 @@ import os
 import sys
 
 from . import _native
-from ._native import Error
+from ._native import DeviceArray, Error
 
 # Importing `typing` would slow every start of the command.
 TYPE_CHECKING = False
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._tuning import Report
     from .context.daphne_context import DaphneContext
 
-__all__ = ["DaphneContext", "Error", "Kernel", "Report", "Script", "configure", "einsum", "load"]
+__all__ = ["DaphneContext", "DeviceArray", "Error", "Kernel", "Report", "Script", "configure", "einsum", "load"]
 __version__ = _native.VERSION
 
 # These need NumPy, which the command and its workers do not.
@@ -36,6 +36,7 @@ _MODULES = {
 }
 
 _native.set_launcher([sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "__main__.py")])
+_native.set_packages(os.path.dirname(os.path.dirname(sys.executable)), os.path.dirname(os.path.dirname(__file__)))
 os.register_at_fork(before=_native.finish_compiling, after_in_child=_native.forget_threads)
 
 

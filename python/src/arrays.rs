@@ -73,11 +73,6 @@ impl Lent {
         Ok(lent)
     }
 
-    /// The same array, to be read.
-    pub fn again(&self, py: Python<'_>) -> Self {
-        Self { array: self.array.clone_ref(py), is_writable: false, ..*self }
-    }
-
     pub fn cells(&self) -> Cells<'_> {
         Cells { ty: self.ty, bytes: self.as_ref() }
     }
@@ -181,7 +176,7 @@ unsafe fn made<'py>(
     }
 }
 
-fn scalar_type(dtype: &Bound<'_, PyArrayDescr>) -> Option<ScalarType> {
+pub fn scalar_type(dtype: &Bound<'_, PyArrayDescr>) -> Option<ScalarType> {
     let kind = match dtype.kind() {
         b'i' => Kind::Signed,
         b'u' => Kind::Unsigned,
@@ -192,7 +187,7 @@ fn scalar_type(dtype: &Bound<'_, PyArrayDescr>) -> Option<ScalarType> {
     (dtype.is_native_byteorder() != Some(false)).then_some(ty)
 }
 
-fn descriptor(py: Python<'_>, ty: ScalarType) -> PyResult<Bound<'_, PyArrayDescr>> {
+pub fn descriptor(py: Python<'_>, ty: ScalarType) -> PyResult<Bound<'_, PyArrayDescr>> {
     match ty {
         // NumPy has none of its own.
         ScalarType::Bf16 => PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr("bfloat16")?),

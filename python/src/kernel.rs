@@ -1,5 +1,7 @@
 //! A kernel file as a Python function. A call with dense arrays never leaves this module.
 
+mod on_device;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use daphne::{Specialised, Tuned};
@@ -51,6 +53,21 @@ fn has_form(py: Python<'_>, array: &Lent, (ty, shape): &Form) -> bool {
     array.ty == *ty && array.array.bind(py).shape() == shape
 }
 
+fn form_of<'a>(py: Python<'a>, array: &'a Lent) -> (ScalarType, &'a [usize]) {
+    (array.ty, array.array.bind(py).shape())
+}
+
+fn one_or_tuple<'py>(
+    py: Python<'py>,
+    mut results: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    if results.len() == 1 {
+        Ok(results.next().expect("there is one"))
+    } else {
+        Ok(PyTuple::new(py, results)?.into_any())
+    }
+}
+
 /// Anything else is left to Python to convert.
 fn dense(name: &str, given: &Bound<'_, PyAny>) -> PyResult<Lent> {
     Lent::of(given).map(Ok).unwrap_or_else(|| {
@@ -91,8 +108,11 @@ impl Kernel {
         out: Option<&Bound<'py, PyAny>>,
         named: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if on_device::is_asked_for(arrays, named)? {
+            return self.call_on_device(arrays, out, named);
+        }
         let (py, inputs) = (arrays.py(), self.arranged(arrays, named)?);
-        let variant = self.variant(py, &inputs)?;
+        let variant = self.variant(inputs.iter().map(|lent| form_of(py, lent)))?;
         let mut outputs = match out {
             Some(out) => destinations(out, &variant.outputs)?,
             None => variant
@@ -105,12 +125,7 @@ impl Kernel {
             (Lent::written(&mut outputs, &inputs)?, Vec::from_iter(inputs.iter().map(Lent::cells)));
         let mut call = || with_state(|state| state.compiled(&variant.kernel)?.call(&cells, &mut written));
         py.detach(|| if variant.may_take_long { signals::listening(call) } else { call().map_err(raised) })?;
-        let mut results = outputs.into_iter().map(|lent| lent.array.into_bound(py).into_any());
-        if results.len() == 1 {
-            Ok(results.next().expect("there is one"))
-        } else {
-            Ok(PyTuple::new(py, results)?.into_any())
-        }
+        one_or_tuple(py, outputs.into_iter().map(|lent| lent.array.into_bound(py).into_any()))
     }
 
     fn _is_tuned(&self, arrays: &Bound<'_, PyTuple>, named: &Bound<'_, PyDict>) -> PyResult<bool> {
@@ -150,22 +165,32 @@ impl Kernel {
             return Ok((kernel.map_err(raised)?, Vec::new()));
         }
         let inputs = self.arranged(arrays, Some(named))?;
-        Ok((self.variant(arrays.py(), &inputs)?.kernel.clone(), inputs))
+        let kernel = self.variant(inputs.iter().map(|lent| form_of(arrays.py(), lent)))?.kernel.clone();
+        Ok((kernel, inputs))
     }
 
     /// In the order of the kernel's inputs.
     fn arranged(&self, arrays: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<Lent>> {
+        self.file.input_names().zip(self.given(arrays, named)?).map(|(name, given)| dense(name, &given)).collect()
+    }
+
+    /// The same, as they are.
+    fn given<'py>(
+        &self,
+        arrays: &Bound<'py, PyTuple>,
+        named: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let misfit =
             || PyTypeError::new_err(format!("{} takes the arrays ({}), each once", self.name, self.inputs.join(", ")));
         if arrays.len() + named.map_or(0, PyDictMethods::len) != self.inputs.len() {
             return Err(misfit());
         }
         let given = |(position, name): (usize, &String)| match named.filter(|_| position >= arrays.len()) {
-            Some(named) => dense(name, &named.get_item(name)?.ok_or_else(misfit)?),
-            None => dense(name, &arrays.get_item(position)?),
+            Some(named) => named.get_item(name)?.ok_or_else(misfit),
+            None => arrays.get_item(position),
         };
         let mut given = self.inputs.iter().enumerate().map(given);
-        let own = |constant: &Lent| Ok(constant.again(arrays.py()));
+        let own = |constant: &Lent| Ok(constant.array.bind(arrays.py()).clone().into_any());
         self.constants
             .iter()
             .map(|it| it.as_ref().map_or_else(|| given.next().expect("it is not bound"), own))
@@ -177,14 +202,14 @@ impl Kernel {
         Specialised::of(&self.file, &self.parameters, inputs)?.binding(&Vec::from_iter(bound.map(|(name, _)| name)))
     }
 
-    fn variant(&self, py: Python<'_>, inputs: &[Lent]) -> PyResult<Arc<Variant>> {
+    fn variant<'a>(&self, inputs: impl Iterator<Item = (ScalarType, &'a [usize])> + Clone) -> PyResult<Arc<Variant>> {
         let mut variants = self.variants();
         let fits =
-            |variant: &Arc<Variant>| inputs.iter().zip(&variant.inputs).all(|(array, form)| has_form(py, array, form));
+            |variant: &Arc<Variant>| inputs.clone().zip(&variant.inputs).all(|(own, (ty, shape))| own == (*ty, shape));
         match variants.iter().rposition(fits) {
             Some(known) => variants[known..].rotate_left(1),
             None => {
-                let forms = Vec::from_iter(inputs.iter().map(|lent| (lent.ty, lent.array.bind(py).shape())));
+                let forms = Vec::from_iter(inputs);
                 let kernel = self.specialised(&forms).map_err(raised)?;
                 let inputs = forms.into_iter().map(|(ty, shape)| (ty, shape.to_vec())).collect();
                 if variants.len() == MOST_VARIANTS {

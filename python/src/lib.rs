@@ -1,6 +1,8 @@
 //! `daphne._native`: what the Python package needs of the library. `daphne/_native.pyi` has its types.
 
 mod arrays;
+mod device_arrays;
+mod dlpack;
 mod kernel;
 mod model;
 mod script;
@@ -33,10 +35,18 @@ fn set_launcher(command: Vec<OsString>) {
     daphne::cli::set_launcher(command);
 }
 
+/// Says where this Python has its packages, among which NVRTC may be.
+#[pyfunction]
+fn set_packages(prefix: std::path::PathBuf, site: std::path::PathBuf) {
+    devices::gpu::search_python(prefix, site);
+}
+
 #[pymodule]
 mod _native {
     use frontend::script::library;
 
+    #[pymodule_export]
+    use super::device_arrays::DeviceArray;
     #[pymodule_export]
     use super::kernel::Kernel;
     #[pymodule_export]
@@ -48,7 +58,7 @@ mod _native {
     #[pymodule_export]
     use super::tuning::seconds;
     #[pymodule_export]
-    use super::{Error, main, set_launcher};
+    use super::{Error, main, set_launcher, set_packages};
 
     #[pyo3::pyfunction]
     fn number_types() -> Vec<&'static str> {

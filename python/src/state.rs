@@ -26,6 +26,8 @@ pub struct State {
     pub session: Session,
     /// By the address of the kernel, which the weak reference keeps from being used again.
     compiled: HashMap<*const Specialised, (Weak<Specialised>, Compiled)>,
+    /// For the GPUs that arrays have come from, where those are not the target.
+    elsewhere: Vec<Self>,
 }
 
 pub fn setup() -> Setup {
@@ -42,7 +44,7 @@ pub fn with_state<T>(work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let mut state = state.try_borrow_mut().map_err(|_| anyhow!("daphne is already at work on this thread"))?;
         let generation = GENERATION.load(Relaxed);
         if state.as_ref().is_none_or(|state| state.generation != generation) {
-            *state = Some(State { generation, session: Session::new(setup(), warn)?, compiled: HashMap::new() });
+            *state = Some(State::new(generation, setup())?);
         }
         work(state.as_mut().expect("it was just made"))
     })
@@ -59,6 +61,24 @@ fn warn(message: String) {
 }
 
 impl State {
+    fn new(generation: u64, setup: Setup) -> Result<Self> {
+        Ok(Self { generation, session: Session::new(setup, warn)?, compiled: HashMap::new(), elsewhere: Vec::new() })
+    }
+
+    /// Itself, or one with the same database.
+    pub fn for_gpu(&mut self, address: machine::Address) -> Result<&mut Self> {
+        let is_it = |state: &Self| state.session.gpu().is_some_and(|gpu| gpu.info().address == address);
+        if is_it(self) {
+            return Ok(self);
+        }
+        match self.elsewhere.iter().position(is_it) {
+            Some(known) => Ok(&mut self.elsewhere[known]),
+            None => Ok(self
+                .elsewhere
+                .push_mut(Self::new(self.generation, Setup { target: Target::Gpu(address), ..setup() })?)),
+        }
+    }
+
     pub fn compiled(&mut self, kernel: &Arc<Specialised>) -> Result<&mut Compiled> {
         let address = Arc::as_ptr(kernel);
         if self.compiled.get(&address).is_none_or(|(_, compiled)| compiled.is_due_for_another_look()) {

@@ -109,7 +109,8 @@ impl Runner<'_> {
             condition.with_operands(condition.operands().iter().map(replaced).collect())
         };
         let (value, mut aggregates) = (&operands[side], Vec::new());
-        for (function, holds) in [(Function::Min, op.holds(side, 1 - side)), (Function::Max, op.holds(1 - side, side))] {
+        for (function, holds) in [(Function::Min, op.holds(side, 1 - side)), (Function::Max, op.holds(1 - side, side))]
+        {
             if holds {
                 aggregates.push((Column::new("extreme", value.ty()), Aggregate::new(function, value)?));
             }

@@ -56,7 +56,7 @@ impl Runner<'_> {
         }
         let (mut kept, mut length) = ([Vec::new(), Vec::new()], 0);
         for batch in all.batches()? {
-            let (pairs, passed) = self.tested([flow, &index.flow], &batch, &conditions)?;
+            let (pairs, passed) = self.passing([flow, &index.flow], &batch, &conditions)?;
             length = self.admit_rows(length + passed.rows())?;
             for (kept, side) in kept.iter_mut().zip(pairs) {
                 kept.push(gathered(&side, passed.slice())?);
@@ -77,7 +77,7 @@ impl Runner<'_> {
         let mut is_matched = vec![0_u8; flow.rows];
         let test = |runner: &mut Self, partners: Partners, is_matched: &mut [u8]| -> Outcome<()> {
             for batch in partners.batches()? {
-                let ([rows, _], passed) = runner.tested([flow, &index.flow], &batch, &conditions)?;
+                let ([rows, _], passed) = runner.passing([flow, &index.flow], &batch, &conditions)?;
                 let rows = rows.slice::<Position>();
                 passed.slice::<Position>().iter().for_each(|&pair| is_matched[rows[pair as usize] as usize] = 1);
             }
@@ -95,7 +95,7 @@ impl Runner<'_> {
     }
 
     /// The pairs, and the positions of those that pass.
-    fn tested(&mut self, flows: [&Flow; 2], partners: &Partners, conditions: &[Expr]) -> Outcome<(Pairs, Vector)> {
+    fn passing(&mut self, flows: [&Flow; 2], partners: &Partners, conditions: &[Expr]) -> Outcome<(Pairs, Vector)> {
         let pairs = partners.listed(&partners.counted())?;
         let mut both = paired(flows, pairs.clone())?;
         self.restrict(&mut both, conditions)?;

@@ -39,7 +39,9 @@ impl Aggregate {
             (Function::Avg, _) => argument.float("a mean")?,
             (Function::Comoment(_), _) => argument.float("a variance")?,
             (Function::Min | Function::Max, _) => argument.comparable("a minimum or a maximum")?,
-            (Function::Quantile { interpolates: true, .. }, ty) if ty.tick().is_some() => argument.converted(finely(ty))?,
+            (Function::Quantile { interpolates: true, .. }, ty) if ty.tick().is_some() => {
+                argument.converted(finely(ty))?
+            }
             (Function::Quantile { interpolates: true, .. }, _) => argument.float("a continuous quantile")?,
             (Function::Quantile { .. }, _) => argument.comparable("a quantile")?,
         };

@@ -319,6 +319,9 @@ pub(crate) fn call(
             _ => {}
         }
     }
+    if operation.calls(&ir::CLOCK_READERS) {
+        planner.finish_kernels()?;
+    }
     if let Some(format) = entry.file.and_then(|position| planner.file_format(operands[position].text().as_ref())) {
         return files::in_foreign_format(format, entry.source, &operands, world);
     }

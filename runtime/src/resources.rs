@@ -28,6 +28,11 @@ pub trait Resources {
     /// Makes them ready to share kernels, or says why one cannot be used.
     fn open(&mut self, places: &[Place]) -> Result<(), String>;
 
+    /// Waits for those that a device is still running.
+    fn finish_kernels(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+
     fn gpus(&self) -> Vec<Place> {
         Vec::new()
     }

@@ -38,7 +38,7 @@ pub(super) struct Emit {
     /// Show the program on standard error, as it is at these stages
     #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
     explain: Vec<Stage>,
-    /// The NVIDIA architecture to write cuda or ptx for, such as sm_80, in place of a GPU of this machine
+    /// The NVIDIA architecture to write cuda, ptx or so for, such as sm_80, in place of a GPU of this machine
     #[arg(long, value_name = "sm_NN", value_parser = arch)]
     arch: Option<String>,
     /// The CPU to write for in place of this one, such as x86-64-v3, skylake-avx512, znver4 or neoverse-n1
@@ -78,6 +78,7 @@ impl Emit {
             self.format == Format::So && self.replay.is_none(),
             "a model is emitted with --format so, and without --replay"
         );
+        ensure!(self.api().is_none(), "a model becomes a library only for the CPU");
         let call = self.program.model(&self.inputs, false)?;
         ensure!(!call.has_open_sizes(), "a model is emitted for fixed shapes, so no dimension can be a range");
         self.check_destination(&self.output, true)?;
@@ -133,7 +134,7 @@ impl Emit {
         let stages = self.explain.iter().copied().filter(|&stage| stage != Stage::Schedule);
         let script = self.program.script(stages.collect(), &self.common)?;
         let (to, mut engine) = self.destination()?;
-        let mut kernels = match engine.as_mut().filter(|_| self.format.api().is_none()) {
+        let mut kernels = match engine.as_mut().filter(|_| self.api().is_none()) {
             Some(engine) => script.survey(engine, &mut || true)?.kernels,
             None => {
                 script
@@ -180,10 +181,17 @@ impl Emit {
         Ok(())
     }
 
+    /// `None` for the CPU.
+    fn api(&self) -> Option<Api> {
+        let names_cuda =
+            self.arch.is_some() || matches!(self.common.place(), Some(Place::Gpu(it)) if it.api == Api::Cuda);
+        self.format.api().or((self.format == Format::So && names_cuda).then_some(Api::Cuda))
+    }
+
     /// With an engine, if the code is for a device of this machine.
     fn destination(&self) -> Result<(Destination, Option<Engine>)> {
         let format = self.format.to_possible_value().expect("no format is hidden");
-        let (format, api) = (format.get_name(), self.format.api());
+        let (format, api) = (format.get_name(), self.api());
         let target = match (api, self.common.place()) {
             (Some(api), None) => Target::Gpu(Address { api, index: 0 }),
             (None, None | Some(Place::Cpu)) => self.common.target(),
@@ -193,7 +201,7 @@ impl Emit {
                 bail!("--format {format} is for --target {fitting}, not {}", self.common.target())
             }
         };
-        ensure!(self.arch.is_none() || api == Some(Api::Cuda), "--arch is for --format cuda and ptx, not {format}");
+        ensure!(self.arch.is_none() || api == Some(Api::Cuda), "--arch is for --format cuda, ptx and so, not {format}");
         if let Some(cpu) = &self.cpu {
             ensure!(api.is_none(), "--cpu is for the formats of a CPU, not {format}");
             return Ok((Destination::named_cpu(self.format, cpu.clone(), self.common.threads()), None));
@@ -201,6 +209,8 @@ impl Emit {
         if let Target::Gpu(Address { api, index }) = target {
             ensure!(self.arch.is_none() || index == 0, "give --arch or --target {target}, not both");
             if index == 0 && (self.arch.is_some() || devices::gpu::devices(api).is_err()) {
+                let has_arch = self.arch.is_some() || self.format != Format::So;
+                ensure!(has_arch, "with no CUDA device, --format so --target cuda needs an --arch, such as sm_80");
                 return Ok((Destination::absent(self.format, self.arch.clone()), None));
             }
         }

@@ -110,9 +110,9 @@ impl Run {
         }
         script.run(&mut engine, options, &mut io::stdout(), &mut io::stderr())?;
         if let Some(traffic) = engine.device().traffic().filter(|_| self.common.verbose) {
-            let Traffic { calls, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = traffic;
+            let Traffic { calls, launches, uploaded_bytes, downloaded_bytes, peak_bytes, .. } = traffic;
             say(format_args!(
-                "{}: {calls} calls, {uploaded_bytes} bytes uploaded, {downloaded_bytes} downloaded, {peak_bytes} in use at most",
+                "{}: {calls} calls, {uploaded_bytes} bytes uploaded, {downloaded_bytes} downloaded, {peak_bytes} in use at most, {launches} launches",
                 engine.device().description().target
             ));
         }

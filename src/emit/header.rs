@@ -58,8 +58,31 @@ void {name}_release(void *{constants});
     } else {
         ";\n *         -3 if a size is out of its range, or the constants are NULL."
     };
+    let parameters = parameters.join(", ");
+    let (hardware, failures, further) = match &to.arch {
+        Some(arch) => (
+            format!("CUDA, on {arch} or later"),
+            "there is no driver or no such GPU, or this is the child of a process that has used CUDA;
+ *         -3 if a buffer on the device does not start at a multiple of 16 bytes;
+ *         -4 if the device fails.
+ * It runs in the thread's current context, or else in the first GPU's primary context."
+                .to_owned(),
+            format!(
+                "
+/* The same for buffers on the device. It enqueues its work on `stream`, a CUstream, and waits only if a check could fail. */
+int {name}_on_device({parameters}, void *{});
+",
+                distinct("stream", "stream")
+            ),
+        ),
+        None => {
+            let cpu = to.cpu.as_ref().map_or_else(machine::identity, |cpu| cpu.name.clone()).replace('*', "");
+            let failures = format!("this CPU lacks an instruction set of the one above{refusal}");
+            (format!("{} thread(s) on: {cpu}", to.machine.threads), failures, String::new())
+        }
+    };
     Ok(format!(
-        "/* {SIGNATURE}{version} for {threads} thread(s) on: {cpu} */
+        "/* {SIGNATURE}{version} for {hardware} */
 #ifndef DAPHNE_{name}_H
 #define DAPHNE_{name}_H
 
@@ -74,10 +97,10 @@ extern \"C\" {{
  * Returns  0 on success;
  *          1 or more if a check failed, such as for an integer division by zero;
  *         -1 if there is too little memory;
- *         -2 if this CPU lacks an instruction set of the one above{refusal}
+ *         -2 if {failures}
  * Several threads may call it at once. */
 int {name}({parameters});
-
+{further}
 #ifdef __cplusplus
 }}
 #endif
@@ -85,9 +108,6 @@ int {name}({parameters});
 #endif
 ",
         version = env!("CARGO_PKG_VERSION"),
-        threads = to.machine.threads,
-        cpu = to.cpu.as_ref().map_or_else(machine::identity, |cpu| cpu.name.clone()).replace('*', ""),
-        parameters = parameters.join(", "),
     ))
 }
 

@@ -53,6 +53,7 @@ struct Launch<'a> {
     blocks: i64,
     threads: usize,
     static_shared_bytes: usize,
+    dynamic_shared_bytes: usize,
 }
 
 /// As JSON.
@@ -80,9 +81,11 @@ pub fn describe(
     arguments.extend(sizes.iter().map(|&value| Argument::Size { r#type: "si64", value }));
 
     let mut launches = Vec::new();
-    for Grid { entry, blocks, threads, shared_bytes } in &plan.grids {
+    for grid @ Grid { entry, blocks, threads, shared_bytes } in &plan.grids {
         let blocks = blocks.evaluate(sizes);
-        launches.push(Launch { entry, blocks, threads: *threads, static_shared_bytes: *shared_bytes });
+        let dynamic_shared_bytes = if to.format == Format::Opencl { 0 } else { grid.dynamic_shared_bytes() };
+        let static_shared_bytes = shared_bytes - dynamic_shared_bytes;
+        launches.push(Launch { entry, blocks, threads: *threads, static_shared_bytes, dynamic_shared_bytes });
     }
     let description = Launches {
         kernel: &kernel.name,

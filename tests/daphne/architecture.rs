@@ -37,7 +37,7 @@ const CRATES: [(&str, &str); 24] = [
         ".",
         "mdh machine tuner tuning-db ir values cluster formats frontend lowering codegen onnx devices runtime engine bench",
     ),
-    ("python", "mdh machine ir values formats frontend onnx"),
+    ("python", "mdh machine ir values formats frontend onnx devices"),
 ];
 
 fn root() -> &'static Path {

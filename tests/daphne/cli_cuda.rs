@@ -99,6 +99,60 @@ fn what_the_driver_refuses_is_said_plainly() {
 }
 
 #[test]
+fn a_loop_waits_for_no_kernel_and_is_replayed_as_a_graph() {
+    let Some(_) = support::nvrtc() else { return };
+    let mut sandbox = with_mock_driver();
+    sandbox.set("MOCK_TRACE", "1");
+    sandbox.set("MOCK_BYTES", "8");
+    let run = |script: &str| {
+        // Each kernel of the mock copies its first cell.
+        sandbox.write("s.daph", &format!("X = rand(300, 300, 3.0, 3.0, 1, 1); {script} print(as.scalar(X[0, 0]));"));
+        assert_eq!(sandbox.succeed("run s.daph --target cuda").stdout, "3\n");
+        let log = take_log(&sandbox);
+        assert!(log.ends_with("alive 0\n"), "{log}");
+        ["launch", "replay", "wait"].map(|word| log.matches(word).count())
+    };
+    let [launches, replays, waits] = run("for (i in 1:2000) X = exp(X);");
+    assert!(launches < 600 && replays > 20 && waits < 20, "{launches} launches, {replays} replays, {waits} waits");
+    assert!(run("t = 0; for (i in 1:50) { X = exp(X); t = t + now(); } if (t == 1) print(t);")[2] >= 50);
+}
+
+#[test]
+fn a_library_launches_itself_with_only_the_driver() {
+    let Some(_) = support::nvrtc() else { return };
+    let mut sandbox = with_mock_driver();
+    sandbox.write(
+        "main.c",
+        r#"#include <stdio.h>
+        #include "copy.h"
+        int main(void) {
+            _Alignas(16) double x[3] = {1, 0.5}, y[2] = {0};
+            int outcome = Copy(x, y);
+            printf("%d %g %g %d\n", outcome, y[0], y[1], Copy_on_device(x + 1, y, 0));
+        }"#,
+    );
+    let build = "daphne emit copy.mdh T=f64 I=1 J=2 --format so --arch sm_80 -o copy.so && cc main.c ./copy.so -o main";
+    assert_eq!(sandbox.shell(&[], build).code, Some(0));
+    sandbox.build_mock("cuda.c", "libcuda.so.1");
+    sandbox.set("DAPHNE_NVRTC", sandbox.path(""));
+    // It keeps the context and its code.
+    for (capability, printed, log) in [
+        ("86", "0 1 0.5 -3\n", "cubin 0\nalive 2\n"),
+        ("90", "0 1 0.5 -3\n", "ptx 80\nalive 2\n"),
+        ("75", "-2 0 0 -3\n", "alive 1\n"),
+    ] {
+        sandbox.set("MOCK_CAPABILITY", capability);
+        assert_eq!((&*sandbox.shell(&[], "./main").stdout, &*take_log(&sandbox)), (printed, log));
+    }
+    sandbox.set("MOCK_CAPABILITY", "80");
+    for (failure, code) in [("cuMemAlloc_v2:2:2", "-1 "), ("cuInit:100:1", "-2 "), ("cuStreamSynchronize:700:1", "-4 ")]
+    {
+        sandbox.set("MOCK_FAIL", failure);
+        assert!(sandbox.shell(&[], "./main").stdout.starts_with(code), "{failure}");
+    }
+}
+
+#[test]
 fn a_missing_or_old_driver_is_named() {
     let mut sandbox = with_mock_driver();
     sandbox.refuse(&format!("run {COPY}:1"), "there is no device cuda:1, only cuda:0 (Mock)");

@@ -64,9 +64,10 @@ fn senseless_combinations_are_refused() {
     let sandbox = without_devices();
     for (options, expected) in [
         ("--format ptx -o k", "needs an --arch"),
+        ("--format so --target cuda -o k", "needs an --arch"),
         ("--format ptx --arch ampere -o k", "such as sm_80"),
-        ("--format opencl --arch sm_80 -o k", "--arch is for --format cuda and ptx"),
-        ("--format asm --arch sm_80 -o k", "--arch is for --format cuda and ptx"),
+        ("--format opencl --arch sm_80 -o k", "--arch is for --format cuda, ptx and so"),
+        ("--format asm --arch sm_80 -o k", "--arch is for --format cuda, ptx and so"),
         ("--format so --target opencl -o k", "--format so is for --target cpu"),
         ("--format cuda --target opencl -o k", "--format cuda is for --target cuda"),
         ("--format opencl --target cpu -o k", "--format opencl is for --target opencl"),

@@ -84,6 +84,9 @@ fn what_a_device_cannot_do_is_an_error() {
     assert!(LoadedKernel::load(&device, &spread(), b"no object").is_err());
     assert!(matches!(Buffer::new(&device, Si32, 1 << 50), Err(Error::OutOfMemory(_))));
 
+    let most = device.info().allocation_bytes;
+    assert!(matches!(Buffer::new(&device, Si32, most + 4), Err(Error::OutOfMemory(_))));
+
     let mut wide = plan();
     wide.grids[0].threads = 1 << 20;
     let error = call(&mut LoadedKernel::from_source(&device, &spread(), SPREAD, wide).unwrap(), &[0; 4]);

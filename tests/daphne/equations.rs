@@ -40,7 +40,7 @@ fn a_rule_that_holds_is_applied_where_it_fits() {
 fn a_rule_that_does_not_hold_or_is_malformed_is_refused() {
     for (strategy, expression, cause) in [
         ("rule r: abs(X) => X", "abs(A)", "the strategy's rule `r` does not hold on random operands (X: 10x9 of f64)"),
-        ("rule r: sqrt(X) * sqrt(X) => X", "sqrt(A) * sqrt(A)", "NaN on the left"),
+        ("rule r: X / X * Y => Y", "A / A * B", "NaN on the left"),
         ("rule r: X / Y * Y => X", "N / (N + 1) * (N + 1)", "does not hold"),
         ("rule r: min(X, 1000.0) => X", "min(A, 1000.0)", "does not hold"),
         ("rule r: min(X, 1e9) => X", "min(A, 1e9)", "does not hold"),

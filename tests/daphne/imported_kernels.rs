@@ -138,7 +138,7 @@ fn mistakes_are_found_before_the_run() {
         ("MatVec(X, v) + Y", "5x1 and 6x4"),
         ("MatVec(X)", "needs its input `v`"),
         ("MatVec(X, v, 3)", "more inputs than its 2"),
-        ("MatVec(X, 1)", "must be a matrix, not a scalar"),
+        ("MatVec(X, 1)", "must be a matrix or tensor, not a scalar"),
         ("MatVec(X, v, Q=1)", "no input or parameter `Q`"),
         ("MatVec(X, v, I=5, I=5)", "given twice"),
         ("MatVec(X, v, I=0)", "but it must be 0; I=0 was given"),

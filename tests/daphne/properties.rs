@@ -4,6 +4,7 @@
 //! runs others.
 
 mod bits;
+mod blocks;
 mod carrying;
 mod emulated;
 mod forms;
@@ -18,6 +19,7 @@ pub mod seeds;
 mod shim;
 mod splits;
 mod strategies;
+mod tensor_cores;
 mod winograd;
 mod workloads;
 

@@ -114,6 +114,11 @@ impl Dialect {
         )
     }
 
+    /// Of a signed integer. The lowest stays as it is.
+    pub(super) fn absolute(self, value: &str, ty: ScalarType) -> String {
+        format!("({ty}){}(({ty}){value})", self.pick("abs", if ty.bytes() == 8 { "absolute64" } else { "absolute32" }))
+    }
+
     /// A function of the C library, for floats of this type.
     pub(super) fn math(self, name: &str, ty: ScalarType) -> String {
         format!("{name}{}", self.pick("", if ty == ScalarType::F32 { "f" } else { "" }))

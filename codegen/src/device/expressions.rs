@@ -3,7 +3,8 @@
 use lowering::kir::{Arithmetic, Element, Op, Value};
 use mdh::{Scalar, ScalarType, UnaryOp};
 
-use super::Printer;
+use super::memory::FIELDS;
+use super::{Dialect, Printer, intrinsics};
 
 pub(super) fn type_name(element: Element) -> String {
     match element {
@@ -41,12 +42,34 @@ impl Printer<'_> {
             Op::Lane(vector, lane) => vec![self.lane(*vector, *lane).to_owned()],
             Op::FromLanes(scalars) => scalars.iter().map(|&scalar| self.lane(scalar, 0).to_owned()).collect(),
             Op::Load { from, mask } => self.load(value, from, *mask),
+            Op::LoadMatrices { row, is_transposed } => {
+                self.fields(value, &format!("{}(&{})", intrinsics::load_name(*is_transposed), self.cell(row, 0)))
+            }
+            Op::MultiplyMatrices(factors, totals, a, b) => {
+                let operands = [totals, a, b].map(|operand| format!("{{{}}}", self.lanes[operand].join(", ")));
+                self.fields(value, &format!("{}({})", intrinsics::multiply_name(*factors), operands.join(", ")))
+            }
             _ => {
+                self.negated.extend(self.negation(op).map(|operand| (value, operand)));
                 let expressions: Vec<_> = (0..ty.lanes).map(|lane| self.expression(value, op, lane)).collect();
                 self.bind(value, &expressions)
             }
         };
         self.lanes.insert(value, lanes);
+    }
+
+    /// Declares a vector of four, and returns the names of its lanes.
+    fn fields(&mut self, value: Value, expression: &str) -> Vec<String> {
+        self.line(format!("const {} {value} = {expression};", self.dialect.vector(self.number_type(value), 4)));
+        FIELDS.map(|field| format!("{value}.{field}")).into()
+    }
+
+    /// The signed integer whose negative it is.
+    fn negation(&self, op: &Op) -> Option<Value> {
+        let &Op::Binary(Arithmetic::Sub, zero, operand) = op else { return None };
+        let Element::Number(ty) = self.launch.types[operand].element else { return None };
+        let is_zero = |lane: &String| *lane == self.dialect.literal(ty.of(0));
+        (!ty.is_float() && !ty.is_unsigned() && self.lanes[&zero].iter().all(is_zero)).then_some(operand)
     }
 
     /// Declares a constant for each lane, and returns their names. Equal lanes share one.
@@ -90,6 +113,18 @@ impl Printer<'_> {
                 format!("{}({}, {})", math("fmod"), of(a), of(b))
             }
             Op::Binary(Arithmetic::Pow, a, b) => format!("{}({}, {})", math("pow"), of(a), of(b)),
+            // `ptxas` for sm_100 drops the negation when it joins `max(x, -x)` with another maximum.
+            Op::Binary(Arithmetic::Max, a, b)
+                if let Some(x) = [[a, b], [b, a]].into_iter().find(|[x, y]| self.negated.get(y) == Some(x)) =>
+            {
+                dialect.absolute(of(x[0]), self.number_type(value))
+            }
+            // It also lets a negation of 16 bits keep 32, so that the lowest number turns positive.
+            _ if let Some(x) =
+                self.negation(op).filter(|&x| dialect == Dialect::Cuda && self.number_type(x).bytes() == 2) =>
+            {
+                format!("(si16)negative32({})", of(x))
+            }
             Op::Binary(op, a, b) => self.binary(op, of(a), of(b), element),
             Op::MultiplyAdd(a, b, c) => format!("{}({}, {}, {})", math("fma"), of(a), of(b), of(c)),
             Op::Compare(op, a, b) => format!("{} {} {}", of(a), op.symbol(), of(b)),
@@ -102,7 +137,9 @@ impl Printer<'_> {
             | Op::Shuffle(..)
             | Op::Lane(..)
             | Op::FromLanes(_)
-            | Op::Load { .. } => {
+            | Op::Load { .. }
+            | Op::LoadMatrices { .. }
+            | Op::MultiplyMatrices(..) => {
                 unreachable!("these are not computed lane by lane")
             }
         }

@@ -4,7 +4,7 @@ use lowering::kir::{Address, Place, Value};
 
 use super::Printer;
 
-const FIELDS: [&str; 4] = ["x", "y", "z", "w"];
+pub(super) const FIELDS: [&str; 4] = ["x", "y", "z", "w"];
 
 impl Printer<'_> {
     pub(super) fn load(&mut self, value: Value, from: &Address, mask: Option<Value>) -> Vec<String> {
@@ -80,7 +80,7 @@ impl Printer<'_> {
         }
     }
 
-    fn cell(&self, address: &Address, lane: usize) -> String {
+    pub(super) fn cell(&self, address: &Address, lane: usize) -> String {
         format!("{}[{}]", address.memory, self.index(address, lane))
     }
 

@@ -4,18 +4,20 @@
 
 mod dialect;
 mod expressions;
+mod intrinsics;
 mod memory;
 mod statements;
 
 use std::collections::{BTreeSet, HashMap};
 
 pub use dialect::Dialect;
+use lowering::Grid;
 use lowering::kir::{Launch, MemoryId, Op, Place, Program, Statement, Value};
 use mdh::{Factor, Size};
 
 pub fn device_source(program: &Program, dialect: Dialect) -> String {
     let plan = program.host_plan();
-    let mut text = dialect.prelude(plan.uses_f64, program.has_short_indices);
+    let mut text = String::new();
     for (id, memory) in &program.memories {
         if let Place::Constant(values) = &memory.place {
             let cells: Vec<_> = values.iter().map(|&value| dialect.literal(value)).collect();
@@ -24,11 +26,12 @@ pub fn device_source(program: &Program, dialect: Dialect) -> String {
         }
     }
     for (number, (launch, grid)) in program.launches.iter().zip(&plan.grids).enumerate() {
-        let mut printer = Printer { program, launch, dialect, text, depth: 0, lanes: HashMap::new(), temporaries: 0 };
-        printer.function(number, &grid.entry);
+        let (lanes, negated) = Default::default();
+        let mut printer = Printer { program, launch, dialect, text, depth: 0, lanes, negated, temporaries: 0 };
+        printer.function(number, grid);
         text = printer.text;
     }
-    text
+    dialect.prelude(plan.uses_f64, program.has_short_indices) + &intrinsics::definitions(program, &text) + &text
 }
 
 /// Prints one launch.
@@ -40,6 +43,8 @@ struct Printer<'a> {
     depth: usize,
     /// The name or literal of each lane of a value.
     lanes: HashMap<Value, Vec<String>>,
+    /// The signed integers that are the negatives of others.
+    negated: HashMap<Value, Value>,
     temporaries: usize,
 }
 
@@ -56,12 +61,12 @@ impl Printer<'_> {
         self.line("}");
     }
 
-    fn function(&mut self, number: usize, entry: &str) {
+    fn function(&mut self, number: usize, grid: &Grid) {
         let (program, dialect, global) = (self.program, self.dialect, self.dialect.global());
         let (mut used, mut written) = (BTreeSet::new(), BTreeSet::new());
         for statement in self.launch.body.walk() {
             match statement {
-                Statement::Let(_, Op::Load { from, .. }) => used.extend([from.memory]),
+                Statement::Let(_, Op::Load { from, .. }) | Statement::Copy { from, .. } => used.extend([from.memory]),
                 Statement::Store { to, .. } => written.extend([to.memory]),
                 _ => {}
             }
@@ -79,9 +84,15 @@ impl Printer<'_> {
 
         self.line("");
         self.line(dialect.entry(self.launch.threads));
-        self.nested(format!("{entry}({})", parameters.join(", ")), |printer| {
+        self.nested(format!("{}({})", grid.entry, parameters.join(", ")), |printer| {
+            let mut offset = 0;
             for (id, cells) in program.shared(number) {
-                printer.line(dialect.shared_array(program.memories[id].ty, &format!("{id}[{cells}]")) + ";");
+                let ty = program.memories[id].ty;
+                printer.line(match dialect == Dialect::Cuda && grid.dynamic_shared_bytes() > 0 {
+                    true => format!("{ty}* const {id} = ({ty}*)(dynamic_shared() + {offset});"),
+                    false => dialect.shared_array(ty, &format!("{id}[{cells}]")) + ";",
+                });
+                offset += (cells * ty.bytes()).next_multiple_of(16);
             }
             for &id in used.union(&written) {
                 if let Place::Scratch { offset, .. } = &program.memories[id].place {

@@ -43,6 +43,12 @@ impl Printer<'_> {
             Statement::Stream { .. } | Statement::Prefetch(_) => unreachable!("they are for a CPU's caches"),
             Statement::Jump { .. } => unreachable!("only a CPU runs the loops of scripts"),
             Statement::Barrier => self.line(self.dialect.barrier()),
+            Statement::Copy { to, from, bytes, mask } => {
+                let reads = mask.map_or("true", |mask| self.lane(mask, 0));
+                self.line(format!("copy_async<{bytes}>(&{}, &{}, {reads});", self.cell(to, 0), self.cell(from, 0)));
+            }
+            Statement::CommitCopies => self.line("commit_copies();"),
+            Statement::AwaitCopies(but) => self.line(format!("await_copies<{but}>();")),
         }
     }
 

@@ -248,6 +248,9 @@ impl<'c> Printer<'c, '_> {
             }
             Statement::Fail { when, check } => self.fail(*when, check.index() as u64),
             Statement::Jump { .. } => unreachable!("it is at the top of its function"),
+            Statement::Copy { .. } | Statement::CommitCopies | Statement::AwaitCopies(_) => {
+                unreachable!("they are for a GPU")
+            }
             Statement::Barrier => {
                 self.effect("llvm.fence", &[], &[("ordering", self.integer(SEQUENTIALLY_CONSISTENT))])
             }

@@ -20,7 +20,9 @@ impl<'c> Printer<'c, '_> {
             Op::SizeArgument(index) => Ok(self.arguments[first_index + index]),
             Op::Task => Ok(self.arguments[first_index + self.program.size_arguments]),
             Op::Start(memory) => self.value("memref.extract_aligned_pointer_as_index", &[self.memory(memory)], &[], ty),
-            Op::Thread | Op::FromThread(..) => unreachable!("a CPU's tasks have one thread"),
+            Op::Thread | Op::FromThread(..) | Op::LoadMatrices { .. } | Op::MultiplyMatrices(..) => {
+                unreachable!("a CPU's tasks have one thread")
+            }
             Op::Unary(op, a) => plain(crate::library_names(op)[1], &[a]),
             Op::Binary(op, a, b) => plain(binary_name(op, ty.element), &[a, b]),
             Op::MultiplyAdd(a, b, c) => plain(if ty.lanes > 1 { "vector.fma" } else { "math.fma" }, &[a, b, c]),

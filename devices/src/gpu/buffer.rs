@@ -1,4 +1,5 @@
 //! Memory on a device.
+#![allow(unsafe_code)]
 
 use std::fmt;
 
@@ -11,23 +12,41 @@ use super::{Device, Error};
 const MARGIN: usize = 4096;
 /// Huge in every type, so that a stray read spoils the result too.
 const CANARY: u8 = 0x7d;
+/// Generated code relies on it.
+const ALIGNMENT: u64 = 16;
 
 pub struct Buffer {
     /// `None` only while it is dropped.
     block: Option<Block>,
     device: Device,
     ty: ScalarType,
+    is_borrowed: bool,
 }
 
 impl Buffer {
     /// Its contents are arbitrary.
     pub fn new(device: &Device, ty: ScalarType, bytes: usize) -> Result<Self, Error> {
-        Ok(Self { block: Some(device.take(bytes, 0)?), device: device.clone(), ty })
+        Ok(Self { block: Some(device.take(bytes, 0)?), device: device.clone(), ty, is_borrowed: false })
+    }
+
+    /// The memory of another library.
+    ///
+    /// # Safety
+    ///
+    /// The device must have so many bytes at `address`, until all that is enqueued on them has run.
+    pub unsafe fn borrowed(device: &Device, ty: ScalarType, address: u64, bytes: usize) -> Result<Self, Error> {
+        if !address.is_multiple_of(ALIGNMENT) {
+            return Err(Error::Unavailable(format!(
+                "an array on the device must start at a multiple of {ALIGNMENT} bytes"
+            )));
+        }
+        let block = Block { allocation: device.driver().borrow(address)?, bytes, margin: 0 };
+        Ok(Self { block: Some(block), device: device.clone(), ty, is_borrowed: true })
     }
 
     /// Between two margins of canaries, since a device has no guard pages to offer.
     pub fn fenced(device: &Device, ty: ScalarType, bytes: usize) -> Result<Self, Error> {
-        let buffer = Self { block: Some(device.take(bytes, MARGIN)?), device: device.clone(), ty };
+        let buffer = Self { block: Some(device.take(bytes, MARGIN)?), device: device.clone(), ty, is_borrowed: false };
         for start in buffer.margins() {
             buffer.block().allocation.fill(start..start + MARGIN, CANARY)?;
         }
@@ -64,7 +83,15 @@ impl Buffer {
     pub fn upload(&mut self, bytes: &[u8]) -> Result<(), Error> {
         assert_eq!(bytes.len(), self.bytes());
         self.device.count(|traffic| traffic.uploaded_bytes += bytes.len());
-        if bytes.is_empty() { Ok(()) } else { self.block().allocation.upload(self.block().margin, bytes) }
+        let Block { allocation, margin, .. } = self.block();
+        match bytes.as_chunks() {
+            // A copy would wait for the kernels before it, and most kernels of a script take a scalar.
+            (words @ ([] | [_] | [_, _]), []) => words
+                .iter()
+                .zip([0, 4])
+                .try_for_each(|(&word, at)| allocation.set(margin + at, u32::from_le_bytes(word))),
+            _ => allocation.upload(*margin, bytes),
+        }
     }
 
     /// Panics unless `bytes` is as long as the buffer.
@@ -97,7 +124,8 @@ impl Buffer {
         Ok(true)
     }
 
-    pub(super) fn argument(&self) -> u64 {
+    /// What a kernel is passed: under CUDA, its address.
+    pub fn argument(&self) -> u64 {
         self.block().allocation.argument()
     }
 
@@ -118,7 +146,7 @@ impl values::DeviceCopy for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
+        if let Some(block) = self.block.take().filter(|_| !self.is_borrowed) {
             self.device.give_back(block);
         }
     }

@@ -1,4 +1,5 @@
 //! An open device: its memory, and a count of what crosses to it and back.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -46,6 +47,7 @@ pub struct Traffic {
     pub downloaded_bytes: usize,
     /// Of kernels, each of which may have several launches.
     pub calls: usize,
+    pub launches: usize,
     /// In buffers that are alive now, and the most that ever were.
     pub live_bytes: usize,
     pub peak_bytes: usize,
@@ -72,11 +74,34 @@ impl Device {
     /// An object for [`super::LoadedKernel::load`].
     pub fn compile(&self, source: &str, plan: &HostPlan) -> Result<Vec<u8>, Error> {
         self.info().check_fit(plan)?;
-        if self.info().compiles_at_launch {
-            // Asked for a binary, PoCL compiles for all block sizes, and then compiles again for the real one.
-            return Ok(object::pack(plan, Code::Source(source)));
+        // Asked for a binary, PoCL compiles for all block sizes, and then compiles again for the real one.
+        if self.info().compiles_at_launch || self.info().may_be_exclusive {
+            return Ok(object::pack(plan, None, Code::Source(source)));
         }
-        Ok(object::pack(plan, Code::Binary(&self.driver().compile(source)?)))
+        Ok(object::pack(plan, self.driver().compiler(), Code::Binary(&self.driver().compile(source)?)))
+    }
+
+    /// Waits for all that has been enqueued.
+    pub fn finish(&self) -> Result<(), Error> {
+        self.driver().finish()
+    }
+
+    /// What `work` enqueues runs on another library's CUDA stream, in order with all that came before on either.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a live stream of the device's primary context, or one of the default streams.
+    pub unsafe fn on_stream<T>(&self, stream: u64, work: impl FnOnce() -> T) -> Result<T, Error> {
+        // SAFETY: it is used only until the second switch.
+        unsafe { self.driver().switch_stream(Some(stream)) }?;
+        let outcome = work();
+        self.own_stream().map(|_| outcome)
+    }
+
+    /// The handle of the CUDA stream on which all that has been enqueued has started.
+    pub fn own_stream(&self) -> Result<u64, Error> {
+        // SAFETY: the driver keeps its own alive.
+        unsafe { self.driver().switch_stream(None) }
     }
 
     pub(super) fn driver(&self) -> &dyn Driver {
@@ -94,6 +119,12 @@ impl Device {
         // A driver that shares the host's memory would grant it, and the system would punish that with a signal.
         if bytes > total.saturating_sub(live) {
             return Err(refusal());
+        }
+        if bytes + 2 * margin > self.info().allocation_bytes {
+            let most = self.info().allocation_bytes;
+            return Err(Error::OutOfMemory(format!(
+                "{bytes} bytes are wanted, and one buffer may have at most {most}"
+            )));
         }
         let spare = ledger.spares.iter().rposition(|spare| (spare.bytes, spare.margin) == (bytes, margin));
         let block = if let Some(block) = spare.and_then(|position| ledger.spares.remove(position)) {

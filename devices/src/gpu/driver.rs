@@ -17,7 +17,31 @@ pub(super) trait Driver: Send + Sync {
 
     /// Finds the entry of each grid.
     fn load(&self, code: Code<'_>, grids: &[Grid]) -> Result<Box<dyn Module>, Error>;
+
+    /// Waits for all commands.
+    fn finish(&self) -> Result<(), Error>;
+
+    /// What [`Driver::compile`] uses, if that is installed apart from the driver.
+    fn compiler(&self) -> Option<String> {
+        None
+    }
+
+    /// Memory that another library owns.
+    fn borrow(&self, _address: u64) -> Result<Box<dyn Allocation>, Error> {
+        Err(Error::Unavailable(ONLY_CUDA.into()))
+    }
+
+    /// Later commands go to another library's stream, or else to the driver's own. They still run in order. Gives its handle.
+    ///
+    /// # Safety
+    ///
+    /// The stream must stay alive until the next switch.
+    unsafe fn switch_stream(&self, _stream: Option<u64>) -> Result<u64, Error> {
+        Err(Error::Unavailable(ONLY_CUDA.into()))
+    }
 }
+
+const ONLY_CUDA: &str = "only CUDA shares its memory and streams with other libraries";
 
 #[derive(Clone, Copy)]
 pub(super) enum Code<'a> {
@@ -35,6 +59,9 @@ pub(super) trait Allocation: Send + Sync {
     fn download(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error>;
 
     fn fill(&self, range: Range<usize>, byte: u8) -> Result<(), Error>;
+
+    /// At a multiple of 4 bytes. As [`Allocation::fill`], it waits for nothing.
+    fn set(&self, offset: usize, word: u32) -> Result<(), Error>;
 }
 
 pub(super) trait Module: Send {
@@ -45,10 +72,19 @@ pub(super) trait Module: Send {
     /// `arguments` must be those that the entries take, with live allocations of this device that hold
     /// all that the code accesses. On some devices, the code runs in this process's own memory.
     unsafe fn run(&mut self, launches: &[Launch], arguments: &[u64], times: u32) -> Result<Timing, Error>;
+
+    /// Launches each entry once, without waiting.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Module::run`]. The allocations may be dropped at once.
+    unsafe fn enqueue(&mut self, launches: &[Launch], arguments: &[u64]) -> Result<(), Error>;
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Launch {
     pub blocks: u32,
     pub threads: u32,
+    /// Only CUDA is told.
+    pub dynamic_shared_bytes: u32,
 }

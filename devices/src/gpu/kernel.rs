@@ -21,6 +21,17 @@ pub struct LoadedKernel {
     prepared: Option<Prepared>,
     poisons_scratch: bool,
     fences_copies: bool,
+    /// Whether the device has taken its launches, which it may refuse for their size.
+    has_run: bool,
+}
+
+/// How often a kernel is called, and whether that is waited for.
+#[derive(Clone, Copy)]
+pub enum Calls {
+    /// So many back to back, which are waited for and timed.
+    Timed(u32),
+    /// One. It is waited for only if it can fail, so that its error is met at its own place.
+    Enqueued,
 }
 
 /// What depends only on the size arguments.
@@ -37,8 +48,12 @@ impl LoadedKernel {
 
     /// `object` must come from [`Device::compile`], for `kernel`.
     pub fn load(device: &Device, kernel: &Kernel, object: &[u8]) -> Result<Self, Error> {
-        let (plan, code) = object::unpack(object).ok_or_else(|| Error::Compilation("it is no object".into()))?;
-        Self::new(device, kernel, code, plan)
+        let (header, code) = object::unpack(object).ok_or_else(|| Error::Compilation("it is no object".into()))?;
+        // A newer compiler may have mended a fault. Without any, what there is must do.
+        if let Some((own, current)) = header.compiler.zip(device.driver().compiler()).filter(|(own, now)| own != now) {
+            return Err(Error::Compilation(format!("it is from {own}, not {current}")));
+        }
+        Self::new(device, kernel, code, header.plan)
     }
 
     fn new(device: &Device, kernel: &Kernel, code: Code<'_>, plan: HostPlan) -> Result<Self, Error> {
@@ -51,6 +66,7 @@ impl LoadedKernel {
             prepared: None,
             poisons_scratch: false,
             fences_copies: false,
+            has_run: false,
         })
     }
 
@@ -74,7 +90,8 @@ impl LoadedKernel {
         };
         let inputs = inputs.iter().map(|cells| copy(cells.ty, cells.bytes)).collect::<Result<Vec<_>, _>>()?;
         let mut copies = outputs.iter().map(|bytes| copy(ScalarType::Ui8, bytes)).collect::<Result<Vec<_>, _>>()?;
-        let (_, failure) = self.run(sizes, &Vec::from_iter(&inputs), &mut Vec::from_iter(&mut copies), 1)?;
+        let (_, failure) =
+            self.run(sizes, &Vec::from_iter(&inputs), &mut Vec::from_iter(&mut copies), Calls::Timed(1))?;
         for (copy, bytes) in copies.iter().zip(outputs) {
             copy.download(bytes)?;
         }
@@ -87,7 +104,7 @@ impl LoadedKernel {
         sizes: &[i64],
         arrays: &[&Array],
         outputs: &mut [Array],
-        times: u32,
+        calls: Calls,
     ) -> Result<(Timing, Option<CheckId>), CallError> {
         self.prepare(sizes)?;
         let inputs = arrays
@@ -111,17 +128,17 @@ impl LoadedKernel {
                 }
             })?);
         }
-        self.run(sizes, &inputs, &mut written, times)
+        self.run(sizes, &inputs, &mut written, calls)
     }
 
-    /// Makes `times` calls back to back, and waits for them. Returns their time, and the check that failed.
+    /// Returns the time of the calls, if they were waited for, and the check that failed.
     /// If any buffer is fenced, so is the scratch space, and a write into a margin is an error.
     pub fn run(
         &mut self,
         sizes: &[i64],
         inputs: &[&Buffer],
         outputs: &mut [&mut Buffer],
-        times: u32,
+        calls: Calls,
     ) -> Result<(Timing, Option<CheckId>), CallError> {
         self.prepare(sizes)?;
         let prepared = self.prepared.as_ref().expect("it was just prepared");
@@ -144,13 +161,25 @@ impl LoadedKernel {
             status.fill(0xff)?;
         }
 
+        let times = if let Calls::Timed(times) = calls { times } else { 1 };
         let pointers = buffers.clone().chain([&scratch, &status]).map(Buffer::argument);
         let arguments: Vec<_> = pointers.chain(sizes.iter().map(|size| size.cast_unsigned())).collect();
         // SAFETY: these are the arguments that a `HostPlan` describes. The kernel's accesses were proved to stay
         // within its shapes at these sizes, each buffer was checked to hold its shape and to be this device's,
         // the scratch space is as large as the plan asks, and the borrows keep the outputs apart.
-        let timing = unsafe { self.module.run(&prepared.launches, &arguments, times) }?;
-        self.device.count(|traffic| traffic.calls += times as usize);
+        let timing = unsafe {
+            match calls {
+                Calls::Enqueued if self.has_run => {
+                    self.module.enqueue(&prepared.launches, &arguments).map(|()| Timing::default())
+                }
+                _ => self.module.run(&prepared.launches, &arguments, times),
+            }
+        }?;
+        self.has_run = true;
+        self.device.count(|traffic| {
+            traffic.calls += times as usize;
+            traffic.launches += times as usize * prepared.launches.len();
+        });
 
         let names = self.kernel.arguments().map(|buffer| buffer.name.as_str());
         for (buffer, name) in buffers.zip(names).chain([(&scratch, "scratch")]) {
@@ -177,7 +206,11 @@ impl LoadedKernel {
                 let name = &self.kernel.name;
                 CallError::Arguments(format!("{name} needs {wanted} blocks, and a launch has 1 to {MOST_BLOCKS}"))
             })?;
-            Ok(Launch { blocks, threads: grid.threads as u32 })
+            Ok(Launch {
+                blocks,
+                threads: grid.threads as u32,
+                dynamic_shared_bytes: grid.dynamic_shared_bytes() as u32,
+            })
         };
         let launches = self.plan.grids.iter().map(launch).collect::<Result<_, CallError>>()?;
         self.prepared = Some(Prepared { signature, launches });

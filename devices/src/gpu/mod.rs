@@ -23,9 +23,9 @@ use lowering::HostPlan;
 use machine::Machine;
 
 pub use buffer::Buffer;
-pub use cuda::{NVRTC_OPTIONS, Nvrtc, find_ptxas};
+pub use cuda::{NVRTC_OPTIONS, Nvrtc, cuda_device_of, find_ptxas, search_python};
 pub use device::{Device, Traffic};
-pub use kernel::LoadedKernel;
+pub use kernel::{Calls, LoadedKernel};
 pub use machine::{Address, Api, DeviceError as Error};
 pub use opencl::{EXACT_DIVISION_OPTION, OPENCL_OPTIONS};
 
@@ -39,6 +39,8 @@ pub struct Info {
     pub driver_version: String,
     pub machine: Machine,
     pub memory_bytes: usize,
+    /// Of one buffer.
+    pub allocation_bytes: usize,
     pub has_f64: bool,
     /// Whether its f32 keeps subnormals, and rounds quotients and roots correctly. OpenCL demands neither.
     pub is_exact: bool,
@@ -47,6 +49,8 @@ pub struct Info {
     pub argument_bytes: usize,
     /// Whether the driver, as PoCL does, leaves most of its compiling to the first launch and caches it on disk.
     pub compiles_at_launch: bool,
+    /// Whether compiling needs a context, which the device may grant to one process only. Code is then compiled as it is loaded.
+    pub may_be_exclusive: bool,
 }
 
 /// At least one, or else why there is none.

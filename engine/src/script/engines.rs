@@ -71,10 +71,23 @@ impl<'a> Engines<'a> {
         }
     }
 
+    /// Waits for the kernels that are still running on any device.
+    pub fn finish(&self) -> Result<(), machine::DeviceError> {
+        let others = self.others.iter().map(|(_, engine)| engine).chain(self.main.accelerator.as_deref());
+        others.chain([&*self.main]).try_for_each(|engine| engine.device().finish())
+    }
+
     /// Closes the oldest engine for the CPU if there are too many, and gives its target.
     pub fn retire(&mut self) -> Option<Target> {
         let is_cpu = |(target, _): &(Target, Engine)| target.threads().is_some();
         let oldest = self.others.iter().position(is_cpu)?;
         (self.others.iter().filter(|other| is_cpu(other)).count() > MOST_POOLS).then(|| self.others.remove(oldest).0)
+    }
+}
+
+/// No kernel outlasts its run. Nothing has read the results of one that fails now.
+impl Drop for Engines<'_> {
+    fn drop(&mut self) {
+        _ = self.finish();
     }
 }

@@ -39,7 +39,7 @@ pub fn function_as_kernel(
     if let Some((name, ..)) = inputs.iter().find(|input| input.2.contains(&0)) {
         return Err(anyhow!("the array for `{name}` is empty"));
     }
-    let options = settings.planning(true);
+    let options = settings.planning(optimizer::Purpose::OneKernel);
     let ports = Vec::from_iter(names.inputs.iter().map(port));
     let (kernel, checks) = kernel_of(&program, &ports, &names.results, options).map_err(located)?;
     let kernel = Kernel { name: function.replace('.', "_"), ..kernel };

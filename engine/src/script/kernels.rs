@@ -120,8 +120,8 @@ impl Entry {
             has_gpu_code: self.accelerated.is_some(),
         };
         let bytes: usize = self.kernel.buffers.values().map(|buffer| buffer.bytes(sizes)).sum();
-        let fits = info.own_memory_bytes.is_none_or(|memory| bytes <= memory / 4)
-            && (info.machine.runs_groups() || !has_groups(&self.kernel));
+        let fits =
+            info.own_memory_bytes.is_none_or(|memory| bytes <= memory / 4) && suits(&self.kernel, sizes, &info.machine);
         let is_wanted = fits && self.offload_gain.prefers_gpu(call, engine.machine(), &info.machine);
         is_wanted
             && self
@@ -182,6 +182,11 @@ impl Entry {
     }
 }
 
-pub fn has_groups(kernel: &Kernel) -> bool {
-    kernel.stages.iter().any(|stage| stage.grouping.is_some())
+/// Otherwise it has a scatter that would leave the machine idle.
+pub fn suits(kernel: &Kernel, sizes: &[i64], machine: &machine::Machine) -> bool {
+    let mut scatters = kernel.stages.iter().filter(|stage| matches!(stage.grouping, Some(mdh::Grouping::Keys(_))));
+    scatters.all(|stage| {
+        let [groups, members] = [0, stage.dimensions() - 1].map(|dim| stage.extents[dim].evaluate(sizes));
+        machine.suits_scatter(members, groups)
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use devices::{CallError, Target};
+use devices::{CallError, Loaded, Target};
 use ir::Span;
 use machine::Place;
 use mdh::Kernel;
@@ -12,7 +12,7 @@ use query::LaunchError;
 use values::{Array, FetchError, Window};
 
 use super::engines::Engines;
-use super::kernels::{Entry, Kernels, has_groups};
+use super::kernels::{Entry, Kernels, suits};
 use super::planned::{Extent, Planned};
 use super::tiering::Promotion;
 use super::timing::Spent;
@@ -221,8 +221,9 @@ impl<'a> Launcher<'a> {
     ) -> Result<(), LaunchError> {
         let place = hinted_place(inputs);
         outputs.iter_mut().for_each(|output| output.hints.place = place);
-        // No GPU runs a stage with groups.
-        let place = place.map(|place| if has_groups(&planned.kernel) { Place::Cpu } else { place });
+        let is_unsuited = |engine: &mut Engine| !suits(&planned.kernel, sizes, engine.machine());
+        let is_unsuited = place.is_some() && self.engines.get(self.engines.detour(place)).is_ok_and(is_unsuited);
+        let place = if is_unsuited { Some(Place::Cpu) } else { place };
         if inputs.iter().all(|input| input.window().is_none()) {
             return self.launch_at(place, planned, sizes, inputs, outputs);
         }
@@ -274,10 +275,15 @@ impl<'a> Launcher<'a> {
         }
         let arrays = || Vec::from_iter(inputs.iter().map(Arc::as_ref));
         let start = self.options.timing.then(Instant::now);
+        let is_timed = self.options.timing || self.log.is_some();
+        let run = |code: &mut Loaded, outputs: &mut [Array]| match is_timed {
+            true => code.call(sizes, &arrays(), outputs).map(|timing| timing.busy).map_err(launch_error),
+            false => code.enqueue(sizes, &arrays(), outputs).map(|()| Duration::ZERO).map_err(launch_error),
+        };
         if place.is_none() && entry.accelerates(self.engines.main, sizes, work, inputs) {
             let preparing = start.map(|start| start.elapsed());
             let code = entry.accelerated.as_mut().and_then(Option::as_mut).expect("it was loaded");
-            code.call(sizes, &arrays(), outputs).map_err(launch_error)?;
+            run(code, outputs)?;
             entry.note_time(sizes, start.zip(preparing));
             return Ok(());
         }
@@ -320,7 +326,7 @@ impl<'a> Launcher<'a> {
                 outputs.iter_mut().try_for_each(Array::prepare_overwriting).map_err(FetchError::from)?;
             }
             match &mut entry.code {
-                Some(code) => Ok(Some(code.call(sizes, &arrays(), outputs).map_err(launch_error)?.busy)),
+                Some(code) => run(code, outputs).map(Some),
                 None => planned.evaluate(sizes, inputs, outputs, threads).map(|()| None),
             }
         };

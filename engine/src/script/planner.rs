@@ -115,6 +115,10 @@ impl Resources for TieredPlanner<'_> {
         self.launcher.set_threads(count);
     }
 
+    fn finish_kernels(&mut self) -> Result<(), String> {
+        self.launcher.engines.finish().map_err(|error| error.to_string())
+    }
+
     fn file_format(&self, path: &std::path::Path) -> Option<&runtime::ForeignFormat> {
         self.script.file_formats.iter().find(|format| format.reads(path))
     }

@@ -9,7 +9,7 @@ use runtime::{Errand, Report, Source};
 use serde::{Deserialize, Serialize};
 use values::Array;
 
-use super::kernels::has_groups;
+use super::kernels::suits;
 use super::launcher::Launcher;
 use super::planned::Planned;
 
@@ -132,7 +132,7 @@ impl Launch {
     }
 }
 
-/// On this rank. Queries and groups are for the CPU.
+/// On this rank. A query runs on the CPU if the device would give other answers.
 pub fn launch(
     launcher: &mut Launcher,
     planned: &Planned,
@@ -141,8 +141,9 @@ pub fn launch(
     inputs: &[Arc<Array>],
     outputs: &mut [Array],
 ) -> Result<(), LaunchError> {
-    let needs_cpu = has_groups(&planned.kernel) && !launcher.engines.main.machine().runs_groups();
-    match is_for_query || needs_cpu {
+    let device = launcher.engines.main.device().description();
+    let needs_cpu = is_for_query && (device.shares_host_memory() || !device.has_f64 || !device.is_exact);
+    match needs_cpu || !suits(&planned.kernel, sizes, &device.machine) {
         true => launcher.launch_on_cpu(planned, sizes, inputs, outputs),
         false => launcher.launch(planned, sizes, inputs, outputs),
     }

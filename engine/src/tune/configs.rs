@@ -110,6 +110,10 @@ impl<'a> Configs<'a> {
         RANKING.div_duration_f64((0..3).map(time).min().unwrap_or(RANKING)).clamp(BREADTH.0, BREADTH.1) as usize
     }
 
+    pub fn first_candidate(&self) -> Option<Pins> {
+        self.space.first_candidate().filter(|_| self.steering.is_free())
+    }
+
     /// A relative's winner, as a state of this space.
     pub fn adapt(&self, relative: &Relative) -> Option<Pins> {
         match self.steering {

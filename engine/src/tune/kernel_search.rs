@@ -140,7 +140,7 @@ impl<'a, 't> KernelSearch<'a, 't> {
         let default = search.ask()?;
         let incumbent = self.stored_winner(&default.point)?;
         search.limit(self.options.trials.map_or(usize::MAX, |trials| trials.saturating_sub(incumbent.iter().len())));
-        self.warm_starts(space)?.into_iter().for_each(|pins| search.start_from(pins));
+        self.warm_starts(space)?.into_iter().chain(space.first_candidate()).for_each(|pins| search.start_from(pins));
 
         let ranking = self.measure_default(&default.point, inputs, incumbent.is_none());
         if let Err(Fault::TooLarge(reason)) = ranking {

@@ -145,21 +145,22 @@ impl Generator<'_> {
         let b = self.b;
         let totals = match self.nest.stage.grouping {
             Some(Grouping::Runs(starts)) => self.totals_of_run(starts, fold, loops, cursor, cells),
+            _ if let Some(tensor) = self.nest.tensor() => self.totals_on_tensor_cores(tensor, fold, cursor, cells),
             _ => self.totals(fold, loops, cursor, cells).concat(),
         };
+        let mut totals = Vec::from_iter(totals.chunks(fold.operator.components()).map(<[_]>::to_vec));
+        for dim in self.spread_dims(fold).filter(|_| fold.interleaves()) {
+            let live_cells = Vec::from_iter(cells.iter().map(|cell| cursor.live(b, cell)));
+            totals = self.fold_threads(fold, dim, totals, &live_cells, &|_| b.boolean(true));
+        }
         let store = || {
-            self.add_to_results(
-                fold,
-                cursor,
-                cells,
-                &Vec::from_iter(totals.chunks(fold.operator.components()).map(<[_]>::to_vec)),
-            );
+            self.add_to_results(fold, cursor, cells, &totals);
             Vec::new()
         };
         b.branch(self.is_leader(fold), store, Vec::new);
     }
 
-    /// What each cell's terms within `loops` combine to.
+    /// What each cell's terms within `loops` combine to. If the operator interleaves, only this thread's terms.
     pub(super) fn totals(&self, fold: &Fold, loops: &[(usize, Loop)], cursor: &Cursor, cells: &[Point]) -> Vec<Tuple> {
         let (b, arity, chains) = (self.b, fold.operator.components(), self.nest.accumulators);
         let starts: Vec<_> = cursor.spans.iter().map(|span| span.start).collect();
@@ -223,12 +224,7 @@ impl Generator<'_> {
         });
 
         let per_cell = cells.iter().zip(totals.chunks(arity * chains));
-        let mut totals: Vec<_> =
-            per_cell.map(|(cell, chains)| self.fold_in_any_order(fold, chains, cell.width())).collect();
-        for dim in self.spread_dims(fold).filter(|_| fold.interleaves()) {
-            totals = self.fold_threads(fold, dim, totals, &live_cells, &|_| b.boolean(true));
-        }
-        totals
+        per_cell.map(|(cell, chains)| self.fold_in_any_order(fold, chains, cell.width())).collect()
     }
 
     /// If losers are skipped: whether any term is not beaten by its cell's first accumulator.

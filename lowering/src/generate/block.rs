@@ -22,6 +22,9 @@ impl Generator<'_> {
 
     /// The thread's place among those along `dim`.
     pub(super) fn rank(&self, dim: usize) -> Value {
+        if let Some(rank) = self.rank_in_fragment(dim) {
+            return rank;
+        }
         let (b, stride, count) = (self.b, self.thread_stride(dim), self.nest.threads_along(dim));
         let rank = b.div(b.thread(), b.index(stride));
         if count > 1 && stride * count == self.nest.block_size() { rank } else { b.rem(rank, b.index(count)) }

@@ -213,4 +213,13 @@ pub(super) struct Staged {
     pub offset: Value,
     pub origin: Vec<Value>,
     pub strides: Vec<i64>,
+    pub swizzle: Option<Swizzle>,
+}
+
+/// The pieces of 16 bytes in each row of a copy change places, so that those of eight rows lie in different banks.
+#[derive(Clone, Copy)]
+pub(super) struct Swizzle {
+    pub rows: usize,
+    pub columns: usize,
+    pub row_bytes: i64,
 }

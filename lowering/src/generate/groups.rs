@@ -4,9 +4,10 @@ use mdh::{BufferId, Comparison, ScalarType};
 
 use super::Generator;
 use super::cursor::{Cursor, Point, Span};
+use crate::config::Factor;
 use crate::fold::Fold;
 use crate::kir::{Arithmetic, Element, Value};
-use crate::schedule::{F32_ADDITIONS_IN_REGISTERS, Loop};
+use crate::schedule::{F32_ADDITIONS_IN_REGISTERS, Loop, Step};
 
 /// Halvings that find any of the groups that fit in memory.
 const SEARCH_STEPS: i64 = 44;
@@ -16,9 +17,10 @@ impl Generator<'_> {
     pub(super) fn fair_share(&self, starts: BufferId, part: Value, parts: Value) -> Span {
         let (b, extents) = (self.b, &self.nest.stage.extents);
         let (groups, members) = (b.size(&extents[0]), b.size(&extents[self.members()]));
+        let steps = extents[0].constant().map_or(SEARCH_STEPS, |groups| i64::from(groups.max(1).ilog2()) + 1);
         let first_of = |part: Value| {
             let goal = b.div(b.mul(b.add(groups, members), part), parts);
-            b.repeat(b.index(SEARCH_STEPS), vec![b.index(0), groups], |_, bounds| {
+            b.repeat(b.index(steps), vec![b.index(0), groups], |_, bounds| {
                 let middle = b.div(b.add(bounds[0], bounds[1]), b.index(2));
                 let start = b.clamp(self.index_in(starts, middle), b.index(0), members);
                 let is_before = b.compare(Comparison::Lt, b.add(start, middle), goal);
@@ -31,6 +33,36 @@ impl Generator<'_> {
         Span { start, length, lengths: None, bound: extents[0].clone() }
     }
 
+    /// Threads take groups side by side. Only the last of a fair share can have more members than the share, so the whole
+    /// block takes that one.
+    pub(super) fn runs_in_block(&self, cursor: &Cursor) {
+        let (b, share, members) = (self.b, &cursor.spans[0], self.members());
+        if !self.fold.as_ref().is_some_and(Fold::interleaves) {
+            return self.steps(0, cursor);
+        }
+        let (mut most, mut last) = (cursor.clone(), cursor.clone());
+        let others = b.binary(Arithmetic::Max, b.sub(share.length, b.index(1)), b.index(0));
+        most.spans[0] = Span { length: others, lengths: None, ..share.clone() };
+        last.spans[0] = Span::single(b, b.add(share.start, others));
+        self.steps(0, &most);
+
+        let (mut nest, side_by_side) = (self.nest.clone(), self.nest.threads_along(0));
+        let threads = nest.threads.get_or_insert_default();
+        threads.retain(|threads| ![0, members].contains(&threads.dim));
+        threads.insert(0, Factor { dim: members, size: side_by_side * self.nest.threads_along(members) });
+        for step in &mut nest.steps {
+            match step {
+                Step::Loop(over) if over.dim == 0 => over.size = 1,
+                Step::Loop(over) if over.dim == members => over.size *= side_by_side,
+                _ => {}
+            }
+        }
+        b.repeat(b.binary(Arithmetic::Min, share.length, b.index(1)), Vec::new(), |_, nothing| {
+            Generator { nest: &nest, ..self.clone() }.steps(0, &last);
+            nothing
+        });
+    }
+
     /// As [`Self::totals`], over the members of the current group.
     pub(super) fn totals_of_run(
         &self,
@@ -40,7 +72,10 @@ impl Generator<'_> {
         cursor: &Cursor,
         cells: &[Point],
     ) -> Vec<Value> {
-        let (b, dim, group) = (self.b, self.members(), cursor.spans[0].start);
+        let (b, dim) = (self.b, self.members());
+        // A thread without a group gets an empty run.
+        let has_group = cursor.guard(b, &cursor.corner(), |dim| dim == 0);
+        let group = b.select(has_group, b.add(cursor.spans[0].start, cursor.pieces[0].shift), b.index(0));
         let all = &cursor.spans[dim];
         // As unsigned numbers, so that one comparison keeps each inside. The loop's end waits for these.
         let unsigned = |index: Value| b.convert(index, Element::Number(ScalarType::Ui64));
@@ -52,7 +87,8 @@ impl Generator<'_> {
         };
         let start = bound(group);
         let length = b.binary(Arithmetic::Max, b.sub(bound(b.add(group, b.index(1))), start), b.index(0));
-        let run = Span { start, length, lengths: None, bound: all.bound.clone() };
+        let run =
+            Span { start, length: b.select(has_group, length, b.index(0)), lengths: None, bound: all.bound.clone() };
         let over = |span: Span| {
             let mut cursor = cursor.clone();
             cursor.spans[dim] = span;
@@ -68,9 +104,15 @@ impl Generator<'_> {
         })
     }
 
-    /// Sets the task's results to the identity at its start, and combines each member into those of its key.
+    /// Sets the task's results, or each thread's, to the identity at its start, and combines each member into those of its key.
     pub(super) fn scatter(&self, keys: usize, cursor: &Cursor) {
         let (b, fold, dim) = (self.b, self.fold.as_ref().expect("members are reduced"), self.members());
+        let (tables, mut cursor) = (self.nest.threads_along(dim), cursor.clone());
+        if tables > 1 {
+            let first = b.mul(cursor.spans[dim + 1].start, b.index(tables));
+            cursor.spans[dim + 1] = Span::single(b, b.add(first, self.rank(dim)));
+        }
+        let cursor = &cursor;
         let (members, kept): (Vec<_>, Vec<_>) = self.loops_from(0).into_iter().partition(|(_, over)| over.dim == dim);
         let dims = self.lanes_last(kept.iter().map(|(_, over)| over.dim));
         let each_cell = |loops: &[(usize, Loop)], cursor: &Cursor, value: &dyn Fn(&Cursor, &Point) -> Vec<Value>| {
@@ -99,8 +141,9 @@ impl Generator<'_> {
                 let mut own = cursor.clone();
                 own.spans[0] = Span::single(b, key);
                 own.spans[dim] = Span::single(b, b.add(cursor.spans[dim].start, b.index(point.offsets[dim])));
-                own.pieces[dim].units = 1;
-                let is_inside = b.compare(Comparison::Lt, key, cursor.spans[0].length);
+                (own.pieces[dim].units, own.pieces[dim].overhang) = (1, None);
+                let is_member = cursor.guard(b, point, |other| other == dim);
+                let is_inside = b.and(is_member, b.compare(Comparison::Lt, key, cursor.spans[0].length));
                 b.branch(is_inside, || each_cell(&within, &own, &combined), Vec::new);
             }
             Vec::new()

@@ -4,7 +4,7 @@ use machine::Machine;
 use mdh::{Access, Affine, Operand, Position, Size};
 
 use crate::kir::Program;
-use crate::schedule::{Nest, Refusal, Schedule, Step};
+use crate::schedule::{Launch, Nest, Refusal, Schedule, Step};
 
 /// Half of what 32 bits hold, which leaves room for the sum of two indices.
 const SHORT_INDEX_LIMIT: i64 = 1 << 30;
@@ -23,12 +23,33 @@ pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<()
             }
             _ => {}
         }
+        let mut stagings = nest.producers().into_iter().chain([nest]).filter_map(Nest::staging);
+        if stagings.any(|it| it.pipeline.is_some() || it.tensor.is_some())
+            && !machine.gpu.is_some_and(|it| it.has_tensor_cores)
+        {
+            return Err(Refusal("tensor cores and pipelines need CUDA, and sm_80 or later".into()));
+        }
+    }
+    Ok(())
+}
+
+/// A strategy changes one stage at a time, so this is asked only at its end.
+pub(super) fn check_blocks_agree(schedule: &Schedule) -> Result<(), Refusal> {
+    for launch in &schedule.launches {
+        let nests = match launch {
+            Launch::Single { nest, .. } => [vec![&**nest], nest.producers()].concat(),
+            Launch::Swept(swept) => swept.members.iter().map(|member| &member.nest).collect(),
+        };
+        let own = nests[0].block_size();
+        if let Some(other) = nests.iter().map(|nest| nest.block_size()).find(|&other| other != own) {
+            return Err(Refusal(format!("stages that share a block have {own} and {other} threads")));
+        }
     }
     Ok(())
 }
 
 pub(super) fn check_shared_memory(program: &Program, machine: &Machine) -> Result<(), Refusal> {
-    let Some(most) = machine.gpu.map(|gpu| gpu.shared_bytes) else { return Ok(()) };
+    let Some(most) = machine.gpu.map(|gpu| gpu.all_shared_bytes()) else { return Ok(()) };
     match program.host_plan().grids.iter().map(|grid| grid.shared_bytes).find(|&bytes| bytes > most) {
         Some(bytes) => Err(Refusal(format!("a block shares {bytes} bytes, and the device allows {most}"))),
         None => Ok(()),
@@ -37,11 +58,15 @@ pub(super) fn check_shared_memory(program: &Program, machine: &Machine) -> Resul
 
 pub(super) fn has_short_indices(schedule: &Schedule) -> bool {
     let largest = |nest: &Nest| largest_index(schedule, nest).unwrap_or(i64::MAX);
-    schedule.nests().all(|nest| largest(nest) < SHORT_INDEX_LIMIT)
+    schedule
+        .nests()
+        .flat_map(|nest| nest.producers().into_iter().chain([nest]))
+        .all(|nest| largest(nest) < SHORT_INDEX_LIMIT)
 }
 
 /// Masked points count too, as their addresses are computed. `None` if it depends on sizes or on data.
 fn largest_index(schedule: &Schedule, nest: &Nest) -> Option<i64> {
+    nest.stage.grouping.is_none().then_some(())?;
     let mut reach: Vec<_> = nest.stage.extents.iter().map(Size::constant).collect::<Option<_>>()?;
     let staged = nest.staging().iter().flat_map(|staging| staging.tiles.clone()).collect::<Vec<_>>();
     for over in nest.steps.iter().filter_map(Step::as_loop).filter(|over| over.is_register).chain(staged) {
@@ -67,7 +92,7 @@ fn largest_index(schedule: &Schedule, nest: &Nest) -> Option<i64> {
         Operand::Read(access) => of_access(access),
         Operand::Index(affine) => of_affine(affine),
     });
-    let others = nest.stage.writes().chain(&nest.seeds).map(of_access);
+    let others = nest.stage.writes().chain(nest.results()).chain(&nest.seeds).map(of_access);
     let points = reach.iter().copied().max().unwrap_or(0);
     let tiles = nest
         .staging()

@@ -21,6 +21,7 @@ mod sliding;
 mod staging;
 mod storage;
 mod sweep;
+mod tensor;
 mod together;
 mod transpose;
 
@@ -56,6 +57,7 @@ pub fn lower_variants(kernel: &Kernel, variants: &[(Vec<i64>, Config)], machine:
     for (sizes, config) in variants {
         let schedule = schedule::schedule(kernel, config)?;
         limits::check_threads(&schedule, machine)?;
+        limits::check_blocks_agree(&schedule)?;
         storage.borrow_mut().start_over();
         let mut starts = vec![launches.len()];
         for number in 0..schedule.launches.len() {
@@ -163,7 +165,7 @@ fn generate_launch(
         }
         Launch::Swept(swept) => {
             sweep::task(swept, nests.iter().map(|nest| Generator::new(&b, site, nest)).collect());
-            (swept.parts.clone(), 1)
+            (swept.parts.clone(), nests[0].block_size() as usize)
         }
     };
     launches.push(kir::Launch { prepares: schedule.prepared.contains(&launch), ..b.finish(tasks, threads) });
@@ -218,6 +220,7 @@ impl<'a> Generator<'a> {
     fn run(&self, first_step: usize, cursor: &Cursor) {
         match self.nest.stage.grouping {
             Some(Grouping::Keys(keys)) => self.scatter(keys, cursor),
+            Some(Grouping::Runs(_)) if self.nest.threads_along(0) > 1 => self.runs_in_block(cursor),
             _ => self.steps(first_step, cursor),
         }
     }

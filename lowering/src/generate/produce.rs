@@ -12,7 +12,7 @@ use crate::pipeline::{Window, axes, has_axis};
 use crate::schedule::{Nest, Step};
 
 impl Generator<'_> {
-    /// Computes the part of a producer that the current tile reads, into private memory.
+    /// Computes the part of a producer that the current tile reads, into private or shared memory.
     pub(super) fn produce(
         &self,
         nest: &Nest,
@@ -52,6 +52,7 @@ impl Generator<'_> {
             // Long rows start on cache lines.
             let line = super::LINE_BYTES / ty.bytes() as i64;
             if let [_, .., row] = &mut shape[..]
+                && nest.threads.is_none()
                 && row.constant() > Some(2 * line)
             {
                 *row = row.div_ceil(&line.into()) * line;
@@ -67,13 +68,20 @@ impl Generator<'_> {
                     self.keep(overlap, memory, &tile, axis.expect("results along it have an axis"));
                     memory
                 }
+                None if nest.threads.is_some() => {
+                    self.storage.borrow_mut().shared_tile(self.launch, write.buffer, &tile)
+                }
                 None => self.storage.borrow_mut().private(ty, tile.span()),
             };
             let view = View { memory, offset, strides: tile.strides };
             inner.views.insert(write.buffer, view.clone());
             after.views.insert(write.buffer, view);
         }
+        // Before it, others may still be reading the last tile.
+        let meet = || nest.threads.iter().for_each(|_| b.barrier());
+        meet();
         producer.steps(first, &inner);
+        meet();
         let used_up = inner.views.iter().filter(|(buffer, _)| !after.views.contains_key(buffer));
         BTreeSet::from_iter(used_up.map(|(_, view)| view.memory))
             .into_iter()

@@ -12,7 +12,8 @@ const SCRATCH_ALIGNMENT: i64 = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum SharedUse {
-    Operand(usize),
+    Operand(usize, ScalarType),
+    Tile(BufferId),
     Exchange(ScalarType),
 }
 
@@ -110,6 +111,16 @@ impl Storage {
             *cells = wanted.max(*cells);
         }
         memory
+    }
+
+    /// A tile of a buffer, for one block. One whose size is not known asks for more than any device has.
+    pub fn shared_tile(&mut self, launch: usize, of: BufferId, tile: &Buffer) -> MemoryId {
+        let cells = tile.span().constant().unwrap_or(i64::MAX).min(i32::MAX.into());
+        self.shared(launch, SharedUse::Tile(of), tile.ty, cells as usize)
+    }
+
+    pub fn is_global(&self, memory: MemoryId) -> bool {
+        matches!(self.memories[memory].place, Place::Argument(_) | Place::Scratch { .. })
     }
 
     /// For the memory that is added next.

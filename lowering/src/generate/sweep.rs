@@ -10,7 +10,8 @@ use crate::schedule::{Step, Swept, SweptNest, narrowed};
 
 /// `generators` has one for each member.
 pub(super) fn task(swept: &Swept, mut generators: Vec<Generator>) {
-    let Generator { b, schedule, storage, .. } = generators[0];
+    let Generator { b, schedule, storage, launch, nest, .. } = generators[0];
+    let is_block = nest.threads.is_some();
     let share = Span::whole(b, &swept.rows).tile(b, b.task(), &swept.chunk);
     let enter = |(generator, member): (&mut Generator, &SweptNest)| {
         let mut cursor = generator.cursor();
@@ -34,13 +35,19 @@ pub(super) fn task(swept: &Swept, mut generators: Vec<Generator>) {
             shape[*axis] = length.clone() * &rows.bound;
             let tile = Buffer::dense("", ty, shape, Role::Temporary);
             let offset = b.mul(rows.start, b.size(&(length.clone() * &tile.strides[*axis] * -1)));
-            (*buffer, View { memory: storage.borrow_mut().private(ty, tile.span()), offset, strides: tile.strides })
+            let storage = &mut *storage.borrow_mut();
+            let memory =
+                if is_block { storage.shared_tile(launch, *buffer, &tile) } else { storage.private(ty, tile.span()) };
+            (*buffer, View { memory, offset, strides: tile.strides })
         };
         let views: HashMap<_, _> = swept.private.iter().map(view).collect();
         for ((generator, member), cursor) in generators.iter().zip(&swept.members).zip(&cursors) {
             let mut cursor = Cursor { views: views.clone(), ..cursor.clone() };
             cursor.spans[member.dim] = rows.clone();
             generator.run(member.lasting, &cursor);
+            if is_block {
+                b.barrier();
+            }
         }
         nothing
     });

@@ -107,7 +107,7 @@ impl Builder {
 
     pub(super) fn define(&self, op: Op, ty: Type) -> Value {
         let key = (op, ty);
-        let is_load = matches!(key.0, Op::Load { .. });
+        let is_load = matches!(key.0, Op::Load { .. } | Op::LoadMatrices { .. });
         let mut state = self.0.borrow_mut();
         if let Some(&value) =
             state.scopes.iter().map(|scope| &scope.known).chain([&state.loads]).find_map(|known| known.get(&key))
@@ -239,6 +239,13 @@ impl Builder {
         self.binary(Arithmetic::Or, a, b)
     }
 
+    pub fn xor_indices(&self, a: Value, b: Value) -> Value {
+        match self.known(a).zip(self.known(b)) {
+            Some((x, y)) => self.index(x ^ y),
+            None => self.define(Op::Binary(Arithmetic::Xor, a, b), INDEX),
+        }
+    }
+
     pub fn not(&self, condition: Value) -> Value {
         self.binary(Arithmetic::Xor, condition, self.boolean(true))
     }
@@ -251,6 +258,17 @@ impl Builder {
     pub fn dot(&self, dot: machine::Dot, total: Value, a: Value, b: Value) -> Value {
         let [total, a, b] = self.matched([total, a, b]);
         self.define(Op::Dot(dot, total, a, b), self.ty(total))
+    }
+
+    pub fn load_matrices(&self, row: Address, is_transposed: bool) -> Value {
+        self.define(
+            Op::LoadMatrices { row, is_transposed },
+            Type { element: Element::Number(ScalarType::Ui32), lanes: 4 },
+        )
+    }
+
+    pub fn multiply_matrices(&self, factors: [ScalarType; 2], totals: Value, a: Value, b: Value) -> Value {
+        self.define(Op::MultiplyMatrices(factors, totals, a, b), self.ty(totals))
     }
 
     pub fn compare(&self, op: Comparison, a: Value, b: Value) -> Value {
@@ -332,6 +350,18 @@ impl Builder {
     pub fn stream(&self, to: Address, value: Value, alignment: u64) {
         self.forget_loads(to.memory);
         self.push(Statement::Stream { to, value, alignment });
+    }
+
+    pub fn copy(&self, to: Address, from: Address, bytes: usize, mask: Option<Value>) {
+        self.push(Statement::Copy { to, from, bytes, mask });
+    }
+
+    pub fn commit_copies(&self) {
+        self.push(Statement::CommitCopies);
+    }
+
+    pub fn await_copies(&self, but: usize) {
+        self.push(Statement::AwaitCopies(but));
     }
 
     fn forget_loads(&self, memory: MemoryId) {

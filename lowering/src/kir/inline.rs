@@ -113,6 +113,9 @@ impl Copier<'_> {
                 b.branch(b.any(self.get(*when)), fail, Vec::new);
             }
             Statement::Jump { .. } => unreachable!("a kernel has no jumps"),
+            Statement::Copy { .. } | Statement::CommitCopies | Statement::AwaitCopies(_) => {
+                unreachable!("they are for a GPU")
+            }
         }
     }
 

@@ -174,6 +174,17 @@ pub enum Statement {
     },
     /// Waits for all threads of the block, which must all get here, and shows each what the others stored.
     Barrier,
+    /// Starts to copy 4, 8 or 16 aligned bytes from global to shared memory, or zeros if the mask is not set.
+    Copy {
+        to: Address,
+        from: Address,
+        bytes: usize,
+        mask: Option<Value>,
+    },
+    /// Makes a group of the copies that this thread has started since the last one.
+    CommitCopies,
+    /// Waits for all of this thread's groups but so many of the latest.
+    AwaitCopies(usize),
 }
 
 /// The lanes of a vector lie at `index + offsets[lane]`, or side by side if there are no offsets.
@@ -207,6 +218,14 @@ pub enum Op {
     MultiplyAdd(Value, Value, Value),
     /// The first value plus the products in the words of the others. It has at least four lanes, and fits a register.
     Dot(Dot, Value, Value, Value),
+    /// Four matrices of 8 rows of 16 bytes from shared memory, as `ldmatrix` deals them to a warp. Each thread names a row.
+    LoadMatrices {
+        row: Address,
+        is_transposed: bool,
+    },
+    /// A warp's 16 x 8 totals plus a product of factors of these types, in the fragments of `mma.sync`: four totals, four
+    /// words and two words in each thread. `F32` stands for TF32.
+    MultiplyMatrices([ScalarType; 2], Value, Value, Value),
     Compare(Comparison, Value, Value),
     /// The condition may be a scalar.
     Select(Value, Value, Value),
@@ -274,7 +293,8 @@ impl Statement {
     /// The one that it accesses, or takes the address of.
     pub fn memory(&self) -> Option<MemoryId> {
         match *self {
-            Self::Let(_, Op::Load { from: at, .. })
+            Self::Let(_, Op::Load { from: at, .. } | Op::LoadMatrices { row: at, .. })
+            | Self::Copy { from: at, .. }
             | Self::Store { to: at, .. }
             | Self::Stream { to: at, .. }
             | Self::Prefetch(at) => Some(at.memory),
@@ -318,7 +338,10 @@ impl Op {
             | Op::FirstLanes(a)
             | Op::Lane(a, _) => vec![a],
             Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Shuffle(a, b, _) | Op::FromThread(a, b) => vec![a, b],
-            Op::MultiplyAdd(a, b, c) | Op::Dot(_, a, b, c) | Op::Select(a, b, c) => vec![a, b, c],
+            Op::MultiplyAdd(a, b, c) | Op::Dot(_, a, b, c) | Op::MultiplyMatrices(_, a, b, c) | Op::Select(a, b, c) => {
+                vec![a, b, c]
+            }
+            Op::LoadMatrices { row, .. } => vec![&mut row.index],
             Op::FromLanes(lanes) => lanes.iter_mut().collect(),
             Op::Load { from, mask } => from.values_mut().chain(mask).collect(),
         }

@@ -28,7 +28,8 @@ pub(super) fn prune(block: &mut Block, used: &mut HashSet<Value>) {
             }
             Statement::Fail { when, .. } => used.extend([*when]),
             Statement::Jump { when, arguments, .. } => used.extend(when.iter().chain(&*arguments)),
-            Statement::Barrier => {}
+            Statement::Copy { to, from, mask, .. } => used.extend([to.index, from.index].into_iter().chain(*mask)),
+            Statement::Barrier | Statement::CommitCopies | Statement::AwaitCopies(_) => {}
         }
         kept.push(statement);
     }

@@ -216,6 +216,15 @@ impl<'a> Edit<'a, '_> {
         self.block().map(|block| block.double_buffered = true)
     }
 
+    pub fn pipeline(&mut self) -> Outcome {
+        let tiles = self.size(0, &[2, 3, 4], 3)?;
+        self.block().map(|block| block.pipeline = Some(tiles))
+    }
+
+    pub fn tensor_cores(&mut self) -> Outcome {
+        self.block().map(|block| block.tensor_cores = true)
+    }
+
     pub fn pack(&mut self) -> Outcome {
         ensure(self.nest.own.block.is_none(), || "it is for a CPU; a GPU has `share`".into())?;
         let operand = self.operand()?;

@@ -14,9 +14,9 @@ pub fn strategy_of(kernel: &Kernel, config: &Config) -> Result<String, Refusal> 
     steps.extend(
         (0..state.nests.len()).filter(|&stage| state.nests[stage].is_none()).map(|stage| format!("fuse({stage})")),
     );
-    steps.extend(
-        state.sweeps.iter().map(|Sweep { last_stage, tasks, rows }| format!("sweep({last_stage}, {tasks}, {rows})")),
-    );
+    steps.extend(state.sweeps.iter().map(|Sweep { last_stage, tasks, rows, shares }| {
+        format!("sweep({last_stage}, {tasks}, {rows}{})", if *shares { ", shared" } else { "" })
+    }));
     // Readers come first, since their tiles bound the extents of their producers, and since they may have to be in tiles too.
     for stage in state.stages().rev() {
         for host in state.stages() {
@@ -81,6 +81,8 @@ fn of_nest(Nest { loops, own, .. }: &Nest, dimensions: usize) -> Vec<String> {
     }
     let is_double = own.block.as_ref().is_some_and(|block| block.double_buffered);
     steps.extend(is_double.then(|| "doubleBuffer".into()));
+    steps.extend(own.block.as_ref().and_then(|block| block.pipeline).map(|tiles| format!("pipeline({tiles})")));
+    steps.extend(own.uses_tensor_cores().then(|| "tensorCores".into()));
     steps.extend(own.switched_on().map(|switch| switch.rule.into()));
     steps
 }

@@ -2,6 +2,7 @@
 
 use mdh::{Combine, Size, Stage};
 
+use super::tensor::Tensor;
 use super::{Loop, Refusal};
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
 use crate::div_ceil;
@@ -9,6 +10,7 @@ use crate::fold::Fold;
 
 /// Cells of one copy. They pass through registers, in code that is fully unrolled.
 pub(crate) const MAX_COPIED_BY_A_THREAD: i64 = 64;
+const LONGEST_PIPELINE: i64 = 8;
 const MERGING_THREADS: i64 = 256;
 /// For an extent that is known only at run time.
 const ASSUMED_EXTENT: i64 = 1 << 12;
@@ -21,6 +23,16 @@ pub(crate) struct Staging {
     pub tiles: Vec<Loop>,
     pub copies: Vec<SharedCopy>,
     pub double_buffered: bool,
+    /// As in a [`Block`].
+    pub pipeline: Option<i64>,
+    pub tensor: Option<Tensor>,
+}
+
+impl Staging {
+    /// How many tiles of each copy shared memory holds.
+    pub fn buffers(&self) -> i64 {
+        self.pipeline.unwrap_or(if self.double_buffered { 2 } else { 1 })
+    }
 }
 
 /// An array that covers the register tiles of all threads, so that it is read without masks.
@@ -37,6 +49,9 @@ pub(super) fn check(stage: &Stage, config: &StageConfig) -> Result<(), Refusal> 
     if !block.depth.iter().all(|tile| combines(&tile)) {
         return Err(Refusal("a block's depth names a dimension that is not combined".into()));
     }
+    if block.pipeline.is_some_and(|tiles| block.double_buffered || !(2..=LONGEST_PIPELINE).contains(&tiles)) {
+        return Err(Refusal(format!("a pipeline has 2 to {LONGEST_PIPELINE} tiles, and is not also double-buffered")));
+    }
     let spread = block.threads.iter().filter(combines).filter(|threads| threads.size > 1).count();
     if spread > 1 && !Fold::of(stage).is_some_and(|fold| fold.interleaves()) {
         return Err(Refusal("with this operator, threads may share only one combined dimension".into()));
@@ -52,11 +67,13 @@ pub(super) fn staging(
     tiles: &[Loop],
     bounds: &[Size],
 ) -> Result<Option<Staging>, Refusal> {
+    let tensor = config.uses_tensor_cores().then(|| Tensor::of(stage, config, threads)).transpose()?;
     let axis = |dim: usize| {
         let (bound, tile) = (bounds[dim].constant(), config.register_size(dim));
         let size = match bound {
             _ if stage.extents[dim].constant() == Some(1) => 1,
             _ if stage.combine[dim] == Combine::Concat => tile,
+            _ if let Some(tensor) = tensor.as_ref().filter(|it| it.depth.dim == dim) => tensor.depth.size,
             Some(bound) if config.threads(dim) > 1 => div_ceil(bound, tile) * tile,
             Some(bound) => bound,
             None => return Err(Refusal(format!("a shared copy needs a depth for d{dim}"))),
@@ -76,7 +93,8 @@ pub(super) fn staging(
     };
     let copies: Vec<_> = config.packs.iter().map(copy).collect::<Result<_, _>>()?;
     let double_buffered = !tiles.is_empty() && config.block.as_ref().is_some_and(|block| block.double_buffered);
-    Ok((!copies.is_empty()).then(|| Staging { tiles: tiles.to_vec(), copies, double_buffered }))
+    let pipeline = config.block.as_ref().and_then(|block| block.pipeline).filter(|_| !tiles.is_empty());
+    Ok((!copies.is_empty()).then(|| Staging { tiles: tiles.to_vec(), copies, double_buffered, pipeline, tensor }))
 }
 
 /// Threads go to the last results first, which are neighbours in memory, and those left over share the parts.

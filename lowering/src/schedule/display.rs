@@ -99,7 +99,7 @@ impl Schedule {
                     let when = if nest.prepared.contains(operand) { ", before the first call" } else { "" };
                     writeln!(f, "pack {} as {layout}{when}", self.operand_name(&stage.operands[*operand]))?;
                 }
-                Step::Stage(Staging { tiles, copies, double_buffered }) => {
+                Step::Stage(Staging { tiles, copies, double_buffered, pipeline, .. }) => {
                     let copy = |copy: &SharedCopy| {
                         let extents: Vec<_> =
                             copy.axes.iter().map(|axis| format!("{}:{}", nest.index(axis.dim), axis.size)).collect();
@@ -108,6 +108,7 @@ impl Schedule {
                     };
                     write!(f, "share {}", copies.iter().map(copy).collect::<Vec<_>>().join(", "))?;
                     tiles.iter().try_for_each(|over| write!(f, ", {} by {}", nest.index(over.dim), over.size))?;
+                    pipeline.iter().try_for_each(|tiles| write!(f, ", in a pipeline of {tiles}"))?;
                     writeln!(f, "{}", if *double_buffered { ", double-buffered" } else { "" })?;
                     depth += 1;
                 }
@@ -119,6 +120,9 @@ impl Schedule {
         }
         let sources = stage.reads().filter(|read| stage.writes().all(|write| write.buffer != read.buffer));
         write!(f, "{:1$}{2} <- {3}", "", 2 * depth, self.names(nest.results()), self.names(sources))?;
+        if nest.tensor().is_some() {
+            write!(f, ", on tensor cores")?;
+        }
         if nest.epilogue.is_some() {
             write!(f, ", finished in registers")?;
         }

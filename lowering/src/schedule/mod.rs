@@ -5,6 +5,7 @@ mod display;
 mod nest;
 mod sweep;
 mod tasks;
+mod tensor;
 
 use mdh::{Access, Buffers, Kernel, Operand, Size, Stage};
 
@@ -16,6 +17,7 @@ pub(crate) use self::block::{MAX_COPIED_BY_A_THREAD, SharedCopy, Staging};
 pub(crate) use self::display::{index_name, verb};
 pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 pub(crate) use self::sweep::{Swept, SweptNest};
+pub(crate) use self::tensor::Tensor;
 pub(crate) use crate::refusal::Refusal;
 
 #[derive(Clone, Debug)]
@@ -147,6 +149,19 @@ impl Nest {
         self.threads.as_deref().map_or(1, Factor::product)
     }
 
+    /// Those that run in its tiles, at any depth.
+    pub fn producers(&self) -> Vec<&Self> {
+        let own = self
+            .steps
+            .iter()
+            .filter_map(|step| if let Step::Produce { nest, .. } = step { Some(&**nest) } else { None });
+        own.flat_map(|nest| [nest].into_iter().chain(nest.producers())).collect()
+    }
+
+    pub fn tensor(&self) -> Option<&Tensor> {
+        self.staging()?.tensor.as_ref()
+    }
+
     pub fn staging(&self) -> Option<&Staging> {
         self.steps.iter().find_map(|step| match step {
             Step::Stage(staging) => Some(staging),
@@ -180,11 +195,11 @@ pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
     let mut producers = vec![Vec::new(); config.stages.len()];
     for (stage, own) in config.stages.iter().enumerate() {
         if let Placement::Tile { layer } = own.placement {
-            let on_cpu = |host: &Host| own.block.is_none() && config.stages[host.stage].block.is_none();
+            let is_alike = |host: &Host| own.block.is_some() == config.stages[host.stage].block.is_some();
             let is_in_tiles = |&stage: &usize| matches!(config.stages[stage].placement, Placement::Tile { .. });
             let host = pipeline
                 .host(stage)
-                .filter(|host| own.tasks.is_empty() && on_cpu(host) && host.between.iter().all(is_in_tiles));
+                .filter(|host| own.tasks.is_empty() && is_alike(host) && host.between.iter().all(is_in_tiles));
             let host = host.ok_or_else(|| Refusal(format!("stage {stage} cannot run in a tile of its reader")))?;
             let producer = nest::Producer {
                 stage: pipeline.stage(stage).clone(),

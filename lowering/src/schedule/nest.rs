@@ -120,7 +120,7 @@ pub(super) fn build(
         skips: config.skips && threads.is_none(),
         streams: config.streams && threads.is_none(),
         peels: config.peels && threads.is_none() && lanes.is_some_and(can_peel),
-        slides: config.slides && !producers.is_empty(),
+        slides: config.slides && threads.is_none() && !producers.is_empty(),
         exact_edges: config.registers.iter().map(|factor| factor.dim).find(has_exact_edges),
         threads,
         seeds: Vec::new(),
@@ -167,20 +167,21 @@ pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), R
     }
     refuse_unless(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
     if epilogue::has_epilogue(stage) {
-        refuse_unless(config.block.is_none(), "a reduction takes its reader as an epilogue only on a CPU")?;
         let is_kept = |tasks: &Factor| tasks.size == 1 || stage.combine[tasks.dim] == Combine::Concat;
         refuse_unless(config.tasks.iter().all(is_kept), "tasks cannot share a reduction that has an epilogue")?;
     }
     if let Some(grouping) = stage.grouping {
         let members = stage.dimensions() - 1;
         let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);
-        let is_plain = config.block.is_none() && config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
-        refuse_unless(is_plain, "groups run on a CPU, without tiles or copies")?;
-        refuse_unless(config.register_size(0) == 1, "groups are taken one at a time")?;
+        let is_plain = config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
+        refuse_unless(is_plain, "groups run without tiles or copies")?;
+        refuse_unless(config.unroll(0) * config.width(0) == 1, "groups are taken one at a time")?;
+        let interleaves = Fold::of(stage).is_some_and(|fold| fold.interleaves());
+        refuse_unless(interleaves || config.threads(members) == 1, "with this operator, threads cannot share members")?;
         match grouping {
             Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,
             Grouping::Keys(_) => refuse_unless(
-                !is_cut(0) && config.width(members) == 1,
+                !is_cut(0) && config.threads(0) == 1 && config.width(members) == 1,
                 "members with keys are taken one at a time, for all groups",
             )?,
         }
@@ -215,8 +216,10 @@ impl Loops<'_> {
         let is_grouped = self.stage.grouping.is_some();
         let listed = self.config.registers.iter().map(|factor| factor.dim);
         let order = listed.clone().chain((0..self.stage.dimensions()).filter(|&dim| listed.clone().all(|d| d != dim)));
+        // Threads that a tile has no use for still need a loop, which masks them.
+        let has_threads = |dim: usize| self.config.threads(dim) > 1 && self.stage.extents[dim].constant() != Some(1);
         let (kept, combined): (Vec<_>, Vec<_>) = order
-            .filter(|&dim| is_grouped || self.bounds[0][dim].constant() != Some(1))
+            .filter(|&dim| is_grouped || self.bounds[0][dim].constant() != Some(1) || has_threads(dim))
             .partition(|&dim| !self.combines(dim));
         kept.iter().try_for_each(|&dim| self.push_register_loop(dim))?;
         ends.push(self.list.len());

@@ -37,12 +37,12 @@ pub(super) fn members<'a>(pipeline: &Pipeline, config: &'a Config) -> Result<Vec
             .sweep_ending_with(how.last_stage)
             .filter(|_| config.sweeps[..number].iter().all(|earlier| earlier.last_stage != how.last_stage))
             .ok_or_else(|| Refusal(format!("no further sweep can end with stage {}", how.last_stage)))?;
-        let is_plain =
-            |own: &StageConfig| own.placement == Placement::Memory && own.tasks.is_empty() && own.block.is_none();
+        let is_plain = |own: &StageConfig| own.placement == Placement::Memory && own.tasks.is_empty();
         if !members.iter().all(|member| is_plain(&config.stages[member.stage])) {
-            return Err(Refusal("a swept stage has no tasks, block or placement of its own".into()));
+            return Err(Refusal("a swept stage has no tasks or placement of its own".into()));
         }
-        if !(1..=u16::MAX.into()).contains(&how.tasks) || !(1..=MAX_FACTOR).contains(&how.rows) {
+        let most_tasks = if config.stages[how.last_stage].block.is_some() { i32::MAX.into() } else { u16::MAX.into() };
+        if !(1..=most_tasks).contains(&how.tasks) || !(1..=MAX_FACTOR).contains(&how.rows) {
             return Err(Refusal("a size of a sweep is out of range".into()));
         }
         Ok((how, members))
@@ -60,9 +60,14 @@ pub(super) fn launch(
     let across_rows =
         |member: &Member| Fold::of(pipeline.stage(member.stage)).filter(|fold| fold.dims.contains(&member.dim));
     let rows = pipeline.stage(members[0].stage).extents[members[0].dim].clone();
-    let mut tiles = rows.div_ceil(&(how.rows * how.tasks).into());
+    let mut tiles = rows.div_ceil(&how.rows.saturating_mul(how.tasks).into());
     if members.iter().filter_map(across_rows).any(|fold| fold.adds_f32()) {
         tiles = tiles.at_most(F32_ADDITIONS_IN_REGISTERS);
+    }
+    for Member { stage, .. } in members {
+        if let Some(more) = tasks::members_for_tables(pipeline.stage(*stage), &config.stages[*stage]) {
+            tiles = tiles + more.div_ceil(&how.rows.into());
+        }
     }
     let chunk = tiles * how.rows;
     let parts = rows.div_ceil(&chunk);
@@ -73,9 +78,9 @@ pub(super) fn launch(
         nest::check_numbers(&stage, own)?;
         let mut bounds = stage.extents.clone();
         bounds[dim] = narrowed(&rows, how.rows);
-        let fold = across_rows(member);
+        let (fold, parts) = (across_rows(member), parts.clone() * tasks::tables_a_task(&stage, own));
         if let Some(fold) = fold.as_ref().filter(|_| parts.constant() != Some(1)) {
-            let Parted { totals, merge, .. } = Parted::new(schedule, &stage, fold, parts.clone());
+            let Parted { totals, merge, .. } = Parted::new(schedule, &stage, fold, parts);
             let shared = StageConfig { tasks: vec![Factor { dim, size: how.tasks }], ..own.clone() };
             merges.push((tasks::merge_config(&merge, &shared), merge));
             (numbered_by, stage) = (Some(bounds.len()), totals);
@@ -91,7 +96,8 @@ pub(super) fn launch(
         let lasting = nest.steps.iter().take_while(|step| lasts(step)).count();
         nests.push(SweptNest { nest, dim, numbered_by, lasting });
     }
-    let private = pipeline.private_to(members);
+    let has_tiles = how.shares || config.stages[how.last_stage].block.is_none();
+    let private = if has_tiles { pipeline.private_to(members) } else { Vec::new() };
     schedule.launches.push(Launch::Swept(Swept { rows, chunk, parts, tile: how.rows, members: nests, private }));
     merges.iter().try_for_each(|(how, merge)| tasks::launch(schedule, merge, how, &[]))
 }

@@ -21,7 +21,11 @@ pub(super) fn launch(
 ) -> Result<(), Refusal> {
     nest::check_numbers(stage, config)?;
     let mut splits: Vec<_> = config.tasks.iter().filter_map(|&tasks| split(stage, config, tasks)).collect();
-    let fold = Fold::of(stage);
+    let (fold, members) = (Fold::of(stage), stage.dimensions().saturating_sub(1));
+    let tables = tables_a_task(stage, config);
+    if tables > 1 && splits.iter().all(|split| split.dim != members) {
+        splits.push(Split { dim: members, chunk: stage.extents[members].clone(), parts: 1.into(), numbered_by: None });
+    }
     let combined: Vec<_> = (0..splits.len()).filter(|&i| stage.combine[splits[i].dim] != Combine::Concat).collect();
     let (Some(fold), Some(&cut)) = (fold, combined.first()) else {
         return push(schedule, stage, config, producers, splits);
@@ -35,10 +39,9 @@ pub(super) fn launch(
 
     let part = stage.dimensions();
     splits[cut].numbered_by = Some(part);
-    let Parted { whole, totals, merge } = Parted::new(schedule, stage, &fold, splits[cut].parts.clone());
+    let Parted { whole, totals, merge } = Parted::new(schedule, stage, &fold, splits[cut].parts.clone() * tables);
     push(schedule, &totals, config, producers, splits.clone())?;
-    let how = if config.block.is_some() { block::merge_config(&merge, config) } else { merge_config(&merge, config) };
-    launch(schedule, &merge, &how, &[])?;
+    launch(schedule, &merge, &merge_config(&merge, config), &[])?;
 
     if fold.is_scan {
         let mut previous: Vec<_> = (0..=part).map(|dim| Affine::index(part + 1, dim)).collect();
@@ -82,10 +85,25 @@ impl Parted {
     }
 }
 
+/// The threads of a block that scatter different members each have a table of their own.
+pub(super) fn tables_a_task(stage: &Stage, config: &StageConfig) -> i64 {
+    if matches!(stage.grouping, Some(Grouping::Keys(_))) { config.threads(stage.dimensions() - 1) } else { 1 }
+}
+
+/// The further members that a block takes for groups of an unknown number, so that its tables never outgrow the members.
+pub(super) fn members_for_tables(stage: &Stage, config: &StageConfig) -> Option<Size> {
+    let is_open = matches!(stage.grouping, Some(Grouping::Keys(_))) && stage.extents[0].constant().is_none();
+    (is_open && config.block.is_some()).then(|| stage.extents[0].clone() * tables_a_task(stage, config))
+}
+
 /// Parts are whole register tiles, so that only the last has an edge.
 fn split(stage: &Stage, config: &StageConfig, tasks: Factor) -> Option<Split> {
-    let (extent, tile) = (&stage.extents[tasks.dim], config.register_size(tasks.dim));
-    let chunk = extent.div_ceil(&tile.saturating_mul(tasks.size).into()) * tile;
+    let (extent, depth) = (&stage.extents[tasks.dim], config.depth(tasks.dim).filter(|_| config.uses_tensor_cores()));
+    let tile = depth.unwrap_or_else(|| config.register_size(tasks.dim));
+    let mut chunk = extent.div_ceil(&tile.saturating_mul(tasks.size).into()) * tile;
+    if let Some(members) = members_for_tables(stage, config).filter(|_| stage.combine[tasks.dim].collapses()) {
+        chunk = chunk + members.div_ceil(&tile.into()) * tile;
+    }
     let parts = extent.div_ceil(&chunk);
     (tasks.size > 1 && parts.constant() != Some(1)).then_some(Split { dim: tasks.dim, chunk, parts, numbered_by: None })
 }
@@ -145,6 +163,9 @@ fn per_part(schedule: &mut Schedule, stage: &Stage) -> Vec<Option<Access>> {
 
 /// Merging moves little data, so it borrows its width and its number of tasks and has no parameters.
 pub(super) fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
+    if config.block.is_some() {
+        return block::merge_config(merge, config);
+    }
     let extent = |dim: usize| merge.extents[dim].constant();
     let kept: Vec<_> = (0..merge.dimensions() - 1).filter(|&dim| extent(dim) != Some(1)).collect();
     let cells = kept.iter().map(|&dim| extent(dim).unwrap_or(1)).fold(1, i64::saturating_mul);

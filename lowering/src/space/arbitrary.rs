@@ -19,7 +19,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
     let count = pipeline.stages.len();
     let mut stages = vec![StageConfig::default(); count];
     for (stage, config) in stages.iter_mut().enumerate() {
-        let can_fuse = pipeline.can_inline(stage) || machine.gpu.is_none() && pipeline.can_absorb(stage);
+        let can_fuse = pipeline.can_inline(stage) || pipeline.can_absorb(stage);
         if can_fuse && Decisions::new(decide, stage, count).number("inline", 0..3, 0) == 2 {
             pipeline.fuse(stage);
             config.placement = Placement::Inline;
@@ -32,7 +32,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         if ask.number("sweep", 0..3, 0) > 0 {
             let (tasks, rows) =
                 (ask.number("sweep tasks", [2, 3, 7], 1), ask.number("sweep rows", [2, 3, 8, 17, 64], 1));
-            sweeps.push(Sweep { last_stage: last.stage, tasks, rows });
+            sweeps.push(Sweep { last_stage: last.stage, tasks, rows, shares: false });
             members.iter().for_each(|member| is_swept[member.stage] = true);
         }
     }
@@ -43,7 +43,10 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
         let (ask, profile) =
             (&mut Decisions::new(decide, stage, count), Profile::new(&pipeline, stage, sizes, machine));
         if let Some(grouping) = pipeline.stage(stage).grouping {
-            *config = grouped::choose(&profile, grouping, ask);
+            *config = match &machine.gpu {
+                Some(gpu) => gpu::groups::choose(&profile, gpu, None, ask),
+                None => grouped::choose(&profile, grouping, ask),
+            };
             config.tasks.retain(|_| !is_swept[stage]);
             continue;
         }
@@ -107,7 +110,10 @@ fn block(profile: &Profile, gpu: &Gpu, config: &StageConfig, ask: &mut Decisions
         Factor { dim, size: ask.number(&format!("depth d{dim}"), sizes, 1) }
     };
     let depth = profile.combined().iter().map(depth).collect();
-    Block { threads, depth, double_buffered: ask.flag("double-buffered", false) }
+    let pipeline =
+        Some(ask.number("pipeline", [2, 3].into_iter().filter(|_| gpu.has_tensor_cores), 0)).filter(|&it| it > 0);
+    let double_buffered = pipeline.is_none() && ask.flag("double-buffered", false);
+    Block { threads, depth, double_buffered, pipeline, tensor_cores: false }
 }
 
 fn registers(profile: &Profile, ask: &mut Decisions, config: &mut StageConfig) {

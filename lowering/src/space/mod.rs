@@ -22,7 +22,7 @@ mod threads;
 mod variants;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use machine::Machine;
@@ -91,6 +91,18 @@ impl<'a> Space<'a> {
         self.configure(&mut |_: &str, _: &[i64], preferred| preferred)
     }
 
+    /// The answers that lead to the candidate which a search should try first, if the default leaves out something that is
+    /// likely to be faster: tensor cores.
+    pub fn first_candidate(&self) -> Option<BTreeMap<String, i64>> {
+        self.machine.gpu.filter(|gpu| gpu.has_tensor_cores)?;
+        let mut answers = BTreeMap::new();
+        self.configure(&mut |name: &str, _: &[i64], preferred| match name.ends_with(gpu::TENSOR_CORES) {
+            true => *answers.entry(name.into()).or_insert(1),
+            false => preferred,
+        });
+        (!answers.is_empty()).then_some(answers)
+    }
+
     /// The configuration that `decide` picks. It is right for any sizes.
     pub fn configure(&self, decide: &mut dyn Decide) -> Config {
         let (rewrites, mut pipeline) = self.variants.choose(decide);
@@ -106,12 +118,8 @@ impl<'a> Space<'a> {
         }
         let mut profiles = self.profiles(&pipeline);
         if let Some(gpu) = &self.machine.gpu {
-            for (stage, (profile, config)) in profiles.iter().zip(&mut stages).enumerate() {
-                profile
-                    .iter()
-                    .for_each(|profile| gpu::choose(profile, gpu, &mut Decisions::new(decide, stage, count), config));
-            }
-            return Config { stages, sweeps: Vec::new(), rewrites };
+            let sweeps = gpu::choose_all(&pipeline, profiles, gpu, decide, &mut stages);
+            return Config { stages, sweeps, rewrites };
         }
         let mut sweeps = Vec::new();
         for members in pipeline.sweeps().filter(|run| run.len() > 1) {
@@ -151,6 +159,7 @@ impl<'a> Space<'a> {
     /// The cycles that the model expects of a legal configuration on a CPU, and then their parts: computing,
     /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
     pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
+        self.machine.gpu.is_none().then_some(())?;
         let mut pipeline = self.variants.of(&config.rewrites)?.pipeline.clone();
         let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
         inlined.for_each(|(stage, _)| pipeline.fuse(stage));
@@ -175,7 +184,7 @@ impl<'a> Space<'a> {
             let threads = if config.placement == Placement::Memory { 1 } else { self.machine.threads };
             sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum += part * repeats[stage] / threads as f64);
         }
-        self.machine.gpu.is_none().then_some(sums)
+        Some(sums)
     }
 
     /// Of the stages that are not inlined.

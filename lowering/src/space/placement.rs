@@ -13,6 +13,8 @@ const HUGE_TEMPORARY_BYTES: f64 = (1u64 << 30) as f64;
 const SHORT_EXTENTS: f64 = 128.0;
 /// With fewer results for each thread, tasks should be free to share the reduction itself.
 const RESULTS_A_THREAD: i64 = 256;
+/// Blocks gain nothing by sharing a reduction of fewer terms.
+const TERMS_A_BLOCK: u64 = 2048;
 
 /// The name of the decision to fuse a stage, and its preferred answer. `None` if it cannot be fused.
 pub(super) fn fusion_pays(
@@ -34,7 +36,7 @@ pub(super) fn fusion_pays(
             (pipeline.repetition(stage, sizes) <= 1.0 || own.operands.is_empty()) && (swells || !is_done_once()),
         ));
     }
-    (machine.gpu.is_none() && pipeline.can_absorb(stage)).then(|| {
+    pipeline.can_absorb(stage).then(|| {
         // A map can follow only one reduction, which had best be the longest.
         let reader = pipeline.readers(stage);
         let is_rival = |&later: &usize| {
@@ -42,7 +44,9 @@ pub(super) fn fusion_pays(
                 && pipeline.can_absorb(later)
                 && pipeline.stage(later).points(sizes) > own.points(sizes)
         };
-        let is_wide = own.results().evaluate(sizes) >= RESULTS_A_THREAD * machine.threads as i64;
+        let results = own.results().evaluate(sizes);
+        let is_short = machine.gpu.is_some() && own.points(sizes) / results.max(1) as u64 <= TERMS_A_BLOCK;
+        let is_wide = is_short || results >= RESULTS_A_THREAD * machine.threads as i64;
         ("epilogue", is_wide && !is_done_once() && !(stage + 1..reader[0]).any(|later| is_rival(&later)))
     })
 }

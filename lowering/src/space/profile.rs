@@ -10,6 +10,7 @@ use crate::config::StageConfig;
 use crate::div_ceil;
 use crate::fold::Fold;
 use crate::pipeline::{Pipeline, Window, epilogue};
+use crate::product::Product;
 
 pub(super) use super::stream::{CACHE_LINE, Stream};
 
@@ -40,6 +41,8 @@ pub(super) struct Profile<'a> {
     pub skips: bool,
     /// Whether a product feeds a sum, which makes one instruction and needs no register between them.
     pub is_fused: bool,
+    /// If tensor cores could take it.
+    pub product: Option<Product>,
     /// The instructions of its epilogue for each result, if it has one.
     pub finishing: Option<f64>,
     /// The producers in its tiles.
@@ -109,6 +112,7 @@ impl<'a> Profile<'a> {
                 - f64::from(is_fused),
             combine_operations,
             is_fused,
+            product: Product::of(stage),
             fold,
             finishing: epilogue.as_ref().map(|epilogue| instructions(&epilogue.function)),
             attached: Attached::default(),

@@ -106,7 +106,7 @@ pub(super) fn choose(
     let options =
         [1, threads, 4 * threads, 16 * threads].into_iter().filter(|&tasks| threads > 1 && tasks <= u16::MAX.into());
     let tasks = ask.number("sweep tasks", options, affordable);
-    Some(Sweep { last_stage: members[members.len() - 1].stage, tasks, rows: tile })
+    Some(Sweep { last_stage: members[members.len() - 1].stage, tasks, rows: tile, shares: false })
 }
 
 /// Whether it has a single cell in each row.

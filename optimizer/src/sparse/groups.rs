@@ -9,6 +9,7 @@ use super::gather::Space;
 use super::plane::Plane;
 use super::reading::Read;
 use super::rewrite::Totals;
+use crate::Purpose;
 
 impl Rewriter<'_> {
     /// One result for each index of `kept`. Across the stored lines, a sum is scattered, which spares flipping the pattern.
@@ -23,7 +24,8 @@ impl Rewriter<'_> {
         let (stage, ty) = (&plane.stage, plane.stage.function.result_types()[0]);
         let needs_no_closing = op == BinaryOp::Add && plane.absent[0].is_some_and(|value| !value.is_true());
         // Additions into memory cannot be taken in two levels, as an f32 sum must be.
-        let scatters = needs_no_closing && kept != plane.dims[0] && ty != ScalarType::F32;
+        let suits = ty != ScalarType::F32 && self.options.purpose != Purpose::ManyThreads;
+        let scatters = needs_no_closing && kept != plane.dims[0] && suits;
         let (space, mut operands) = self.enter(plane, if scatters { [reduced, kept] } else { [kept, reduced] }, false);
         let (n, groups, mut function) = (space.dimensions(), stage.extents[kept].clone(), plane.function_of_points());
         let grouping = match scatters {
@@ -96,21 +98,15 @@ impl Rewriter<'_> {
             .collect();
         let (ty, function) = (stage.function.result_types()[0], self.annihilating(stage.clone()).function);
         let results = Access::of_dims(self.temporary(ty, vec![reader.points.clone()]), 1, &[0]);
-        if self.options.lacks_groups {
-            let sum = stage.combine[2].operator().expect("it is a sum");
-            let total = self.each_line(&space, operands, function, sum, reader.points.clone());
-            self.copy(&space, reader.points.clone(), total, results.clone());
-        } else {
-            let starts = self.part(&space, WalkPart::Starts, Si64, reader.points.clone() + 1).buffer;
-            self.new.kernel.stages.push(Stage {
-                extents: vec![reader.points.clone(), terms],
-                operands: operands.iter().map(|operand| operand.substitute(2, &[Affine::index(2, 1)])).collect(),
-                function,
-                combine: stage.combine[1..].to_vec(),
-                outputs: vec![Some(Access::of_dims(results.buffer, 2, &[0]))],
-                grouping: Some(Grouping::Runs(starts)),
-            });
-        }
+        let starts = self.part(&space, WalkPart::Starts, Si64, reader.points.clone() + 1).buffer;
+        self.new.kernel.stages.push(Stage {
+            extents: vec![reader.points.clone(), terms],
+            operands: operands.iter().map(|operand| operand.substitute(2, &[Affine::index(2, 1)])).collect(),
+            function,
+            combine: stage.combine[1..].to_vec(),
+            outputs: vec![Some(Access::of_dims(results.buffer, 2, &[0]))],
+            grouping: Some(Grouping::Runs(starts)),
+        });
         Operand::Read(Access::of_dims(results.buffer, reader.dimensions(), &[0]))
     }
 

@@ -33,8 +33,7 @@ impl Rewriter<'_> {
             _ => return false,
         };
         let (keeps_lines, lines) = (!stage.combine[dims[0]].collapses(), stage.extents[dims[0]].clone());
-        if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines && !self.options.lacks_groups)
-        {
+        if let Some(op) = self.folding_operation(plane, operator).filter(|_| keeps_lines) {
             let is_dense_enough = !others.is_empty() && plane.points() as f64 > DENSE_SHARE * plane.cells();
             if !is_dense_enough {
                 self.each_group(plane, dims, operator, op, output);

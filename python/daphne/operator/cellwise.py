@@ -85,6 +85,7 @@ class Cellwise(Lazy):
     cosh = _function("cosh")
     tanh = _function("tanh")
     cbrt = _function("cbrt")
+    tf32 = _function("tf32")
     log1p = _function("log1p")
     expm1 = _function("expm1")
     atan2 = _binary("atan2({}, {})")

@@ -91,7 +91,8 @@ impl<'a> Binder<'a> {
         self.text.refuse_any(&clauses, call)?;
         if !is_window && (context.is_in_aggregate || context.aggregates.is_none()) {
             let place = if context.is_in_aggregate { "another aggregate" } else { context.clause };
-            let outer = if self.enclosing.is_empty() { "" } else { ", and one of the enclosing query is not supported" };
+            let outer =
+                if self.enclosing.is_empty() { "" } else { ", and one of the enclosing query is not supported" };
             return Ok(Err(format!("an aggregate cannot stand in {place}{outer}")));
         }
         let window = call.over.as_ref().map(|_| self.window(call, context)).transpose()?;

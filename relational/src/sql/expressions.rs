@@ -146,7 +146,8 @@ impl<'a> Binder<'a> {
         };
         let mut tests = Vec::new();
         for (own, value) in row.iter().zip(values) {
-            let test = Expr::compare(Comparison::Eq, &self.expression(own, context)?, &self.expression(value, context)?);
+            let test =
+                Expr::compare(Comparison::Eq, &self.expression(own, context)?, &self.expression(value, context)?);
             tests.push(test.map_err(|why| self.text.about(value, why))?);
         }
         Ok(Expr::all(tests))

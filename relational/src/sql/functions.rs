@@ -23,12 +23,16 @@ const SCALARS: &[(&str, usize, usize, Build)] = &[
     ("sqrt", 1, 1, |x, name| Expr::unary(UnaryOp::Sqrt, &x[0], name)),
     ("exp", 1, 1, |x, name| Expr::unary(UnaryOp::Exp, &x[0], name)),
     ("ln", 1, 1, |x, name| Expr::unary(UnaryOp::Ln, &x[0], name)),
-    ("log", 1, 2, |x, name| logarithm(if x.len() == 2 { x[0].clone() } else { Expr::integer(10) }, &x[x.len() - 1], name)),
+    ("log", 1, 2, |x, name| {
+        logarithm(if x.len() == 2 { x[0].clone() } else { Expr::integer(10) }, &x[x.len() - 1], name)
+    }),
     ("log10", 1, 1, |x, name| logarithm(Expr::integer(10), &x[0], name)),
     ("log2", 1, 1, |x, name| logarithm(Expr::integer(2), &x[0], name)),
     ("sign", 1, 1, sign),
     ("trunc", 1, 1, truncated),
-    ("if", 3, 3, |x, _| Expr::unified(&x[1..]).and_then(|both| Ok(Expr::choice(&x[0].condition()?, &both[0], &both[1])))),
+    ("if", 3, 3, |x, _| {
+        Expr::unified(&x[1..]).and_then(|both| Ok(Expr::choice(&x[0].condition()?, &both[0], &both[1])))
+    }),
     ("pow", 2, 2, power),
     ("power", 2, 2, power),
     ("coalesce", 1, 100, |x, _| Expr::first_present(x)),

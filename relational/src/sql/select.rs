@@ -175,7 +175,9 @@ impl<'a> Binder<'a> {
         };
         for written in excluded {
             let name = Vec::from_iter(written.0.iter().filter_map(|part| Some(&*part.as_ident()?.value))).join(".");
-            let label = |output: &Output| if written.0.len() > 1 { &*output.label } else { unprefixed(&output.label) }.to_owned();
+            let label = |output: &Output| {
+                if written.0.len() > 1 { &*output.label } else { unprefixed(&output.label) }.to_owned()
+            };
             let labels = Vec::from_iter(outputs.iter().map(label));
             let Some(found) = named(labels.iter(), &name, |label| label).first().map(|&label| label.clone()) else {
                 return Err(self.text.about(written, format!("there is no column `{name}` to exclude")));

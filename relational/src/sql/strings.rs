@@ -49,7 +49,8 @@ pub fn concat(parts: &[Expr], _: &str) -> Typed {
 pub fn separated(parts: &[Expr], name: &str) -> Typed {
     let separator = parts[0].textual(name)?;
     let led = parts[1..].iter().map(|part| joined(&separator, part)).collect::<Result<Vec<_>, _>>()?;
-    let start = Expr::arithmetic(BinaryOp::Add, &apply(TextOp::Length, &[separator], 1, name)?, &Expr::integer(1), name)?;
+    let start =
+        Expr::arithmetic(BinaryOp::Add, &apply(TextOp::Length, &[separator], 1, name)?, &Expr::integer(1), name)?;
     apply(TextOp::Substring, &[concat(&led, name)?, start], 1, name)
 }
 

@@ -12,6 +12,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#define DAPHNE_SIMULATION
 #define __global__
 #define __device__
 #define __shared__ static
@@ -50,6 +51,10 @@ static Wait waits[MOST_THREADS];
 static int lines[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK];
 static unsigned long long words[MOST_THREADS], arguments[256];
+
+// A thread's asynchronous copies that have not arrived, the oldest first.
+struct Copy { void* to; const void* from; int bytes; unsigned group; };
+static struct { Copy* list; unsigned count, groups; } copies[MOST_THREADS];
 
 static void require(bool holds, const char* what) {
     if (!holds) fprintf(stderr, "block %u: %s\n", blockIdx.x, what), exit(1);
@@ -103,6 +108,7 @@ static void run_block(unsigned size) {
         }
         for (unsigned thread = 0; thread < size; ++thread) require(wait_alike(thread, 0), "a barrier is not reached by all");
     } while (waits[0] != DONE);
+    for (unsigned thread = 0; thread < size; ++thread) require(!copies[thread].count, "a copy is never waited for");
 }
 
 template <class... Parameters> void call(void (*entry)(Parameters...)) {

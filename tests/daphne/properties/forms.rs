@@ -105,7 +105,7 @@ pub(super) fn instantiated(text: &str, pairs: &str) -> Kernel {
     file.instantiate(&arguments).unwrap_or_else(|error| panic!("{error}")).kernel
 }
 
-fn draw(seed: u64) -> (Kernel, Vec<Call>) {
+pub(super) fn draw(seed: u64) -> (Kernel, Vec<Call>) {
     let ((text, pairs), dice) = (FORMS[seed as usize % FORMS.len()], &mut Dice::new(seed));
     let (text, pairs) = (filled(text, dice), filled(pairs, dice));
     eprintln!("{text}\n{pairs}");
@@ -157,6 +157,11 @@ fn forms_on_the_cpu() {
 #[test]
 fn forms_on_opencl() {
     seeds::for_each(0..FORMS.len() as u64, Target::OpenCl, agrees);
+}
+
+#[test]
+fn forms_as_cuda() {
+    seeds::for_each(FORMS.len() as u64..2 * FORMS.len() as u64, Target::CudaShim, agrees);
 }
 
 #[test]

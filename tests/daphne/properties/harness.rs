@@ -82,7 +82,8 @@ impl Target {
         }
         let (threads_per_block, shared_bytes) = dice.one_of(&[(64, 4 << 10), (256, 16 << 10), (1024, 32 << 10)]);
         let (has_shuffles, is_emulated) = (self == Self::CudaShim, dice.one_of(&[false, false, false, true]));
-        let gpu = Gpu { threads_per_block, shared_bytes, has_shuffles, is_emulated, ..Gpu::NVIDIA };
+        let kind = if self == Self::CudaShim { Gpu::of_capability(dice.one_of(&[70, 80, 86])) } else { Gpu::NVIDIA };
+        let gpu = Gpu { threads_per_block, shared_bytes, has_shuffles, is_emulated, ..kind };
         Machine::of_gpu(dice.one_of(&[4, 16, 132]), gpu)
     }
 }

@@ -23,16 +23,20 @@ fn matmul(size: &str) -> Kernel {
 fn every_point_of_the_space_fits_its_device() {
     let random = DEFAULT_SEEDS.map(Case::draw).map(|mut case| (case.kernel, case.calls.swap_remove(0).sizes));
     let large = std::iter::repeat_n(["1000", "4096", "1000000"], 40).flatten().map(|size| (matmul(size), Vec::new()));
+    let forms = (0..200).map(super::forms::draw).map(|(kernel, mut calls)| (kernel, calls.swap_remove(0).sizes));
     let mut seen = BTreeSet::new();
-    for (seed, (kernel, sizes)) in (0..).zip(random.chain(large)) {
+    for (seed, (kernel, sizes)) in (0..).zip(random.chain(large).chain(forms)) {
         let mut dice = Dice::new(seed);
         let machine = Target::CudaShim.random_machine(&mut dice);
         let config = Space::Searched.draw(&kernel, &sizes, &machine, &mut dice);
         let program =
             lowering::lower(&kernel, &config, &machine).unwrap_or_else(|why| panic!("{seed}: {config}: {why}"));
-        let Gpu { threads_per_block, shared_bytes, .. } = machine.gpu.unwrap();
+        let gpu = machine.gpu.unwrap();
         for grid in program.host_plan().grids {
-            assert!(grid.threads <= threads_per_block && grid.shared_bytes <= shared_bytes, "{seed}: {config}");
+            assert!(
+                grid.threads <= gpu.threads_per_block && grid.shared_bytes <= gpu.all_shared_bytes(),
+                "{seed}: {config}"
+            );
             assert!(grid.blocks.evaluate(&sizes) <= i32::MAX.into(), "{seed}: {config}");
         }
         let text = config.to_string() + &codegen::device_source(&program, Dialect::Cuda);
@@ -41,8 +45,19 @@ fn every_point_of_the_space_fits_its_device() {
     assert_eq!(seen, FEATURES.into());
 }
 
-const FEATURES: [&str; 7] =
-    ["double-buffered", "]+4", "__shfl_sync", "*(const float4*)", "si32 idx", "si64 idx", "launch1"];
+const FEATURES: [&str; 11] = [
+    "sweep(",
+    ", shared)",
+    "within(",
+    "copy_async<",
+    "double-buffered",
+    "]+4",
+    "__shfl_sync",
+    "*(const float4*)",
+    "si32 idx",
+    "si64 idx",
+    "launch1",
+];
 
 #[test]
 fn a_configuration_past_a_limit_is_refused() {
@@ -62,6 +77,7 @@ fn a_configuration_past_a_limit_is_refused() {
     assert_eq!(refusal(&gpu, staged(32, 385)), "a block shares 49280 bytes, and the device allows 49152");
     assert_eq!(refusal(&gpu, staged(33, 1)), "a block has 1056 threads, and the device allows 1024");
     assert_eq!(refusal(&gpu, staged(1, 65)), "the shared copy of operand 1 is too large for so few threads");
+    assert_eq!(refusal(&Machine::of_gpu(8, Gpu::of_capability(80)), staged(32, 385)), "none");
     assert_eq!(refusal(&gpu, json!({})), "it is for a CPU, and has no block");
     assert_eq!(refusal(&Machine::host(1), staged(1, 1)), "it is for a GPU");
 }

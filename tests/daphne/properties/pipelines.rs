@@ -20,19 +20,52 @@ pub fn pipelines(seed: u64) -> Vec<KernelUse> {
     kernels
 }
 
+fn check_seed(seed: u64, target: Target) {
+    let mut all = pipelines(seed);
+    if target != Target::Cpu {
+        // These are slow to compile or to run, so a seed takes only a few small kernels, those with groups first.
+        all.retain(|used| {
+            used.kernel.points(&used.sizes) <= if target == Target::Oclgrind { 1 << 14 } else { 1 << 18 }
+        });
+        all.sort_by_key(|used| used.kernel.stages.iter().all(|stage| stage.grouping.is_none()));
+        all.truncate(2);
+    }
+    for KernelUse { kernel, sizes, inputs, .. } in all {
+        eprintln!("==== seed {seed}\n{kernel}");
+        let bytes = kernel
+            .inputs()
+            .zip(&inputs)
+            .map(|((_, buffer), array)| array.cells().bytes[..buffer.cells(&sizes) * buffer.ty.bytes()].to_vec());
+        let call = Call { inputs: bytes.collect(), sizes: sizes.clone() };
+        let on_gpu = [if seed.is_multiple_of(2) { Space::Default } else { Space::Searched }];
+        check(
+            &kernel,
+            &[call],
+            if target == Target::Cpu { &[Space::Arbitrary, Space::Searched] } else { &on_gpu },
+            seed,
+            target,
+        );
+    }
+}
+
 #[test]
 fn pipelines_of_random_scripts() {
-    seeds::for_each(0..30, Target::Cpu, |seed, target| {
-        for KernelUse { kernel, sizes, inputs, .. } in pipelines(seed) {
-            eprintln!("==== seed {seed}\n{kernel}");
-            let bytes = kernel
-                .inputs()
-                .zip(&inputs)
-                .map(|((_, buffer), array)| array.cells().bytes[..buffer.cells(&sizes) * buffer.ty.bytes()].to_vec());
-            let call = Call { inputs: bytes.collect(), sizes: sizes.clone() };
-            check(&kernel, &[call], &[Space::Arbitrary, Space::Searched], seed, target);
-        }
-    });
+    seeds::for_each(0..30, Target::Cpu, check_seed);
+}
+
+#[test]
+fn pipelines_as_cuda() {
+    seeds::for_each(0..10, Target::CudaShim, check_seed);
+}
+
+#[test]
+fn pipelines_on_opencl() {
+    seeds::for_each(10..14, Target::OpenCl, check_seed);
+}
+
+#[test]
+fn pipelines_under_oclgrind() {
+    seeds::for_each(14..22, Target::Oclgrind, check_seed);
 }
 
 #[test]

@@ -26,7 +26,13 @@ impl Shim {
         let main = format!("int main(int, char** words) {{ return shim::main<{}>(words); }}", entries.join(", "));
         folder.write(
             "kernel.cpp",
-            &[include_str!("cuda_shim.h"), &codegen::device_source(program, Dialect::Cuda), &main].join("\n"),
+            &[
+                include_str!("cuda_shim.h"),
+                include_str!("cuda_tensor_shim.h"),
+                &codegen::device_source(program, Dialect::Cuda),
+                &main,
+            ]
+            .join("\n"),
         );
         let mut compile = Command::new("c++");
         compile.args(OPTIONS.split_whitespace()).args(if is_long { &["-O1", "-march=native"][..] } else { &["-O0"] });

@@ -135,33 +135,39 @@ fn workloads() -> Vec<(String, Kernel)> {
 }
 
 fn h100() -> Machine {
-    Machine::of_gpu(132, Gpu::NVIDIA)
+    Machine::of_gpu(132, Gpu::of_capability(90))
 }
 
 #[test]
 fn the_default_of_every_workload_assembles_without_spills() {
-    let Some((nvrtc, ptxas)) = support::nvrtc().zip(support::ptxas()) else { return };
-    let (folder, workloads) = (Sandbox::new(), workloads());
+    let workloads = workloads();
     assert_eq!(workloads.len(), 36);
     for (name, kernel) in workloads {
         let program = lowering::lower(&kernel, &lowering::default_config(&kernel, &[], &h100()), &h100()).unwrap();
-        for arch in ["sm_80", "sm_90"] {
-            let ptx = nvrtc.ptx(&codegen::device_source(&program, Dialect::Cuda), arch).unwrap();
-            assert!(
-                !ptx.lines().any(|line| line.contains("div.rn") && line.ends_with("00000000;")),
-                "{name} divides to make a NaN"
-            );
-            folder.write("kernel.ptx", &ptx);
-            let mut assemble = Command::new(&ptxas);
-            assemble
-                .args(["--verbose", "--gpu-name", arch, "-o"])
-                .args(["kernel.cubin", "kernel.ptx"].map(|file| folder.path(file)));
-            let output = assemble.output().unwrap();
-            let report = String::from_utf8_lossy(&output.stderr);
-            let clean = report.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads").count();
-            assert!(output.status.success() && clean == program.launches.len(), "{name} for {arch}:\n{report}");
-        }
+        assembled_without_spills(&name, &program);
     }
+}
+
+/// Its PTX for `sm_80` and for `sm_90`, unless a tool is missing.
+pub(super) fn assembled_without_spills(name: &str, program: &lowering::kir::Program) -> Option<[String; 2]> {
+    let ((nvrtc, ptxas), folder) = (support::nvrtc().zip(support::ptxas())?, Sandbox::new());
+    Some(["sm_80", "sm_90"].map(|arch| {
+        let ptx = nvrtc.ptx(&codegen::device_source(program, Dialect::Cuda), arch).unwrap();
+        assert!(
+            !ptx.lines().any(|line| line.contains("div.rn") && line.ends_with("00000000;")),
+            "{name} divides to make a NaN"
+        );
+        folder.write("kernel.ptx", &ptx);
+        let mut assemble = Command::new(&ptxas);
+        assemble
+            .args(["--verbose", "--gpu-name", arch, "-o"])
+            .args(["kernel.cubin", "kernel.ptx"].map(|file| folder.path(file)));
+        let output = assemble.output().unwrap();
+        let report = String::from_utf8_lossy(&output.stderr);
+        let clean = report.matches(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads").count();
+        assert!(output.status.success() && clean == program.launches.len(), "{name} for {arch}:\n{report}");
+        ptx
+    }))
 }
 
 #[test]

@@ -14,11 +14,15 @@ use crate::gpu::{Error, Info};
 /// All that is called. `cudarc` panics on one that is missing, so each is looked for first.
 const FUNCTIONS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString cuDeviceGetCount cuDeviceGet \
     cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2 cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 \
-    cuCtxSetCurrent cuMemAlloc_v2 cuMemFree_v2 cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemsetD8_v2 cuModuleLoadData \
-    cuModuleGetFunction cuModuleUnload cuLaunchKernel cuEventCreate cuEventRecord cuEventSynchronize \
-    cuEventElapsedTime cuEventDestroy_v2";
+    cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 \
+    cuMemsetD8Async cuMemsetD32Async cuPointerGetAttribute cuModuleLoadData cuModuleGetFunction cuFuncSetAttribute \
+    cuModuleUnload cuLaunchKernel cuEventCreate cuEventRecord cuEventSynchronize cuEventElapsedTime cuEventDestroy_v2 \
+    cuStreamCreate cuStreamWaitEvent cuStreamSynchronize cuStreamDestroy_v2 cuStreamBeginCapture_v2 cuStreamEndCapture \
+    cuGraphInstantiateWithFlags cuGraphLaunch cuGraphExecDestroy cuGraphDestroy";
 const OLDEST_MAJOR: i32 = 12;
 const UPDATE: &str = "install NVIDIA's driver 525 or later";
+const FORKED: &str = "CUDA cannot be used in a process that was forked from one that had used it: \
+    start the process anew, as the `spawn` method of Python's multiprocessing does";
 
 pub(super) struct Found {
     pub handle: sys::CUdevice,
@@ -46,7 +50,28 @@ impl Found {
 
 pub(super) fn found() -> Result<&'static [Found], Error> {
     static FOUND: OnceLock<Result<Vec<Found>, Error>> = OnceLock::new();
-    FOUND.get_or_init(search).as_deref().map_err(Error::clone)
+    let found = FOUND.get_or_init(search).as_deref().map_err(Error::clone)?;
+    check_process().map(|()| found)
+}
+
+/// The driver leaves it undefined what happens in the child of a process that has started it.
+pub(super) fn check_process() -> Result<(), Error> {
+    static STARTED_IN: OnceLock<u32> = OnceLock::new();
+    let own = std::process::id();
+    if *STARTED_IN.get_or_init(|| own) == own { Ok(()) } else { Err(Error::Unavailable(FORKED.into())) }
+}
+
+/// The device that has the memory at this address.
+pub fn cuda_device_of(address: u64) -> Result<Address, Error> {
+    let (attribute, mut ordinal) = (sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 0_i32);
+    found()?;
+    // SAFETY: it writes one number, and does not follow the address.
+    match unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) } {
+        CUresult::CUDA_ERROR_INVALID_VALUE => {
+            Err(Error::Unavailable(format!("no CUDA device has memory at {address:#x}")))
+        }
+        status => check(status).map(|()| Address { api: Api::Cuda, index: ordinal as usize }),
+    }
 }
 
 fn search() -> Result<Vec<Found>, Error> {
@@ -69,6 +94,10 @@ fn search() -> Result<Vec<Found>, Error> {
             check(sys::cuDriverGetVersion(&raw mut version))?;
             check(sys::cuDeviceGetCount(&raw mut count))?;
         },
+        // Another library has started it before a fork.
+        CUresult::CUDA_ERROR_NOT_INITIALIZED => {
+            return unavailable(format!("the CUDA driver does not start. {FORKED}"));
+        }
         CUresult::CUDA_ERROR_STUB_LIBRARY => {
             return unavailable(format!("libcuda is the toolkit's stub: take it off LD_LIBRARY_PATH, and {UPDATE}"));
         }
@@ -105,16 +134,19 @@ fn describe(ordinal: i32, (major, minor): (i32, i32)) -> Result<Found, Error> {
         // SAFETY: it writes one number.
         check(unsafe { sys::cuDeviceGetAttribute(&raw mut value, attribute, handle) }).map(|()| value as usize)
     };
+    let capability = 10 * read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+        + read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let shared_bytes = read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.min(Gpu::NVIDIA.shared_bytes);
     let gpu = Gpu {
         warp: read(Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         threads_per_block: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?
             .min(read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?),
-        shared_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.min(Gpu::NVIDIA.shared_bytes),
+        shared_bytes,
+        extra_shared_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+            .saturating_sub(shared_bytes),
         registers_per_block: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK)?,
-        ..Gpu::NVIDIA
+        ..Gpu::of_capability(capability as i32)
     };
-    let capability = 10 * read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-        + read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let info = Info {
         address: Address { api: Api::Cuda, index: ordinal as usize },
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
@@ -122,11 +154,13 @@ fn describe(ordinal: i32, (major, minor): (i32, i32)) -> Result<Found, Error> {
         driver_version: format!("CUDA {major}.{minor}"),
         machine: Machine::of_gpu(read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?, gpu),
         memory_bytes,
+        allocation_bytes: memory_bytes,
         has_f64: true,
         is_exact: true,
         constant_bytes: usize::MAX,
         argument_bytes: 4 << 10,
         compiles_at_launch: false,
+        may_be_exclusive: false,
     };
     Ok(Found { handle, capability: capability as i32, driver_major: major, info })
 }

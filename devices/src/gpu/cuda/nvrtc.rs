@@ -97,6 +97,11 @@ impl Nvrtc {
         Ok(text_of(&text))
     }
 
+    /// The machine code for `arch`.
+    pub fn cubin(&self, source: &str, arch: &str) -> Result<Vec<u8>, Error> {
+        self.translate(source, arch, self.cubin)
+    }
+
     /// Whether [`Self::image`] can serve such a device.
     pub(super) fn reaches(&self, capability: i32) -> bool {
         self.capabilities.first().is_some_and(|&oldest| oldest <= capability)

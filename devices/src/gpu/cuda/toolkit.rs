@@ -2,10 +2,19 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// Names NVRTC's library or its folder. If it is set, nothing else is tried.
 pub(super) const OVERRIDE: &str = "DAPHNE_NVRTC";
 const NVRTC_NAMES: [&str; 2] = ["libnvrtc.so.13", "libnvrtc.so.12"];
+
+/// The prefix of the Python that this process is, and the folder that it has our package in.
+static PYTHON: OnceLock<[PathBuf; 2]> = OnceLock::new();
+
+/// Has the packages of the running Python searched, whether or not its environment is activated.
+pub fn search_python(prefix: PathBuf, site: PathBuf) {
+    _ = PYTHON.set([prefix, site]);
+}
 
 pub(super) fn overridden() -> Option<PathBuf> {
     variable(OVERRIDE)
@@ -36,6 +45,9 @@ fn roots(package: &str) -> Vec<PathBuf> {
     let in_site = |site: PathBuf| [site.join("nvidia/cu13"), site.join("nvidia").join(package)];
     let in_python = |prefix: PathBuf| site_packages(&prefix).into_iter().flat_map(in_site);
     let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(variable).collect();
+    if let Some([prefix, site]) = PYTHON.get().cloned() {
+        roots.extend(in_python(prefix).chain(in_site(site)));
+    }
     roots.extend(list("PYTHONPATH").into_iter().flat_map(in_site));
     roots.extend(["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable).flat_map(in_python));
     roots.extend(variable("CONDA_PREFIX"));

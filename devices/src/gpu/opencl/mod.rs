@@ -7,12 +7,13 @@ mod pocl;
 
 use std::ffi::CString;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use lowering::Grid;
 use ocl::core::{
-    self as cl, ArgVal, BufferRegion, CommandQueue, CommandQueueProperties, ContextProperties, DeviceId, Event, Mem,
-    MemFlags, ProfilingInfo, Program, ProgramInfo, ProgramInfoResult, Status,
+    self as cl, ArgVal, BufferRegion, CommandQueue, CommandQueueProperties, ContextProperties, Event, Mem, MemFlags,
+    ProfilingInfo, Program, ProgramInfo, ProgramInfoResult, Status,
 };
 
 use super::driver::{Allocation, Code, Driver, Launch, Module};
@@ -34,20 +35,18 @@ pub(super) fn devices() -> Result<Vec<Info>, Error> {
 }
 
 pub(super) fn open(index: usize) -> Result<Box<dyn Driver>, Error> {
-    let platforms::Found { platform, device, divides_exactly, .. } = platforms::found()?[index];
-    let context = cl::create_context(Some(&ContextProperties::new().platform(platform)), &[device], None, None)
-        .map_err(failure)?;
-    let queue =
-        cl::create_command_queue(&context, device, Some(CommandQueueProperties::PROFILING_ENABLE)).map_err(failure)?;
-    let options = OPENCL_OPTIONS.into_iter().chain(divides_exactly.then_some(EXACT_DIVISION_OPTION));
-    Ok(Box::new(OpenCl { queue, context, device, options: c_string(&Vec::from_iter(options).join(" "))? }))
+    Ok(Box::new(OpenCl { found: &platforms::found()?[index], context: OnceLock::new() }))
 }
 
 struct OpenCl {
+    found: &'static platforms::Found,
+    /// Made on first use, since a GPU in exclusive mode gives only one process a context.
+    context: OnceLock<Result<Context, Error>>,
+}
+
+struct Context {
     queue: CommandQueue,
-    context: cl::Context,
-    device: DeviceId,
-    options: CString,
+    handle: cl::Context,
 }
 
 struct Memory {
@@ -63,31 +62,47 @@ struct Entries {
 }
 
 impl OpenCl {
-    fn build(&self, code: Code<'_>) -> Result<Program, Error> {
-        let program = match code {
-            Code::Source(source) => {
-                cl::create_program_with_source(&self.context, &[c_string(source)?]).map_err(failure)?
-            }
-            Code::Binary(binary) => {
-                cl::create_program_with_binary(&self.context, &[self.device], &[binary]).map_err(failure)?
-            }
+    fn context(&self) -> Result<&Context, Error> {
+        let open = || {
+            let (platform, device) = (self.found.platform, self.found.device);
+            let handle = cl::create_context(Some(&ContextProperties::new().platform(platform)), &[device], None, None)?;
+            let queue = cl::create_command_queue(&handle, device, Some(CommandQueueProperties::PROFILING_ENABLE))?;
+            Ok(Context { queue, handle })
         };
-        cl::build_program(&program, Some(&[self.device]), &self.options, None, None).map_err(failure)?;
+        self.context.get_or_init(|| open().map_err(failure)).as_ref().map_err(Error::clone)
+    }
+
+    fn build(&self, code: Code<'_>) -> Result<Program, Error> {
+        let (context, devices) = (&self.context()?.handle, [self.found.device]);
+        let program = match code {
+            Code::Source(source) => cl::create_program_with_source(context, &[c_string(source)?]),
+            Code::Binary(binary) => cl::create_program_with_binary(context, &devices, &[binary]),
+        };
+        let options = OPENCL_OPTIONS.into_iter().chain(self.found.divides_exactly.then_some(EXACT_DIVISION_OPTION));
+        let (program, options) = (program.map_err(failure)?, c_string(&Vec::from_iter(options).join(" "))?);
+        cl::build_program(&program, Some(&devices), &options, None, None).map_err(failure)?;
         Ok(program)
+    }
+}
+
+/// A command that is still running when the process exits crashes some drivers.
+impl Drop for OpenCl {
+    fn drop(&mut self) {
+        _ = self.finish();
     }
 }
 
 impl Driver for OpenCl {
     fn allocate(&self, bytes: usize, margin: usize) -> Result<Box<dyn Allocation>, Error> {
+        let Context { queue, handle } = self.context()?;
         // SAFETY: no host memory is lent to it.
-        let whole =
-            unsafe { cl::create_buffer::<_, u8>(&self.context, MemFlags::READ_WRITE, bytes + 2 * margin, None) }
-                .map_err(failure)?;
+        let whole = unsafe { cl::create_buffer::<_, u8>(handle, MemFlags::READ_WRITE, bytes + 2 * margin, None) }
+            .map_err(failure)?;
         let window = || cl::create_sub_buffer::<u8>(&whole, MemFlags::READ_WRITE, &BufferRegion::new(margin, bytes));
         Ok(Box::new(Memory {
             window: (margin > 0).then(window).transpose().map_err(failure)?,
             whole,
-            queue: self.queue.clone(),
+            queue: queue.clone(),
         }))
     }
 
@@ -107,7 +122,11 @@ impl Driver for OpenCl {
             .map(|grid| cl::create_kernel(&program, &grid.entry))
             .collect::<Result<_, _>>()
             .map_err(failure)?;
-        Ok(Box::new(Entries { kernels, queue: self.queue.clone() }))
+        Ok(Box::new(Entries { kernels, queue: self.context()?.queue.clone() }))
+    }
+
+    fn finish(&self) -> Result<(), Error> {
+        self.context.get().into_iter().flatten().try_for_each(|context| cl::finish(&context.queue).map_err(failure))
     }
 }
 
@@ -131,9 +150,12 @@ impl Allocation for Memory {
     fn fill(&self, range: Range<usize>, byte: u8) -> Result<(), Error> {
         let (queue, version) = (&self.queue, Some(&[1, 2].into()));
         cl::enqueue_fill_buffer(queue, &self.whole, byte, range.start, range.len(), NO_WAITS, NO_EVENT, version)
-            .map_err(failure)?;
-        // A command that is still running when the process exits crashes some drivers.
-        cl::finish(queue).map_err(failure)
+            .map_err(failure)
+    }
+
+    fn set(&self, offset: usize, word: u32) -> Result<(), Error> {
+        let (queue, version) = (&self.queue, Some(&[1, 2].into()));
+        cl::enqueue_fill_buffer(queue, &self.whole, word, offset / 4, 1, NO_WAITS, NO_EVENT, version).map_err(failure)
     }
 }
 
@@ -142,11 +164,18 @@ impl Entries {
     ///
     /// # Safety
     ///
-    /// The kernels' arguments must be set, and be as [`Module::run`] demands.
-    unsafe fn enqueue(&self, launches: &[Launch], times: u32) -> Result<Vec<Event>, Error> {
+    /// As for [`Module::run`].
+    unsafe fn launch(&self, launches: &[Launch], arguments: &[u64], times: u32) -> Result<Vec<Event>, Error> {
+        for kernel in &self.kernels {
+            // A `cl_mem` and a `long` are both passed as a pointer to their eight bytes.
+            (0..)
+                .zip(arguments)
+                .try_for_each(|(at, value)| cl::set_kernel_arg(kernel, at, ArgVal::scalar(value)))
+                .map_err(failure)?;
+        }
         let mut events = Vec::new();
         for call in 0..times {
-            for (number, (kernel, &Launch { blocks, threads })) in self.kernels.iter().zip(launches).enumerate() {
+            for (number, (kernel, &Launch { blocks, threads, .. })) in self.kernels.iter().zip(launches).enumerate() {
                 let (blocks, threads) = (blocks as usize, threads as usize);
                 let is_timed = call == 0 || (call + 1, number + 1) == (times, launches.len());
                 let event = is_timed.then(|| events.push_mut(Event::null()));
@@ -165,16 +194,15 @@ impl Entries {
 }
 
 impl Module for Entries {
+    unsafe fn enqueue(&mut self, launches: &[Launch], arguments: &[u64]) -> Result<(), Error> {
+        // SAFETY: as the caller promises. The driver keeps a buffer until the commands that use it have ended.
+        unsafe { self.launch(launches, arguments, 1) }?;
+        cl::flush(&self.queue).map_err(failure)
+    }
+
     unsafe fn run(&mut self, launches: &[Launch], arguments: &[u64], times: u32) -> Result<Timing, Error> {
-        for kernel in &self.kernels {
-            // A `cl_mem` and a `long` are both passed as a pointer to their eight bytes.
-            (0..)
-                .zip(arguments)
-                .try_for_each(|(at, value)| cl::set_kernel_arg(kernel, at, ArgVal::scalar(value)))
-                .map_err(failure)?;
-        }
         // SAFETY: as the caller promises. Whatever was enqueued has ended before the buffers are handed back.
-        let (events, finished) = (unsafe { self.enqueue(launches, times) }, cl::finish(&self.queue));
+        let (events, finished) = (unsafe { self.launch(launches, arguments, times) }, cl::finish(&self.queue));
         // A fault in an earlier launch also shows as a lack of resources in the next.
         let events = finished.map_err(failure).and(events)?;
         let mut intervals = Vec::new();

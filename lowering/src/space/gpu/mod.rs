@@ -1,7 +1,11 @@
 //! Decisions for a GPU: the threads of a block, the points of each, the grid, and what is staged.
 
+pub(super) mod groups;
+mod hosting;
 mod model;
 mod sharing;
+mod sweeps;
+mod tensor;
 mod tiling;
 mod tilings;
 
@@ -9,10 +13,11 @@ use std::cmp::Reverse;
 
 use machine::Gpu;
 
-use super::Decisions;
 use super::profile::Profile;
-use crate::config::{Block, Factor, StageConfig};
+use super::{Decide, Decisions};
+use crate::config::{Block, Factor, StageConfig, Sweep};
 use crate::div_ceil;
+use crate::pipeline::Pipeline;
 use crate::schedule::MAX_UNROLLED;
 use tiling::Tiling;
 
@@ -30,10 +35,72 @@ const MAX_BLOCKS: i64 = 1 << 24;
 /// Results of all parts of a reduction, which wait in memory for their merge.
 const MAX_PARTIAL_RESULTS: f64 = (1 << 26) as f64;
 
-pub(super) fn choose(profile: &Profile, gpu: &Gpu, ask: &mut Decisions, config: &mut StageConfig) {
+/// The name of that decision.
+pub(super) const TENSOR_CORES: &str = "tensor cores";
+
+/// Configures every stage that has a profile.
+pub(super) fn choose_all(
+    pipeline: &Pipeline,
+    mut profiles: Vec<Option<Profile>>,
+    gpu: &Gpu,
+    decide: &mut dyn Decide,
+    stages: &mut [StageConfig],
+) -> Vec<Sweep> {
+    let (count, mut sweeps) = (stages.len(), Vec::new());
+    for members in pipeline.sweeps().filter(|run| run.len() > 1) {
+        if let Some(sweep) = sweeps::choose(pipeline, &profiles, &members, gpu, decide, stages) {
+            members.iter().for_each(|member| profiles[member.stage] = None);
+            sweeps.push(sweep);
+        }
+    }
+    // Readers first, because their tiles are the extents of their producers.
+    let mut hosts = hosting::Hosts::new(pipeline, gpu);
+    for (stage, profile) in profiles.iter().enumerate().rev().filter_map(|(stage, it)| Some((stage, it.as_ref()?))) {
+        let ask = &mut Decisions::new(decide, stage, count);
+        stages[stage] = match profile.grouping {
+            Some(_) => groups::choose(profile, gpu, None, ask),
+            None if let Some(hosted) = hosts.place(stage, profile, ask) => hosted,
+            None => {
+                let own = tensor::choose(profile, gpu, ask).unwrap_or_else(|| choose(profile, gpu, ask));
+                hosts.offer(stage, profile, &own);
+                own
+            }
+        };
+    }
+    sweeps
+}
+
+/// For a stage with a launch of its own.
+fn choose(profile: &Profile, gpu: &Gpu, ask: &mut Decisions) -> StageConfig {
     let ranked = tilings::ranked(profile, gpu);
     let tiling = adjust(profile, gpu, &ranked[ask.index("shape", 0..ranked.len(), 0)], ask);
+    let is_greedy = gpu.extra_shared_bytes > 0 && profile.fold.is_some() && ask.flag("all shared memory", false);
+    let gpu = Gpu { shared_bytes: if is_greedy { gpu.all_shared_bytes() } else { gpu.shared_bytes }, ..*gpu };
+    let tasks = grid(profile, &tiling, ask);
+    StageConfig { tasks, ..tiled(profile, &gpu, &tiling, ask) }
+}
 
+/// What is left of a block for a stage that runs in it beside others.
+#[derive(Clone, Copy)]
+struct Room {
+    threads: i64,
+    shared_bytes: i64,
+}
+
+impl Room {
+    /// Takes the copies of a stage whose profile is that of one tile. Threads that it has no use for go along `spare`.
+    fn configure(&mut self, profile: &Profile, gpu: &Gpu, spare: usize, ask: &mut Decisions) -> StageConfig {
+        let ranked = tilings::ranked_within(profile, gpu, self.threads, spare);
+        let tiling = &ranked[ask.index("shape in the block", 0..ranked.len(), 0)];
+        let config = tiled(profile, &Gpu { shared_bytes: self.shared_bytes.max(0) as usize, ..*gpu }, tiling, ask);
+        self.shared_bytes -= sharing::copy_bytes(profile, &config);
+        config
+    }
+}
+
+/// All but the grid.
+fn tiled(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions) -> StageConfig {
+    let mut config = StageConfig::default();
     let threads = tiling.thread_order(profile).into_iter().map(|dim| Factor { dim, size: tiling.threads[dim] });
     config.block = Some(Block { threads: threads.collect(), ..Block::default() });
     config.lanes = tiling.along.map(|dim| {
@@ -47,14 +114,33 @@ pub(super) fn choose(profile: &Profile, gpu: &Gpu, ask: &mut Decisions, config: 
     config.registers = (profile.kept().chain(combined))
         .map(|dim| Factor { dim, size: tiling.points[dim] / config.width(dim) })
         .collect();
-    config.tasks = grid(profile, &tiling, ask);
-    sharing::choose(profile, gpu, &tiling, ask, config);
-    unroll(profile, gpu, &tiling, ask, config);
+    sharing::choose(profile, gpu, tiling, ask, &mut config);
+    unroll(profile, gpu, tiling, ask, &mut config);
+    config
 }
 
 /// The most threads that a block may have. Each must be able to hand a value to another.
 pub(super) fn most_threads(gpu: &Gpu) -> i64 {
     (gpu.threads_per_block.min(gpu.shared_bytes / 24) as i64).max(1)
+}
+
+/// The greatest power of two that is not greater, and at least 1.
+fn rounded_down(number: i64) -> i64 {
+    1 << number.max(1).ilog2()
+}
+
+fn rounded_up(number: i64) -> i64 {
+    (number.max(1) as u64).next_power_of_two() as i64
+}
+
+/// The threads of a block that the model has not chosen, a power of two.
+fn block_size(gpu: &Gpu, name: &str, ask: &mut Decisions) -> i64 {
+    let most = rounded_down(most_threads(gpu));
+    ask.number(
+        name,
+        [32, 64, 128, 256, 512].map(|threads| most.min(threads)),
+        most.min(if gpu.is_emulated { 8 } else { 256 }),
+    )
 }
 
 fn around(number: i64) -> [i64; 5] {
@@ -114,8 +200,7 @@ fn unroll(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions, co
         if !profile.combines(dim) || tiling.size(dim) > 1 || !profile.fits_registers(dim) {
             continue;
         }
-        let depth = config.block.iter().flat_map(|block| &block.depth).find(|tile| tile.dim == dim);
-        let needed = depth.map_or(profile.extents[dim], |tile| tile.size);
+        let needed = config.depth(dim).unwrap_or(profile.extents[dim]);
         let copies = Factor::product(&config.registers);
         let room = |body: f64| ((body / instructions) as i64).min(MAX_UNROLLED) / copies;
         let fitting = room(preferred_body).min(LOADS_IN_FLIGHT / (in_flight * steps).max(1)).max(1);

@@ -91,22 +91,28 @@ pub(super) fn prefers_staging(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ope
         && (is_crossed || sharers >= SHARERS && steps >= STEPS_STAGED)
 }
 
+/// The time that one block takes for all of it. Other blocks fill most of its waits.
+pub(super) fn cycles_within(profile: &Profile, gpu: &Gpu, tiling: &Tiling) -> f64 {
+    let block = Block::new(profile, gpu, tiling);
+    let work = block.work();
+    let waits = match gpu.is_emulated {
+        true => 10.0 * work.barriers * tiling.block_size() as f64,
+        false => 0.25 * work.lifetime(),
+    };
+    block.count() * (block.busy(&work) + waits)
+}
+
 /// The time of the whole stage.
 pub(super) fn cycles(profile: &Profile, gpu: &Gpu, tiling: &Tiling) -> f64 {
     let block = Block::new(profile, gpu, tiling);
     let (work, threads, units) = (block.work(), tiling.block_size(), profile.machine.threads as f64);
-    let blocks: f64 = profile.dims().map(|dim| div_ceil(profile.extents[dim], block.extent(dim)) as f64).product();
-    let demands = [block.warps * work.instructions / ISSUE_WIDTH, block.warps * work.cache, work.sectors, BLOCK_START];
-    // They never overlap perfectly.
-    let busy = demands.into_iter().fold(0.0, f64::max) + 0.2 * demands.iter().sum::<f64>();
+    let (blocks, busy) = (block.count(), block.busy(&work));
     let alone = if gpu.is_emulated {
         (blocks / units).ceil() * (busy + 10.0 * (BLOCK_START + work.barriers * threads as f64))
     } else {
         let fitting = (gpu.registers_per_block as i64 / registers(profile, tiling)).min(RESIDENT_THREADS);
         let resident = (fitting / (block.warps as i64 * gpu.warp as i64)).clamp(1, RESIDENT_BLOCKS) as f64;
-        let waits = (work.fetched / WORDS_IN_FLIGHT).ceil() * MEMORY_LATENCY;
-        let lifetime = MEMORY_LATENCY + waits.max(work.instructions) + work.barriers * BARRIER;
-        let (working, waiting) = ((blocks / units).ceil() * busy, (blocks / units / resident).ceil() * lifetime);
+        let (working, waiting) = ((blocks / units).ceil() * busy, (blocks / units / resident).ceil() * work.lifetime());
         // Small blocks leave schedulers idle, and large ones leave a multiprocessor nothing to do at a barrier.
         let awkwardness = (128.0 / threads as f64).max(threads as f64 / 256.0).max(1.0).powf(0.25);
         awkwardness * (working.max(waiting) + 0.25 * working.min(waiting))
@@ -145,6 +151,13 @@ struct Work {
     sectors: f64,
 }
 
+impl Work {
+    fn lifetime(&self) -> f64 {
+        let waits = (self.fetched / WORDS_IN_FLIGHT).ceil() * MEMORY_LATENCY;
+        MEMORY_LATENCY + waits.max(self.instructions) + self.barriers * BARRIER
+    }
+}
+
 impl<'a> Block<'a> {
     fn new(profile: &'a Profile, gpu: &'a Gpu, tiling: &'a Tiling) -> Self {
         let warp = if gpu.is_emulated { 1 } else { gpu.warp as i64 };
@@ -161,6 +174,19 @@ impl<'a> Block<'a> {
 
     fn extent(&self, dim: usize) -> i64 {
         self.tiling.block_extent(self.profile, dim)
+    }
+
+    /// How many the stage has.
+    fn count(&self) -> f64 {
+        self.profile.dims().map(|dim| div_ceil(self.profile.extents[dim], self.extent(dim)) as f64).product()
+    }
+
+    /// The cycles for which it keeps a multiprocessor busy.
+    fn busy(&self, work: &Work) -> f64 {
+        let demands =
+            [self.warps * work.instructions / ISSUE_WIDTH, self.warps * work.cache, work.sectors, BLOCK_START];
+        // They never overlap perfectly.
+        demands.into_iter().fold(0.0, f64::max) + 0.2 * demands.iter().sum::<f64>()
     }
 
     fn is_scan(&self) -> bool {

@@ -61,6 +61,14 @@ pub(super) fn choose(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut De
         *config = deepened(trips);
         (steps, is_cut) = (steps * trips, is_cut || trips < all);
     }
+    let has_room = |&tiles: &i64| {
+        let mut longer = config.clone();
+        block(&mut longer).pipeline = Some(tiles);
+        is_cut && gpu.has_tensor_cores && fits(profile, gpu, &longer)
+    };
+    if let tiles @ 1.. = ask.number("pipeline", [2, 3, 4].into_iter().filter(has_room), 0) {
+        return block(config).pipeline = Some(tiles);
+    }
     block(config).double_buffered = true;
     let is_light = parcel_bytes(profile, config) <= PREFERRED_PARCEL_BYTES;
     block(config).double_buffered = is_cut && fits(profile, gpu, config) && ask.flag("double-buffered", is_light);
@@ -90,8 +98,7 @@ fn preferred_padding(profile: &Profile, tiling: &Tiling, config: &StageConfig, o
 fn extents(profile: &Profile, config: &StageConfig, pack: &Pack) -> (Vec<i64>, i64) {
     let Layout::Array { axes, padding } = &pack.layout else { return (Vec::new(), 0) };
     let extent = |&dim: &usize| {
-        let depth = config.block.iter().flat_map(|block| &block.depth).find(|tile| tile.dim == dim);
-        let (depth, tile) = (depth.map_or(profile.extents[dim], |tile| tile.size), config.register_size(dim));
+        let (depth, tile) = (config.depth(dim).unwrap_or(profile.extents[dim]), config.register_size(dim));
         match profile.combines(dim) {
             true if config.threads(dim) == 1 => depth,
             true => div_ceil(depth, tile) * tile,
@@ -112,20 +119,24 @@ fn parcel_bytes(profile: &Profile, config: &StageConfig) -> f64 {
 /// Whether the copies of a block suit its threads and the device.
 pub(in crate::space) fn fits(profile: &Profile, gpu: &Gpu, config: &StageConfig) -> bool {
     let threads = Factor::product(config.all_threads());
-    let halves = if config.block.as_ref().is_some_and(|block| block.double_buffered) { 2 } else { 1 };
     let exchanges = profile.combined().iter().any(|&dim| config.threads(dim) > 1);
-    let mut room = gpu.shared_bytes as i64 - if exchanges { exchange_bytes(gpu, threads) } else { 0 };
-    config.packs.iter().all(|pack| {
+    let room = gpu.shared_bytes as i64 - if exchanges { exchange_bytes(gpu, threads) } else { 0 };
+    let cells = |pack: &Pack| extents(profile, config, pack).0.into_iter().fold(1, i64::saturating_mul);
+    config.packs.iter().all(|pack| cells(pack) <= MAX_COPIED_BY_A_THREAD * threads)
+        && (config.packs.is_empty() || copy_bytes(profile, config) <= room)
+}
+
+/// The shared memory that they take.
+pub(super) fn copy_bytes(profile: &Profile, config: &StageConfig) -> i64 {
+    let buffers =
+        config.block.as_ref().map_or(1, |block| block.pipeline.unwrap_or(1 + i64::from(block.double_buffered)));
+    let bytes = |pack: &Pack| {
         let (extents, padding) = extents(profile, config, pack);
-        let cells = extents.iter().copied().fold(1, i64::saturating_mul);
-        if cells > MAX_COPIED_BY_A_THREAD * threads {
-            return false;
-        }
         // An index is staged as an `si64`.
         let operand = &profile.operands[pack.operand];
         let bytes = if operand.buffer.is_some() { operand.bytes as i64 } else { 8 };
-        let padded = extents.last().map_or(1, |&row| cells / row * (row + padding));
-        room -= div_ceil(halves * padded * bytes, 16) * 16;
-        room >= 0
-    })
+        let padded = extents.split_last().map_or(1, |(row, others)| others.iter().product::<i64>() * (row + padding));
+        div_ceil(buffers * padded * bytes, 16) * 16
+    };
+    config.packs.iter().map(bytes).sum()
 }

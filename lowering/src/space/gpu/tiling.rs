@@ -110,5 +110,11 @@ impl Tiling {
 
 /// The combined dimension that blocks may share.
 pub(super) fn parted_dim(profile: &Profile) -> Option<usize> {
-    profile.combined().iter().rev().copied().filter(|&dim| profile.can_cut(dim)).max_by_key(|&dim| profile.extents[dim])
+    profile
+        .combined()
+        .iter()
+        .rev()
+        .copied()
+        .filter(|&dim| profile.can_share(dim))
+        .max_by_key(|&dim| profile.extents[dim])
 }

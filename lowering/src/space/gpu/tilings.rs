@@ -3,7 +3,7 @@
 use machine::Gpu;
 
 use super::tiling::{Tiling, parted_dim};
-use super::{LONGEST_BODY, MAX_BLOCKS, MAX_PARTIAL_RESULTS, model, most_threads};
+use super::{LONGEST_BODY, MAX_BLOCKS, MAX_PARTIAL_RESULTS, model, most_threads, rounded_down};
 use crate::div_ceil;
 use crate::space::profile::Profile;
 
@@ -14,6 +14,29 @@ const MAX_STARTS: usize = 3;
 
 /// The best first, and never empty.
 pub(super) fn ranked(profile: &Profile, gpu: &Gpu) -> Vec<Tiling> {
+    ranked_by(profile, gpu, &|tiling| Some(model::cycles(profile, gpu, tiling)))
+}
+
+/// The same for one block of exactly so many threads. Those that are left over go along `spare`.
+pub(super) fn ranked_within(profile: &Profile, gpu: &Gpu, threads: i64, spare: usize) -> Vec<Tiling> {
+    let filled = |tiling: &Tiling| {
+        let mut filled = tiling.clone();
+        filled.threads[spare] *= threads / tiling.block_size();
+        filled
+    };
+    let cost = |tiling: &Tiling| {
+        let has_registers = model::registers(profile, tiling) * threads <= gpu.registers_per_block as i64;
+        let fits = threads % tiling.block_size() == 0 && tiling.parts == 1 && has_registers;
+        fits.then(|| model::cycles_within(profile, gpu, &filled(tiling)))
+    };
+    let threads_per_block = rounded_down(most_threads(gpu).min(1 << threads.trailing_zeros())) as usize;
+    ranked_by(profile, &Gpu { threads_per_block, ..*gpu }, &cost).iter().map(filled).collect()
+}
+
+/// `None` for a tiling that is out of the question.
+type Cost<'a> = &'a dyn Fn(&Tiling) -> Option<f64>;
+
+fn ranked_by(profile: &Profile, gpu: &Gpu, cost: Cost) -> Vec<Tiling> {
     let streams = || profile.operands.iter().chain(&profile.results).filter(|stream| stream.buffer.is_some());
     let mut starts: Vec<_> = profile.dims().rev().filter(|&dim| profile.fits_registers(dim)).collect();
     let contiguous_bytes = |dim: usize| {
@@ -26,21 +49,21 @@ pub(super) fn ranked(profile: &Profile, gpu: &Gpu) -> Vec<Tiling> {
     starts.truncate(MAX_STARTS);
     let alongs = if starts.is_empty() { vec![None] } else { starts.into_iter().map(Some).collect() };
     let mut found: Vec<_> =
-        alongs.into_iter().map(|along| climb(profile, gpu, Tiling::plain(profile, gpu, along))).collect();
+        alongs.into_iter().map(|along| climb(profile, gpu, Tiling::plain(profile, gpu, along), cost)).collect();
     found.sort_by(|a, b| a.0.total_cmp(&b.0));
     found.into_iter().map(|(_, tiling)| tiling).collect()
 }
 
 /// Doubles or halves one number at a time, or two when that no longer helps.
-fn climb(profile: &Profile, gpu: &Gpu, start: Tiling) -> (f64, Tiling) {
+fn climb(profile: &Profile, gpu: &Gpu, start: Tiling, cost: Cost) -> (f64, Tiling) {
     let fewest = start.along.map(|dim| (dim, if gpu.is_emulated { 1 } else { start.threads[dim].min(8) }));
     let stays_along = |tiling: &Tiling| fewest.is_none_or(|(dim, threads)| tiling.threads[dim] >= threads);
     let best_of = |candidates: &mut dyn Iterator<Item = Tiling>| {
         let legal =
             candidates.filter(|tiling| stays_along(tiling) && tiling.is_legal(profile, gpu, PREFERRED_REGISTERS));
-        legal.map(|tiling| (model::cycles(profile, gpu, &tiling), tiling)).min_by(|a, b| a.0.total_cmp(&b.0))
+        legal.filter_map(|tiling| Some((cost(&tiling)?, tiling))).min_by(|a, b| a.0.total_cmp(&b.0))
     };
-    let mut best = (model::cycles(profile, gpu, &start), start);
+    let mut best = (cost(&start).unwrap_or(f64::INFINITY), start);
     loop {
         let improves = |found: &(f64, Tiling)| found.0 < 0.999 * best.0;
         let near = best.1.neighbours(profile);
