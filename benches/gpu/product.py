@@ -2,8 +2,10 @@
 
 import json
 import re
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,9 +64,23 @@ class Daphne:
             raise Failure(f"the winner was not timed: {said.strip()}")
         return float(seconds[1])
 
+    def trials(self, workload: Workload) -> list[dict[str, Any]]:
+        """Each configuration that was tried, with its time: what the cost model is fitted to."""
+        with closing(sqlite3.connect(self._database(workload))) as database:
+            rows = database.execute("SELECT config, outcome, seconds FROM trials ORDER BY id").fetchall()
+        return [{"config": json.loads(config), "outcome": outcome, "s": seconds} for config, outcome, seconds in rows]
+
+    def numbers(self, script: Path, target: str, *arguments: str) -> dict[str, float]:
+        """What a script prints, as a name and a number on each line."""
+        command = ["run", str(script), *arguments, "--target", target, "--db", str(self.folder / "scripts.db")]
+        lines = (line.rpartition(" ") for line in self._call(command).stdout.splitlines())
+        return {name: float(number) for name, _, number in lines}
+
+    def _database(self, workload: Workload) -> Path:
+        return self.folder / f"{workload.name}.db"
+
     def _common(self, workload: Workload) -> list[str]:
-        database = self.folder / f"{workload.name}.db"
-        return [*workload.arguments(), "--target", self.target, "--db", str(database)]
+        return [*workload.arguments(), "--target", self.target, "--db", str(self._database(workload))]
 
     def _call(self, arguments: list[str], limit_s: float = 60) -> subprocess.CompletedProcess[str]:
         limit_s = max(0, min(limit_s, self.deadline - time.monotonic()))

@@ -26,6 +26,10 @@ class Record:
     def verdicts(self) -> list[str]:
         return [result["verdict"] for result in self._fields["results"]]
 
+    def ratios(self, step: str, element: str) -> list[float]:
+        own = (result for result in self._fields["results"] if (result["step"], result.get("type")) == (step, element))
+        return [result["ratio"] for result in own if "ratio" in result]
+
     def _show(self, line: str) -> None:
         print(line, flush=True)
         if self._path:

@@ -2,8 +2,10 @@
 """Checks every benchmark kernel on a GPU, tunes a few, and judges their speed."""
 
 import argparse
+import math
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 import threading
@@ -22,16 +24,19 @@ from workloads import Workload
 if TYPE_CHECKING:
     from vendor import Vendor
 
-VENDOR_TARGET = 0.9
+# For the geometric mean of each type.
+VENDOR_TARGETS = {"f32": 1.0, "bf16": 0.7}
 COPY_TARGET = 0.85
 # Of the greatest cell. Rounding stays far below it, and another layout far above.
-TOLERANCE = 1e-3
+TOLERANCES = {"f32": 1e-3, "bf16": 2e-2}
+FORMS = Path(__file__).with_name("forms.daph")
 # The most of the time that checking gets. Tuning gets what it leaves.
-CHECK_SHARE = 0.5
+CHECK_SHARE = 0.2
 # The most for one check. A search ends sooner, with its last trial.
 CHECK_S = 40
 # Of a workload's time, the part for its search. The rest is for timing both sides.
-SEARCH_SHARE = 0.85
+SEARCH_SHARE = 0.9
+SEARCH_S = 60
 # Commands end this long before the limit, so that none outlives the script.
 WIND_DOWN_S = 3
 FAILED, NOT_COMPARED = 1, 3
@@ -46,17 +51,28 @@ class Bench:
     def remaining_s(self) -> float:
         return self.daphne.deadline - time.monotonic()
 
+    def check_forms(self) -> None:
+        rows = f"rows={max(2000, round(200_000 * self.scale))}"
+        try:
+            expected, got = (self.daphne.numbers(FORMS, target, rows) for target in ("cpu", self.daphne.target))
+        except Failure as failure:
+            self.record.add("check", FORMS.name, "FAILED", str(failure))
+            return
+        for name, number in expected.items():
+            agrees = math.isclose(got.get(name, math.nan), number, rel_tol=1e-8)
+            self.record.add("check", name, "ok" if agrees else "FAILED", f"{got.get(name)}, and {number} on the CPU")
+
     def check(self, trials: int, jobs: int) -> None:
         """Several at once: these times are not used."""
-        queue = [workload.scaled(self.scale) for workload in workloads.to_check()]
+        queue = [workload.scaled(self.scale) for workload in workloads.ON_TENSOR_CORES + workloads.to_check()]
         end = time.monotonic() + CHECK_SHARE * self.remaining_s()
-        # Random candidates differ more than those of a search for speed.
-        options = ["--trials", str(trials), "--technique", "random"]
 
         def check_one(workload: Workload) -> None:
             budget_s = min(CHECK_S, end - time.monotonic())
+            # Random candidates differ more than those of a search for speed, which starts with the tensor cores.
+            technique = ["--technique", "random"] if workload.element not in ("f16", "bf16") else []
             try:
-                report = self.daphne.tune(workload, budget_s, *options)
+                report = self.daphne.tune(workload, budget_s, "--trials", str(trials), *technique)
             except Failure as failure:
                 self.record.add("check", workload.name, "FAILED", str(failure))
                 return
@@ -72,14 +88,14 @@ class Bench:
         queue = [("copy", workload) for workload in workloads.AGAINST_COPY]
         queue += [("vendor", workload) for workload in workloads.AGAINST_VENDOR]
         # A kernel that only streams has less to search for.
-        weights = [1 if step == "copy" else 2 for step, _ in queue]
+        weights = [1 if step == "copy" else 4 for step, _ in queue]
         for number, (step, full_size) in enumerate(queue):
             workload = full_size.scaled(self.scale)
             share = SEARCH_SHARE * weights[number] / sum(weights[number:])
-            fields: dict[str, Any] = {"sizes": workload.sizes}
+            fields: dict[str, Any] = {"sizes": workload.sizes, "type": workload.element}
             try:
-                report = self.daphne.tune(workload, share * self.remaining_s())
-                fields["tune"] = report
+                report = self.daphne.tune(workload, min(SEARCH_S, share * self.remaining_s()))
+                fields |= {"tune": report, "trials": self.daphne.trials(workload)}
                 verdict, line = "skipped", f"{micro(report['best_s'])} in its search"
                 if vendor:
                     verdict, line = self.compare(step, workload, vendor, fields)
@@ -89,6 +105,11 @@ class Bench:
             except (Failure, RuntimeError) as failure:
                 verdict, line = "FAILED", str(failure)
             self.record.add(step, workload.name, verdict, line, **fields)
+        for element, target in VENDOR_TARGETS.items():
+            if ratios := self.record.ratios("vendor", element):
+                mean = statistics.geometric_mean(ratios)
+                verdict = "ok" if mean >= target else "MISSED"
+                self.record.add("mean", element, verdict, f"{mean:.3f} (target {target})", ratio=mean)
 
     def compare(self, step: str, workload: Workload, vendor: "Vendor", fields: dict[str, Any]) -> tuple[str, str]:
         """The verdict and its reason. The figures go into `fields`."""
@@ -98,20 +119,19 @@ class Bench:
             inputs = job.save_inputs(Path(folder))
             ours = self.daphne.time(workload, inputs, {job.output: output})
             difference = job.difference(output)
-        if not difference <= TOLERANCE:
+        if not difference <= TOLERANCES[workload.element]:
             raise Failure(f"the result is {difference:.2g} away from PyTorch's")
         if step == "vendor":
-            target, theirs = VENDOR_TARGET, vendor.time(job.call)
+            theirs = vendor.time(job.call)
             rival = f"PyTorch's {micro(theirs)}"
         else:
             bandwidth = fields["copy_bytes_per_s"] = vendor.copy_bandwidth(self.scale)
-            target, theirs = COPY_TARGET, job.bytes_moved() / bandwidth
+            theirs = job.bytes_moved() / bandwidth
             rival = f"{micro(theirs)} at the copy's {bandwidth / 1e9:.0f} GB/s"
         ratio = theirs / ours
-        fields |= {"daphne_s": ours, "rival_s": theirs, "difference": difference}
-        fields |= {"ratio": ratio, "target": target}
-        line = f"{ratio:.3f} (target {target}): {micro(ours)} against {rival}"
-        return "ok" if ratio >= target else "MISSED", line
+        fields |= {"daphne_s": ours, "rival_s": theirs, "difference": difference, "ratio": ratio}
+        is_missed = step == "copy" and ratio < COPY_TARGET
+        return "MISSED" if is_missed else "ok", f"{ratio:.3f}: {micro(ours)} against {rival}"
 
 
 def micro(seconds: float) -> str:
@@ -138,7 +158,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--target", default="cuda", help="cuda[:N] (the default) or opencl[:N]")
     add("--torch-device", help="default: a CUDA target itself, else cpu")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
-    add("--seconds", type=float, default=460, help="for everything (default: 460)")
+    add("--seconds", type=float, default=570, help="for everything (default: 570)")
     add("--scale", type=float, default=1, help="the part of each workload's points")
     add("--trials", type=int, default=4, help="candidates in a check (default: 4)")
     add("--jobs", type=int, default=jobs, help=f"checks at once (default: {jobs})")
@@ -180,6 +200,7 @@ def main() -> int:
             sys.exit(f"error: {failure}")
         record.note(f"{target}: {device}", target=target, device=device, scale=scale)
         bench = Bench(daphne, record, scale)
+        bench.check_forms()
         bench.check(arguments.trials, arguments.jobs)
         bench.race(open_vendor(arguments.torch_device, record))
 

@@ -15,6 +15,7 @@ from workloads import Workload
 SAMPLE_S = 0.002
 SAMPLES = 16
 COPY_CELLS = 1 << 27
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class Job:
     def save_inputs(self, folder: Path) -> dict[str, Path]:
         paths = {name: folder / f"{name}.npy" for name in self.inputs}
         for name, path in paths.items():
-            numpy.save(path, self.inputs[name].cpu().numpy())
+            cells = self.inputs[name].cpu()
+            # NumPy has no bfloat16, and stores that of ml_dtypes as two plain bytes.
+            is_narrow = cells.dtype == torch.bfloat16
+            numpy.save(path, cells.view(torch.int16).numpy().view("V2") if is_narrow else cells.numpy())
         return paths
 
     def bytes_moved(self) -> int:
@@ -37,10 +41,10 @@ class Job:
     def difference(self, output: Path) -> float:
         """Between daphne's result and PyTorch's, relative to the greatest cell."""
         theirs = self.call()
-        ours = torch.from_numpy(numpy.load(output)).to(theirs.device)
+        ours = torch.from_numpy(numpy.load(output).view(numpy.uint8)).view(theirs.dtype).to(theirs.device)
         if ours.shape != theirs.shape:
             return math.inf
-        return float((ours - theirs).abs().max() / theirs.abs().max())
+        return float((ours.float() - theirs.float()).abs().max() / theirs.abs().max())
 
 
 class Vendor:
@@ -61,14 +65,14 @@ class Vendor:
             self.description += "the CPU, so neither cuBLAS nor cuDNN"
 
     def job(self, workload: Workload) -> Job:
-        n = workload.sizes
+        n, dtype = workload.sizes, DTYPES[workload.element]
         match workload.kernel:
             case "matmul":
-                a, b = self._random(n["I"], n["K"]), self._random(n["K"], n["J"])
+                a, b = self._random(n["I"], n["K"]).to(dtype), self._random(n["K"], n["J"]).to(dtype)
                 c = a.new_empty(n["I"], n["J"])
                 return Job({"A": a, "B": b}, "C", lambda: torch.mm(a, b, out=c))
             case "mcc":
-                return self._convolution(n)
+                return self._convolution(n, dtype)
             case "map":
                 x = self._random(n["N"])
                 return Job({"I": x}, "O", lambda: torch.sigmoid(x))
@@ -108,11 +112,11 @@ class Vendor:
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3 / times
 
-    def _convolution(self, n: dict[str, int]) -> Job:
+    def _convolution(self, n: dict[str, int], dtype: torch.dtype) -> Job:
         height = n["SH"] * (n["P"] - 1) + n["R"]
         width = n["SW"] * (n["Q"] - 1) + n["S"]
-        images = self._random(n["N"], height, width, n["C"])
-        filters = self._random(n["K"], n["R"], n["S"], n["C"])
+        images = self._random(n["N"], height, width, n["C"]).to(dtype)
+        filters = self._random(n["K"], n["R"], n["S"], n["C"]).to(dtype)
         # Only views: PyTorch names the axes in this order, and sees channels last.
         x, w = images.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2)
 

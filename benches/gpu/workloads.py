@@ -34,6 +34,16 @@ def f32(name: str, kernel: str, **sizes: int) -> Workload:
     return Workload(name, kernel, "f32", sizes)
 
 
+def bf16(name: str, kernel: str, **sizes: int) -> Workload:
+    return Workload(name, kernel, "bf16", sizes)
+
+
+# Ragged, so that the edges of the tensor cores' tiles are checked too.
+ON_TENSOR_CORES = [
+    bf16("gemm-bf16-ragged", "matmul", I=1000, J=520, K=776),
+    Workload("gemm-f16-ragged", "matmul", "f16", {"I": 333, "J": 515, "K": 257}),
+]
+
 # For the kernels that workloads.toml leaves out.
 UNLISTED = [f32("ccsdt-gfbc-dega", "ccsdt_gfbc_dega", A=24, B=16, C=16, D=24, E=16, F=16, G=24)]
 
@@ -43,6 +53,8 @@ AGAINST_VENDOR = [
     f32("gemm-1024", "matmul", I=1024, J=1024, K=1024),
     f32("conv-7x7-3ch", "mcc", N=16, P=112, Q=112, K=64, R=7, S=7, C=3, SH=2, SW=2),
     f32("conv-3x3-64ch", "mcc", N=16, P=56, Q=56, K=64, R=3, S=3, C=64, SH=1, SW=1),
+    bf16("gemm-bf16-4096", "matmul", I=4096, J=4096, K=4096),
+    bf16("conv-bf16-3x3-64ch", "mcc", N=16, P=56, Q=56, K=64, R=3, S=3, C=64, SH=1, SW=1),
 ]
 
 # Each moves at least 256 MiB, which is several times any L2 cache.

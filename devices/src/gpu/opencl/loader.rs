@@ -137,6 +137,7 @@ forward! {
         );
         clWaitForEvents(count: u32, events: Pointer);
         clFinish(queue: Pointer);
+        clFlush(queue: Pointer);
     }
     create {
         clCreateContext(properties: Pointer, count: u32, devices: Pointer, notify: Pointer, data: Pointer);
