@@ -1,6 +1,7 @@
-//! Writes a configured kernel out, as intermediate code, as a C function that needs no daphne, or as code for a GPU.
+//! Writes a configured kernel out, as intermediate code, as a C function that needs no daphne, or as code for another device.
 
 mod cuda_library;
+mod embedded;
 mod header;
 mod launches;
 pub mod model;
@@ -17,7 +18,7 @@ use devices::gpu::{Info, Nvrtc};
 use formats::write_atomically;
 use frontend::kernel::{Open, Written};
 use lowering::Config;
-use machine::{Api, Gpu, Machine};
+use machine::{Api, Embedded, Gpu, Machine, Part};
 use mdh::Kernel;
 
 /// In the first line of a file, before the version.
@@ -41,6 +42,10 @@ pub enum Format {
     Cuda,
     /// PTX from NVRTC, and its launches as JSON beside it
     Ptx,
+    /// A module with AXI4-Stream ports, and a test bench beside it
+    Verilog,
+    /// An ELF object in eBPF, and the layout of its block as JSON beside it
+    Ebpf,
     /// A script's DaphneIR as generic MLIR, in one file that `run` takes
     Ir,
 }
@@ -65,10 +70,18 @@ pub struct Cpu {
 }
 
 impl Format {
-    /// `None` for the CPU.
+    pub fn embedded(self) -> Option<Embedded> {
+        match self {
+            Self::Verilog => Some(Embedded::Fpga(Part::default())),
+            Self::Ebpf => Some(Embedded::Bpf),
+            _ => None,
+        }
+    }
+
+    /// `None` unless it is for a GPU.
     pub fn api(self) -> Option<Api> {
         match self {
-            Self::Mlir | Self::Llvm | Self::Asm | Self::Obj | Self::So | Self::Ir => None,
+            Self::Mlir | Self::Llvm | Self::Asm | Self::Obj | Self::So | Self::Verilog | Self::Ebpf | Self::Ir => None,
             Self::Opencl => Some(Api::OpenCl),
             Self::Cuda | Self::Ptx => Some(Api::Cuda),
         }
@@ -79,7 +92,10 @@ impl Format {
         match self {
             Self::Mlir | Self::Llvm | Self::Asm | Self::Ir => None,
             Self::Obj | Self::So => Some((path.with_extension("h"), "the C header")),
-            Self::Opencl | Self::Cuda | Self::Ptx => Some((path.with_extension("json"), "the launch description")),
+            Self::Opencl | Self::Cuda | Self::Ptx | Self::Ebpf => {
+                Some((path.with_extension("json"), "the launch description"))
+            }
+            Self::Verilog => Some((path.with_extension("tb.v"), "the test bench")),
         }
     }
 }
@@ -131,8 +147,14 @@ pub fn emit_variants(
 ) -> Result<()> {
     let is_plain = open.is_empty() && kernel.bound.is_empty();
     ensure!(is_plain || to.api().is_none(), "code for a GPU is written for fixed sizes, and without --bind");
-    let ((sizes, config), program) =
-        (&variants[variants.len() - 1], lowering::lower_variants(kernel, variants, &to.machine)?);
+    let (sizes, config) = &variants[variants.len() - 1];
+    if let Some((device, (beside, what))) = to.machine.embedded.zip(to.format.companion(path)) {
+        ensure!(is_plain, "code for {device} is written for fixed sizes, and without --bind");
+        ensure!(beside != path, "-o {} is where {what} goes", path.display());
+        let [contents, text] = embedded::files(kernel, sizes, config, device)?;
+        return write(path, &contents, Some((beside, text)));
+    }
+    let program = lowering::lower_variants(kernel, variants, &to.machine)?;
     let (mut companion, written) = (None, written.filter(|_| matches!(to.format, Format::Obj | Format::So)));
     ensure!(written.is_none() || to.api().is_none(), "a loop nest in C becomes a library only for the CPU");
     if let Some((beside, what)) = to.format.companion(path) {
@@ -142,7 +164,7 @@ pub fn emit_variants(
             None => header::header(kernel, sizes, open, to)?,
             Some(_) => launches::describe(kernel, sizes, config, &program.host_plan(), to),
         };
-        companion = Some((beside, text));
+        companion = Some((beside, text.into()));
     }
     let cpu = &to.cpu.as_ref().map_or_else(CpuModel::host, |cpu| cpu.model.clone());
     let range = |(number, &size): (usize, &i64)| open.get(number).map_or(size..=size, |open| open.range.clone());
@@ -159,6 +181,7 @@ pub fn emit_variants(
         }
         Format::Mlir => signed("//", codegen::mlir_text(&program)?.as_bytes()),
         Format::Ir => anyhow::bail!("a kernel has no DaphneIR"),
+        Format::Verilog | Format::Ebpf => anyhow::bail!("that format is not for {}", to.machine.description()),
         Format::Llvm => signed(";", &export(Form::LlvmIr)?),
         Format::Asm => signed("#", &export(Form::Assembly)?),
         Format::Obj => export(Form::Object)?,
@@ -176,10 +199,14 @@ pub fn emit_variants(
             Nvrtc::find_for(arch)?.ptx(&source(Api::Cuda), arch)?.into_bytes()
         }
     };
-    write_atomically(path, |out| out.write_all(&contents))?;
+    write(path, &contents, companion)
+}
+
+fn write(path: &Path, contents: &[u8], companion: Option<(PathBuf, Vec<u8>)>) -> Result<()> {
+    write_atomically(path, |out| out.write_all(contents))?;
     // Nothing belongs beside a pipe or a device.
     if let Some((beside, text)) = companion.filter(|_| path.is_file() && !path.starts_with("/dev/stdout")) {
-        write_atomically(&beside, |out| out.write_all(text.as_bytes()))?;
+        write_atomically(&beside, |out| out.write_all(&text))?;
     }
     Ok(())
 }

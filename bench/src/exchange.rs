@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use engine::{self, relatives, text};
 use frontend::Source;
-use lowering::{Config, Schedule};
+use lowering::Config;
 use mdh::Kernel;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
@@ -183,8 +183,8 @@ fn platform(device: String, threads: u32) -> Result<Platform> {
     Ok(Platform { device, threads })
 }
 
-/// A record's kernel and configuration, if this version can use them. The limits of a device are checked if this machine has it.
-pub fn validate(key: &Key, definition: &str, config: &str) -> Result<(Kernel, Config, Schedule)> {
+/// A record's kernel and configuration, with its schedule as text, if this version can use them. The limits of a device are checked if this machine has it.
+pub fn validate(key: &Key, definition: &str, config: &str) -> Result<(Kernel, Config, String)> {
     let kernel: Kernel = serde_json::from_str(definition).context("its kernel cannot be read")?;
     ensure!(kernel.key() == key.kernel, "its kernel does not have its key");
     let names = kernel.buffers.values().map(|buffer| &buffer.name).chain([&kernel.name]);
@@ -197,19 +197,21 @@ pub fn validate(key: &Key, definition: &str, config: &str) -> Result<(Kernel, Co
         .and_then(|()| kernel.verify_sizes(&key.sizes))
         .map_err(|why| anyhow!("its kernel is invalid: {why}"))?;
     let config: Config = serde_json::from_str(config).context("its configuration cannot be read")?;
-    let schedule = lowering::schedule(&kernel, &config)?;
+    let schedule = lowering::explain(&kernel, &config)?;
     let is_for_gpu = config.stages.iter().any(|stage| stage.block.is_some());
-    ensure!(is_for_gpu == (key.threads == 0), "its configuration is for another kind of device");
-    if let Some(target) = engine::target::target_of(&key.platform()) {
+    let target = engine::target::target_of(&key.platform());
+    let is_on_gpu = key.threads == 0 && !matches!(target, Some(devices::Target::Embedded(_)));
+    ensure!(is_for_gpu == is_on_gpu, "its configuration is for another kind of device");
+    if let Some(target) = target {
         lowering::check(&kernel, &config, &target.describe()?.machine)?;
     }
     Ok((kernel, config, schedule))
 }
 
 /// The winner's loops, or why there are none.
-pub fn schedule_text(validated: &Result<(Kernel, Config, Schedule)>) -> String {
+pub fn schedule_text(validated: &Result<(Kernel, Config, String)>) -> String {
     match validated {
-        Ok((.., schedule)) => schedule.to_string(),
+        Ok((.., schedule)) => schedule.clone(),
         Err(error) => format!("this version of daphne cannot use the record: {error:#}"),
     }
 }

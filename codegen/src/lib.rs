@@ -1,4 +1,4 @@
-//! Prints the kernel IR: as machine code through MLIR and LLVM, or as text for a GPU with [`device_source`].
+//! Prints the kernel IR: as machine code through MLIR and LLVM, as text for a GPU with [`device_source`], as [`verilog`] or as [`bpf`].
 //! It decides nothing: lowering has.
 //!
 //! An object from [`compile`] needs nothing but the C library, and defines
@@ -38,9 +38,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod bpf;
 mod device;
 mod llvm;
 mod mlir;
+pub mod verilog;
 
 use std::ops::RangeInclusive;
 
@@ -62,6 +64,8 @@ pub enum Error {
     UnknownCpu { name: String, similar: Vec<String> },
     #[error("`{0}` is a 32-bit CPU, and only x86-64 and AArch64 are supported")]
     NarrowCpu(String),
+    #[error("the kernel is beyond eBPF: {0}")]
+    BeyondBpf(String),
     #[error("internal error in {stage}: {message}")]
     Internal { stage: &'static str, message: String },
 }

@@ -21,6 +21,7 @@ impl Target {
         Ok(match self {
             Self::Cpu { threads } => Box::new(Cpu(Description::of_cpu(threads), Threads::new(threads).into())),
             Self::Gpu(address) => Box::new(gpu::Device::open(address)?),
+            Self::Embedded(device) => Box::new(device),
         })
     }
 }

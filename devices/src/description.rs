@@ -2,16 +2,18 @@
 
 use std::fmt;
 
-use machine::{Address, Api, Machine, Place};
+use machine::{Address, Api, Embedded, Machine, Place};
 use mdh::Kernel;
 use serde::{Deserialize, Serialize};
 
+use crate::embedded::Tool;
 use crate::gpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     Cpu { threads: usize },
     Gpu(Address),
+    Embedded(Embedded),
 }
 
 /// Other crates ask it what a device can do, and not what kind it is.
@@ -43,9 +45,10 @@ impl Target {
         }
     }
 
+    /// Of its arrays.
     pub fn place(self) -> Place {
         match self {
-            Self::Cpu { .. } => Place::Cpu,
+            Self::Cpu { .. } | Self::Embedded(_) => Place::Cpu,
             Self::Gpu(address) => Place::Gpu(address),
         }
     }
@@ -60,6 +63,9 @@ impl Target {
         if let Some(threads) = threads {
             return (identity == machine::identity()).then_some(Self::Cpu { threads });
         }
+        if let Some(device) = Embedded::ALL.into_iter().find(|device| device.description() == identity) {
+            return Some(Self::Embedded(device));
+        }
         let api = Api::ALL.into_iter().find(|api| identity.starts_with(&format!("{api}: ")))?;
         gpu::devices(api).ok()?.iter().find(|info| info.identity() == identity).map(|info| Self::Gpu(info.address))
     }
@@ -68,11 +74,15 @@ impl Target {
         match self {
             Self::Cpu { threads } => Ok(Description::of_cpu(threads)),
             Self::Gpu(address) => gpu::info(address).map(|info| Description::of_gpu(&info)),
+            Self::Embedded(device) => Ok(Description::of_embedded(device)),
         }
     }
 
     /// Refuses a kernel that no configuration could compile, for want of a compiler or of a type.
     pub fn admit(self, kernel: &Kernel, sizes: &[i64]) -> anyhow::Result<()> {
+        if let Self::Embedded(Embedded::Fpga(_)) = self {
+            [Tool::Verilator, Tool::Yosys, Tool::Nextpnr].into_iter().try_for_each(|tool| tool.find().map(drop))?;
+        }
         let Self::Gpu(address) = self else { return Ok(()) };
         let info = gpu::info(address)?;
         info.check_compiler()?;
@@ -86,6 +96,7 @@ impl fmt::Display for Target {
         match self {
             Self::Cpu { .. } => f.write_str("cpu"),
             Self::Gpu(address) => address.fmt(f),
+            Self::Embedded(device) => device.fmt(f),
         }
     }
 }
@@ -118,6 +129,12 @@ impl Description {
             has_driver: true,
             compiles_at_launch: info.compiles_at_launch,
         }
+    }
+
+    pub(crate) fn of_embedded(device: Embedded) -> Self {
+        let (target, machine, identity) =
+            (Target::Embedded(device), Machine::of_embedded(device), device.description());
+        Self { target, machine, identity, has_f64: false, has_driver: device != Embedded::Bpf, ..Self::of_cpu(1) }
     }
 
     pub fn shares_host_memory(&self) -> bool {

@@ -17,6 +17,11 @@ pub trait Device {
     /// An object for [`Self::load`], in this process or another.
     fn compile(&self, kernel: &Kernel, config: &Config) -> Result<Vec<u8>>;
 
+    /// The same, for a search, whose times may need work that a mere run can do without.
+    fn compile_for_tuning(&self, kernel: &Kernel, config: &Config) -> Result<Vec<u8>> {
+        self.compile(kernel, config)
+    }
+
     fn load(&self, kernel: &Kernel, object: &[u8]) -> Result<Loaded>;
 
     /// Moves them to where its code reads them.
@@ -67,6 +72,11 @@ pub trait Code {
     /// Later calls use what was prepared from the bound inputs under this number, and prepare that again if it `is_new`.
     /// Code that prepares in every call need do nothing.
     fn select_binding(&mut self, _number: usize, _is_new: bool) {}
+
+    /// What only a simulator can say of the latest call.
+    fn report(&self) -> Option<String> {
+        None
+    }
 
     fn as_gpu(&mut self) -> Option<&mut gpu::LoadedKernel> {
         None

@@ -1,4 +1,4 @@
-//! Where kernels run: the CPU, OpenCL and CUDA, behind the trait [`Device`].
+//! Where kernels run: the CPU, OpenCL, CUDA and two simulators, behind the trait [`Device`].
 //!
 //! A further kind of device is a [`Target`], and an implementation of [`Device`] and of [`Code`] in `backends`.
 
@@ -8,6 +8,7 @@ mod call;
 pub mod cpu;
 mod description;
 mod device;
+pub mod embedded;
 pub mod gpu;
 
 pub use backends::{compile_for_cpu, dialect};

@@ -101,6 +101,8 @@ pub struct Engine {
     pub traces: bool,
     /// For a GPU that scripts use where it pays, beside the CPU.
     pub accelerator: Option<Box<Engine>>,
+    /// For a drive that tests the rows of files before queries get them.
+    pub storage: Option<Box<Engine>>,
     /// The ranks that share the scripts that it runs.
     pub team: Option<Arc<Team>>,
     /// Only rank 0 writes the database.
@@ -148,6 +150,7 @@ impl Engine {
             observer: Box::new(observer),
             traces: false,
             accelerator: None,
+            storage: None,
             team: None,
             caches_code: true,
         }
@@ -307,7 +310,7 @@ impl Engine {
     /// Without a configuration, that of the code which [`Self::load`] gives.
     pub fn show_schedule(&mut self, kernel: &Kernel, sizes: &[i64], config: Option<Config>) {
         let config = config.or_else(|| Some(self.choose(kernel, &self.key(kernel, sizes), f64::INFINITY).ok()?.0));
-        if let Some(Ok(schedule)) = config.map(|config| lowering::schedule(kernel, &config)) {
+        if let Some(Ok(schedule)) = config.map(|config| lowering::explain(kernel, &config)) {
             self.show(&format!("schedule of {}:\n{schedule}", kernel.name));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use devices::CallError;
 use frontend::kernel::{Input, Instance, KernelFile, Open, Written};
-use frontend::{Diagnostics, Source, Sources};
+use frontend::{Diagnostic, Diagnostics, Source, Sources};
 use mdh::{Cells, Kernel, ScalarType};
 
 use crate::tune::{Deadline, Report, Tuner};
@@ -118,6 +118,13 @@ impl Specialised {
     /// Otherwise the cells that it skips keep what they held.
     pub fn writes_all_cells(&self) -> bool {
         self.kernel().writes_all_cells(&self.sizes)
+    }
+
+    /// Refuses it at the place that the machine cannot take, if there is one.
+    pub fn admit(&self, machine: &machine::Machine) -> Result<(), Diagnostics> {
+        lowering::admit(self.kernel(), machine).map_err(|mdh::Invalid { place, problem }| {
+            Diagnostics::across(&self.sources, vec![Diagnostic::new(self.instance.origins.span(place), problem)])
+        })
     }
 
     /// A failed check is shown with its place in the file.

@@ -210,7 +210,7 @@ fn temporary(kernel: &mut Kernel, ty: ScalarType, extents: &[Size], dims: &[usiz
 }
 
 /// The stage with its contiguous dimensions joined, so that the pixels of an image count as one run of members.
-fn collapsed(kernel: &Kernel, stage: &Stage) -> Stage {
+pub(crate) fn collapsed(kernel: &Kernel, stage: &Stage) -> Stage {
     let mut stage = stage.clone();
     if stage.grouping.is_none()
         && HashSet::<_>::from_iter(stage.combine.iter().filter_map(Combine::operator)).len() == 1

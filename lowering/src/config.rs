@@ -16,6 +16,25 @@ pub struct Config {
     /// They change the kernel first, and so its stages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<Rewrite>,
+    /// For an FPGA, in place of all the above.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub circuit: Option<CircuitConfig>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CircuitConfig {
+    /// The points of its stream that each stage takes in a cycle.
+    pub lanes: usize,
+    /// The cycles in which a tree combines the lanes, unless it has fewer levels.
+    pub tree_depth: u32,
+    /// How much other logic may lie between two registers. A sum counts 2, and a product 4.
+    pub logic_depth: u32,
+}
+
+impl CircuitConfig {
+    pub const MOST_LANES: usize = 256;
+    pub const NARROWEST: Self = Self { lanes: 1, tree_depth: 1, logic_depth: 4 };
 }
 
 /// Consecutive stages that walk their common rows together, a tile at a time. What passes between them stays in a cache.
@@ -230,6 +249,9 @@ impl StageConfig {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(CircuitConfig { lanes, tree_depth, logic_depth }) = self.circuit {
+            return write!(f, "lanes({lanes}) tree-depth({tree_depth}) logic-depth({logic_depth})");
+        }
         let sweeps = self.sweeps.iter().map(|Sweep { last_stage, tasks, rows, shares }| {
             format!(
                 "sweep(up to stage {last_stage}, {tasks} tasks, {rows} rows{})",

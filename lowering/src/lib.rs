@@ -26,8 +26,10 @@
 
 mod algorithm;
 mod bits;
+pub mod circuit;
 mod collapse;
 mod config;
+mod embedded;
 mod fold;
 mod generate;
 mod host_plan;
@@ -41,8 +43,11 @@ mod space;
 
 pub use algorithm::Rewrite;
 pub use bits::{grouped_like, same_bits};
-pub use config::{Block, Config, Factor, Ignored, Layout, Pack, Placement, Prefetch, StageConfig, Sweep};
-pub use generate::{apply_to_scalars, check, lower, lower_variants};
+pub use config::{
+    Block, CircuitConfig, Config, Factor, Ignored, Layout, Pack, Placement, Prefetch, StageConfig, Sweep,
+};
+pub use embedded::{BlockPlan, admit};
+pub use generate::{apply_to_scalars, check, explain, lower, lower_circuit, lower_variants};
 pub use host_plan::{Grid, HostPlan};
 pub use refusal::Refusal;
 pub use schedule::{Schedule, schedule};

@@ -10,6 +10,9 @@ pub enum DeviceError {
     /// The code is right, but a block of it needs more than the device has.
     #[error("the device cannot run blocks of {threads} threads of this kernel: tune it, or use --target cpu")]
     BlockTooLarge { threads: usize },
+    /// The kernel or its configuration is beyond the device.
+    #[error("{0}")]
+    Unsuited(String),
     #[error("the device's compiler refused the code:\n{0}")]
     Compilation(String),
     /// A fault in a kernel, or in the driver. The device may be unusable for the rest of the process.

@@ -1,8 +1,10 @@
-//! What the lowering knows of a CPU or a GPU.
+//! What the lowering knows of a device.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+
+use crate::embedded::Embedded;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
@@ -24,6 +26,8 @@ pub struct Machine {
     pub rates: Rates,
     /// If it has one, each task is a block of threads.
     pub gpu: Option<Gpu>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedded: Option<Embedded>,
 }
 
 /// How fast a CPU moves data, beside how fast it computes. A cycle is the time of two multiply-adds on its widest vectors.
@@ -148,6 +152,7 @@ impl Machine {
             l3_bytes: data_cache_bytes(3).unwrap_or(8 << 20),
             rates: Rates::default(),
             gpu: None,
+            embedded: None,
         }
     }
 
@@ -163,7 +168,17 @@ impl Machine {
             l3_bytes: 4 << 20,
             rates: Rates::default(),
             gpu: Some(Gpu { threads_per_block: gpu.threads_per_block.clamp(1, Gpu::NVIDIA.threads_per_block), ..gpu }),
+            embedded: None,
         }
+    }
+
+    /// It has neither threads nor vectors.
+    pub fn of_embedded(embedded: Embedded) -> Self {
+        Self { vector_bytes: 8, gpu: None, embedded: Some(embedded), ..Self::of_gpu(1, Gpu::NVIDIA) }
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.gpu.is_none() && self.embedded.is_none()
     }
 
     /// Whether it keeps busy on a scatter of so many members into so many groups. Each thread needs a table of its own.
@@ -174,6 +189,9 @@ impl Machine {
     }
 
     pub fn description(&self) -> String {
+        if let Some(embedded) = self.embedded {
+            return embedded.description();
+        }
         if let Some(gpu @ Gpu { threads_per_block, .. }) = self.gpu {
             let (units, shared) = (self.threads, gpu.all_shared_bytes() >> 10);
             return format!("{units} compute units, blocks of up to {threads_per_block} threads and {shared} KiB");

@@ -24,6 +24,10 @@ pub struct Kernel {
     /// What the user calls the indices of the stage that writes each of these buffers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indices: Vec<(BufferId, Vec<String>)>,
+    /// Pairs of temporaries, the first of which lists the positions where the second is not 0, and then positions outside.
+    /// They too add nothing to what the stages say, but let a stream drop points in place of gathering the others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compactions: Vec<[BufferId; 2]>,
 }
 
 /// Consecutive rounds of the same stages. Each round has temporaries of its own, and of those only the next round reads any.
@@ -72,8 +76,8 @@ pub enum Grouping {
 
 impl Kernel {
     pub fn new(name: impl Into<String>) -> Self {
-        let (buffers, stages, bound, repeats, indices) = Default::default();
-        Self { name: name.into(), size_arguments: 0, buffers, stages, bound, repeats, indices }
+        let (buffers, stages, bound, repeats, indices, compactions) = Default::default();
+        Self { name: name.into(), size_arguments: 0, buffers, stages, bound, repeats, indices, compactions }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (BufferId, &Buffer)> {

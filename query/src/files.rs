@@ -141,7 +141,7 @@ impl Runner<'_> {
         }
         match streams {
             true => _ = self.streams.insert(table, stream),
-            false => _ = self.frames.insert(table, file.frame(&stream.columns, &stream.pieces(usize::MAX)[0])?.into()),
+            false => self.provide(table, stream)?,
         }
         Ok(())
     }

@@ -170,6 +170,11 @@ impl Runner<'_> {
         };
         let kernel = graph.into_kernel(label, sizes.len());
         let inputs = inputs.into_iter().map(array).collect::<Result<Vec<_>, _>>()?;
+        self.is_offloading =
+            self.is_offloading && self.planner.launch_on_storage(&kernel, &sizes, &inputs, &mut outputs)?;
+        if self.is_offloading {
+            return Ok(outputs);
+        }
         match self.planner.launch_for_query(kernel, &sizes, self.span, &inputs, &mut outputs) {
             Ok(()) => {
                 outputs.iter().try_for_each(|output| output.fetch().map(drop))?;

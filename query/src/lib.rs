@@ -24,6 +24,7 @@ mod overflow;
 mod packing;
 mod pairs;
 mod product;
+mod pushdown;
 mod quantiles;
 mod scalars;
 mod shared;
@@ -52,7 +53,20 @@ pub trait Queries {
     /// `text` is only called if someone wants to read it.
     fn explain_query(&mut self, span: Span, text: &dyn Fn() -> String);
 
-    /// Runs a kernel on the CPU. It depends on the data, and so is in no plan.
+    /// Whether files lie on a device that can test their rows.
+    fn has_storage(&self) -> bool {
+        false
+    }
+
+    /// Runs a kernel that cannot fail on that device, and says whether it could.
+    fn launch_on_storage(&mut self, _: &Kernel, _: &[i64], _: &[Arc<Array>], _: &mut [Array]) -> Result<bool, String> {
+        Ok(false)
+    }
+
+    /// That device has `read` so many bytes of a file's columns, and has `passed` so many on.
+    fn note_pushdown(&mut self, _read: usize, _passed: usize) {}
+
+    /// Runs a kernel. It depends on the data, and so is in no plan.
     fn launch_for_query(
         &mut self,
         kernel: Kernel,
@@ -86,6 +100,10 @@ struct Runner<'a> {
     frames: HashMap<TableId, Arc<Frame>>,
     /// The tables that a group takes from their files a piece at a time.
     streams: HashMap<TableId, files::Stream>,
+    /// Those that a storage device has yet to read.
+    stored: HashMap<TableId, files::Stream>,
+    /// Whether the next kernel is for that device. One that it cannot take ends this.
+    is_offloading: bool,
     span: Span,
     /// The relation that has as many rows as the result, and what each of the result's takes.
     result: (*const Relation, usize),
@@ -115,10 +133,21 @@ pub fn run(
     query.relation.check_keys()?;
     let mut query = if planner.optimizes_queries() { query.optimized() } else { query };
     planner.explain_query(span, &|| query.to_string());
-    let (tables, streams, key_sets, tabulations) = Default::default();
+    let (tables, streams, stored, is_offloading, key_sets, tabulations) = Default::default();
     let (result, in_memory) = ((std::ptr::null(), 0), HashMap::new());
-    let mut runner =
-        Runner { planner, frames: in_memory, streams, span, result, row_bytes: 0, tables, key_sets, tabulations };
+    let mut runner = Runner {
+        planner,
+        frames: in_memory,
+        streams,
+        stored,
+        is_offloading,
+        span,
+        result,
+        row_bytes: 0,
+        tables,
+        key_sets,
+        tabulations,
+    };
     runner.open(&mut query.relation, &frames, is_alone)?;
     let mut source = &query.relation;
     while matches!(source.operator, Operator::Extend(_) | Operator::Number(_) | Operator::Sort { needed: None, .. }) {

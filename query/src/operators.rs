@@ -9,6 +9,7 @@ use super::{Outcome, Runner};
 impl Runner<'_> {
     pub(crate) fn flow(&mut self, relation @ Relation { operator, inputs }: &Relation) -> Outcome<Flow> {
         let inputs = match operator {
+            _ if let Some(scan) = self.stored_scan(relation) => return self.pushed_down(scan),
             Operator::Product { conditions, keeps_order } => return self.product(relation, conditions, *keeps_order),
             Operator::Recursion { table, columns, is_distinct } => {
                 return self.recursion(*table, inputs, columns, *is_distinct);

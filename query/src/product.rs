@@ -49,12 +49,14 @@ impl Runner<'_> {
         let has_groups = |input: &Relation| {
             input.walk().iter().any(|part| matches!(&part.operator, Operator::Group { keys, .. } if !keys.is_empty()))
         };
-        let mut waiting =
-            Vec::from_iter(whole.inputs.iter().enumerate().map(|(at, input)| (reorders && has_groups(input), at)));
+        // So does the largest file, of which its device may then pass on less.
+        let most_stored = whole.inputs.iter().map(|input| self.stored_rows(input)).fold(1, usize::max);
+        let waits = |input: &Relation| reorders && (has_groups(input) || self.stored_rows(input) == most_stored);
+        let mut waiting = Vec::from_iter(whole.inputs.iter().enumerate().map(|(at, input)| (waits(input), at)));
         waiting.sort_unstable_by(|a, b| b.cmp(a));
         let (mut parts, mut written_order) = (Vec::<Part>::new(), BTreeMap::new());
         while parts.len() > 1 || !waiting.is_empty() {
-            let is_due = waiting.last().is_some_and(|(has_groups, _)| !has_groups);
+            let is_due = waiting.last().is_some_and(|(has_waited, _)| !has_waited);
             let step = (!is_due).then(|| next_step(&parts, &conditions, reorders)).flatten();
             if let Some(step) = step.filter(|step| step.has_key || waiting.is_empty()) {
                 self.row_bytes = if std::ptr::eq(whole, self.result.0) { self.result.1 } else { 0 };
@@ -63,9 +65,9 @@ impl Runner<'_> {
                 parts.remove(step.parts[0].max(step.parts[1]));
                 continue;
             }
-            let (has_groups, position) = waiting.pop().expect("some input is left");
+            let (has_waited, position) = waiting.pop().expect("some input is left");
             let mut input = whole.inputs[position].clone();
-            for part in parts.iter_mut().filter(|_| has_groups) {
+            for part in parts.iter_mut().filter(|_| has_waited) {
                 input = self.informed(input, &mut part.flow, &conditions)?;
             }
             let mut flow = self.flow(&input)?;

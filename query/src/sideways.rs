@@ -24,7 +24,7 @@ impl Runner<'_> {
             }
             _ => None,
         };
-        let largest = relation.walk().into_iter().filter_map(rows).max().unwrap_or(0);
+        let largest = relation.walk().into_iter().filter_map(rows).fold(self.stored_rows(&relation), usize::max);
         let mut keys = keys_among(conditions, &relation.columns(), &source.columns()).0;
         keys.retain(|key @ Key { indexed: own, probed, .. }| {
             let is_exact = !own.ty().is_float() && !own.ty().is_wide_decimal();

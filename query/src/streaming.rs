@@ -4,6 +4,7 @@ use ir::ColumnType;
 use mdh::BinaryOp;
 use relational::{Aggregate, Column, Expr, Function, Operator, Relation, TableId};
 
+use super::files::Stream;
 use super::flow::Flow;
 use super::{Outcome, Runner};
 
@@ -69,11 +70,12 @@ impl Runner<'_> {
 
         let (stream, known, mut parts) = (self.streams[&table].clone(), self.key_sets.len(), Vec::new());
         for piece in stream.pieces(PIECE_ROWS) {
-            self.frames.insert(table, stream.file.frame(&stream.columns, &piece)?.into());
+            self.provide(table, Stream { file: stream.file.clone(), columns: stream.columns.clone(), parts: piece })?;
             let rows = self.flow(input)?;
             let groups = self.group(rows, keys, &partials)?;
             parts.push(self.part_of_stack(groups, &values)?);
             self.frames.remove(&table);
+            self.stored.remove(&table);
             self.key_sets.truncate(known);
             self.tabulations.clear();
             // Whenever they have doubled, so that they take no more memory than the groups need, and little more time.

@@ -70,6 +70,7 @@ pub(super) struct Bench {
 
 impl Bench {
     pub fn execute(self) -> Result<u8> {
+        self.common.check_embedded(false)?;
         let (started, suite, target) = (Instant::now(), self.suite()?, self.common.target());
         let platform = engine::target::Description::of(target, self.common.steering()?)?.platform();
         let baseline = self.baseline.as_ref().map(|name| self.read_baseline(name, &platform)).transpose()?;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,6 +19,7 @@ use mdh::Kernel;
 
 use super::destinations::Destinations;
 use super::options::{Common, Program, pair};
+use super::targets::Choice;
 use super::{emit_ir, say};
 use crate::emit::model::Library;
 use crate::emit::{Cpu, Destination, Format, emit, emit_variants, is_emitted};
@@ -55,7 +57,11 @@ pub(super) struct Emit {
 }
 
 impl Emit {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
+        if self.common.choice.is_none() {
+            self.common.choice = self.format.embedded().map(Choice::Embedded);
+        }
+        self.common.check_embedded(self.program.is_kernel())?;
         if self.format == Format::Ir {
             let is_for_code = self.arch.is_some() || self.cpu.is_some() || self.replay.is_some();
             ensure!(
@@ -121,7 +127,7 @@ impl Emit {
 
     fn explain_schedule(&self, kernel: &Kernel, sizes: &[i64], config: &Config) -> Result<()> {
         if self.explain.contains(&Stage::Schedule) {
-            let (shapes, schedule) = (describe(kernel, sizes), lowering::schedule(kernel, config)?.to_string());
+            let (shapes, schedule) = (describe(kernel, sizes), lowering::explain(kernel, config)?);
             say(format_args!("schedule of {} for {shapes}:\n{}", kernel.name, schedule.trim_end()));
         }
         Ok(())
@@ -192,18 +198,20 @@ impl Emit {
     fn destination(&self) -> Result<(Destination, Option<Engine>)> {
         let format = self.format.to_possible_value().expect("no format is hidden");
         let (format, api) = (format.get_name(), self.api());
+        let [own, named] = [self.format.embedded(), self.common.embedded()].map(|it| it.as_ref().map(discriminant));
         let target = match (api, self.common.place()) {
-            (Some(api), None) => Target::Gpu(Address { api, index: 0 }),
-            (None, None | Some(Place::Cpu)) => self.common.target(),
+            (Some(api), None) if named.is_none() => Target::Gpu(Address { api, index: 0 }),
+            (None, None | Some(Place::Cpu)) if own == named => self.common.target(),
             (Some(api), Some(Place::Gpu(address))) if address.api == api => self.common.target(),
             _ => {
-                let fitting = api.map_or("cpu".into(), |api| api.to_string());
+                let fitting = api.map(|api| api.to_string()).or(self.format.embedded().map(|it| it.to_string()));
+                let fitting = fitting.unwrap_or("cpu".into());
                 bail!("--format {format} is for --target {fitting}, not {}", self.common.target())
             }
         };
         ensure!(self.arch.is_none() || api == Some(Api::Cuda), "--arch is for --format cuda, ptx and so, not {format}");
         if let Some(cpu) = &self.cpu {
-            ensure!(api.is_none(), "--cpu is for the formats of a CPU, not {format}");
+            ensure!(api.is_none() && own.is_none(), "--cpu is for the formats of a CPU, not {format}");
             return Ok((Destination::named_cpu(self.format, cpu.clone(), self.common.threads()), None));
         }
         if let Target::Gpu(Address { api, index }) = target {
@@ -251,7 +259,8 @@ fn extension(format: Format) -> &'static str {
         Format::Mlir | Format::Ir => "mlir",
         Format::Llvm => "ll",
         Format::Asm => "s",
-        Format::Obj => "o",
+        Format::Obj | Format::Ebpf => "o",
+        Format::Verilog => "v",
         Format::So => "so",
         Format::Opencl => "cl",
         Format::Cuda => "cu",

@@ -16,7 +16,7 @@ use engine::strategy::Strategy;
 use engine::target::Steering;
 use engine::{self, Engine, Event, Origin};
 use frontend::Source;
-use machine::{MOST_THREADS, Place};
+use machine::{Embedded, MOST_THREADS, Machine, Place};
 use tuning_db::Database;
 
 use super::targets::Choice;
@@ -76,7 +76,7 @@ pub(super) struct Location {
 
 #[derive(Args)]
 pub(super) struct Common {
-    /// The device to run on: cpu, opencl[:N], cuda[:N], or auto for a script that may use both; see `daphne devices` [default: cpu]
+    /// The device to run on: cpu, opencl[:N], cuda[:N], auto for a script that may use both, fpga-sim[:PART] or ebpf; see `daphne devices` [default: cpu]
     #[arg(long = "target", value_name = "TARGET", value_parser = targets::parse_target)]
     pub choice: Option<Choice>,
     /// How many threads a kernel may use on the cpu [default: the cores this process may use]
@@ -129,7 +129,9 @@ impl Program {
             None if needs_inputs => KernelCall::with_inputs(source, &pairs, inputs),
             None => KernelCall::new(source, &pairs, inputs),
         };
-        call?.binding(&self.bound)
+        let call = call?.binding(&self.bound)?;
+        common.embedded().map_or(Ok(()), |device| call.specialised().admit(&Machine::of_embedded(device)))?;
+        Ok(call)
     }
 
     pub fn arguments(&self) -> Vec<(String, String)> {
@@ -206,8 +208,24 @@ impl Common {
         if let Some(Choice::At(place)) = self.choice { Some(place) } else { None }
     }
 
+    pub fn embedded(&self) -> Option<Embedded> {
+        if let Some(Choice::Embedded(device)) = self.choice { Some(device) } else { None }
+    }
+
+    /// Refuses what a simulated device cannot be given.
+    pub fn check_embedded(&self, is_kernel: bool) -> Result<()> {
+        let Some(device) = self.embedded() else { return Ok(()) };
+        ensure!(is_kernel, "{device} takes a kernel here: a .mdh or .c file, or a script's --function");
+        ensure!(self.strategy.is_none() && !self.reproducible, "--strategy and --reproducible are not for {device}");
+        Ok(())
+    }
+
     pub fn target(&self) -> Target {
-        Target::at(self.place().unwrap_or(Place::Cpu), self.threads())
+        self.target_with(self.threads())
+    }
+
+    fn target_with(&self, threads: usize) -> Target {
+        self.embedded().map_or_else(|| Target::at(self.place().unwrap_or(Place::Cpu), threads), Target::Embedded)
     }
 
     pub fn threads(&self) -> usize {
@@ -217,7 +235,7 @@ impl Common {
     /// That of a run without ranks.
     pub fn target_alone(&self) -> Target {
         let cores = self.threads.or(self.seat.as_ref().map(|seat| seat.cores));
-        Target::at(self.place().unwrap_or(Place::Cpu), cores.unwrap_or_else(|| self.threads()))
+        self.target_with(cores.unwrap_or_else(|| self.threads()))
     }
 
     /// One for the CPU that needs nothing of the command line.

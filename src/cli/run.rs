@@ -14,6 +14,7 @@ use engine::kernel_call;
 use engine::model::{Instance, ModelCall};
 use engine::script::{self, Stage};
 use engine::timing;
+use machine::Embedded;
 use values::Array;
 
 use super::destinations::Destinations;
@@ -55,6 +56,8 @@ impl Run {
     pub fn execute(mut self, arguments: &[OsString]) -> Result<u8> {
         let is_script = !self.program.is_model() && !self.program.is_kernel();
         ensure!(is_script || self.ranks.workers.is_none(), "--workers is for scripts; a script can import a kernel");
+        let pushes_down = is_script && self.common.embedded() == Some(Embedded::Bpf);
+        self.common.check_embedded(self.program.is_kernel() || pushes_down)?;
         match self.ranks.start(arguments, &self.program, &mut self.common, false)? {
             Start::Ended(code) => return Ok(code),
             Start::Leading(team) if is_script => self.script(team)?,
@@ -103,8 +106,9 @@ impl Run {
         let script = self.program.script(self.explain, &self.common)?;
         let (verbose, timing, splits_all) = (self.common.verbose, self.timing, self.ranks.split_all);
         let options = script::Options { verbose, timing, splits_all, ..script::Options::default() };
-        let mut engine = self.common.engine(self.common.target())?;
-        engine.team = team;
+        let storage = self.common.embedded().map(|device| self.common.engine(Target::Embedded(device))).transpose()?;
+        let mut engine = self.common.engine(Target::at(self.common.target().place(), self.common.threads()))?;
+        (engine.team, engine.storage) = (team, storage.map(Box::new));
         if let Some(address) = (self.common.choice == Some(Choice::Auto)).then(targets::accelerator).flatten() {
             engine.accelerator = Some(self.common.engine(Target::Gpu(address))?.into());
         }
@@ -143,6 +147,7 @@ impl Run {
             None => engine.load(kernel, tuned_sizes)?,
         };
         code.call(sizes, &inputs, &mut outputs).map_err(|error| call.explain(error))?;
+        code.report().into_iter().for_each(say);
         if self.time {
             let seconds =
                 timing::measure(|times| code.repeat(sizes, &inputs, &mut outputs, times).map(|run| run.0.span))?;

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
+use devices::embedded::Tool;
 use devices::gpu::{self, Info};
 use engine::text;
-use machine::{Address, Api, Machine, Place};
+use machine::{Address, Api, Embedded, Machine, Part, Place};
 use serde::Serialize;
 
 use super::print_json;
@@ -15,6 +16,7 @@ use super::print_json;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Choice {
     At(Place),
+    Embedded(Embedded),
     Auto,
 }
 
@@ -44,6 +46,7 @@ impl Devices {
                 }
             }
         }
+        devices.extend([Embedded::Fpga(Part::default()), Embedded::Bpf].map(Device::simulated));
         let mpi = cluster::Installation::find()
             .map(|it| format!("{} {} ({})", it.implementation, it.version, it.launcher.display()));
         if self.json {
@@ -56,6 +59,14 @@ impl Devices {
 }
 
 impl Device {
+    fn simulated(device: Embedded) -> Self {
+        let tools = [(Tool::Verilator, "run"), (Tool::Yosys, "tune"), (Tool::Nextpnr, "tune")];
+        let lacks = |(tool, command): (Tool, _)| Some(format!("; cannot {command}: {}", tool.find().err()?));
+        let missing = tools.into_iter().filter(|_| device != Embedded::Bpf).filter_map(lacks);
+        let available = device == Embedded::Bpf || Tool::Verilator.find().is_ok();
+        Self { target: device.to_string(), available, description: device.description() + &String::from_iter(missing) }
+    }
+
     fn of(info: &Info) -> Self {
         let Info { address, name, family, driver_version, machine, memory_bytes, has_f64, .. } = info;
         let (limits, mebibytes) = (machine.description(), memory_bytes >> 20);
@@ -87,6 +98,10 @@ pub(super) fn accelerator() -> Option<Address> {
 }
 
 pub(super) fn parse_target(text: &str) -> Result<Choice, &'static str> {
-    let choice = if text == "auto" { Ok(Choice::Auto) } else { text.parse().map(Choice::At) };
-    choice.map_err(|_| "expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them")
+    let choice = match Embedded::named(text) {
+        Some(device) => Ok(Choice::Embedded(device)),
+        None if text == "auto" => Ok(Choice::Auto),
+        None => text.parse().map(Choice::At),
+    };
+    choice.map_err(|_| "expected auto, or cpu, opencl, opencl:N, cuda or cuda:N, as `daphne devices` lists them; or fpga-sim[:25k|:45k|:85k] or ebpf")
 }

@@ -85,6 +85,7 @@ impl Tune {
     pub fn execute(mut self, arguments: &[OsString]) -> Result<u8> {
         let started = Instant::now();
         ensure!(!self.common.trace, "--trace is for `run` and `emit`, which apply a strategy once");
+        self.common.check_embedded(self.program.is_kernel())?;
         let team = match self.ranks.start(arguments, &self.program, &mut self.common, true)? {
             Start::Leading(team) => team,
             Start::Ended(code) => return Ok(code),

@@ -55,11 +55,11 @@ fn a_script_keeps_its_data_on_the_device_and_frees_it() {
             |start: &str, place: &str| stderr.lines().any(|line| line.starts_with(start) && line.contains(place));
         assert!(said("default   add", "on opencl:0") && said("evaluator multiply", "on the host"), "{stderr}");
         let summary = stderr.lines().last().unwrap().split(' ');
-        <[usize; 4]>::try_from(Vec::from_iter(summary.filter_map(|word| word.parse().ok()))).unwrap()
+        <[usize; 5]>::try_from(Vec::from_iter(summary.filter_map(|word| word.parse().ok()))).unwrap()
     };
     let matrix = 256 * 256 * 8;
-    let [calls, uploaded, downloaded, peak] = run(40, false);
-    assert_eq!([calls, uploaded, downloaded], [41, matrix, 8]);
+    let [calls, uploaded, downloaded, peak, launches] = run(40, false);
+    assert_eq!([calls, uploaded, downloaded, launches], [41, matrix, 8, 42]);
     assert!(peak < 4 * matrix, "{peak}");
 
     assert_eq!(run(3, true)[..3], [4, matrix, matrix + 8]);

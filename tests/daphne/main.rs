@@ -6,6 +6,7 @@ mod cli;
 mod cli_bench;
 mod cli_cuda;
 mod cli_database;
+mod cli_embedded;
 mod cli_emit_gpu;
 mod cli_faults;
 mod cli_mishaps;

@@ -63,7 +63,7 @@ impl Sandbox {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(self.folder.path()).env("DAPHNE_DB", self.path("tuning.db"));
         command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
-        command.stdin(Stdio::null()).output().unwrap().into()
+        command.envs(self.environment.clone()).stdin(Stdio::null()).output().unwrap().into()
     }
 
     /// Whether no process works in the folder.

@@ -110,6 +110,7 @@ impl CpuModel {
             l3_bytes: SHARED_CACHE_BYTES,
             rates: Default::default(),
             gpu: None,
+            embedded: None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Finishes a module with LLVM: its entry points, a short run of passes, and machine code.
 
 mod architecture;
+pub mod bpf;
 mod cpu_model;
 mod entry;
 mod export;

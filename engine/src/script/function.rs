@@ -1,7 +1,7 @@
 //! One function of a script as a kernel.
 
 use anyhow::{Result, anyhow};
-use frontend::kernel::Instance;
+use frontend::kernel::{Instance, Origins};
 use frontend::script::Entry;
 use frontend::{Diagnostics, Source};
 use ir::{Fault, Kind, MatrixType, Type, ValueType};
@@ -45,5 +45,6 @@ pub fn function_as_kernel(
     let kernel = Kernel { name: function.replace('.', "_"), ..kernel };
     kernel.verify().and_then(|()| kernel.verify_sizes(&[])).map_err(|why| located(Fault::new(names.span, why)))?;
     let checks = checks.values().map(|&check| Fault::from(check).into()).collect();
-    Ok(Specialised::fixed(Instance { kernel, checks, open: Vec::new(), written: None }, sources))
+    let origins = Origins { kernel: names.span, stages: Vec::new() };
+    Ok(Specialised::fixed(Instance { kernel, checks, open: Vec::new(), written: None, origins }, sources))
 }

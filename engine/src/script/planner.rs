@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ir::{Block, BlockId, Fault, Observed, Plan, Span};
 use lowering::kir;
-use machine::{Api, Place};
+use machine::{Api, DeviceError, Place};
 use mdh::Kernel;
 use optimizer::ShapeHistory;
 use query::{LaunchError, Queries};
@@ -39,6 +39,8 @@ pub struct TieredPlanner<'a> {
     exchange: &'a mut Exchange,
     teams: Teams,
     hands: Option<Hands<'a>>,
+    /// The bytes that a storage device has read for queries, and those that it has passed on.
+    pushdown: [usize; 2],
 }
 
 impl<'a> TieredPlanner<'a> {
@@ -55,7 +57,7 @@ impl<'a> TieredPlanner<'a> {
         let hands = spawn
             .map(|spawn| Hands::new(script, Helpers::new(spawn, engine.twin(), options.tiers), engine.team.clone()));
         let teams = Teams::new(engine.team.clone(), options);
-        Self { script, histories, launcher, loops: Vec::new(), exchange, teams, hands }
+        Self { script, histories, launcher, loops: Vec::new(), exchange, teams, hands, pushdown: [0; 2] }
     }
 
     fn are_ranks_free(&self) -> bool {
@@ -95,6 +97,9 @@ impl<'a> TieredPlanner<'a> {
         });
         self.launcher.moved_bytes = self.teams.moved_bytes();
         self.launcher.report_timing(&named, loops.collect(), total);
+        if self.has_storage() {
+            self.launcher.engines.main.show(&super::timing::pushdown(self.pushdown));
+        }
     }
 
     fn register(&mut self, kernel: Kernel, sizes: &[i64], spans: &[Span]) -> Planned {
@@ -170,6 +175,32 @@ impl Queries for TieredPlanner<'_> {
             let (file, line) = self.script.place(span);
             self.launcher.engines.main.show(&format!("{file}:{line}: {}", text().trim_end()));
         }
+    }
+
+    fn has_storage(&self) -> bool {
+        self.launcher.engines.main.storage.is_some()
+    }
+
+    fn launch_on_storage(
+        &mut self,
+        kernel: &Kernel,
+        sizes: &[i64],
+        inputs: &[Arc<Array>],
+        outputs: &mut [Array],
+    ) -> Result<bool, String> {
+        let Some(storage) = &mut self.launcher.engines.main.storage else { return Ok(false) };
+        match storage.load(kernel, sizes) {
+            Ok(mut code) => {
+                let inputs = Vec::from_iter(inputs.iter().map(Arc::as_ref));
+                code.call(sizes, &inputs, outputs).map(|_| true).map_err(|error| error.to_string())
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(DeviceError::Unsuited(_))) => Ok(false),
+            Err(error) => Err(format!("{error:#}")),
+        }
+    }
+
+    fn note_pushdown(&mut self, read: usize, passed: usize) {
+        self.pushdown = [self.pushdown[0] + read, self.pushdown[1] + passed];
     }
 
     fn launch_for_query(

@@ -38,7 +38,7 @@ fn answer(request: Request, State { device, testbed }: &mut State) -> Result<Rep
                 Some(open) if open.0 == target => open,
                 other => other.insert((target, Device::open(target)?)),
             };
-            let object = device.compile(&kernel, &config).context("does not compile")?;
+            let object = device.compile_for_tuning(&kernel, &config).context("does not compile")?;
             if device.description().compiles_at_launch {
                 rehearse(device, &kernel, &sizes, &object)?;
             }
@@ -73,7 +73,7 @@ fn refusal(error: &anyhow::Error) -> Reply {
         _ => error.downcast_ref(),
     };
     match of_device {
-        Some(error @ (gpu::Error::OutOfMemory(_) | gpu::Error::BlockTooLarge { .. })) => {
+        Some(error @ (gpu::Error::OutOfMemory(_) | gpu::Error::BlockTooLarge { .. } | gpu::Error::Unsuited(_))) => {
             Reply::TooLarge(error.to_string())
         }
         _ => Reply::Error(format!("{error:#}")),

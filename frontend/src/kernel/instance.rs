@@ -22,6 +22,28 @@ pub struct Instance {
     pub checks: Checks,
     pub open: Vec<Open>,
     pub written: Option<Written>,
+    pub origins: Origins,
+}
+
+/// Where the parts of a kernel are written.
+#[derive(Clone, Debug)]
+pub struct Origins {
+    pub kernel: Span,
+    /// For each stage: where it is, and where its operands and its outputs are, as far as they are written.
+    pub stages: Vec<(Span, [Vec<Span>; 2])>,
+}
+
+impl Origins {
+    pub fn span(&self, place: Place) -> Span {
+        let (stage, part) = match place {
+            Place::Kernel | Place::Buffer(_) => return self.kernel,
+            Place::Stage(stage) | Place::Dimension { stage, .. } => (stage, None),
+            Place::Operand { stage, index } => (stage, Some((0, index))),
+            Place::Output { stage, index } => (stage, Some((1, index))),
+        };
+        let Some((whole, parts)) = self.stages.get(stage) else { return self.kernel };
+        *part.and_then(|(side, index): (usize, _)| parts[side].get(index)).unwrap_or(whole)
+    }
 }
 
 /// The C function that a kernel stands for, at these values of its sizes.
@@ -38,6 +60,9 @@ impl KernelFile {
         let mut instance = builder.build(&self.definition, arguments).map_err(|mistake| self.located(mistake))?;
         if let Some(function) = self.c_function() {
             instance.checks.values_mut().for_each(|check| *check = self.as_written(check.clone()));
+            let Origins { kernel, stages } = &mut instance.origins;
+            let spans = stages.iter_mut().flat_map(|(whole, parts)| parts.iter_mut().flatten().chain([whole]));
+            spans.chain([kernel]).for_each(|span| *span = self.as_written(Diagnostic::new(*span, "")).span);
             let outputs = instance.kernel.buffers.values_mut().filter(|buffer| buffer.role == Role::Output);
             outputs.zip(&function.outputs).for_each(|(buffer, name)| buffer.name.clone_from(name));
             let sizes = self
@@ -58,9 +83,10 @@ pub(super) struct Builder {
     pub open: Vec<Open>,
     pub repeats: Vec<Repeat>,
     pub indices: Vec<(BufferId, Vec<String>)>,
+    pub compactions: Vec<[BufferId; 2]>,
     /// Where each buffer is declared, unless it is made for a stage.
     declarations: SecondaryMap<BufferId, Option<Span>>,
-    /// For each stage: where it is, and where its operands and its outputs are, as far as they are written.
+    /// See [`Origins::stages`].
     origins: Vec<(Span, [Vec<Span>; 2])>,
 }
 
@@ -89,13 +115,15 @@ impl Builder {
                     .and(empty.map_or(Ok(()), |it| Err(Invalid { place: Place::Stage(it), problem })))
             })
         });
-        verified.map_err(|invalid| self.locate(invalid, definition.name.span, arguments))?;
-        let kernel = Kernel { repeats: self.repeats, indices: self.indices, ..kernel };
+        let origins = Origins { kernel: definition.name.span, stages: std::mem::take(&mut self.origins) };
+        verified.map_err(|invalid| self.locate(invalid, &origins, arguments))?;
+        let kernel = Kernel { repeats: self.repeats, indices: self.indices, compactions: self.compactions, ..kernel };
         Ok(Instance {
             kernel: with_outputs_in_order(kernel, &outputs),
             checks: self.checks,
             open: self.open,
             written: None,
+            origins,
         })
     }
 
@@ -183,17 +211,9 @@ impl Builder {
         )
     }
 
-    fn locate(&self, Invalid { place, problem }: Invalid, kernel: Span, arguments: &Arguments) -> Diagnostic {
-        let part = |stage: usize, side: usize, index| {
-            *self.origins[stage].1[side].get(index).unwrap_or(&self.origins[stage].0)
-        };
-        let span = match place {
-            Place::Kernel => kernel,
-            Place::Buffer(id) => self.declarations[id].unwrap_or(kernel),
-            Place::Stage(stage) | Place::Dimension { stage, .. } => self.origins[stage].0,
-            Place::Operand { stage, index } => part(stage, 0, index),
-            Place::Output { stage, index } => part(stage, 1, index),
-        };
+    fn locate(&self, Invalid { place, problem }: Invalid, origins: &Origins, arguments: &Arguments) -> Diagnostic {
+        let declared = if let Place::Buffer(id) = place { self.declarations[id] } else { None };
+        let span = declared.unwrap_or_else(|| origins.span(place));
         let mistake = Diagnostic::new(span, problem);
         if arguments.values.is_empty() { mistake } else { mistake.with_help(format!("the parameters are {arguments}")) }
     }

@@ -36,7 +36,7 @@ mod value_types;
 pub use embedding::imported;
 pub(crate) use embedding::interned;
 pub use inference::Input;
-pub use instance::{Instance, Written};
+pub use instance::{Instance, Origins, Written};
 pub use parameters::{Argument, Arguments, Open};
 pub use value_types::value_types;
 

@@ -220,6 +220,7 @@ impl Builder {
         let numbers = self.by_member(b, own, &members, &[], span)?;
         // Where no point lands, this is the lowest number, which lies outside.
         let sources = self.totals(Max, [keys, numbers], length, &members, span)?;
+        self.compactions.push([sources, flags]);
 
         for (write, &candidates) in values.iter().zip(&results).filter_map(|(write, it)| Some((write.clone()??, it))) {
             let (ty, mut b) = (self.graph.buffers[candidates].ty, StageBuilder::default());

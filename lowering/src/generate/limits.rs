@@ -10,7 +10,7 @@ use crate::schedule::{Launch, Nest, Refusal, Schedule, Step};
 const SHORT_INDEX_LIMIT: i64 = 1 << 30;
 
 pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<(), Refusal> {
-    if machine.gpu.is_some() && !schedule.loops.is_empty() {
+    if !machine.is_cpu() && !schedule.loops.is_empty() {
         return Err(Refusal("only a CPU runs the rounds of a call as a loop".into()));
     }
     for nest in schedule.nests() {

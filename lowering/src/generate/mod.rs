@@ -28,12 +28,13 @@ mod transpose;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use machine::Machine;
+use machine::{Embedded, Machine};
 use mdh::{Grouping, Kernel, Size};
 
 use self::cursor::{Cursor, Span};
 use self::storage::Storage;
 use crate::algorithm::Rolled;
+use crate::circuit::Circuit;
 use crate::config::Config;
 use crate::fold::Fold;
 use crate::kir::{Builder, Program};
@@ -44,6 +45,7 @@ pub(crate) use self::exchange::exchange_bytes;
 pub(crate) use self::interior::Interior;
 pub(crate) use self::prefetch::LINE_BYTES;
 pub use self::scalar::apply_to_scalars;
+pub(crate) use self::scalar::apply_with_checks;
 pub(crate) use self::transpose::PIECE_BYTES;
 
 pub fn lower(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<Program, Refusal> {
@@ -80,7 +82,7 @@ pub fn lower_variants(kernel: &Kernel, variants: &[(Vec<i64>, Config)], machine:
     };
     let (prepared, mut needed) = (used(true), used(false));
     needed.extend(loops.iter().flat_map(|it| it.carried.iter().flatten().chain(&it.only_if)));
-    let is_kept = |memory| machine.gpu.is_none() && prepared.contains(&memory) && needed.contains(&memory);
+    let is_kept = |memory| machine.is_cpu() && prepared.contains(&memory) && needed.contains(&memory);
     let (memories, [scratch_bytes, kept_bytes]) = storage.into_inner().finish(is_kept);
     let program = Program {
         memories,
@@ -105,9 +107,25 @@ pub(crate) fn check_schedule(kernel: &Kernel, config: &Config, machine: &Machine
 
 /// Whether [`lower`] would succeed.
 pub fn check(kernel: &Kernel, config: &Config, machine: &Machine) -> Result<(), Refusal> {
-    match machine.gpu {
-        Some(_) => lower(kernel, config, machine).map(drop),
-        None => check_schedule(kernel, config, machine),
+    match (machine.gpu, machine.embedded) {
+        (Some(_), _) => lower(kernel, config, machine).map(drop),
+        (_, Some(Embedded::Fpga(_))) => lower_circuit(kernel, config).map(drop),
+        _ => check_schedule(kernel, config, machine),
+    }
+}
+
+/// As [`lower`], for an FPGA.
+pub fn lower_circuit(kernel: &Kernel, config: &Config) -> Result<Circuit, Refusal> {
+    let own = config.circuit.ok_or_else(|| Refusal("it is not for an FPGA".into()))?;
+    let any_fpga = Machine::of_embedded(Embedded::Fpga(machine::Part::default()));
+    crate::admit(kernel, &any_fpga).and_then(|()| Circuit::new(kernel, own)).map_err(|why| Refusal(why.problem))
+}
+
+/// Its loops or its streams, for people.
+pub fn explain(kernel: &Kernel, config: &Config) -> Result<String, Refusal> {
+    match config.circuit {
+        Some(_) => lower_circuit(kernel, config).map(|circuit| circuit.to_string()),
+        None => schedule::schedule(kernel, config).map(|schedule| schedule.to_string()),
     }
 }
 

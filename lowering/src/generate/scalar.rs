@@ -3,7 +3,7 @@
 
 use cranelift_entity::EntityRef;
 use mdh::operation::{Code, Expand, Formula};
-use mdh::{BinaryOp, Comparison, Function, Node, NodeId, Operator, Scalar, ScalarType, UnaryOp};
+use mdh::{BinaryOp, CheckId, Comparison, Function, Node, NodeId, Operator, Scalar, ScalarType, UnaryOp};
 
 use super::Generator;
 use crate::kir::{Arithmetic, Builder, Element, Op, Value};
@@ -20,11 +20,21 @@ pub(super) struct Scalars<'a> {
 
 /// The results of `function` on scalars, with the bits that the evaluator gives, and whether any of its checks fails.
 pub fn apply_to_scalars(b: &Builder, function: &Function, arguments: &[Value]) -> (Vec<Value>, Value) {
+    let (results, checks) = apply_with_checks(b, function, arguments);
+    (results, checks.into_iter().fold(b.boolean(false), |any, (violated, _)| b.or(any, violated)))
+}
+
+/// The same, with each check and whether it fails.
+pub(crate) fn apply_with_checks(
+    b: &Builder,
+    function: &Function,
+    arguments: &[Value],
+) -> (Vec<Value>, Vec<(Value, CheckId)>) {
     let scalars = Scalars { b, has_fma: false, has_parallel_library: true, matches_evaluator: true };
     let values = scalars.nodes(function, arguments, false);
-    let violated = function.checks().iter().map(|&(node, _)| scalars.truth(values[node.index()], function.ty(node)));
+    let checked = |&(node, check): &(NodeId, _)| (scalars.truth(values[node.index()], function.ty(node)), check);
     let results = function.results().iter().map(|result| values[result.index()]).collect();
-    (results, violated.fold(b.boolean(false), |any, violated| b.or(any, violated)))
+    (results, function.checks().iter().map(checked).collect())
 }
 
 impl<'a> Generator<'a> {
@@ -212,7 +222,7 @@ impl Scalars<'_> {
         let magnitude = b.convert(self.unary(UnaryOp::Abs, exponent, ty), Element::Number(ScalarType::Ui64));
         let lanes = b.lanes(base).max(b.lanes(exponent));
         let initial = vec![b.broadcast(one, lanes), base, magnitude];
-        let power = b.repeat(b.index(bits.into()), initial, |_, carried| {
+        let power = b.repeat_fixed(bits, initial, |carried| {
             let (power, square, rest, low_bit) = (carried[0], carried[1], carried[2], b.number(Scalar::Ui64(1)));
             let is_odd = self.truth(b.and(rest, low_bit), ScalarType::Ui64);
             vec![

@@ -23,6 +23,7 @@ struct State {
     /// Loads that are still valid: no block has opened or closed since, nor has their memory been written.
     loads: HashMap<(Op, Type), Value>,
     targets: Vec<Target>,
+    unrolls: bool,
 }
 
 #[derive(Default)]
@@ -52,15 +53,32 @@ impl State {
 
 impl Default for Builder {
     fn default() -> Self {
-        let (types, definitions, zero_bits, loads, targets) = Default::default();
-        Self(RefCell::new(State { types, definitions, zero_bits, scopes: vec![Scope::default()], loads, targets }))
+        let (types, definitions, zero_bits, loads, targets, unrolls) = Default::default();
+        let scopes = vec![Scope::default()];
+        Self(RefCell::new(State { types, definitions, zero_bits, scopes, loads, targets, unrolls }))
     }
 }
 
 impl Builder {
+    /// One that writes out the loops of [`Self::repeat_fixed`].
+    pub fn unrolling() -> Self {
+        let builder = Self::default();
+        builder.0.borrow_mut().unrolls = true;
+        builder
+    }
+
+    /// How many it has defined.
+    pub fn values(&self) -> usize {
+        self.0.borrow().types.len()
+    }
+
     pub fn finish(self, tasks: Size, threads: usize) -> Launch {
+        self.finish_yielding(tasks, threads, Vec::new())
+    }
+
+    pub fn finish_yielding(self, tasks: Size, threads: usize, yields: Vec<Value>) -> Launch {
         let mut state = self.0.into_inner();
-        let mut body = Block { statements: state.scopes.remove(0).statements, yields: Vec::new() };
+        let mut body = Block { statements: state.scopes.remove(0).statements, yields };
         let mut used = HashSet::new();
         state.targets.iter_mut().rev().for_each(|target| prune(&mut target.body, &mut used));
         prune(&mut body, &mut used);
@@ -424,6 +442,15 @@ impl Builder {
 
     fn fresh_like(&self, values: &[Value]) -> Vec<Value> {
         values.iter().map(|&value| self.fresh(self.ty(value))).collect()
+    }
+
+    /// As [`Self::repeat`], for a body that can be written out.
+    pub fn repeat_fixed(&self, count: u32, initial: Vec<Value>, body: impl Fn(Vec<Value>) -> Vec<Value>) -> Vec<Value> {
+        let unrolls = self.0.borrow().unrolls;
+        match unrolls {
+            true => (0..count).fold(initial, |carried, _| body(carried)),
+            false => self.repeat(self.index(count.into()), initial, |_, carried| body(carried)),
+        }
     }
 
     /// A loop whose body maps its counter and the carried values to the next carried values.

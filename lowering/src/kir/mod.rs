@@ -327,6 +327,10 @@ impl Address {
 }
 
 impl Op {
+    pub fn operands(&self) -> Vec<Value> {
+        self.clone().operands_mut().into_iter().map(|operand| *operand).collect()
+    }
+
     fn operands_mut(&mut self) -> Vec<&mut Value> {
         match self {
             Op::Constant(_) | Op::SizeArgument(_) | Op::Task | Op::Start(_) | Op::Thread => Vec::new(),

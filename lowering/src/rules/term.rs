@@ -64,7 +64,7 @@ impl State {
             producers.extend(attached);
         }
         producers.into_iter().for_each(|(producer, layer)| stages[producer].placement = Placement::Tile { layer });
-        Config { stages, sweeps: self.sweeps.clone(), rewrites: self.rewrites.clone() }
+        Config { stages, sweeps: self.sweeps.clone(), rewrites: self.rewrites.clone(), circuit: None }
     }
 
     pub fn stages(&self) -> impl DoubleEndedIterator<Item = usize> {

@@ -191,6 +191,9 @@ pub(crate) fn pipeline(kernel: &Kernel, config: &Config) -> Result<Pipeline, Ref
 }
 
 pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
+    if config.circuit.is_some() {
+        return Err(Refusal("it is for an FPGA".into()));
+    }
     let pipeline = pipeline(kernel, config)?;
     let mut producers = vec![Vec::new(); config.stages.len()];
     for (stage, own) in config.stages.iter().enumerate() {

@@ -79,7 +79,7 @@ pub fn arbitrary_config(kernel: &Kernel, sizes: &[i64], machine: &Machine, decid
             }
         }
     }
-    Config { stages, sweeps, rewrites }
+    Config { stages, sweeps, rewrites, circuit: None }
 }
 
 fn tasks(profile: &Profile, ask: &mut Decisions) -> Vec<Factor> {

@@ -9,6 +9,7 @@ mod caches;
 mod candidates;
 mod core;
 mod cost;
+mod embedded;
 mod gpu;
 mod grouped;
 mod hints;
@@ -25,7 +26,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use machine::Machine;
+use machine::{Embedded, Machine};
 use mdh::{Kernel, Size};
 
 use self::candidates::{Advice, Candidate};
@@ -105,7 +106,15 @@ impl<'a> Space<'a> {
 
     /// The configuration that `decide` picks. It is right for any sizes.
     pub fn configure(&self, decide: &mut dyn Decide) -> Config {
-        let (rewrites, mut pipeline) = self.variants.choose(decide);
+        let kernel = &self.variants.kernel;
+        let (rewrites, mut pipeline) = match self.machine.embedded {
+            None => self.variants.choose(decide),
+            Some(Embedded::Bpf) => self.variants.exactly(embedded::bpf_rewrites(kernel)),
+            Some(Embedded::Fpga(part)) => {
+                let circuit = Some(embedded::circuit(kernel, part, &mut Decisions::new(decide, 0, 1)));
+                return Config { circuit, ..Config::default() };
+            }
+        };
         let (sizes, count) = (self.sizes, pipeline.stages.len());
         let decide = &mut Shared::new(&pipeline, decide);
         let mut stages = vec![StageConfig::default(); count];
@@ -116,10 +125,16 @@ impl<'a> Space<'a> {
                 config.placement = Placement::Inline;
             }
         }
+        if self.machine.embedded.is_some() {
+            for (number, stage) in pipeline.stages.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?))) {
+                stages[number] = embedded::bpf_stage(stage, sizes, &mut Decisions::new(decide, number, count));
+            }
+            return Config { stages, rewrites, ..Config::default() };
+        }
         let mut profiles = self.profiles(&pipeline);
         if let Some(gpu) = &self.machine.gpu {
             let sweeps = gpu::choose_all(&pipeline, profiles, gpu, decide, &mut stages);
-            return Config { stages, sweeps, rewrites };
+            return Config { stages, sweeps, rewrites, circuit: None };
         }
         let mut sweeps = Vec::new();
         for members in pipeline.sweeps().filter(|run| run.len() > 1) {
@@ -153,13 +168,13 @@ impl<'a> Space<'a> {
             (stages[stage], outer_tiles[stage]) =
                 (StageConfig { placement, ..config }, outer.into_iter().map(Size::from).collect());
         }
-        Config { stages, sweeps, rewrites }
+        Config { stages, sweeps, rewrites, circuit: None }
     }
 
     /// The cycles that the model expects of a legal configuration on a CPU, and then their parts: computing,
-    /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for a GPU.
+    /// copying, sharing among threads, and the traffic into L1, into L2 and from memory. Nothing for any other device.
     pub fn estimate(&self, config: &Config) -> Option<[f64; 7]> {
-        self.machine.gpu.is_none().then_some(())?;
+        self.machine.is_cpu().then_some(())?;
         let mut pipeline = self.variants.of(&config.rewrites)?.pipeline.clone();
         let inlined = config.stages.iter().enumerate().filter(|(_, own)| own.placement == Placement::Inline);
         inlined.for_each(|(stage, _)| pipeline.fuse(stage));

@@ -16,7 +16,7 @@ const ROUNDS_A_PASS: [i64; 10] = [1, 2, 3, 4, 5, 6, 8, 10, 12, 16];
 const USUAL_ROUNDS: i64 = 6;
 
 pub(super) struct Variants<'a> {
-    kernel: Kernel,
+    pub kernel: Kernel,
     /// All start with these.
     first: Vec<Rewrite>,
     sizes: &'a [i64],
@@ -44,6 +44,11 @@ impl<'a> Variants<'a> {
             self.known.borrow_mut().insert(rewrites.to_vec(), variant.into());
         }
         Some(self.known.borrow()[rewrites].clone())
+    }
+
+    pub fn exactly(&self, rewrites: Vec<Rewrite>) -> (Vec<Rewrite>, Pipeline) {
+        let pipeline = self.of(&rewrites).expect("these rewrites are legal").pipeline.clone();
+        (rewrites, pipeline)
     }
 
     pub fn choose(&self, decide: &mut dyn Decide) -> (Vec<Rewrite>, Pipeline) {

@@ -78,11 +78,11 @@ fn groups_under_oclgrind() {
     seeds::for_each(12..16, Target::Oclgrind, check_groups);
 }
 
-const SOFTMAX: &str = "fn shifted(x, top) = exp(x - top);
+const SOFTMAX: &str = "fn shifted(x, top) = exp(x - top); fn share(x, total) = x / total;
     Softmax<T | R, W> := out_view( M: (r,c) -> (r) ) o md_hom<R, W>( id, (++, max) ) o inp_view( X: (r,c) -> (r,c) );
     out_view( E: (r,c) -> (r,c) ) o md_hom<R, W>( shifted, (++, ++) ) o inp_view( X: (r,c) -> (r,c), M: (r,c) -> (r) );
     out_view( S: (r,c) -> (r) ) o md_hom<R, W>( id, (++, +) ) o inp_view( E: (r,c) -> (r,c) );
-    out_view( Y: (r,c) -> (r,c) ) o md_hom<R, W>( /, (++, ++) ) o inp_view( E: (r,c) -> (r,c), S: (r,c) -> (r) )";
+    out_view( Y: (r,c) -> (r,c) ) o md_hom<R, W>( share, (++, ++) ) o inp_view( E: (r,c) -> (r,c), S: (r,c) -> (r) )";
 const NORMAL_PRODUCT: &str =
     "Normal<T | R, W> := out_view( U: (r,c) -> (r) ) o md_hom<R, W>( *, (++, +) ) o inp_view( X: (r,c) -> (r,c), V: (r,c) -> (c) );
     out_view( Y: (c,r) -> (c) ) o md_hom<W, R>( *, (++, +) ) o inp_view( X: (c,r) -> (r,c), U: (c,r) -> (r) )";

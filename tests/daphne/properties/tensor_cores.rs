@@ -43,11 +43,11 @@ fn product(number: usize, sizes: &str) -> Kernel {
 fn configure(kernel: &Kernel, sizes: &[i64], machine: &Machine, decide: &mut dyn Decide) -> Config {
     let space = Space::new(kernel, sizes, machine);
     assert!(!space.default_config().to_string().contains("tensor-cores"));
-    let first = space.first_candidate().expect("it is a product");
-    let config = space.configure(&mut |name: &str, options: &[i64], preferred| match first.get(name) {
-        Some(&answer) => answer,
-        None if name.ends_with("sweep") || name.ends_with("its reader") => 0,
-        None => decide.choose(name, options, preferred),
+    assert!(space.first_candidate().is_some());
+    let config = space.configure(&mut |name: &str, options: &[i64], preferred| match name {
+        _ if name.ends_with("tensor cores") => 1,
+        _ if name.ends_with("sweep") || name.ends_with("its reader") => 0,
+        _ => decide.choose(name, options, preferred),
     });
     assert!(config.to_string().contains("tensor-cores"), "{config}");
     config
