@@ -2,7 +2,7 @@
 //!
 //! ```c
 //! struct context { void *data, *data_end; uint64_t task; };
-//! uint64_t launch0(const struct context *);
+//! uint64_t run_launch0(const struct context *);  // In the section `launch0`.
 //! ```
 //!
 //! As a verifier demands, every loop has a constant bound, and each access follows a test of its offset and one of its end.
@@ -55,7 +55,7 @@ pub fn object(program: &Program, plan: &BlockPlan) -> Result<Vec<u8>, Error> {
         let (Printer { slots, text, .. }, name) = (printer, section(number));
         _ = write!(
             module,
-            "define i64 @{name}(ptr %context) nounwind section \"{name}\" {{
+            "define i64 @run_{name}(ptr %context) nounwind section \"{name}\" {{
 {slots}  %data = load i64, ptr %context, align 8
   %at_end = getelementptr i64, ptr %context, i64 1
   %data_end = load i64, ptr %at_end, align 8

@@ -53,7 +53,7 @@ fn what_a_device_cannot_take_is_refused_at_its_place() {
 #[test]
 fn ebpf_is_tuned_stored_and_emitted() {
     let sandbox = Sandbox::new();
-    let report = sandbox.json(&format!("tune {SUM} T=si16 N=5000 --target ebpf --trials 2 --json"));
+    let report = sandbox.json(&format!("tune {SUM} T=si16 N=5000 --target ebpf --trials 2"));
     assert_eq!((&report["kernels"][0]["trials"], &report["kernels"][0]["rejected"]), (&2.into(), &0.into()));
     sandbox.succeed("db export -o all.toml");
     sandbox.succeed("db import all.toml --db other.db --compile");

@@ -90,7 +90,7 @@ const NORMAL_PRODUCT: &str =
 const FUSED: [(&str, [&str; 2], usize); 5] = [
     (SOFTMAX, ["T=f32 R=8192 W=1000", "T=f32 R=9 W=37"], 1),
     (include_str!("../../../examples/operators/layer_norm.mdh"), ["T=f32 R=4096 W=768", "T=f32 R=11 W=20"], 1),
-    (include_str!("../../../examples/operators/attention.mdh"), ["T=f32 H=16 N=512 D=64", "T=f32 H=2 N=12 D=5"], 1),
+    (include_str!("../../../examples/operators/attention.mdh"), ["T=f32 H=16 N=512 D=64", "T=f32 H=2 N=67 D=5"], 1),
     (include_str!("../../../examples/operators/unsharp.mdh"), ["H=1536 W=2560", "H=9 W=14"], 1),
     (NORMAL_PRODUCT, ["T=f64 R=1000000 W=100", "T=f64 R=150 W=7"], 2),
 ];

@@ -28,7 +28,7 @@ const FORMS: [&str; 4] = [
 ];
 const FUNCTIONS: &str =
     "fn both(a, b) = (f(a, b), a < b); fn pair(x, at) = (x, at); fn is(x, bin) = bitAnd(x, 7) == bin;
-    fn best(x, i, y, j) = y > x ? (y, j) : (x, i);";
+    fn best(x, i, y, j) = (max(x, y), y > x ? j : i);";
 const TYPES: [&str; 8] = ["si8", "ui8", "si16", "ui16", "si32", "ui32", "si64", "ui64"];
 
 fn expression(dice: &mut Dice, depth: u32) -> String {

@@ -61,7 +61,15 @@ pub(super) fn choose_all(
             Some(_) => groups::choose(profile, gpu, None, ask),
             None if let Some(hosted) = hosts.place(stage, profile, ask) => hosted,
             None => {
-                let own = tensor::choose(profile, gpu, ask).unwrap_or_else(|| choose(profile, gpu, ask));
+                let own = tensor::choose(profile, gpu, ask).unwrap_or_else(|| {
+                    match hosts.tiling_for_all(stage, &profiles, ask) {
+                        Some((tiling, bytes)) => {
+                            let rest = Gpu { shared_bytes: gpu.shared_bytes - bytes as usize, ..*gpu };
+                            StageConfig { tasks: grid(profile, &tiling, ask), ..tiled(profile, &rest, &tiling, ask) }
+                        }
+                        None => choose(profile, gpu, ask),
+                    }
+                });
                 hosts.offer(stage, profile, &own);
                 own
             }

@@ -36,7 +36,7 @@ pub(super) fn ranked_within(profile: &Profile, gpu: &Gpu, threads: i64, spare: u
 /// `None` for a tiling that is out of the question.
 type Cost<'a> = &'a dyn Fn(&Tiling) -> Option<f64>;
 
-fn ranked_by(profile: &Profile, gpu: &Gpu, cost: Cost) -> Vec<Tiling> {
+pub(super) fn ranked_by(profile: &Profile, gpu: &Gpu, cost: Cost) -> Vec<Tiling> {
     let streams = || profile.operands.iter().chain(&profile.results).filter(|stream| stream.buffer.is_some());
     let mut starts: Vec<_> = profile.dims().rev().filter(|&dim| profile.fits_registers(dim)).collect();
     let contiguous_bytes = |dim: usize| {
