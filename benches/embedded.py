@@ -37,7 +37,7 @@ def circuits(binary: Path, folder: Path) -> bool:
     values = np.random.default_rng(1).integers(-(2**31), 2**31, CELLS, dtype=np.int32)
     low, high = np.int32(-(10**8)), np.int32(10**9)
     for name, array in [("X", values), ("Low", low), ("High", high)]:
-        np.save(folder / f"{name}.npy", array)
+        np.save(folder / f"{name}.npy", np.asarray(array))
     cases = [
         ("sum", ["X"], values.sum(dtype=np.int64)),
         ("count", ["X", "Low", "High"], ((values >= low) & (values < high)).sum()),

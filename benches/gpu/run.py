@@ -70,9 +70,13 @@ class Bench:
         def check_one(workload: Workload) -> None:
             budget_s = min(CHECK_S, end - time.monotonic())
             # Random candidates differ more than those of a search for speed, which starts with the tensor cores.
-            technique = ["--technique", "random"] if workload.element not in ("f16", "bf16") else []
+            is_tensor = any(workload.name == own.name for own in workloads.ON_TENSOR_CORES)
+            technique = [] if is_tensor else ["--technique", "random"]
             try:
                 report = self.daphne.tune(workload, budget_s, "--trials", str(trials), *technique)
+                timed = (trial["config"] for trial in self.daphne.trials(workload) if trial["s"])
+                if is_tensor and self.daphne.target.startswith("cuda") and "tensor_cores" not in str(list(timed)):
+                    raise Failure("no candidate ran on the tensor cores")
             except Failure as failure:
                 self.record.add("check", workload.name, "FAILED", str(failure))
                 return

@@ -6,7 +6,8 @@ from typing import Self
 
 import tomllib
 
-FOLDER = Path(__file__).resolve().parent.parent / "workloads"
+HERE = Path(__file__).resolve().parent
+FOLDER = HERE.parent / "workloads"
 # Parameters up to this are filters, strides and the like, which are never scaled.
 SMALL = 16
 
@@ -17,10 +18,11 @@ class Workload:
     kernel: str
     element: str
     sizes: dict[str, int]
+    folder: Path = FOLDER / "mdh"
 
     def arguments(self) -> list[str]:
         pairs = [f"{name}={size}" for name, size in self.sizes.items()]
-        return [str(FOLDER / "mdh" / f"{self.kernel}.mdh"), f"T={self.element}", *pairs]
+        return [str(self.folder / f"{self.kernel}.mdh"), f"T={self.element}", *pairs]
 
     def scaled(self, scale: float) -> Self:
         """With about `scale` times the points, as far as its extents allow."""
@@ -42,6 +44,8 @@ def bf16(name: str, kernel: str, **sizes: int) -> Workload:
 ON_TENSOR_CORES = [
     bf16("gemm-bf16-ragged", "matmul", I=1000, J=520, K=776),
     Workload("gemm-f16-ragged", "matmul", "f16", {"I": 333, "J": 515, "K": 257}),
+    Workload("gemm-si8-ragged", "product_si32", "si8", {"I": 520, "J": 333, "K": 784}, HERE),
+    Workload("gemm-tf32-ragged", "product_tf32", "f32", {"I": 520, "J": 333, "K": 260}, HERE),
 ]
 
 # For the kernels that workloads.toml leaves out.

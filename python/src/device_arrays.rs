@@ -8,7 +8,7 @@ use mdh::ScalarType;
 use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::{Lent, descriptor, scalar_type};
 use crate::dlpack::{self, Tensor};
@@ -39,13 +39,13 @@ pub fn is_on_device(given: &Bound<'_, PyAny>) -> PyResult<bool> {
     given.py().import("daphne._device")?.call_method1("is_on_device", (given,))?.extract()
 }
 
-/// The handle of the stream for a call with these arrays.
-pub fn stream_of<'py>(
+/// The handle of the stream for a call with these arrays, and those of their libraries that must then wait for it.
+pub fn streams_of<'py>(
     py: Python<'py>,
     arrays: Vec<&Bound<'py, PyAny>>,
     stream: Option<Bound<'py, PyAny>>,
-) -> PyResult<u64> {
-    py.import("daphne._device")?.call_method1("stream_of", (arrays, stream))?.extract()
+) -> PyResult<(u64, Vec<u64>)> {
+    py.import("daphne._device")?.call_method1("streams_of", (arrays, stream))?.extract()
 }
 
 impl Foreign {
@@ -53,7 +53,7 @@ impl Foreign {
     pub fn of(given: &Bound<'_, PyAny>, stream: u64) -> PyResult<Self> {
         let py = given.py();
         if given.hasattr("__dlpack__")? {
-            let capsule = given.call_method("__dlpack__", (), Some(&[("stream", stream)].into_py_dict(py)?))?;
+            let capsule = py.import("daphne._device")?.call_method1("capsule_of", (given, stream))?;
             let tensor = Tensor::in_capsule(&capsule)?;
             return Ok(Self { tensor, is_read_only: false, stream: None, _owner: capsule.unbind() });
         }
@@ -74,8 +74,8 @@ impl Foreign {
 
     /// All that is later enqueued on the device comes after what writes it.
     pub fn borrowed(&self, device: &Device) -> Result<Buffer, gpu::Error> {
-        // SAFETY: both protocols promise that the memory and the stream are alive, and that the producer frees the memory in
-        // the order of the stream.
+        // SAFETY: both protocols promise that the memory and the stream are alive. The producer's own stream is made to wait
+        // for the call, so it cannot use the memory again too early.
         unsafe {
             self.stream.iter().try_for_each(|&stream| device.on_stream(stream, || ()))?;
             Buffer::borrowed(device, self.tensor.ty, self.tensor.address, self.bytes())
@@ -116,6 +116,7 @@ impl DeviceArray {
         if self.buffer.ty() == ScalarType::Bf16 {
             return Err(pyo3::exceptions::PyAttributeError::new_err("this interface has no bfloat16; use DLPack"));
         }
+        self.buffer.lend(None);
         let interface = PyDict::new(py);
         interface.set_item("shape", self.shape(py)?)?;
         interface.set_item("typestr", self.dtype(py)?.getattr("str")?)?;
@@ -142,11 +143,13 @@ impl DeviceArray {
         if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != self.__dlpack_device__()) {
             return Err(PyBufferError::new_err("this array can only be shared on its own device; numpy() copies it"));
         }
-        if stream != Some(-1) {
-            let stream =
-                stream.map_or(Ok(LEGACY_STREAM), u64::try_from).map_err(|_| PyValueError::new_err("no such stream"))?;
-            on_stream(self.buffer.device(), stream, || ()).map_err(raised)?;
-        }
+        let stream = match stream {
+            Some(-1) => None,
+            None | Some(0) => Some(LEGACY_STREAM),
+            Some(handle) => Some(u64::try_from(handle).map_err(|_| PyValueError::new_err("no such stream"))?),
+        };
+        stream.iter().try_for_each(|&stream| on_stream(self.buffer.device(), stream, || ())).map_err(raised)?;
+        self.buffer.lend(stream);
         let tensor = Tensor { address: self.buffer.argument(), ty: self.buffer.ty(), shape: self.shape.clone() };
         tensor.into_capsule(py, self.device(), Box::new(self.buffer.clone()))
     }

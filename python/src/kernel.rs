@@ -108,7 +108,7 @@ impl Kernel {
         out: Option<&Bound<'py, PyAny>>,
         named: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        if on_device::is_asked_for(arrays, named)? {
+        if self.is_for_device(arrays, out, named)? {
             return self.call_on_device(arrays, out, named);
         }
         let (py, inputs) = (arrays.py(), self.arranged(arrays, named)?);

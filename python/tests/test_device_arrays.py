@@ -94,3 +94,22 @@ def test_a_forked_child_is_refused_cuda(with_mock):
             os._exit(7)
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 7 and copy(x).numpy().tolist() == [1, 2]
     """)
+
+
+def test_memory_is_never_used_again_while_another_stream_may_read_it(with_mock):
+    log = with_mock("""
+        x = Interfaced([1, 2], stream=7)
+        def address_of_result(stream, reader):
+            result = copy(x, stream=stream)
+            capsule = result.__dlpack__(stream=reader)
+            pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            tensor = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            return ctypes.c_void_p.from_address(tensor).value
+        first = address_of_result(8, 9)
+        assert address_of_result(8, 8) != first and address_of_result(9, 9) == first
+        out = Interfaced([0, 0])
+        assert copy(np.array([3.0, 4.0]), out=out).cells[:] == [3, 4]
+        with pytest.raises(ValueError, match="needs an array on the device"):
+            copy(np.zeros(2), stream=8)
+    """)
+    assert "follow -1\nfollow 7\n" in log.partition("launch 8\n")[2].partition("launch")[0]

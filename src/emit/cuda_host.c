@@ -7,7 +7,7 @@
 typedef unsigned long long daphne_address;
 
 enum { DAPHNE_NO_MEMORY = -1, DAPHNE_NO_GPU = -2, DAPHNE_MISALIGNED = -3, DAPHNE_FAULT = -4 };
-enum { CUDA_OUT_OF_MEMORY = 2, CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76, CUDA_DYNAMIC_SHARED_BYTES = 8 };
+enum { CUDA_OUT_OF_MEMORY = 2, CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76, CUDA_MOST_SHARED_BYTES = 97, CUDA_DYNAMIC_SHARED_BYTES = 8 };
 
 #define DAPHNE_FUNCTIONS(F)                                                                           \
     F(cuInit, unsigned)                                                                               \
@@ -54,6 +54,10 @@ static int daphne_load(void **library) {
     if (cuda.cuCtxGetDevice(&device) || cuda.cuDeviceGetAttribute(&major, CUDA_CAPABILITY_MAJOR, device) ||
         cuda.cuDeviceGetAttribute(&minor, CUDA_CAPABILITY_MINOR, device) || 10 * major + minor < DAPHNE_CAPABILITY)
         return DAPHNE_NO_GPU;
+    int most_shared;
+    if (cuda.cuDeviceGetAttribute(&most_shared, CUDA_MOST_SHARED_BYTES, device)) return DAPHNE_NO_GPU;
+    for (size_t at = 0; at < sizeof daphne_launches / sizeof *daphne_launches; at++)
+        if (daphne_launches[at].shared_bytes > (unsigned)most_shared) return DAPHNE_NO_GPU;
     int has_cubin = major == DAPHNE_CAPABILITY / 10, status = 0;
     void **own = &daphne_libraries[has_cubin];
     pthread_mutex_lock(&daphne_lock);

@@ -7,6 +7,8 @@ use mdh::Kernel;
 
 /// `code` is the kernel's CUDA C. The kernel's name has been checked to be an identifier.
 pub fn source(kernel: &Kernel, sizes: &[i64], plan: &HostPlan, code: &str, arch: &str) -> Result<String> {
+    // With a suffix, no later GPU could load the code.
+    let arch = arch.trim_end_matches(['a', 'f']);
     let nvrtc = Nvrtc::find_for(arch)?;
     let [cubin, ptx] = [nvrtc.cubin(code, arch)?, nvrtc.ptx(code, arch)?.into_bytes()]
         .map(|bytes| String::from_iter(bytes.chunks(32).map(|line| list(line.iter()) + "\n")));

@@ -62,7 +62,7 @@ void {name}_release(void *{constants});
     let (hardware, failures, further) = match &to.arch {
         Some(arch) => (
             format!("CUDA, on {arch} or later"),
-            "there is no driver or no such GPU, or this is the child of a process that has used CUDA;
+            "there is no driver, no such GPU with enough shared memory, or this is the child of a process that has used CUDA;
  *         -3 if a buffer on the device does not start at a multiple of 16 bytes;
  *         -4 if the device fails.
  * It runs in the thread's current context, or else in the first GPU's primary context."

@@ -118,6 +118,20 @@ fn a_loop_waits_for_no_kernel_and_is_replayed_as_a_graph() {
 }
 
 #[test]
+fn a_launch_that_fails_while_memory_is_freed_is_not_forgotten() {
+    let Some(_) = support::nvrtc() else { return };
+    let mut sandbox = with_mock_driver();
+    sandbox.set("MOCK_BYTES", "8");
+    sandbox.set("MOCK_ONCE", "1");
+    sandbox.set("MOCK_FAIL", "cuLaunchKernel:2:5");
+    // The mock has too little memory to keep such a matrix as a spare.
+    sandbox
+        .write("s.daph", "X = rand(1100, 1000, 3.0, 3.0, 1, 1); for (i in 1:8) X = exp(X); print(as.scalar(X[0, 0]));");
+    let finished = sandbox.run("run s.daph --target cuda");
+    assert!(finished.stderr.contains("out of memory") && finished.stdout.is_empty(), "{}", finished.stderr);
+}
+
+#[test]
 fn a_library_launches_itself_with_only_the_driver() {
     let Some(_) = support::nvrtc() else { return };
     let mut sandbox = with_mock_driver();

@@ -70,7 +70,7 @@ fn conditions_on_integers_and_the_keys_of_a_join_are_pushed_down() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "tables.daph",
-        r#"n = 40000; column = rand(n, 1, 0, 9, 1, 1);
+        r#"n = 40000; column = seq(1, n, 1) % 10;
         write(createFrame(rand(n, 1, 0, 699, 1, 2), column, rand(n, 1, 0.0, 1.0, 1, 3), "day", "discount", "price"), "orders.parquet");
         days = seq(0, 699, 1);
         write(createFrame(days, days / 100, "key", "year"), "dates.parquet");"#,

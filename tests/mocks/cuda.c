@@ -4,6 +4,7 @@
  * MOCK_VERSION, MOCK_CAPABILITY: what it reports, such as 12040 and 90.
  * MOCK_BYTES: how many bytes a launch copies.
  * MOCK_FAIL=NAME:STATUS:N: the Nth call of that function in a process, and all later ones, return STATUS.
+ * MOCK_ONCE: only the Nth does.
  * MOCK_LOG: a file that gets a line for each module, and at exit one with the handles still alive.
  * MOCK_TRACE: the same file also gets a line for each launch, replay and wait. */
 #define _GNU_SOURCE
@@ -60,7 +61,7 @@ static int failure(const char *function) {
     char name[64];
     int status, first;
     if (!getenv("MOCK_FAIL") || sscanf(getenv("MOCK_FAIL"), "%63[^:]:%d:%d", name, &status, &first) != 3) return 0;
-    return strcmp(name, function) == 0 && ++calls >= first ? status : 0;
+    return strcmp(name, function) == 0 && ++calls >= first && (calls == first || !getenv("MOCK_ONCE")) ? status : 0;
 }
 
 #define ENTER(precondition) assert((precondition) && (!process || process == getpid())); { int status = failure(__func__); if (status) return status; }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mdh::{Cells, ScalarType};
 
@@ -40,7 +41,7 @@ impl Buffer {
                 "an array on the device must start at a multiple of {ALIGNMENT} bytes"
             )));
         }
-        let block = Block { allocation: device.driver().borrow(address)?, bytes, margin: 0 };
+        let block = Block { allocation: device.driver().borrow(address)?, bytes, margin: 0, lent_on: 0.into() };
         Ok(Self { block: Some(block), device: device.clone(), ty, is_borrowed: true })
     }
 
@@ -65,6 +66,15 @@ impl Buffer {
 
     pub fn copy_of(device: &Device, cells: Cells) -> Result<Self, Error> {
         Self::holding(device, cells.ty, cells.bytes.len(), Some(cells.bytes))
+    }
+
+    /// Another library uses it on this CUDA stream, or on one that is not known, and may still do so when it is dropped.
+    pub fn lend(&self, stream: Option<u64>) {
+        const ANY_STREAM: u64 = u64::MAX;
+        let (lent_on, stream) = (&self.block().lent_on, stream.unwrap_or(ANY_STREAM));
+        if lent_on.compare_exchange(0, stream, Relaxed, Relaxed).is_err_and(|earlier| earlier != stream) {
+            lent_on.store(ANY_STREAM, Relaxed);
+        }
     }
 
     pub fn ty(&self) -> ScalarType {
@@ -102,7 +112,7 @@ impl Buffer {
     }
 
     pub fn fill(&mut self, byte: u8) -> Result<(), Error> {
-        let Block { ref allocation, bytes, margin } = *self.block();
+        let Block { ref allocation, bytes, margin, .. } = *self.block();
         if bytes == 0 { Ok(()) } else { allocation.fill(margin..margin + bytes, byte) }
     }
 

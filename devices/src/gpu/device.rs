@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lowering::HostPlan;
@@ -24,6 +25,8 @@ struct Shared {
     ledger: Mutex<Ledger>,
     driver: Box<dyn Driver>,
     info: Info,
+    /// Held while the driver is on another library's stream.
+    switching: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -31,6 +34,8 @@ struct Ledger {
     traffic: Traffic,
     /// The oldest first.
     spares: VecDeque<Block>,
+    /// The other library's stream that work goes to now, or 0.
+    stream: u64,
 }
 
 /// An allocation, and what it was asked for.
@@ -38,6 +43,8 @@ pub(super) struct Block {
     pub allocation: Box<dyn Allocation>,
     pub bytes: usize,
     pub margin: usize,
+    /// The stream on which another library may still use it, or 0. Only work on that stream may have it next.
+    pub lent_on: AtomicU64,
 }
 
 /// Since the device was opened.
@@ -60,7 +67,7 @@ impl Device {
             Api::OpenCl => opencl::open(address.index)?,
             Api::Cuda => cuda::open(address.index)?,
         };
-        Ok(Self(Arc::new(Shared { ledger: Mutex::default(), driver, info })))
+        Ok(Self(Arc::new(Shared { ledger: Mutex::default(), driver, info, switching: Mutex::default() })))
     }
 
     pub fn info(&self) -> &Info {
@@ -92,14 +99,19 @@ impl Device {
     ///
     /// `stream` must be a live stream of the device's primary context, or one of the default streams.
     pub unsafe fn on_stream<T>(&self, stream: u64, work: impl FnOnce() -> T) -> Result<T, Error> {
+        let _switching = self.0.switching.lock();
         // SAFETY: it is used only until the second switch.
         unsafe { self.driver().switch_stream(Some(stream)) }?;
+        self.ledger().stream = stream;
         let outcome = work();
-        self.own_stream().map(|_| outcome)
+        self.ledger().stream = 0;
+        // SAFETY: the driver keeps its own alive.
+        unsafe { self.driver().switch_stream(None) }.map(|_| outcome)
     }
 
     /// The handle of the CUDA stream on which all that has been enqueued has started.
     pub fn own_stream(&self) -> Result<u64, Error> {
+        let _switching = self.0.switching.lock();
         // SAFETY: the driver keeps its own alive.
         unsafe { self.driver().switch_stream(None) }
     }
@@ -126,9 +138,11 @@ impl Device {
                 "{bytes} bytes are wanted, and one buffer may have at most {most}"
             )));
         }
-        let spare = ledger.spares.iter().rposition(|spare| (spare.bytes, spare.margin) == (bytes, margin));
+        let is_free = |spare: &Block| [0, ledger.stream].contains(&spare.lent_on.load(Relaxed));
+        let spare =
+            ledger.spares.iter().rposition(|spare| (spare.bytes, spare.margin) == (bytes, margin) && is_free(spare));
         let block = if let Some(block) = spare.and_then(|position| ledger.spares.remove(position)) {
-            block
+            Block { lent_on: 0.into(), ..block }
         } else {
             // OpenCL allocates on first use, when it is too late to make room.
             if live + bytes > total / 2 {
@@ -141,7 +155,7 @@ impl Device {
             });
             match allocation {
                 Err(Error::OutOfMemory(_)) => return Err(refusal()),
-                other => Block { allocation: other?, bytes, margin },
+                other => Block { allocation: other?, bytes, margin, lent_on: 0.into() },
             }
         };
         let traffic = &mut ledger.traffic;
@@ -151,7 +165,7 @@ impl Device {
     }
 
     pub(super) fn give_back(&self, block: Block) {
-        let Ledger { traffic, spares } = &mut *self.ledger();
+        let Ledger { traffic, spares, .. } = &mut *self.ledger();
         traffic.live_bytes -= block.bytes;
         spares.push_back(block);
         let room = self.info().memory_bytes / SPARE_PART;

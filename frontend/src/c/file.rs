@@ -113,7 +113,8 @@ impl Reader<'_> {
                 "preproc_def" | "preproc_function_def" => self.define(item)?,
                 "preproc_call" if macros::are_changed_by(text) => {
                     let name = self.text(self.field(item, "argument")?).split(|it| !macros::is_in_name(it)).next();
-                    self.macros.remove(&name.unwrap_or_default().to_owned());
+                    let name = name.unwrap_or_default().to_owned();
+                    self.macros.remove(&name);
                 }
                 "preproc_include" => {}
                 "type_definition" => {

@@ -25,7 +25,7 @@ use super::{Error, Info};
 use crate::Timing;
 use context::Context;
 use devices::{Found, check};
-use queue::Command;
+use queue::{Command, Queue};
 
 pub(super) fn devices() -> Result<Vec<Info>, Error> {
     Ok(devices::found()?.iter().map(|found| found.info.clone()).collect())
@@ -161,10 +161,12 @@ impl Drop for Memory {
     fn drop(&mut self) {
         _ = self.context.enter(|queue| {
             if self.is_borrowed {
-                return queue.flush().map(drop);
+                queue.deferring(Queue::flush);
+                return Ok(());
             }
+            queue.deferring(Queue::finish);
             // SAFETY: it is ours, and no launch is left running.
-            queue.finish().and(check(unsafe { sys::cuMemFree_v2(self.start) }))
+            check(unsafe { sys::cuMemFree_v2(self.start) })
         });
     }
 }
@@ -228,7 +230,7 @@ impl Module for Entries {
 impl Drop for Entries {
     fn drop(&mut self) {
         _ = self.context.enter(|queue| {
-            let finished = queue.finish();
+            queue.deferring(Queue::finish);
             queue.forget(&self.functions);
             for event in self.events.into_iter().filter(|event| !event.is_null()) {
                 // SAFETY: it is ours.
@@ -238,7 +240,7 @@ impl Drop for Entries {
                 // SAFETY: it is ours, and none of its launches is left running.
                 unsafe { sys::cuModuleUnload(self.module) };
             }
-            finished
+            Ok(())
         });
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Queue {
     /// Orders one stream after another.
     handover: sys::CUevent,
     held: Vec<Command>,
+    /// From a flush that had nobody to tell. Commands were lost with it, so the next flush fails.
+    deferred: Option<Error>,
     /// The latest is last.
     sequences: VecDeque<Sequence>,
 }
@@ -88,8 +90,8 @@ impl Command {
 
 impl Queue {
     pub fn new() -> Result<Self, Error> {
-        let (held, sequences) = Default::default();
-        let mut queue = Self { own: null_mut(), current: null_mut(), handover: null_mut(), held, sequences };
+        let (held, deferred, sequences) = Default::default();
+        let mut queue = Self { own: null_mut(), current: null_mut(), handover: null_mut(), held, deferred, sequences };
         // SAFETY: each writes one handle. The stream does not wait for the default stream, which is the caller's.
         unsafe {
             check(sys::cuStreamCreate(&raw mut queue.own, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
@@ -110,6 +112,7 @@ impl Queue {
     /// Issues all that is held, and gives the stream.
     pub fn flush(&mut self) -> Result<sys::CUstream, Error> {
         let (commands, stream) = (std::mem::take(&mut self.held), self.current);
+        self.deferred.take().map_or(Ok(()), Err)?;
         // SAFETY: as those who pushed them promised.
         let issue = |commands: &[Command]| commands.iter().try_for_each(|command| unsafe { command.issue(stream) });
         if commands.len() < FEWEST_REPLAYED || stream != self.own {
@@ -136,6 +139,11 @@ impl Queue {
         let flushed = self.flush();
         // SAFETY: the stream is alive. Waiting even after a refusal ends what was launched before it.
         flushed.and(check(unsafe { sys::cuStreamSynchronize(self.current) }))
+    }
+
+    /// For a caller that cannot fail.
+    pub fn deferring<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) {
+        self.deferred = work(self).err();
     }
 
     /// Before a module is unloaded, whose handles another may get.
