@@ -38,6 +38,10 @@ impl Place {
 }
 
 impl Stream {
+    pub fn only(&self, parts: Vec<Range<usize>>) -> Self {
+        Self { file: self.file.clone(), columns: self.columns.clone(), parts }
+    }
+
     /// Each is some stretches of rows.
     pub fn pieces(&self, least_rows: usize) -> Vec<Vec<Range<usize>>> {
         let mut pieces = vec![Vec::<Range<usize>>::new()];

@@ -66,7 +66,7 @@ impl Runner<'_> {
         let values = Vec::from_iter(columns.iter().map(|(column, _)| column.expr()));
         let bytes = |vector: &Vector| vector.arrays().map(|array| array.bytes()).sum::<usize>();
         for piece in stream.pieces(PIECE_ROWS) {
-            let frame = stream.file.frame(&stream.columns, &piece)?;
+            let frame = stream.file.frame_keeping(&stream.columns, &piece, false)?;
             let mut flow = Flow::of_rows(check_rows(frame.rows)?);
             for (column, position) in columns {
                 flow.bind(column, Binding::Stored { vector: frame.columns[*position].values.clone(), via: None });

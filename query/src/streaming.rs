@@ -4,7 +4,6 @@ use ir::ColumnType;
 use mdh::BinaryOp;
 use relational::{Aggregate, Column, Expr, Function, Operator, Relation, TableId};
 
-use super::files::Stream;
 use super::flow::Flow;
 use super::{Outcome, Runner};
 
@@ -70,7 +69,7 @@ impl Runner<'_> {
 
         let (stream, known, mut parts) = (self.streams[&table].clone(), self.key_sets.len(), Vec::new());
         for piece in stream.pieces(PIECE_ROWS) {
-            self.provide(table, Stream { file: stream.file.clone(), columns: stream.columns.clone(), parts: piece })?;
+            self.provide(table, stream.only(piece))?;
             let rows = self.flow(input)?;
             let groups = self.group(rows, keys, &partials)?;
             parts.push(self.part_of_stack(groups, &values)?);

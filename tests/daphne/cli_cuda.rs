@@ -70,7 +70,8 @@ fn a_winner_is_stored_for_its_device_and_runs_without_nvrtc() {
     sandbox.set("MOCK_CAPABILITY", "80");
     sandbox.refuse(&format!("run {COPY}"), "pip install nvidia-cuda-nvrtc-cu12");
     let devices = sandbox.json("devices");
-    assert_eq!(devices["devices"].as_array().unwrap().last().unwrap()["available"], false);
+    let cuda = devices["devices"].as_array().unwrap().iter().find(|device| device["target"] == "cuda:0");
+    assert_eq!(cuda.unwrap()["available"], false);
 }
 
 #[test]

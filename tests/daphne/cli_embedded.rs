@@ -39,6 +39,7 @@ fn what_a_device_cannot_take_is_refused_at_its_place() {
     }
     sandbox.refuse(&format!("emit {SUM} T=si8 N=9 --format so --target ebpf -o out"), "is for --target cpu, not ebpf");
     sandbox.refuse(&format!("emit {SUM} T=si8 N=1..9 --format ebpf -o out"), "for fixed sizes");
+    sandbox.refuse(&format!("emit {SUM} T=si32 N=1000000000 --format ebpf -o out"), "must fit in 2 GiB");
     sandbox.write("s.daph", "print(1);");
     sandbox.refuse("run s.daph --target fpga-sim", "takes a kernel");
     assert!(!sandbox.path("out").exists());
@@ -48,6 +49,22 @@ fn what_a_device_cannot_take_is_refused_at_its_place() {
     let listed = sandbox.succeed("devices").stdout;
     assert!(["verilator", "yosys", "nextpnr-ecp5"].iter().all(|it| listed.contains(&format!("{it} was not found"))));
     sandbox.refuse(&format!("tune {SUM} T=si8 N=9 --target fpga-sim"), "verilator was not found");
+}
+
+#[test]
+fn the_stream_follows_the_rows_whatever_their_length_and_totals_are_held() {
+    let sandbox = Sandbox::new();
+    for (stage, sizes, ports) in [
+        ("Y: (i,j) -> (i,j) ) o md_hom<I, J>( id, (++, ++)", "I=2 J=9000", "send Y: 16 x si32"),
+        ("Y: (i,j) -> (i,j) ) o md_hom<I, J>( id, (++, ++)", "I=10 J=20", "send Y: 20 x si32"),
+        ("Y: (i,j) -> (i) ) o md_hom<I, J>( id, (++, +)", "I=100 J=128", "send Y: 1 x si32"),
+        ("Y[512]: (i,j) -> (G(i,j)) ) o md_hom<I, J>( id, (+, +)", "I=50 J=100", "send Y: 512 x si32"),
+    ] {
+        sandbox.write("k.mdh", &format!("K<T | I, J> := out_view( {stage} ) o inp_view( X: (i,j) -> (i,j) )"));
+        let said =
+            sandbox.succeed(&format!("emit k.mdh T=si32 {sizes} --format verilog -o k.v --explain schedule")).stderr;
+        assert!(said.contains(ports), "{said}");
+    }
 }
 
 #[test]

@@ -70,13 +70,23 @@ impl TableFile {
 
     /// Some stretches of rows, one after the other. Whole columns are kept for later queries.
     pub fn frame(&self, columns: &[usize], stretches: &[Range<usize>]) -> Result<Frame, Box<dyn std::error::Error>> {
+        self.frame_keeping(columns, stretches, true)
+    }
+
+    /// The same, but they are kept only if it `keeps` them.
+    pub fn frame_keeping(
+        &self,
+        columns: &[usize],
+        stretches: &[Range<usize>],
+        keeps: bool,
+    ) -> Result<Frame, Box<dyn std::error::Error>> {
         let (unread, mut parts) = (self.unread(columns), vec![Vec::new(); columns.len()]);
         for rows in stretches {
             crate::interrupt::check()?;
             let mut read: HashMap<_, _> =
                 unread.iter().copied().zip(self.reader.read(&unread, rows.clone())?).collect();
             let mut kept = self.kept();
-            if rows.len() == self.rows {
+            if keeps && rows.len() == self.rows {
                 kept.extend(read.clone());
             }
             for (parts, at) in parts.iter_mut().zip(columns) {

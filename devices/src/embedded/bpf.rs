@@ -26,10 +26,16 @@ pub fn bpf_object(kernel: &Kernel, config: &Config) -> Result<(BlockPlan, Vec<u8
     lowering::admit(kernel, &machine).map_err(|why| DeviceError::Unsuited(why.to_string()))?;
     let program = lowering::lower(kernel, config, &machine)?;
     let plan = program.block_plan(kernel);
+    plan.bytes.constant().map_or(Ok(()), check_length)?;
     match bpf::object(&program, &plan) {
         Err(why @ codegen::Error::BeyondBpf(_)) => Err(DeviceError::Unsuited(why.to_string()).into()),
         object => Ok((plan, object?)),
     }
+}
+
+fn check_length(block_bytes: i64) -> Result<(), DeviceError> {
+    let refusal = || DeviceError::Unsuited("the buffers of a program in eBPF must fit in 2 GiB".into());
+    (block_bytes <= MOST_BLOCK_BYTES).then_some(()).ok_or_else(refusal)
 }
 
 impl Machine {
@@ -50,9 +56,7 @@ impl Simulator for Machine {
         outputs: &mut [&mut [u8]],
     ) -> Result<(Duration, u32), CallError> {
         let (plan, at) = (&self.plan, |size: &Size| size.evaluate(sizes) as usize);
-        if plan.bytes.evaluate(sizes) > MOST_BLOCK_BYTES {
-            return Err(DeviceError::Unsuited("the buffers of a program in eBPF must fit in 2 GiB".into()).into());
-        }
+        check_length(plan.bytes.evaluate(sizes))?;
         let mut block = Memory::zeroed(at(&plan.bytes))?;
         // This also says that no check has failed.
         block.fill(0xff);

@@ -55,7 +55,7 @@ pub fn table(mut kernels: Vec<(Spent, String)>, total: Duration, moved_bytes: Op
 /// Of the bytes that a storage device has read, and those that it has passed on.
 pub fn pushdown([read, passed]: [usize; 2]) -> String {
     if read == 0 {
-        return "pushdown: no query read a Parquet file".into();
+        return "pushdown: no column of a Parquet file was read".into();
     }
     let share = 100.0 * passed as f64 / read as f64;
     format!(

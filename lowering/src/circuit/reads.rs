@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cranelift_entity::EntityRef;
-use mdh::{Access, Affine, Comparison, Outside, Position, Role, Scalar, ScalarType};
+use mdh::{Access, Affine, Comparison, Outside, Position, Role, Scalar, ScalarType, Stage};
 
 use super::stages::{FEW_CELLS, MOST_CELLS, Signal, Site, Stream, Wiring, value_at};
 use crate::div_ceil;
@@ -21,7 +21,9 @@ impl Wiring<'_> {
     pub fn may_stream(&self, read: &Access) -> bool {
         let cells = |buffer: &mdh::Buffer| buffer.cells(&[]) as i64;
         let buffer = &self.kernel.buffers[read.buffer];
-        let is_small = cells(buffer) <= FEW_CELLS && self.kernel.inputs().any(|(_, it)| cells(it) >= 4 * cells(buffer));
+        let in_order = self.kernel.stages.iter().flat_map(Stage::reads).filter(|it| it.affine_positions().is_some());
+        let mut inputs = in_order.map(|it| &self.kernel.buffers[it.buffer]).filter(|it| it.role == Role::Input);
+        let is_small = cells(buffer) <= FEW_CELLS && inputs.any(|other| cells(other) >= 4 * cells(buffer));
         read.affine_positions().is_some()
             && match self.signals.get(&read.buffer) {
                 Some(signal) => matches!(signal, Signal::Stream(_)),
@@ -86,6 +88,7 @@ impl Wiring<'_> {
                 let (fields, points) = ((0..count).map(field).collect(), div_ceil(cells, count));
                 Ok(Signal::Stream(Stream { fields, lag: 0, points, flags: None }))
             }
+            Some(..=0) => Err(format!("a circuit cannot read `{name}` backwards")),
             None if cells <= MOST_CELLS => Ok(Signal::Held { cells: (0..cells).map(cell).collect(), is_total: false }),
             _ => {
                 Err(format!("`{name}` is not read in its order, and a circuit holds at most {MOST_CELLS} cells of it"))

@@ -184,12 +184,21 @@ impl<'a> Wiring<'a> {
         }
     }
 
+    /// The one that gets farthest through a stream. A stage that reads none makes one up, if it is long.
     fn stream_dim(&self, stage: &Stage) -> Option<usize> {
         let extents = stage.extents_at(&[]);
-        let streams = |dim: &usize| stage.reads().any(|read| self.may_stream(read) && read.depends_on(*dim));
+        let reach = |dim: usize| {
+            let streams = stage.reads().filter(|read| self.may_stream(read) && read.depends_on(dim));
+            let steps =
+                streams.filter_map(|read| Some(self.kernel.address(read, extents.len())?.steps[dim].evaluate(&[])));
+            Some(((steps.max()?.abs() * (extents[dim] - 1), extents[dim]), dim))
+        };
         let dims = || (0..extents.len()).rev();
-        let longest = dims().max_by_key(|&dim| extents[dim]).filter(|&dim| extents[dim] > FEW_CELLS);
-        dims().filter(streams).max_by_key(|&dim| extents[dim]).or(longest)
+        let is_total =
+            |read: &Access| matches!(self.signals.get(&read.buffer), Some(Signal::Held { is_total: true, .. }));
+        let longest = dims().max_by_key(|&dim| extents[dim]);
+        let longest = longest.filter(|&dim| extents[dim] > FEW_CELLS && !stage.reads().any(is_total));
+        dims().filter_map(reach).max_by_key(|&(reach, _)| reach).map(|(_, dim)| dim).or(longest)
     }
 
     /// Over the dimensions after those of `point`, the last first.

@@ -9,7 +9,7 @@ use crate::fold::Fold;
 use crate::pipeline::has_axis;
 
 /// Partial results that are worth waking the threads for a second time.
-const PARALLEL_MERGE_CELLS: i64 = 1 << 15;
+const PARALLEL_MERGE_CELLS: i64 = 1 << 16;
 /// Threads that update tables side by side would take the cache lines at the seam from one another.
 const BYTES_BETWEEN_TABLES: i64 = 256;
 
@@ -168,7 +168,8 @@ pub(super) fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
     }
     let extent = |dim: usize| merge.extents[dim].constant();
     let kept: Vec<_> = (0..merge.dimensions() - 1).filter(|&dim| extent(dim) != Some(1)).collect();
-    let cells = kept.iter().map(|&dim| extent(dim).unwrap_or(1)).fold(1, i64::saturating_mul);
+    let parts = extent(merge.dimensions() - 1).unwrap_or(2);
+    let cells = kept.iter().map(|&dim| extent(dim).unwrap_or(1)).fold(parts, i64::saturating_mul);
     let tasks = config.tasks.iter().map(|tasks| tasks.size).max().filter(|_| cells >= PARALLEL_MERGE_CELLS);
     StageConfig {
         tasks: kept.first().zip(tasks).map(|(&dim, size)| Factor { dim, size }).into_iter().collect(),

@@ -99,7 +99,10 @@ fn check(seed: u64, device: Embedded) {
     );
     eprintln!("{kernel}{config}\n{}", lowering::explain(&kernel, &config).unwrap());
     let mut code = device.load(&kernel, &device.compile(&kernel, &config).unwrap()).unwrap();
-    for Call { sizes, inputs } in &calls {
+    // Its loops are bounded for the sizes that it was configured for.
+    for Call { sizes, inputs } in
+        calls.iter().filter(|call| call.sizes.iter().zip(&calls[0].sizes).all(|(own, most)| own <= most))
+    {
         let inputs = input_cells(&kernel, inputs);
         let mut outputs = Vec::from_iter(kernel.outputs().map(|(_, buffer)| vec![0x55; buffer.bytes(sizes)]));
         let outcome = code.call_in_place(sizes, &inputs, &mut Vec::from_iter(outputs.iter_mut().map(|it| &mut it[..])));
