@@ -137,3 +137,15 @@ fn an_absolute_value_is_no_maximum_with_a_negative() {
         assert!(ptx.contains("abs.s32") && !ptx.contains("neg.s16"), "{ptx}");
     }
 }
+
+#[test]
+fn a_sweep_that_scatters_leaves_no_multiprocessor_idle() {
+    let text = "K<N, G> := out_view( B<si64>: (i,c) -> (i) ) o md_hom<N, 32>( id, (++, max) ) o inp_view( X<si64>: (i,c) -> (i,c) );
+        out_view( H<si64>[G]: (i) -> (B(i)) ) o md_hom<N>( id, (+) ) o inp_view( B: (i) -> (i) )";
+    let machine = Machine::of_gpu(108, Gpu::of_capability(80));
+    let blocks = ["N=1000000 G=100", "N=1000000 G=3000"].map(|sizes| {
+        let config = lowering::default_config(&instantiated(text, sizes), &[], &machine);
+        config.sweeps.iter().map(|sweep| sweep.tasks).min()
+    });
+    assert!(blocks[0] >= Some(108) && blocks[1].is_none_or(|blocks| blocks >= 108), "{blocks:?}");
+}

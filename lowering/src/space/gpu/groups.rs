@@ -21,9 +21,7 @@ pub(in crate::space) fn choose(profile: &Profile, gpu: &Gpu, swept: Option<i64>,
     let last = profile.extents.len() - 1;
     let (groups, members) = (profile.extents[0], profile.extents[last]);
     let all = swept.unwrap_or_else(|| block_size(gpu, "threads", ask));
-    let column = (1..last).rfind(|&dim| profile.extents[dim] > 1);
-    let columns =
-        column.map(|dim| Factor { dim, size: rounded_up(profile.extents[dim]).min(all).min(2 * gpu.warp as i64) });
+    let columns = columns(profile, gpu, all);
     let rest = all / Factor::product(columns.as_slice());
     let most = if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) { rest } else { 1 };
     let (threads, tasks) = match profile.grouping {
@@ -51,8 +49,14 @@ pub(in crate::space) fn choose(profile: &Profile, gpu: &Gpu, swept: Option<i64>,
     StageConfig { tasks, registers, block: Some(Block { threads, ..Block::default() }), ..StageConfig::default() }
 }
 
+/// Those of a block's threads that go along the columns.
+pub(super) fn columns(profile: &Profile, gpu: &Gpu, threads: i64) -> Option<Factor> {
+    let dim = (1..profile.extents.len() - 1).rfind(|&dim| profile.extents[dim] > 1)?;
+    Some(Factor { dim, size: rounded_up(profile.extents[dim]).min(threads).min(2 * gpu.warp as i64) })
+}
+
 /// For a scatter in which so many threads share each.
-pub(super) fn most_tables(profile: &Profile, gpu: &Gpu, sharing: i64) -> i64 {
+fn most_tables(profile: &Profile, gpu: &Gpu, sharing: i64) -> i64 {
     let (members, cells) = profile.extents.split_last().expect("it has groups and members");
     let cells = cells.iter().map(|&extent| extent as f64).product::<f64>() * profile.results.len() as f64;
     let threads = if gpu.is_emulated { 8 * profile.machine.threads as i64 } else { MOST_SCATTERING / sharing };

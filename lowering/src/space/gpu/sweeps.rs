@@ -15,9 +15,11 @@ const POINTS_A_THREAD: f64 = 16.0;
 /// Each tile reads again what all rows share. Above so many bytes, it needs so many rows to repay that.
 const SHARED_BY_ROWS: f64 = 16384.0;
 const REPAYING_ROWS: i64 = 16;
+/// A scatter has a thread for each row of a tile, so most would idle with fewer.
+const SCATTERED_ROWS: i64 = 64;
 /// Blocks on each multiprocessor, where each leaves totals to merge.
 const RESIDENT_BLOCKS: i64 = 4;
-/// Totals over the rows that a thread adds to after each tile.
+/// Totals over the rows that a thread adds to after each tile. More must be repaid by rows too.
 const TOTALS_A_THREAD: f64 = 16.0;
 /// Fewer points take less time than another launch, however few blocks they fill.
 const POINTS_A_LAUNCH: f64 = (1 << 18) as f64;
@@ -38,9 +40,8 @@ pub(super) fn choose(
     let across = || all.iter().filter(|(profile, dim)| profile.combines(*dim)).map(|&(profile, _)| profile);
     // Spare threads go along the rows.
     across().all(|profile| profile.fold.as_ref().is_some_and(|fold| fold.interleaves())).then_some(())?;
-    let totals: f64 =
-        across().flat_map(|it| it.results.iter().map(|result| result.footprint(&it.extents) / result.bytes)).sum();
-    (totals <= MAX_PARTIAL_RESULTS / 1024.0).then_some(())?;
+    let totals = |of: &Profile| of.results.iter().map(|it| it.footprint(&of.extents) / it.bytes).sum::<f64>();
+    (across().map(totals).sum::<f64>() <= MAX_PARTIAL_RESULTS / 1024.0).then_some(())?;
 
     let ask = &mut Decisions::new(decide, last_stage, stages.len());
     let threads = block_size(gpu, "sweep threads", ask);
@@ -48,9 +49,19 @@ pub(super) fn choose(
         !operand.moves_with(dim) && operand.footprint(&profile.extents) > SHARED_BY_ROWS && profile.kept().count() > 1
     };
     let rereads = all.iter().any(|&(profile, dim)| profile.operands.iter().any(|it| is_fixed(it, profile, dim)));
+    // A scatter touches only the totals of its members.
+    let touched: f64 = across().filter(|profile| profile.grouping.is_none()).map(totals).sum();
+    let rereads = rereads || touched > TOTALS_A_THREAD * threads.max(256) as f64;
+    let steps = |it: &Profile| it.points() / it.grouping.map_or(1, |_| it.extents[0]) as f64;
     let (row_points, fewest) = (
-        all.iter().map(|(it, _)| it.points()).fold(1.0, f64::max) / rows as f64,
-        if rereads { REPAYING_ROWS } else { 1 },
+        all.iter().map(|(it, _)| steps(it)).fold(1.0, f64::max) / rows as f64,
+        if across().any(|it| it.grouping.is_some()) {
+            SCATTERED_ROWS
+        } else if rereads {
+            REPAYING_ROWS
+        } else {
+            1
+        },
     );
     let filling = |points_each: f64| rounded_down((threads as f64 * points_each / row_points) as i64).max(fewest);
     let wanted =
@@ -81,15 +92,21 @@ pub(super) fn choose(
         moving.all(|it| it.nearest_first.last() == Some(&dim) || it.runs(&tile).bytes >= SECTOR_BYTES)
     });
     let fills_device = 2 * div_ceil(rows, preferred) >= units || row_points * rows as f64 <= POINTS_A_LAUNCH;
-    let pays = is_contiguous && fills_device && totals <= TOTALS_A_THREAD * threads.max(256) as f64;
-    ask.flag("sweep", pays).then_some(())?;
+    // Scattering threads each have a table. With a block on every multiprocessor, those must not outweigh the rows.
+    let tables =
+        |it: &Profile| totals(it) * (threads / groups::columns(it, gpu, threads).map_or(1, |it| it.size)) as f64;
+    let block_tables: f64 = across().filter(|profile| profile.grouping.is_some()).map(tables).sum();
+    let cells = all.iter().flat_map(|(it, _)| it.operands.iter().map(|own| own.footprint(&it.extents) / own.bytes));
+    let affordable = (cells.fold(1.0, f64::max).min(MAX_PARTIAL_RESULTS) / block_tables.max(1.0)) as i64;
+    let has_tables = affordable >= units || row_points * rows as f64 <= POINTS_A_LAUNCH;
+    ask.flag("sweep", is_contiguous && fills_device && has_tables).then_some(())?;
 
     let options = [preferred / 4, preferred / 2, 2 * preferred, 4 * preferred]
         .into_iter()
         .filter(|tile| (1..rows).contains(tile));
     let tile = ask.number("sweep rows", options, preferred);
     let shares = !private.is_empty() && fits(tile);
-    let mut tasks = div_ceil(rows, tile).min(MAX_BLOCKS);
+    let mut tasks = div_ceil(rows, tile).min(MAX_BLOCKS).min(affordable.max(1));
     if across().next().is_some() {
         tasks = tasks.min(units * ask.number("sweep blocks", [1, 2, 8], RESIDENT_BLOCKS));
     }
@@ -98,12 +115,7 @@ pub(super) fn choose(
         let (ask, mut profile) = (&mut Decisions::new(decide, stage, stages.len()), whole.clone());
         (profile.extents[dim], profile.swept) = (tile, Some(dim));
         stages[stage] = match profile.grouping {
-            Some(_) => {
-                let own = groups::choose(&profile, gpu, Some(threads), ask);
-                tasks =
-                    tasks.min(div_ceil(groups::most_tables(whole, gpu, threads / own.threads(dim)), own.threads(dim)));
-                own
-            }
+            Some(_) => groups::choose(&profile, gpu, Some(threads), ask),
             None => room.configure(&profile, gpu, dim, ask),
         };
     }
