@@ -49,7 +49,10 @@ ON_TENSOR_CORES = [
 ]
 
 # For the kernels that workloads.toml leaves out.
-UNLISTED = [f32("ccsdt-gfbc-dega", "ccsdt_gfbc_dega", A=24, B=16, C=16, D=24, E=16, F=16, G=24)]
+UNLISTED = [
+    f32("ccsdt-gfbc-dega", "ccsdt_gfbc_dega", A=24, B=16, C=16, D=24, E=16, F=16, G=24),
+    f32("depthwise", "depthwise", N=4, P=56, Q=56, C=128, R=3, S=3),
+]
 
 # Each call outlasts its launch from Python, so that neither side waits for the host.
 AGAINST_VENDOR = [
