@@ -13,7 +13,6 @@ use lowering::circuit::Port;
 use machine::{DeviceError, Embedded, Machine, Part};
 use mdh::{Cells, Kernel};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use super::tools::{Tool, run};
 use super::{Simulator, fault, packed, unpacked};
@@ -40,7 +39,7 @@ struct Placed {
 
 pub(super) struct Simulation {
     header: Header,
-    folder: TempDir,
+    program: Vec<u8>,
     /// A search repeats its calls, which have the same cycles every time.
     latest: Option<Call>,
 }
@@ -98,14 +97,15 @@ fn place(folder: &Path, name: &str, part: Part) -> Result<Placed> {
 
 impl Simulation {
     pub fn load(object: &[u8]) -> Result<Self> {
-        let ((header, program), folder) = (unpacked(object)?, tempfile::tempdir()?);
-        fs::write(folder.path().join(PROGRAM), program)?;
-        fs::set_permissions(folder.path().join(PROGRAM), fs::Permissions::from_mode(0o700))?;
-        Ok(Self { header, folder, latest: None })
+        unpacked(object).map(|(header, program)| Self { header, program: program.into(), latest: None })
     }
 
     fn simulate(&self, inputs: Vec<Vec<u8>>) -> Result<Call> {
-        let folder = self.folder.path();
+        // It lasts only for the call, since a search's workers are killed and would leave it behind.
+        let folder = tempfile::tempdir().context("cannot make a temporary folder for the simulation")?;
+        let folder = folder.path();
+        fs::write(folder.join(PROGRAM), &self.program)?;
+        fs::set_permissions(folder.join(PROGRAM), fs::Permissions::from_mode(0o700))?;
         for (port, bytes) in self.header.inputs.iter().zip(&inputs) {
             let (cells, mut text) = (Cells { ty: port.ty, bytes }, String::new());
             let mask = u64::MAX >> (64 - 8 * port.ty.bytes());
