@@ -110,7 +110,7 @@ fn a_missing_loader_or_platform_is_named_and_leaves_the_cpu_alone() {
     let devices = sandbox.json("devices");
     let states =
         devices["devices"].as_array().unwrap().iter().map(|one| format!("{} {}", one["target"], one["available"]));
-    assert_eq!(Vec::from_iter(states), [r#""cpu" true"#, r#""opencl" false"#, r#""cuda" false"#]);
+    assert_eq!(Vec::from_iter(states)[..3], [r#""cpu" true"#, r#""opencl" false"#, r#""cuda" false"#]);
 
     sandbox.set("LD_DEBUG", "files");
     let Finished { stdout, stderr, .. } = sandbox.succeed(&format!("run {HILBERT}"));

@@ -10,6 +10,16 @@ pub enum Dialect {
     Cuda,
 }
 
+/// In a loop, PoCL takes a branch that follows a barrier at once for the same in all work-items. An assumption parts
+/// the two at no cost, and its line keeps it from being dropped as a repeat.
+const OPENCL_BARRIER: &str = "\
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); __builtin_assume(get_local_id(0) != -__LINE__)
+#else
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+";
+
 impl Dialect {
     fn pick<T>(self, opencl: T, cuda: T) -> T {
         match self {
@@ -24,6 +34,7 @@ impl Dialect {
         if uses_f64 {
             text += self.pick("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n", "");
         }
+        text += self.pick(OPENCL_BARRIER, "");
         for ty in ScalarType::ALL.into_iter().filter(|&ty| !ty.is_half() && (uses_f64 || ty != ScalarType::F64)) {
             let sign = match ty.kind() {
                 Kind::Unsigned => "unsigned ",
@@ -99,7 +110,7 @@ impl Dialect {
     }
 
     pub(super) fn barrier(self) -> &'static str {
-        self.pick("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);", "__syncthreads();")
+        self.pick("BARRIER;", "__syncthreads();")
     }
 
     pub(super) fn atomic_min(self) -> &'static str {

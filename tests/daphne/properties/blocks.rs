@@ -2,13 +2,15 @@
 
 use machine::{Gpu, Machine};
 use mdh::ScalarType::{F32, F64, Si32, Si64, Ui32};
+use mdh::reference;
 use mdh::{Access, BinaryOp, Buffer, Cells, Combine, Function, Grouping, Kernel, Operand, Operator, Role, Size, Stage};
 
 use super::forms::instantiated;
-use super::harness::{Dice, Space, Target, check};
+use super::harness::{Compiled, Dice, Space, Target, check, input_cells};
 use super::seeds;
 use super::workloads::assembled_without_spills;
 use crate::generator::Call;
+use crate::support;
 
 /// Totals of the rows of a matrix by their runs or their keys, for any numbers of groups and of rows.
 fn grouped(dice: &mut Dice, has_runs: bool) -> (Kernel, Vec<Call>) {
@@ -120,6 +122,27 @@ fn check_fused(seed: u64, target: Target) {
 #[test]
 fn fused_stages_have_no_races_under_oclgrind() {
     seeds::for_each(0..2 * FUSED.len() as u64, Target::Oclgrind, check_fused);
+}
+
+/// Two guarded stores with only a barrier between them, which PoCL 3.1 takes or skips for a whole work-group.
+#[test]
+fn a_guard_right_after_a_barrier_is_each_threads_own_on_opencl() {
+    let Some(device) = support::opencl() else { return };
+    let text =
+        "K<R> := out_view( A<f32>: (r,c) -> (r) ) o md_hom<R, 3>( id, (++, +) ) o inp_view( X<f32>: (r,c) -> (r,c) );
+        out_view( B<f32>: (r,c) -> (r) ) o md_hom<R, 3>( id, (++, max) ) o inp_view( X: (r,c) -> (r,c) );
+        out_view( Y<f32>: (r) -> () ) o md_hom<R>( *, (+) ) o inp_view( A: (r) -> (r), B: (r) -> (r) )";
+    let call = Call { sizes: Vec::new(), inputs: vec![Cells::encode((1..10).map(|cell| F32.of(cell)))] };
+    let (kernel, machine) = (instantiated(text, "R=3"), &device.info().machine);
+    let config = lowering::default_config(&kernel, &[], machine);
+    assert_eq!(config.sweeps.len(), 1, "{config}");
+    let expected = reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs));
+    Compiled::new(&kernel, &config, machine, Target::OpenCl).assert_agrees(&call, &expected);
+}
+
+#[test]
+fn fused_stages_on_opencl() {
+    seeds::for_each(0..FUSED.len() as u64, Target::OpenCl, check_fused);
 }
 
 #[test]
