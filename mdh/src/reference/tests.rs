@@ -52,6 +52,20 @@ fn the_last_dimension_is_combined_first() {
 }
 
 #[test]
+fn a_rounded_number_is_surely_no_nan() {
+    let (mut kernel, mut f) = (fold(F32, &[2], vec![Combine::Concat]), FunctionBuilder::default());
+    let x = f.argument(F32);
+    let logarithm = f.unary(crate::UnaryOp::Ln, x);
+    let is_nan = f.compare(Comparison::Ne, logarithm, logarithm, F32);
+    kernel.stages[0].function = f.finish(&[is_nan]);
+    let cells = first_output(&kernel, [3.0, -3.0].map(Scalar::F32));
+    assert_eq!(
+        Vec::from_iter(cells.iter().map(|cell| [cell.low, cell.high])),
+        [0.0, 1.0].map(|it| [Scalar::F32(it); 2])
+    );
+}
+
+#[test]
 fn scans_of_every_length_give_every_prefix() {
     for length in 1..70 {
         let kernel = fold(Si64, &[length], vec![Combine::Scan(operator(BinaryOp::Add, Si64))]);

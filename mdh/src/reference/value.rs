@@ -62,6 +62,8 @@ pub fn evaluate(
                 Value::Floats(a) => Value::Floats(a.unary(op, ty)),
             },
             Node::Binary(op, a, b) => of(a).binary(op, of(b), ty, usage),
+            // Whatever a number is within its range, it equals itself. Tests for NaN are written so.
+            Node::Compare(op, a, b) if a == b && !of(a).may_be_nan() => Value::of_truth(Some(op.holds(0, 0)), ty),
             Node::Compare(op, a, b) => Value::of_truth(of(a).compare(op, of(b)), ty),
             Node::Select(condition, a, b) => match of(condition).truth() {
                 Some(true) => of(a),
