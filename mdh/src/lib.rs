@@ -16,6 +16,7 @@ mod comparison;
 mod components;
 mod compose;
 mod display;
+pub mod einsum;
 mod function;
 pub mod graph;
 mod kernel;

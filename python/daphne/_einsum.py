@@ -1,9 +1,8 @@
 """Einstein sums as kernels. One of several operands becomes a kernel for each step of its order."""
 
 import functools
-import re
+import math
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,24 +10,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from . import _native
 from ._arrays import Array, as_numpy, dense, supported
-from ._contraction_order import Path, contraction_order
 from ._kernel import Kernel
-from ._memory import memory_limit
 from ._tuning import Budget, Report, seconds
 
 Shape: TypeAlias = tuple[int, ...]
-# The axes of an ellipsis get the characters from here on.
-FIRST_SPARE = 0x3B1
-# Several intermediates are alive at once, so each gets an eighth of the memory, at up to 8 bytes a cell.
-BYTES_FOR_A_CELL = 64
 
 
 @dataclass(frozen=True)
 class Step:
-    """Takes the operands at these positions, and appends its result to the others."""
+    """Takes the operands with these numbers. Its result is the next operand."""
 
-    positions: tuple[int, ...]
+    operands: list[int]
     kernel: Kernel
     points: int
 
@@ -42,89 +36,36 @@ class Plan:
     shape: Shape
 
 
-def _parse(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
-    """A letter for each axis of each operand, and of the result."""
-    written, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = written.split(",")
-    if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term) for term in [*terms, output]):
-        raise ValueError(f"{subscripts!r} is not like 'ij,jk->ik', with letters and at most one '...' in each term")
-    if len(terms) != len(shapes):
-        raise ValueError(f"{subscripts!r} needs {len(terms)} operands, but was given {len(shapes)}")
-    hidden = [len(shape) - len(term.replace("...", "")) for term, shape in zip(terms, shapes, strict=True)]
-    for term, shape, count in zip(terms, shapes, hidden, strict=True):
-        if count < 0 or count and "..." not in term:
-            raise ValueError(f"{term!r} does not name the axes of an operand of shape {shape}")
-    spare = "".join(chr(FIRST_SPARE + axis) for axis in range(max(hidden)))
-    uses = Counter(filter(str.isalpha, written))
-    if not arrow:
-        output = "..." + "".join(sorted(letter for letter, count in uses.items() if count == 1))
-    named = output.replace("...", "")
-    if len(set(named)) < len(named) or not uses.keys() >= set(named) or spare and "..." not in output:
-        raise ValueError(
-            f"the result of {subscripts!r} must name axes of its operands, each once, and keep their '...'"
-        )
-    full = [term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden, strict=True)]
-    return full, output.replace("...", spare)
-
-
-def _extents(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
-    extents: dict[str, int] = {}
-    for term, shape in zip(terms, shapes, strict=True):
-        for letter, extent in zip(term, shape, strict=True):
-            known = extents.get(letter, 1)
-            if extent != shape[term.index(letter)] or len({known, extent} - {1}) > 1:
-                axis = repr(letter) if letter.isascii() else "of '...'"
-                raise ValueError(f"the axis {axis} has different lengths among the shapes {list(shapes)}")
-            extents[letter] = extent if known == 1 else known
-    return extents
-
-
-def _kernel(terms: Sequence[str], shapes: Sequence[Shape], output: str, dtype: np.dtype[Any]) -> tuple[Kernel, int]:
-    """With the number of its points. An axis of length 1 is broadcast."""
-    extents = _extents(terms, shapes)
-    letters = [*output, *(letter for letter in extents if letter not in output)]
-    index = {letter: f"i{position}" for position, letter in enumerate(letters)}
-    point = f"({', '.join(index.values()) or 'i'})"
+def _kernel(
+    shapes: Sequence[Shape], dimensions: list[list[int]], extents: list[int], kept: int, dtype: np.dtype[Any]
+) -> Kernel:
+    """Sums over all but the first `kept` dimensions. An axis of length 1 is broadcast."""
+    indices = [f"i{dimension}" for dimension in range(len(extents))]
+    point = f"({', '.join(indices) or 'i'})"
     views = [
-        f"X{number}<T{number}>: {point} -> ({', '.join(index[letter] if n > 1 else '0' for letter, n in zip(term, shape, strict=True))})"
-        for number, (term, shape) in enumerate(zip(terms, shapes, strict=True))
+        f"X{number}<T{number}>: {point} -> ({', '.join(indices[at] if n > 1 else '0' for at, n in zip(own, shape, strict=True))})"
+        for number, (own, shape) in enumerate(zip(dimensions, shapes, strict=True))
     ]
-    sizes = ", ".join(str(extents[letter]) for letter in letters) or "1"
-    operators = ", ".join("++" if letter in output else "+" for letter in letters) or "+"
-    types = "".join(f", T{number}" for number in range(len(terms)))
-    text = f"""Einsum<T{types} |> := out_view(Y: {point} -> ({", ".join(index[letter] for letter in output)})) o
-        md_hom<{sizes}>({"*" if len(terms) > 1 else "id"}, ({operators})) o inp_view({", ".join(views)})"""
-    return Kernel(text, "<einsum>", T=dtype), int(np.prod([extents[letter] for letter in letters], dtype=object))
-
-
-def _long_axes(term: str, shape: Shape) -> str:
-    """One of length 1 is broadcast, so nothing need be kept for it."""
-    return "".join(letter for letter, extent in zip(term, shape, strict=True) if extent > 1)
-
-
-def _order(terms: Sequence[str], shapes: Sequence[Shape], output: str) -> Path:
-    most_cells = memory_limit() // BYTES_FOR_A_CELL if len(terms) > 2 else 0
-    return contraction_order(list(map(_long_axes, terms, shapes)), output, _extents(terms, shapes), most_cells)
+    sizes = ", ".join(map(str, extents)) or "1"
+    operators = ", ".join(["++"] * kept + ["+"] * (len(extents) - kept)) or "+"
+    types = "".join(f", T{number}" for number in range(len(shapes)))
+    text = f"""Einsum<T{types} |> := out_view(Y: {point} -> ({", ".join(indices[:kept])})) o
+        md_hom<{sizes}>({"*" if len(shapes) > 1 else "id"}, ({operators})) o inp_view({", ".join(views)})"""
+    return Kernel(text, "<einsum>", T=dtype)
 
 
 @functools.lru_cache(256)
 def _plan(subscripts: str, shapes: tuple[Shape, ...], orders: tuple[Shape | None, ...], dtype: np.dtype[Any]) -> Plan:
-    terms, output = _parse(subscripts, shapes)
-    extents = _extents(terms, shapes)
-    shape, steps = tuple(extents[letter] for letter in output), []
-    if 0 in extents.values():
-        return Plan(orders, (), shape)
-    operands = [
-        (term, own) if order is None else ("".join(term[axis] for axis in order), tuple(own[axis] for axis in order))
-        for term, own, order in zip(terms, shapes, orders, strict=True)
+    laid_out = [
+        own if order is None else tuple(own[axis] for axis in order) for own, order in zip(shapes, orders, strict=True)
     ]
-    for positions in _order(terms, shapes, output):
-        own_terms, own_shapes = zip(*[operands.pop(position) for position in reversed(positions)][::-1], strict=True)
-        own, needed = _extents(own_terms, own_shapes), output + "".join(_long_axes(*other) for other in operands)
-        kept = "".join(letter for letter in own if letter in needed) if operands else output
-        steps.append(Step(positions, *_kernel(own_terms, own_shapes, kept, dtype)))
-        operands.append((kept, tuple(own[letter] for letter in kept)))
-    return Plan(orders, tuple(steps), shape)
+    steps, has_terms = [], all(map(all, shapes))
+    for operands, dimensions, extents, kept in _native.einsum_steps(subscripts, shapes, orders):
+        if has_terms:
+            kernel = _kernel([laid_out[number] for number in operands], dimensions, extents, kept, dtype)
+            steps.append(Step(operands, kernel, math.prod(extents)))
+        laid_out.append(tuple(extents[:kept]))
+    return Plan(orders, tuple(steps), laid_out[-1])
 
 
 def _memory_order(array: Array) -> Shape | None:
@@ -159,10 +100,6 @@ def _prepare(
     return plan, arrays, dtype
 
 
-def _take(arrays: list[Array], positions: tuple[int, ...]) -> list[Array]:
-    return [arrays.pop(position) for position in reversed(positions)][::-1]
-
-
 class Einsum:
     """`einsum("bik,bkj->bij", a, b)` gives what `numpy.einsum` does, from code that is generated for these shapes.
 
@@ -176,9 +113,10 @@ class Einsum:
     def __call__(self, subscripts: str, *operands: ArrayLike, dtype: DTypeLike | None = None) -> Any:
         plan, arrays, dtype = _prepare(subscripts, operands, dtype)
         self._latest = plan
-        for step in plan.steps:
-            arrays.append(step.kernel(*_take(arrays, step.positions)))
-        result = arrays[0].astype(dtype, copy=False) if plan.steps else np.zeros(plan.shape, dtype)
+        alive = dict(enumerate(arrays))
+        for number, step in enumerate(plan.steps, len(arrays)):
+            alive[number] = step.kernel(*map(alive.pop, step.operands))
+        result = alive.popitem()[1].astype(dtype, copy=False) if plan.steps else np.zeros(plan.shape, dtype)
         return result if plan.shape else result[()]
 
     def tune(

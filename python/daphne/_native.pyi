@@ -40,6 +40,9 @@ class Kernel:
     def _is_tuned(self, arrays: tuple[ArrayLike, ...], named: dict[str, ArrayLike]) -> bool: ...
     def _tune(self, arrays: tuple[ArrayLike, ...], named: dict[str, ArrayLike], request: Request) -> str: ...
 
+def einsum_steps(
+    subscripts: str, shapes: Sequence[Sequence[int]], orders: Sequence[Sequence[int] | None]
+) -> list[tuple[list[int], list[list[int]], list[int], int]]: ...
 def run_script(
     file: str,
     text: str,

@@ -3,6 +3,7 @@
 mod arrays;
 mod device_arrays;
 mod dlpack;
+mod einsum;
 mod kernel;
 mod model;
 mod script;
@@ -47,6 +48,8 @@ mod _native {
 
     #[pymodule_export]
     use super::device_arrays::DeviceArray;
+    #[pymodule_export]
+    use super::einsum::einsum_steps;
     #[pymodule_export]
     use super::kernel::Kernel;
     #[pymodule_export]

@@ -5,7 +5,6 @@ from contextlib import closing
 import daphne
 import numpy as np
 import pytest
-from daphne import _einsum
 from numpy.testing import assert_array_equal
 
 
@@ -43,42 +42,6 @@ def test_broadcasts_empty_axes_and_narrow_types():
 def test_wrong_subscripts_are_refused(subscripts):
     with pytest.raises(ValueError):
         daphne.einsum(subscripts, np.ones((2, 3)), np.ones((3, 4)))
-
-
-def steps(subscripts, *shapes):
-    _einsum._plan.cache_clear()
-    return _einsum._plan(subscripts, shapes, (None,) * len(shapes), np.dtype(float)).steps
-
-
-NETWORK = ("apx,pqsu,qrtv,bry,xuvy->astb", (128, 5, 128), (5, 5, 2, 2), (5, 5, 2, 2), (128, 5, 128), (128, 2, 2, 128))
-
-
-def test_an_intermediate_may_be_larger_than_the_operands():
-    assert sum(step.points for step in steps(*NETWORK)) < 1e8
-    # So long a ring is beyond the full search.
-    ring = [f"{a}{b}{a.upper()}" for a, b in zip("abcdefghijkl", "bcdefghijkla", strict=True)]
-    found = steps(",".join(ring) + "->ABCD", *[(30, 30, 3)] * 12)
-    assert sum(step.points for step in found) < 3e6
-
-
-def test_no_intermediate_is_too_large_for_the_memory(monkeypatch):
-    def largest():
-        arrays = [np.ones(shape) for shape in shapes]
-        sizes = []
-        for step in steps(subscripts, *shapes):
-            arrays.append(step.kernel(*_einsum._take(arrays, step.positions)))
-            sizes.append(arrays[-1].size)
-        assert arrays[0] == 8**4
-        return max(sizes)
-
-    subscripts, shapes = "ab,ac,ad,bc,bd,cd->", [(8, 8)] * 6
-    assert largest() > 64
-    monkeypatch.setattr(_einsum, "memory_limit", lambda: 1000)
-    assert largest() <= 64
-
-
-def test_an_index_of_one_operand_is_summed_first():
-    assert sum(step.points for step in steps("ij,kl->ik", (300, 300), (300, 300))) == 3 * 300**2
 
 
 @pytest.mark.parametrize("count", [4, 8, 13])

@@ -84,6 +84,15 @@ def test_parts_are_read_and_assigned(evaluate, seed):
         assert_same(own, expected)
 
 
+def test_einsum_broadcasts_an_ellipsis_and_chooses_its_order(evaluate):
+    random = np.random.default_rng(2)
+    A, B = random.normal(size=(2, 1, 3, 4)), random.normal(size=(5, 4, 6))
+    assert_same(evaluate('einsum("...ik,...kj", A, B)', A=A, B=B), A @ B)
+    # From the left, the first product would have 10^12 cells.
+    x = random.normal(size=10**6)
+    assert_same(evaluate('einsum("i,j,i,j->", A, A, A, A)', A=x), (x @ x) ** 2)
+
+
 @pytest.mark.parametrize(
     "subscripts", ["bik,bkj->bij", "iji->j", "ijk->", "ij,kj", "bi,ij,bjk->kb", "i,j->ji", ",k->k"]
 )

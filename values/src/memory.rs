@@ -51,6 +51,11 @@ impl OutOfMemory {
     }
 }
 
+/// How many more bytes this process may take.
+pub fn free() -> usize {
+    Limit::tightest(GRANTED.load(Relaxed)).free
+}
+
 /// Whatever is about to allocate in proportion to the data asks this first, since a failed allocation would abort.
 pub fn admit(count: usize, bytes_each: usize) -> Result<(), OutOfMemory> {
     let bytes = count.saturating_mul(bytes_each);

@@ -1,5 +1,6 @@
 //! Values with any number of axes. Those that work cell by cell are the built-ins of matrices.
 
+use mdh::einsum::Subscripts;
 use mdh::{BinaryOp, Operator, Scalar, UnaryOp};
 
 use super::aggregates::{addition, divide, first_extreme};
@@ -44,12 +45,10 @@ pub(super) fn all() -> Vec<Builtin> {
         Builtin::homs("permute", &[ARG, ("axes", Shaping)], Returns::Tensor, permute)
             .variadic()
             .gives("The tensor with its axes in this order"),
-        Builtin::homs("[contract]", &[("lhs", Array), ("rhs", Array), ("labels", Shaping)], Returns::Tensor, contract)
+        Builtin::homs("[einsum]", &[("length", Shaping), ("rest", Array)], Returns::Tensor, einsum)
             .variadic()
             .labelled("einsum")
-            .gives(
-                "A step of `einsum`. The labels are the rank of each operand and of the result, each before its axes",
-            ),
+            .gives("`einsum`, from the length of its subscripts, a constant for each of their bytes, and its operands"),
     ];
     table.extend([Matrix, Tensor].map(|kind| {
         Builtin::homs("reshape", &[("arg", kind), ("extents", Shaping)], Returns::Tensor, reshape)
@@ -184,35 +183,20 @@ fn extreme(graph: &mut Graph, x: Term, over: &[bool], op: BinaryOp, gives_positi
     graph.of_axes(&kept, Some((&reduced, operator)), &operands, |_, x| x.into())
 }
 
-fn contract(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
-    let mut numbers = x[2..].iter().map(|&term| graph.shaping(term).to_f64() as usize);
-    let [left, right, result] = [(); 3].map(|()| {
-        let rank = numbers.next().unwrap_or(0);
-        Vec::from_iter(numbers.by_ref().take(rank).map(|label| char::from(label as u8)))
-    });
-    let mut known = Vec::<(char, usize)>::new();
-    for (labels, extents) in [&left, &right].into_iter().zip(x.iter().map(|term| term.ty.extents())) {
-        if labels.len() != extents.len() {
-            return Err(format!("`{}` does not name the axes of the shape {extents:?}", String::from_iter(labels)));
-        }
-        for (&label, extent) in labels.iter().zip(extents) {
-            match known.iter().find(|(own, _)| *own == label) {
-                Some(&(_, other)) if other != extent => {
-                    return Err(format!("the axis `{label}` has the lengths {other} and {extent}"));
-                }
-                Some(_) => {}
-                None => known.push((label, extent)),
-            }
-        }
+fn einsum(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
+    let parts = x[1..].split_at_checked(graph.shaping(x[0]).to_f64() as usize);
+    let letter = |&term: &Term| Some(char::from(graph.known(term)?.to_f64() as u8));
+    let parts = parts.and_then(|(text, given)| Some((text.iter().map(letter).collect::<Option<String>>()?, given)));
+    let (text, given) = parts.ok_or("the subscripts of `einsum` must be constants")?;
+    let shapes = Vec::from_iter(given.iter().map(|term| term.ty.extents()));
+    let (mut terms, ty) = (given.to_vec(), promoted(given).arithmetic());
+    for step in Subscripts::parse(&text, given.len())?.of_shapes(&shapes)?.steps(usize::MAX) {
+        let operands =
+            Vec::from_iter(step.operands.iter().zip(&step.dimensions).map(|(&at, own)| terms[at].along(own)));
+        let (kept, reduced) = step.extents.split_at(step.kept);
+        terms.push(graph.of_axes(kept, Some((reduced, addition(ty))), &operands, |f, x| {
+            vec![x[1..].iter().fold(f.cast(x[0], ty), |product, &factor| f.multiply(product, factor))]
+        })?);
     }
-    known.sort_by_key(|(label, _)| result.iter().position(|own| own == label).unwrap_or(usize::MAX));
-    if !result.iter().eq(known.iter().map(|(label, _)| label).take(result.len())) {
-        return Err("each axis of the result must be an axis of an operand, and be named once".into());
-    }
-    let dimensions =
-        |labels: &[char]| Vec::from_iter(labels.iter().filter_map(|label| known.iter().position(|it| it.0 == *label)));
-    let (extents, ty) = (Vec::from_iter(known.iter().map(|&(_, extent)| extent)), promoted(&x[..2]).arithmetic());
-    let (operands, (kept, reduced)) =
-        ([x[0].along(&dimensions(&left)), x[1].along(&dimensions(&right))], extents.split_at(result.len()));
-    graph.of_axes(kept, Some((reduced, addition(ty))), &operands, |f, x| vec![f.multiply(x[0], x[1])])
+    Ok(terms[terms.len() - 1])
 }

@@ -1,12 +1,14 @@
 //! Products of matrices and tensors.
 
 use mdh::BinaryOp::Add;
+use mdh::einsum::{Step, Subscripts};
 
 use super::indexing::OUT_OF_RANGE;
 use super::integers::matmul;
 use crate::builder::{Builder, Space, row_major};
 use crate::call::{Call, Family, one};
-use crate::error::{Outcome, require};
+use crate::dim::Dim;
+use crate::error::Outcome;
 use crate::stages::{plain, same_types};
 use crate::view::{At, View, common_shape};
 
@@ -56,73 +58,25 @@ pub fn with_bias(b: &Builder, sum: &View, bias: Option<&View>, ty: ir::ValueType
     bias.map_or_else(|| b.cast(sum, ty), |bias| b.map_to(ty, &[sum, bias], |x| x[0] + x[1].cast(x[0].ty())))
 }
 
-/// A letter, or an axis of the ellipsis counted from its end.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Index {
-    Elided(std::cmp::Reverse<usize>),
-    Letter(char),
-}
-
-/// `elided` gives the axes of an ellipsis from the number of letters.
-fn indices(term: &str, elided: impl FnOnce(usize) -> usize) -> Result<Vec<Index>, String> {
-    let (before, after) = term.split_once("...").unwrap_or((term, ""));
-    require!(before.chars().chain(after.chars()).all(|it| it.is_ascii_alphabetic()), "`{term}` is no list of indices");
-    let count = if term.contains("...") { elided(before.len() + after.len()) } else { 0 };
-    let ellipsis = (0..count).rev().map(|axis| Index::Elided(std::cmp::Reverse(axis)));
-    Ok(before.chars().map(Index::Letter).chain(ellipsis).chain(after.chars().map(Index::Letter)).collect())
-}
-
-/// The operands are contracted in pairs, from the left.
 fn einsum(c: &Call) -> Outcome<Vec<View>> {
-    let (operands, equation) = (c.all()?, c.attributes.text("equation").unwrap_or_default().replace(' ', ""));
-    let (left, right) =
-        equation.split_once("->").map_or((equation.as_str(), None), |(left, right)| (left, Some(right)));
-    require!(left.split(',').count() == operands.len(), "`{equation}` does not have {} operands", operands.len());
-    let mut terms = Vec::new();
-    for (term, &x) in left.split(',').zip(&operands) {
-        let own = indices(term, |letters| x.rank().saturating_sub(letters))?;
-        terms.push((x.with_rank(own.len()..=own.len())?, own));
+    let (given, equation) = (c.all()?, c.attributes.text("equation").unwrap_or_default());
+    // A plan holds only while the same axes have the length 1.
+    let length = |&size: &Dim| if size == 1 { 1 } else { size.typical() as usize };
+    let shapes = Vec::from_iter(given.iter().map(|x| x.shape.iter().map(length).collect()));
+    let steps = Subscripts::parse(&equation, given.len())?.of_shapes(&shapes)?.steps(usize::MAX);
+    let (mut terms, ty) = (Vec::from_iter(given.iter().copied().cloned()), given[0].ty.storage().computed());
+    for Step { operands, dimensions, extents, kept } in steps {
+        let operands = || operands.iter().map(|&at| &terms[at]).zip(&dimensions);
+        let extent = |dimension| {
+            let axes = operands().flat_map(|(x, own)| own.iter().zip(x.shape.chunks(1)));
+            Ok(common_shape(axes.filter(|(own, _)| **own == dimension).map(|(_, size)| size))?[0])
+        };
+        let extents = (0..extents.len()).map(extent).collect::<Outcome<Vec<_>>>()?;
+        let space = Space::map(&extents[..kept], row_major(kept)).reducing(&extents[kept..], plain(Add, ty));
+        let reads = Vec::from_iter(operands().map(|(x, own)| x.along(own.iter().copied())));
+        terms.extend(c.stage(&space, &reads, |x| {
+            vec![x[1..].iter().fold(x[0].cast(ty), |product, factor| product * factor.cast(ty))]
+        })?);
     }
-    let mut all = Vec::from_iter(terms.iter().flat_map(|(_, own)| own).copied());
-    all.sort_unstable();
-    let runs = || all.chunk_by(|a, b| a == b);
-    let is_elided = |run: &&[Index]| matches!(run[0], Index::Elided(_));
-    let implicit = || Ok(runs().filter(|run| is_elided(run) || run.len() == 1).map(|run| run[0]).collect());
-    let result = right.map_or_else(implicit, |right| indices(right, |_| runs().filter(is_elided).count()))?;
-    let is_sound = |at: usize| all.contains(&result[at]) && !result[..at].contains(&result[at]);
-    require!((0..result.len()).all(is_sound), "the result of `{equation}` has an index that is new or repeated");
-    loop {
-        let pair = Vec::from_iter(terms.drain(..terms.len().min(2)));
-        let later = terms.iter().flat_map(|(_, own)| own).filter(|index| !result.contains(index));
-        let kept = distinct(result.iter().chain(later).filter(|index| pair.iter().any(|(_, own)| own.contains(index))));
-        let product = contracted(c, &pair, &kept)?;
-        if terms.is_empty() {
-            return one(c.cast(&product, same_types(&operands)?));
-        }
-        terms.insert(0, (product, kept));
-    }
-}
-
-fn distinct<'a>(indices: impl Iterator<Item = &'a Index>) -> Vec<Index> {
-    let mut seen = Vec::new();
-    indices.for_each(|index| seen.extend((!seen.contains(index)).then_some(index)));
-    seen
-}
-
-fn contracted(b: &Builder, terms: &[(View, Vec<Index>)], kept: &[Index]) -> Outcome<View> {
-    let all = distinct(kept.iter().chain(terms.iter().flat_map(|(_, own)| own)));
-    let extent = |index: &Index| {
-        let axes = terms.iter().flat_map(|(x, own)| own.iter().zip(x.shape.chunks(1)));
-        Ok(common_shape(axes.filter(|(own, _)| *own == index).map(|(_, size)| size))?[0])
-    };
-    let (extents, ty) = (all.iter().map(extent).collect::<Outcome<Vec<_>>>()?, terms[0].0.ty.storage().computed());
-    let space =
-        Space::map(&extents[..kept.len()], row_major(kept.len())).reducing(&extents[kept.len()..], plain(Add, ty));
-    let reads = Vec::from_iter(
-        terms.iter().map(|(x, own)| x.along(own.iter().filter_map(|index| all.iter().position(|it| it == index)))),
-    );
-    Ok(b.stage(&space, &reads, |x| {
-        vec![x[1..].iter().fold(x[0].cast(ty), |product, factor| product * factor.cast(ty))]
-    })?
-    .remove(0))
+    one(c.cast(&terms[terms.len() - 1], same_types(&given)?))
 }
