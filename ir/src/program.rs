@@ -47,7 +47,7 @@ pub struct ValueData {
 }
 
 /// Its operations see the values defined before it in the regions around it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Region {
     pub parameters: Vec<ValueId>,
     pub operations: Vec<Operation>,
@@ -56,7 +56,7 @@ pub struct Region {
     pub diverges: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Operation {
     pub kind: OperationKind,
     pub operands: Vec<ValueId>,
@@ -64,7 +64,7 @@ pub struct Operation {
     pub span: Span,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum OperationKind {
     Call(&'static Builtin),
     /// The operand is the condition. The results are what the region that is taken yields.
@@ -199,6 +199,11 @@ impl Program {
 
     pub fn constant(&mut self, constant: Constant) -> ValueId {
         self.values.push(ValueData { kind: Kind::Scalar, constant: Some(constant) })
+    }
+
+    /// With its type, if the value is a constant and no string.
+    pub fn number(&self, value: ValueId) -> Option<(ValueType, Scalar)> {
+        if let Some(Constant::Scalar(ty, number)) = self.values[value].constant { Some((ty, number)) } else { None }
     }
 
     /// Notes that a call is being inlined, and gives the [`Span::inlined`] of its copy.

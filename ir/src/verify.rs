@@ -64,8 +64,7 @@ impl Program {
     }
 
     fn ends_in_true(&self, values: &[ValueId]) -> bool {
-        let last = values.last().and_then(|&last| self.values[last].constant.as_ref());
-        matches!(last, Some(Constant::Scalar(_, value)) if value.is_true())
+        values.last().and_then(|&last| self.number(last)).is_some_and(|(_, value)| value.is_true())
     }
 }
 

@@ -51,5 +51,5 @@ pub use history::ShapeHistory;
 pub use kernel::Pipeline;
 pub use normalize::{Observer, normalize};
 pub use options::{Optimization, Optimizations, Options, Order, Purpose};
-pub use passes::optimize;
+pub use passes::{Renames, optimize, replace_operations};
 pub use tasks::{Task, tasks};

@@ -48,7 +48,7 @@ pub fn optimize(
 
 /// What stands for the results of operations that were removed.
 #[derive(Default)]
-struct Renames(HashMap<ValueId, ValueId>);
+pub struct Renames(HashMap<ValueId, ValueId>);
 
 impl Renames {
     fn add(&mut self, old: &[ValueId], new: &[ValueId]) {
@@ -61,7 +61,6 @@ impl Renames {
         }
     }
 
-    /// Replaces each operation, after those inside it, by what `replace` gives.
     fn rewrite(&mut self, region: &mut Region, replace: &mut dyn FnMut(Operation, &mut Self) -> Vec<Operation>) {
         for mut operation in std::mem::take(&mut region.operations) {
             self.apply(&mut operation.operands);
@@ -70,6 +69,16 @@ impl Renames {
         }
         self.apply(&mut region.yields);
     }
+}
+
+/// Replaces each operation, after those inside it, by what `replace` gives.
+pub fn replace_operations(
+    program: &mut Program,
+    mut replace: impl FnMut(&mut Program, Operation, &mut Renames) -> Vec<Operation>,
+) {
+    each_body(program, |program, body, _| {
+        Renames::default().rewrite(body, &mut |operation, renames| replace(program, operation, renames));
+    });
 }
 
 /// Gives `change` the body of each function, then that of the script, each taken out of the program for the while.

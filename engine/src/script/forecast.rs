@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use evaluator::Evaluator;
 use ir::infer::Inference;
-use ir::{Block, Constant, Observed, Operation, OperationKind, Program, Region, Step, Type, ValueId};
+use ir::{Block, Observed, Operation, OperationKind, Program, Region, Step, Type, ValueId};
 use mdh::Kernel;
 
 use super::TUNABLE_POINTS;
@@ -83,17 +83,12 @@ impl Forecast<'_> {
     }
 
     fn ty(&self, value: ValueId) -> Option<Type> {
-        match self.program.values[value].constant {
-            Some(Constant::Scalar(ty, _)) => Some(Type::Scalar(ty)),
-            _ => self.types.get(&value).copied().or_else(|| self.inference.fact(value).ty()),
-        }
+        let constant = self.program.number(value).map(|(ty, _)| Type::Scalar(ty));
+        constant.or_else(|| self.types.get(&value).copied()).or_else(|| self.inference.fact(value).ty())
     }
 
     fn number(&self, value: ValueId) -> Option<mdh::Scalar> {
-        match self.program.values[value].constant {
-            Some(Constant::Scalar(_, number)) => Some(number),
-            _ => self.inference.fact(value).number(),
-        }
+        self.program.number(value).map(|(_, number)| number).or_else(|| self.inference.fact(value).number())
     }
 
     fn block(&mut self, block: &Block, runs: u64) -> Option<()> {

@@ -1,32 +1,26 @@
 //! Computes the scalars that follow from constants, and keeps only the branch that a constant condition takes.
 
-use ir::{Constant, Graph, Kind, Operation, OperationKind, Program, ValueId};
+use ir::{Constant, Graph, Kind, Operation, OperationKind, Program};
 
-use super::{Renames, each_body};
+use super::replace_operations;
 
 pub fn run(program: &mut Program) {
-    each_body(program, |program, body, _| {
-        Renames::default().rewrite(body, &mut |mut operation, renames| {
-            if let Some(constant) = folded(program, &operation) {
-                renames.add(&operation.results, &[program.constant(constant)]);
-                return Vec::new();
-            }
-            let condition = operation.operands.first().and_then(|&first| number(program, first));
-            let (OperationKind::If { then, otherwise }, Some((_, condition))) = (&mut operation.kind, condition) else {
-                return vec![operation];
-            };
-            let taken = if condition.is_true() { then } else { otherwise };
-            if taken.diverges {
-                return vec![operation];
-            }
-            renames.add(&operation.results, &taken.yields);
-            std::mem::take(&mut taken.operations)
-        });
+    replace_operations(program, |program, mut operation, renames| {
+        if let Some(constant) = folded(program, &operation) {
+            renames.add(&operation.results, &[program.constant(constant)]);
+            return Vec::new();
+        }
+        let condition = operation.operands.first().and_then(|&first| program.number(first));
+        let (OperationKind::If { then, otherwise }, Some((_, condition))) = (&mut operation.kind, condition) else {
+            return vec![operation];
+        };
+        let taken = if condition.is_true() { then } else { otherwise };
+        if taken.diverges {
+            return vec![operation];
+        }
+        renames.add(&operation.results, &taken.yields);
+        std::mem::take(&mut taken.operations)
     });
-}
-
-fn number(program: &Program, value: ValueId) -> Option<(ir::ValueType, mdh::Scalar)> {
-    if let Constant::Scalar(ty, number) = *program.values[value].constant.as_ref()? { Some((ty, number)) } else { None }
 }
 
 /// An operation that fails is left for the run, which may never get there.
@@ -34,7 +28,7 @@ fn folded(program: &Program, operation: &Operation) -> Option<Constant> {
     let builtin = operation
         .builtin()
         .filter(|_| operation.is_planned() && program.kinds(&operation.results) == [Kind::Scalar])?;
-    let numbers: Vec<_> = operation.operands.iter().map(|&operand| number(program, operand)).collect::<Option<_>>()?;
+    let numbers: Vec<_> = operation.operands.iter().map(|&operand| program.number(operand)).collect::<Option<_>>()?;
     let mut graph = Graph::default();
     let operands: Vec<_> = numbers.into_iter().map(|(ty, number)| graph.constant(ty, number)).collect();
     let result = builtin.apply(&mut graph, &operands, operation.span).ok()?[0];

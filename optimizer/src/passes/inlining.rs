@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ir::infer::Inference;
 use ir::{FunctionId, Jump, Operation, OperationKind, Program, Region, Span, ValueId};
 
-use super::{Renames, each_body};
+use super::{Renames, replace_operations};
 
 /// In operations: of one function, and of all copies.
 const LARGEST_FUNCTION: usize = 200;
@@ -19,26 +19,17 @@ pub fn run(program: &mut Program, inference: &Inference) {
         let sizes: HashMap<_, _> =
             program.functions.iter().filter_map(|(id, function)| Some((id, size(&function.body)?))).collect();
         let before = copied;
-        each_body(program, |program, body, _| {
-            Renames::default().rewrite(body, &mut |call, renames| {
-                let found =
-                    callee(program, inference, &call).and_then(|function| Some((function, sizes.get(&function)?)));
-                let Some((function, size)) = found.filter(|_| copied < MOST_COPIED) else { return vec![call] };
-                copied += size;
-                let body = std::mem::take(&mut program.functions[function].body);
-                let mut copier = Copier {
-                    site: program.inlined_at(call.span),
-                    program,
-                    values: Renames::default(),
-                    sites: HashMap::new(),
-                };
-                copier.values.add(&body.parameters, &call.operands);
-                let mut operations: Vec<_> =
-                    body.operations.iter().map(|operation| copier.operation(operation)).collect();
-                renames.add(&call.results, &operations.pop().expect("it ends by returning").operands);
-                program.functions[function].body = body;
-                operations
-            });
+        replace_operations(program, |program, call, renames| {
+            let found = callee(program, inference, &call).and_then(|function| Some((function, sizes.get(&function)?)));
+            let Some((function, size)) = found.filter(|_| copied < MOST_COPIED) else { return vec![call] };
+            copied += size;
+            let Region { parameters, mut operations, .. } = program.functions[function].body.clone();
+            let site = program.inlined_at(call.span);
+            let mut copier = Copier { program, values: Renames::default(), site, sites: HashMap::new() };
+            copier.values.add(&parameters, &call.operands);
+            operations.iter_mut().for_each(|operation| copier.operation(operation));
+            renames.add(&call.results, &operations.pop().expect("it ends by returning").operands);
+            operations
         });
         if copied == before {
             break;
@@ -65,6 +56,7 @@ fn callee(program: &Program, inference: &Inference, call: &Operation) -> Option<
         .then(|| overloads.choose(program, |position| given(position).expect("it is known")).ok())?
 }
 
+/// Gives a clone of a function's operations values and spans of its own.
 struct Copier<'a> {
     program: &'a mut Program,
     values: Renames,
@@ -74,46 +66,22 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    fn operation(&mut self, operation: &Operation) -> Operation {
-        let kind = match &operation.kind {
-            OperationKind::Call(builtin) => OperationKind::Call(builtin),
-            OperationKind::Jump(jump) => OperationKind::Jump(*jump),
-            OperationKind::Invoke(overloads) => OperationKind::Invoke(overloads.clone()),
-            OperationKind::If { then, otherwise } => {
-                OperationKind::If { then: self.region(then), otherwise: self.region(otherwise) }
-            }
-            &OperationKind::For { ref body, is_parallel } => {
-                OperationKind::For { body: self.region(body), is_parallel }
-            }
-            OperationKind::Paramserv { update, aggregate, add } => OperationKind::Paramserv {
-                update: self.region(update),
-                aggregate: self.region(aggregate),
-                add: self.region(add),
-            },
-            OperationKind::Map { body } => OperationKind::Map { body: self.region(body) },
-            // The test sees the parameters of the body.
-            &OperationKind::While { ref test, ref body, tests_first } => {
-                OperationKind::While { body: self.region(body), test: self.region(test), tests_first }
-            }
-        };
-        Operation {
-            kind,
-            operands: self.used(&operation.operands),
-            results: self.defined(&operation.results),
-            span: self.span(operation.span),
+    fn operation(&mut self, operation: &mut Operation) {
+        // The test sees the parameters of the body.
+        if let OperationKind::While { test, body, .. } = &mut operation.kind {
+            [body, test].into_iter().for_each(|region| self.region(region));
+        } else {
+            operation.regions_mut().into_iter().for_each(|region| self.region(region));
         }
+        self.values.apply(&mut operation.operands);
+        operation.results = self.defined(&operation.results);
+        operation.span = self.span(operation.span);
     }
 
-    fn region(&mut self, region: &Region) -> Region {
-        let parameters = self.defined(&region.parameters);
-        let operations = region.operations.iter().map(|operation| self.operation(operation)).collect();
-        Region { parameters, operations, yields: self.used(&region.yields), diverges: region.diverges }
-    }
-
-    fn used(&self, values: &[ValueId]) -> Vec<ValueId> {
-        let mut copies = values.to_vec();
-        self.values.apply(&mut copies);
-        copies
+    fn region(&mut self, region: &mut Region) {
+        region.parameters = self.defined(&region.parameters);
+        region.operations.iter_mut().for_each(|operation| self.operation(operation));
+        self.values.apply(&mut region.yields);
     }
 
     fn defined(&mut self, values: &[ValueId]) -> Vec<ValueId> {

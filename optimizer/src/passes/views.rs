@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use ir::{Constant, Kind, OperationKind, Program, Region, ValueId};
+use ir::{Kind, OperationKind, Program, Region, ValueId};
 
 use super::each_body;
 
@@ -15,12 +15,7 @@ pub fn run(program: &mut Program) {
 
 fn convert(program: &Program, region: &mut Region, runs_once: bool, steady: &mut HashSet<ValueId>) {
     for operation in &mut region.operations {
-        let is_steady = |value: &ValueId| {
-            program.values[*value]
-                .constant
-                .as_ref()
-                .map_or(steady.contains(value), |it| matches!(it, Constant::Scalar(..)))
-        };
+        let is_steady = |value: &ValueId| program.number(*value).is_some() || steady.contains(value);
         if let Some(view) =
             operation.builtin().and_then(|copy| ir::builtins::view_for(copy, &program.kinds(&operation.operands)))
             && operation.operands[1..].iter().all(is_steady)

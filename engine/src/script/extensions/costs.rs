@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ir::{Builtin, Constant, Cost, Kind, Operation, OperationKind, Program, Region, Span, ValueId};
+use ir::{Builtin, Constant, Cost, Kind, Operation, OperationKind, Program, Span, ValueId};
 use runtime::{Exchange, World};
 use sha2::{Digest, Sha256};
 use tuning_db::{Database, Platform};
@@ -72,9 +72,7 @@ pub fn measure_costs(
             .iter()
             .filter(|(builtin, operands)| builtin.name == signature.base.name && own.accepts(&kinds(operands)))
         {
-            let known = Vec::from_iter(
-                operands.iter().map(|it| (it.ty(), matches!(it, Value::Scalar(..)).then(|| it.scalar()))),
-            );
+            let known = implementation::described(operands);
             if signature.result_types(&known).is_ok() {
                 by_points.insert(implementation::points(signature.base, &known), operands);
             }
@@ -134,36 +132,18 @@ fn library_call(
 
 /// Has the operands of each call on matrices of a built-in with one of `names` sent. Gives those built-ins, with their counts of operands.
 fn send_operands(program: &mut Program, names: &[&str]) -> Vec<(&'static Builtin, usize)> {
-    fn visit(region: &mut Region, program: &mut Program, names: &[&str], calls: &mut Vec<(&'static Builtin, usize)>) {
-        for mut operation in std::mem::take(&mut region.operations) {
-            operation.regions_mut().into_iter().for_each(|inner| visit(inner, program, names, calls));
-            let is_wanted = operation.calls(names) && program.kinds(&operation.operands).contains(&Kind::Matrix);
-            if let Some(builtin) = operation.builtin().filter(|_| is_wanted) {
-                for (at, &operand) in operation.operands.iter().enumerate() {
-                    let label = format!("{} {at}", calls.len());
-                    region.operations.push(library_call(
-                        program,
-                        "send",
-                        label,
-                        Some(operand),
-                        Vec::new(),
-                        operation.span,
-                    ));
-                }
-                calls.push((builtin, operation.operands.len()));
-            }
-            region.operations.push(operation);
-        }
-    }
     let mut calls = Vec::new();
-    for function in program.functions.keys() {
-        let mut body = std::mem::take(&mut program.functions[function].body);
-        visit(&mut body, program, names, &mut calls);
-        program.functions[function].body = body;
-    }
-    let mut body = std::mem::take(&mut program.body);
-    visit(&mut body, program, names, &mut calls);
-    program.body = body;
+    optimizer::replace_operations(program, |program, operation, _| {
+        let is_wanted = operation.calls(names) && program.kinds(&operation.operands).contains(&Kind::Matrix);
+        let Some(builtin) = operation.builtin().filter(|_| is_wanted) else { return vec![operation] };
+        let send = |(at, &operand)| {
+            library_call(program, "send", format!("{} {at}", calls.len()), Some(operand), Vec::new(), operation.span)
+        };
+        let mut operations = Vec::from_iter(operation.operands.iter().enumerate().map(send));
+        calls.push((builtin, operation.operands.len()));
+        operations.push(operation);
+        operations
+    });
     calls
 }
 

@@ -48,8 +48,11 @@ fn result_types(signature: &Signature, operands: &[Value]) -> Result<Vec<Type>, 
             return Err(format!("argument {position} of `{}` must be what `{wanted}` gives", signature.name));
         }
     }
-    let known = |value: &Value| (value.ty(), matches!(value, Value::Scalar(..)).then(|| value.scalar()));
-    signature.result_types(&Vec::from_iter(operands.iter().map(known)))
+    signature.result_types(&described(operands))
+}
+
+pub(super) fn described(operands: &[Value]) -> Vec<(Type, Option<Scalar>)> {
+    operands.iter().map(|value| (value.ty(), matches!(value, Value::Scalar(..)).then(|| value.scalar()))).collect()
 }
 
 pub(super) fn constructor(description: &DataType) -> Result<&'static Builtin, String> {

@@ -48,12 +48,9 @@ pub fn select(program: &mut Program, extensions: &[Extension]) -> Result<(), Str
     let (candidates, plain) =
         (Vec::from_iter(candidates.into_iter().map(|(_, candidate)| candidate)), &without_data_type(program));
     let inference = ir::infer::infer(program, runtime::foresee);
-    for function in program.functions.keys() {
-        let body = std::mem::take(&mut program.functions[function].body);
-        program.functions[function].body = Selector { program, inference: &inference, plain }.region(body, &candidates);
-    }
-    let body = std::mem::take(&mut program.body);
-    program.body = Selector { program, inference: &inference, plain }.region(body, &candidates);
+    optimizer::replace_operations(program, |program, operation, _| {
+        Selector { program, inference: &inference, plain }.replace(operation, &candidates)
+    });
     Ok(())
 }
 
@@ -89,16 +86,6 @@ struct Selector<'a> {
 }
 
 impl Selector<'_> {
-    fn region(&mut self, mut region: Region, candidates: &[Candidate]) -> Region {
-        for mut operation in std::mem::take(&mut region.operations) {
-            for inner in operation.regions_mut() {
-                *inner = self.region(std::mem::take(inner), candidates);
-            }
-            region.operations.extend(self.replace(operation, candidates));
-        }
-        region
-    }
-
     fn replace(&mut self, call: Operation, candidates: &[Candidate]) -> Vec<Operation> {
         let Some((candidate, others)) = candidates.split_first() else { return vec![call] };
         match self.fits(&call, candidate) {

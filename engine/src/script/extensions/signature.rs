@@ -105,8 +105,7 @@ impl Signature {
     }
 
     fn is_shaping(&self, position: usize) -> bool {
-        self.operands[position].fixed.is_some()
-            || self.base.parameter(position).is_some_and(|own| own.accepts == Accepts::Shaping)
+        self.operands[position].fixed.is_some() || self.base.is_shaping(position)
     }
 }
 
