@@ -10,8 +10,7 @@ use cranelift_entity::EntityRef;
 use ir::{Check, EncodedInput};
 use mdh::graph::NodeId;
 use mdh::{
-    Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage,
-    StageBuilder,
+    Access, Affine, Buffer, BufferId, CheckId, Combine, Kernel, Operand, Outside, Position, Producer, Role, Size, Stage,
 };
 
 use crate::fusion::{Group, shape_within};
@@ -94,21 +93,12 @@ fn decoded_once<'a>(placed: &Placed<'a>, group: &Group, rows: &[usize]) -> Vec<&
 
 /// Other scalars stay out of the key, so that one record serves all their values. A zero is seldom a parameter.
 fn with_zeros_written_in(graph: &ir::Graph, stage: &Stage) -> Stage {
-    let zero = |operand: &Operand| {
-        let read = operand.access().filter(|read| read.outside == Outside::Never)?;
-        graph.scalar_in(read.buffer).filter(|value| value.bits() == 0)
-    };
-    if stage.grouping.is_some() || stage.operands.iter().all(|operand| zero(operand).is_none()) {
+    let zero =
+        |read: &Access| graph.scalar_in(read.buffer).filter(|it| it.bits() == 0 && read.outside == Outside::Never);
+    if stage.grouping.is_some() || stage.operands.iter().filter_map(Operand::access).all(|read| zero(read).is_none()) {
         return stage.clone();
     }
-    let mut b = StageBuilder::default();
-    let argument = |(operand, &ty): (&Operand, _)| match zero(operand) {
-        Some(zero) => b.constant(zero),
-        None => b.read(operand.clone(), ty),
-    };
-    let arguments = Vec::from_iter(stage.operands.iter().zip(stage.function.argument_types()).map(argument));
-    let results = b.call(&stage.function, &arguments);
-    let stage = b.finish_like(stage.clone(), &results);
+    let stage = stage.composed(&graph.buffers, &|read| zero(read).map_or(Producer::Memory, Producer::Constant));
     Stage { function: stage.function.with_constants_at_first_use(), ..stage }
 }
 
