@@ -2,51 +2,26 @@
 
 use super::aggregates::addition;
 use super::cellwise::promoted;
-use super::images::{Backward, Images, Windows, counts};
-use crate::Accepts::{Matrix, Shaping};
+use super::images::{Backward, IMAGES, Images, Names, SLIDING, Windows, counts, parameters};
+use crate::Accepts::Matrix;
 use crate::builtin::Returns;
 use crate::view::Position;
-use crate::{Accepts, Builtin, Graph, Term};
+use crate::{Builtin, Graph, Term};
 
-const FORWARD: [(&str, Accepts); 13] = [
-    ("input", Matrix),
-    ("filter", Matrix),
-    ("numImages", Shaping),
-    ("numChannels", Shaping),
-    ("imgHeight", Shaping),
-    ("imgWidth", Shaping),
-    ("filterHeight", Shaping),
-    ("filterWidth", Shaping),
-    ("strideHeight", Shaping),
-    ("strideWidth", Shaping),
-    ("paddingHeight", Shaping),
-    ("paddingWidth", Shaping),
-    ("bias", Matrix),
-];
-/// What follows the two matrices of a backward pass.
-const BACKWARD: [(&str, Accepts); 12] = [
-    ("strideHeight", Shaping),
-    ("strideWidth", Shaping),
-    ("paddingHeight", Shaping),
-    ("paddingWidth", Shaping),
-    ("numImages", Shaping),
-    ("numChannels", Shaping),
-    ("imgHeight", Shaping),
-    ("imgWidth", Shaping),
-    ("numFilters", Shaping),
-    ("filterChannels", Shaping),
-    ("filterHeight", Shaping),
-    ("filterWidth", Shaping),
-];
+const FILTER: &[&str] = &["filterHeight", "filterWidth"];
+/// What follows the two matrices of each pass.
+const FORWARD: Names = &[IMAGES, FILTER, SLIDING];
+const BACKWARD: Names = &[SLIDING, IMAGES, &["numFilters", "filterChannels"], FILTER];
 
 pub(super) fn all() -> Vec<Builtin> {
     let results = [Returns::Matrix, Returns::Scalar, Returns::Scalar];
-    let backward = |first| [&[(first, Matrix), ("dOut", Matrix)], &BACKWARD[..]].concat();
+    let with_bias = [parameters(&["input", "filter"], FORWARD), vec![("bias", Matrix)]].concat();
+    let backward = |first| parameters(&[first, "dOut"], BACKWARD);
     vec![
-        Builtin::several_homs("conv2d", &FORWARD[..12], &results, forward).gives(
+        Builtin::several_homs("conv2d", &with_bias[..12], &results, forward).gives(
             "Each row of `input` convolved with each row of `filter`, then the height and the width of the results",
         ),
-        Builtin::several_homs("conv2d", &FORWARD, &results, forward)
+        Builtin::several_homs("conv2d", &with_bias, &results, forward)
             .gives("The same, plus a cell of `bias` for each filter"),
         Builtin::homs("conv2d_backward_filter", &backward("input"), Returns::Matrix, filter_gradient)
             .gives("The gradient of `conv2d` for its filters, from the gradient `dOut` for its result"),
@@ -56,8 +31,7 @@ pub(super) fn all() -> Vec<Builtin> {
 }
 
 fn forward(graph: &mut Graph, x: &[Term]) -> Result<Vec<Term>, String> {
-    let [count, channels, height, width, rows, columns, down, across, top, left] =
-        counts(graph, &FORWARD[2..], &x[2..])?;
+    let [count, channels, height, width, rows, columns, down, across, top, left] = counts(graph, FORWARD, &x[2..])?;
     let windows = Windows::new([height, width], [rows, columns], [down, across], [top, left])?;
     let input = Images::new("input", x[0], [count, channels, height, width])?;
     let filters = Images::new("filter", x[1], [x[1].shape()[0], channels, rows, columns])?;
@@ -85,7 +59,7 @@ struct Pass {
 impl Pass {
     fn new(graph: &Graph, x: &[Term]) -> Result<Self, String> {
         let [down, across, top, left, count, channels, height, width, filters, filter_channels, rows, columns] =
-            counts(graph, &BACKWARD, &x[2..])?;
+            counts(graph, BACKWARD, &x[2..])?;
         if filter_channels != channels {
             return Err(format!("the filters have {filter_channels} channels, but the images have {channels}"));
         }

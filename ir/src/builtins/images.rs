@@ -4,10 +4,15 @@ use mdh::{Operator, Outside, Scalar};
 
 use crate::cell::{Cell, CellBuilder};
 use crate::view::{Position, Source, View};
-use crate::{Graph, Term, ValueType};
+use crate::{Accepts, Graph, Term, ValueType};
 
 /// Keeps every sum and product of two arguments far from overflow.
 const MAX_EXTENT: usize = 1 << 30;
+
+/// The names of parameters that are counts, in groups.
+pub(super) type Names = &'static [&'static [&'static str]];
+pub(super) const IMAGES: &[&str] = &["numImages", "numChannels", "imgHeight", "imgWidth"];
+pub(super) const SLIDING: &[&str] = &["strideHeight", "strideWidth", "paddingHeight", "paddingWidth"];
 
 /// A matrix with an image in each row: channel after channel, each row by row.
 #[derive(Clone, Copy)]
@@ -28,14 +33,15 @@ pub(super) struct Windows {
     pub count: [usize; 2],
 }
 
+pub(super) fn parameters(matrices: &[&'static str], counts: Names) -> Vec<(&'static str, Accepts)> {
+    let counts = counts.concat().into_iter().map(|name| (name, Accepts::Shaping));
+    matrices.iter().map(|&name| (name, Accepts::Matrix)).chain(counts).collect()
+}
+
 /// The values of shaping operands, each of which is a count.
-pub(super) fn counts<const N: usize>(
-    graph: &Graph,
-    parameters: &[(&'static str, crate::Accepts)],
-    operands: &[Term],
-) -> Result<[usize; N], String> {
+pub(super) fn counts<const N: usize>(graph: &Graph, names: Names, operands: &[Term]) -> Result<[usize; N], String> {
     let mut counts = [0; N];
-    for ((count, (name, _)), &operand) in counts.iter_mut().zip(parameters).zip(operands) {
+    for ((count, name), &operand) in counts.iter_mut().zip(names.concat()).zip(operands) {
         let value = graph.shaping(operand);
         if !(0.0..=MAX_EXTENT as f64).contains(&value.to_f64()) {
             return Err(format!("`{name}` is {value}, but must be from 0 to 2^30"));

@@ -3,26 +3,14 @@
 use mdh::{BinaryOp, Comparison, Operator, Outside};
 
 use super::aggregates::{addition, first_extreme};
-use super::images::{Backward, Images, Windows, counts};
-use crate::Accepts::{Matrix, Shaping};
+use super::images::{Backward, IMAGES, Images, Names, SLIDING, Windows, counts, parameters};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
 use crate::view::{Position, Source};
-use crate::{Accepts, Builtin, Graph, Term, ValueType};
+use crate::{Builtin, Graph, Term, ValueType};
 
 /// What follows the matrices.
-const GEOMETRY: [(&str, Accepts); 10] = [
-    ("numImages", Shaping),
-    ("numChannels", Shaping),
-    ("imgHeight", Shaping),
-    ("imgWidth", Shaping),
-    ("poolHeight", Shaping),
-    ("poolWidth", Shaping),
-    ("strideHeight", Shaping),
-    ("strideWidth", Shaping),
-    ("paddingHeight", Shaping),
-    ("paddingWidth", Shaping),
-];
+const GEOMETRY: Names = &[IMAGES, &["poolHeight", "poolWidth"], SLIDING];
 /// The dimensions of a forward pass, as [`Windows::read`] takes them.
 const DIMENSIONS: [[usize; 2]; 3] = [[0, 1], [2, 3], [4, 5]];
 
@@ -40,7 +28,7 @@ pub(super) fn all() -> Vec<Builtin> {
 }
 
 fn forward(name: &str, rule: fn(&mut Graph, Images, Windows) -> Term) -> Builtin {
-    let parameters = [&[("inputData", Matrix)], &GEOMETRY[..]].concat();
+    let parameters = parameters(&["inputData"], GEOMETRY);
     Builtin::several_homs(name, &parameters, &[Returns::Matrix, Returns::Scalar, Returns::Scalar], move |graph, x| {
         let (input, windows) = geometry(graph, x[0], &x[1..])?;
         let pooled = rule(graph, input, windows);
@@ -49,8 +37,7 @@ fn forward(name: &str, rule: fn(&mut Graph, Images, Windows) -> Term) -> Builtin
 }
 
 fn backward(name: &str, rule: fn(&mut Graph, [Images; 2], Backward) -> Term) -> Builtin {
-    let parameters = [&[("inputData", Matrix), ("dOut", Matrix)], &GEOMETRY[..]].concat();
-    Builtin::homs(name, &parameters, Returns::Matrix, move |graph, x| {
+    Builtin::homs(name, &parameters(&["inputData", "dOut"], GEOMETRY), Returns::Matrix, move |graph, x| {
         let (input, windows) = geometry(graph, x[0], &x[2..])?;
         let gradients = Images::new("dOut", x[1], with_size(input, windows.count))?;
         Ok(rule(graph, [input, gradients], Backward::new(windows)))
@@ -58,7 +45,7 @@ fn backward(name: &str, rule: fn(&mut Graph, [Images; 2], Backward) -> Term) -> 
 }
 
 fn geometry(graph: &Graph, input: Term, operands: &[Term]) -> Result<(Images, Windows), String> {
-    let [count, channels, height, width, rows, columns, down, across, top, left] = counts(graph, &GEOMETRY, operands)?;
+    let [count, channels, height, width, rows, columns, down, across, top, left] = counts(graph, GEOMETRY, operands)?;
     let windows = Windows::new([height, width], [rows, columns], [down, across], [top, left])?;
     if top >= rows || left >= columns {
         return Err(format!("a padding of {top}x{left} would leave a {rows}x{columns} window with nothing to pool"));
