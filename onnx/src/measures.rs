@@ -3,10 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use mdh::{
-    Access, Affine, BinaryOp, BufferId, Combine, Comparison, Function, Node, Operand, Position, ScalarType, Stage,
-    UnaryOp,
-};
+use mdh::{Access, Affine, BinaryOp, BufferId, Combine, Function, Node, Operand, Position, ScalarType, Stage, UnaryOp};
 use values::Array;
 
 use crate::dim::Dim;
@@ -100,7 +97,7 @@ fn call(function: &Function, arguments: &[Dim]) -> Option<Vec<Dim>> {
             (Node::Unary(UnaryOp::Neg, _), &[x]) => -x,
             (Node::Unary(UnaryOp::Abs, _), &[x]) => x.max(-x),
             (Node::Binary(op, ..), &[a, b]) => binary(op, a, b)?,
-            (Node::Compare(op, ..), &[a, b]) => i64::from(compare(op, a, b)).into(),
+            (Node::Compare(op, ..), &[a, b]) => i64::from(op.holds(a, b)).into(),
             (Node::Select(..), &[condition, chosen, other]) => {
                 if condition != 0 {
                     chosen
@@ -130,15 +127,4 @@ fn binary(op: BinaryOp, a: Dim, b: Dim) -> Option<Dim> {
         BinaryOp::Or => i64::from(a != 0 || b != 0).into(),
         _ => return None,
     })
-}
-
-fn compare(op: Comparison, a: Dim, b: Dim) -> bool {
-    match op {
-        Comparison::Eq => a == b,
-        Comparison::Ne => a != b,
-        Comparison::Lt => a < b,
-        Comparison::Le => a <= b,
-        Comparison::Gt => a > b,
-        Comparison::Ge => a >= b,
-    }
 }

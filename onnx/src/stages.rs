@@ -11,7 +11,7 @@ use crate::dim::{Dim, IntoDim, dims, fixed, product};
 use crate::error::{Outcome, require};
 use crate::measures;
 use crate::tensor::{Tensor, count_cells};
-use crate::view::{At, View, common_shape};
+use crate::view::{At, Read, View, common_shape};
 
 /// Each part of a longer concatenation would be a kernel of its own.
 const MOST_PARTS_IN_PLACE: usize = 16;
@@ -159,6 +159,14 @@ impl Builder<'_> {
         self.map_with_size(sum.ty, &sum, count, |sum, count| sum / count.cast(sum.ty()))
     }
 
+    /// The product of `reads`, summed in `ty` over further dimensions with the `summed` extents.
+    pub fn contract(&self, kept: Space, summed: &[impl IntoDim], reads: &[Read], ty: ScalarType) -> Outcome<View> {
+        let mut sums = self.stage(&kept.reducing(summed, plain(BinaryOp::Add, ty)), reads, |x| {
+            vec![x[1..].iter().fold(x[0].cast(ty), |product, factor| product * factor.cast(ty))]
+        })?;
+        Ok(sums.remove(0))
+    }
+
     /// As NumPy's `matmul`, summed in `ty`.
     pub fn matmul_to(&self, ty: ScalarType, a: &View, b: &View) -> Outcome<View> {
         let left = if a.with_rank(1..)?.rank() == 1 { a.inserted(0) } else { a.clone() };
@@ -169,8 +177,7 @@ impl Builder<'_> {
         let (n, leading) = (shape.len(), |rank: usize| shape.len() - rank..shape.len() - 2);
         let reads =
             [left.along(leading(left.rank()).chain([n - 2, n])), right.along(leading(right.rank()).chain([n, n - 1]))];
-        let space = Space::map(&shape, row_major(n)).reducing(&[depth], plain(BinaryOp::Add, ty));
-        let product = self.stage(&space, &reads, |x| vec![x[0].cast(ty) * x[1].cast(ty)])?.remove(0);
+        let product = self.contract(Space::map(&shape, row_major(n)), &[depth], &reads, ty)?;
         let dropped = [(a, n - 2), (b, n - 1)].into_iter().filter(|(it, _)| it.rank() == 1).map(|(_, axis)| axis);
         Ok(product.without(&Vec::from_iter(dropped)))
     }

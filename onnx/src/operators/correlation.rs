@@ -1,6 +1,5 @@
 //! The stage of a convolution. Its result has its channels side by side in memory, which suits vectors at any size of image.
 
-use mdh::BinaryOp::Add;
 use mdh::{Outside, Scalar, ScalarType};
 
 use super::windows::Windows;
@@ -8,7 +7,6 @@ use crate::builder::{Builder, Space};
 use crate::call::Call;
 use crate::dim::fixed;
 use crate::error::{Outcome, require};
-use crate::stages::plain;
 use crate::view::{At, View};
 
 /// As the node's attributes describe it, summed in `ty`, and with `border` around the image.
@@ -39,9 +37,9 @@ fn correlated_in(
     let shape = [&[x.shape[0], groups.into(), filters.shape[1]], &windows.places()[..]].concat();
     let (offsets, channel) = (3 + count, 3 + 2 * count);
     let order = [0].into_iter().chain(3..offsets).chain([1, 2]).collect();
-    let space = Space::map(&shape, order).reducing(&[windows.lengths(), vec![channels]].concat(), plain(Add, ty));
+    let summed = [windows.lengths(), vec![channels]].concat();
     let at =
         [At::index(0), At::sum(0, &[(1, channels), (channel, 1)])].into_iter().chain(windows.positions(3, offsets));
     let reads = [x.read(at, Outside::Fill(border)), filters.along([1, 2, channel].into_iter().chain(offsets..))];
-    b.merged(&b.stage(&space, &reads, |x| vec![x[0].cast(ty) * x[1].cast(ty)])?[0], 1, 2)
+    b.merged(&b.contract(Space::map(&shape, order), &summed, &reads, ty)?, 1, 2)
 }

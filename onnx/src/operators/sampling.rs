@@ -1,7 +1,7 @@
 //! Images at other sizes and at given coordinates.
 
 use ir::ValueType;
-use mdh::BinaryOp::{Add, Max, Min, Rem};
+use mdh::BinaryOp::{Max, Min, Rem};
 use mdh::Comparison::{Gt, Le};
 use mdh::Outside;
 use mdh::UnaryOp::{Abs, Floor};
@@ -12,7 +12,6 @@ use super::shapes::listed_axes;
 use crate::builder::{Space, row_major};
 use crate::call::{Call, Family, one};
 use crate::error::{Outcome, require};
-use crate::stages::plain;
 use crate::view::{At, View};
 
 pub const ALL: Family =
@@ -181,9 +180,8 @@ fn interpolated<S: Iterator<Item = f64>>(
     let mut shape = x.shape.clone();
     shape[axis] = stretch.size.into();
     let at = (0..rank).map(|own| if own == axis { positions.listed([axis, rank]) } else { At::index(own) });
-    let space = Space::map(&shape, x.order()).reducing(&table[1..], plain(Add, ty));
-    Ok(c.stage(&space, &[x.read(at, Outside::Nearest), weights.along([axis, rank])], |x| vec![x[0].cast(ty) * x[1]])?
-        .remove(0))
+    let reads = [x.read(at, Outside::Nearest), weights.along([axis, rank])];
+    c.contract(Space::map(&shape, x.order()), &table[1..], &reads, ty)
 }
 
 /// `x` reflected in `low` and `high` until it lies between them.
@@ -243,11 +241,8 @@ fn sample(c: &Call) -> Outcome<Vec<View>> {
     }
     reads.push(x.read(at, if padding == "zeros" { Outside::Fill(x.ty.storage().of(0)) } else { Outside::Nearest }));
     let shape = [&x.shape[..2], &grid.shape[1..=count]].concat();
-    let space = Space::map(&shape, row_major(shape.len())).reducing(&vec![offsets.len() as i64; count], plain(Add, ty));
-    one(c.cast(
-        &c.stage(&space, &reads, |x| vec![x[1..].iter().fold(x[0], |product, factor| product * factor.cast(ty))])?[0],
-        x.ty,
-    ))
+    let sum = c.contract(Space::map(&shape, row_major(shape.len())), &vec![offsets.len() as i64; count], &reads, ty)?;
+    one(c.cast(&sum, x.ty))
 }
 
 fn affine_grid(c: &Call) -> Outcome<Vec<View>> {
