@@ -297,17 +297,8 @@ impl Script {
         self.dry_run(engine, &mut Exchange::default(), None, &mut || true).map(drop)
     }
 
-    /// As [`Self::survey`], for a caller that may not want to wait for a call. Returns whether the script ended.
-    pub fn survey_into(
-        &self,
-        log: &Log,
-        engine: &mut Engine,
-        keep_going: &mut dyn FnMut() -> bool,
-    ) -> Result<bool, Error> {
-        self.dry_run(engine, &mut Exchange::default(), Some(log), keep_going)
-    }
-
-    fn dry_run(
+    /// Another thread may read the `log` in the middle of a call. Returns whether the script ended.
+    pub(crate) fn dry_run(
         &self,
         engine: &mut Engine,
         exchange: &mut Exchange,
@@ -345,8 +336,13 @@ impl Script {
         })
     }
 
-    /// The name of the file, and the line.
-    fn place(&self, span: ir::Span) -> (String, usize) {
+    /// Such as `linreg.daph:12`.
+    fn place(&self, span: ir::Span) -> String {
+        let (file, line) = self.file_and_line(span);
+        format!("{file}:{line}")
+    }
+
+    fn file_and_line(&self, span: ir::Span) -> (String, usize) {
         let source = self.sources.holding(span);
         (Path::new(source.name()).file_name().unwrap_or_default().display().to_string(), source.line(span))
     }

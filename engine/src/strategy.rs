@@ -15,7 +15,6 @@ use lowering::rules::{self, Rules};
 use machine::Machine;
 use mdh::Kernel;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tuner::Pins;
 
 const LIBRARIES: [(&str, &str); 3] = [
@@ -58,8 +57,7 @@ impl Strategy {
         let primitives: Vec<_> = rules::signatures().chain(optimizer::signatures()).collect();
         let file = frontend::strategy::load(source, &Environment { primitives: &primitives, libraries: &LIBRARIES })?;
         let equations = String::from_iter(file.equations.iter().map(|equation| format!("{equation:?}")));
-        let digest = Sha256::digest(format!("{:?} {:?}{equations}", file.program, file.main));
-        let digest = digest[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        let digest = crate::engine::digest(&format!("{:?} {:?}{equations}", file.program, file.main))[..8].to_owned();
         let own = Self { path: source.name().into(), file: file.into(), digest };
         ensure!(
             own.schedules() || own.algebra().is_some() || !own.equations().is_empty(),

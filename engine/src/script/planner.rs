@@ -86,7 +86,7 @@ impl<'a> TieredPlanner<'a> {
 
     pub fn report_timing(&mut self, total: Duration) {
         let named = |label: &str, spans: &mut dyn Iterator<Item = Span>| {
-            let places = Vec::from_iter(BTreeSet::from_iter(spans.map(|span| self.script.place(span))));
+            let places = Vec::from_iter(BTreeSet::from_iter(spans.map(|span| self.script.file_and_line(span))));
             let of_file = |same: &[(String, usize)]| {
                 format!("{}:{}", same[0].0, same.iter().map(|(_, line)| line.to_string()).collect::<Vec<_>>().join(","))
             };
@@ -103,11 +103,7 @@ impl<'a> TieredPlanner<'a> {
     }
 
     fn register(&mut self, kernel: Kernel, sizes: &[i64], spans: &[Span]) -> Planned {
-        let name = |label| {
-            let (file, line) = self.script.place(spans[0]);
-            format!("{label} at {file}:{line}")
-        };
-        self.launcher.register(kernel, name, sizes, spans)
+        self.launcher.register(kernel, |label| format!("{label} at {}", self.script.place(spans[0])), sizes, spans)
     }
 }
 
@@ -150,17 +146,14 @@ impl Resources for TieredPlanner<'_> {
     }
 
     fn explain_distribution(&mut self, span: Span, text: &dyn Fn() -> String) {
-        self.launcher.explain_distribution(|| {
-            let (file, line) = self.script.place(span);
-            [format!("{file}:{line}: {}", text()), String::new()]
-        });
+        self.launcher.explain_distribution(|| [format!("{}: {}", self.script.place(span), text()), String::new()]);
     }
 
     fn attribute_gathers(&mut self, span: Span, name: &str) {
         let bytes @ 1.. = self.teams.take_gathered_bytes() else { return };
         self.launcher.explain_distribution(|| {
-            let ((file, line), quote) = (self.script.place(span), if name.contains(' ') { "" } else { "`" });
-            [format!("{file}:{line}: {quote}{name}{quote} gathers "), format!("{bytes} bytes on rank 0")]
+            let (place, quote) = (self.script.place(span), if name.contains(' ') { "" } else { "`" });
+            [format!("{place}: {quote}{name}{quote} gathers "), format!("{bytes} bytes on rank 0")]
         });
     }
 }
@@ -172,8 +165,7 @@ impl Queries for TieredPlanner<'_> {
 
     fn explain_query(&mut self, span: Span, text: &dyn Fn() -> String) {
         if self.script.explains(Stage::Sql) {
-            let (file, line) = self.script.place(span);
-            self.launcher.engines.main.show(&format!("{file}:{line}: {}", text().trim_end()));
+            self.launcher.engines.main.show(&format!("{}: {}", self.script.place(span), text().trim_end()));
         }
     }
 
@@ -232,11 +224,10 @@ impl Planner for TieredPlanner<'_> {
         let options = script.planning(self.launcher.engines.main.machine());
         let plan = optimizer::normalize(block, observed, history, options, &mut |span, rule, [before, after]| {
             if script.explains(Stage::Rewrites) {
-                let (file, line) = script.place(span);
                 // A rule that only changes the stages leaves the expression as it reads.
                 let outcome =
                     if before.to_string() == after.to_string() { String::new() } else { format!(" => {after}") };
-                self.launcher.engines.main.show(&format!("{file}:{line}: {rule}: {before}{outcome}"));
+                self.launcher.engines.main.show(&format!("{}: {rule}: {before}{outcome}", script.place(span)));
             }
         })?;
         Ok(plan.map_kernels(|kernel, sizes, spans| self.register(kernel, sizes, spans)))
@@ -280,8 +271,7 @@ impl Planner for TieredPlanner<'_> {
         let (loaded, how) = self.launcher.engines.main.load_loop(program).map_err(|error| format!("{error:#}"))?;
         self.loops.push((span, start.elapsed()));
         if self.launcher.options.verbose {
-            let (file, line) = self.script.place(span);
-            self.launcher.engines.main.show(&format!("loop at {file}:{line}: {how}"));
+            self.launcher.engines.main.show(&format!("loop at {}: {how}", self.script.place(span)));
         }
         Ok(MachineCode { run: loaded.run, image: Box::new(loaded) })
     }

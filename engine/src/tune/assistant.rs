@@ -7,7 +7,7 @@ use cluster::{Error, Json, Letter, Member, Part};
 use mdh::Cells;
 
 use super::inputs::{Inputs, Store};
-use super::jobs::{Answer, Assignment, Entrant, Job};
+use super::jobs::{Answer, Assignment, Job};
 use super::meter::Meter;
 use super::protocol::Setup;
 use super::ranking::{Candidate, Ranking};
@@ -38,13 +38,12 @@ impl<'a> Assistant<'a> {
                 Answer::Compiled(self.compilers.compile(batch))
             }
             Job::Compare { setup, leader, candidates, within } => {
-                let (deadline, leader) = (Deadline::after(Some(within)), leader.into_candidate());
+                let deadline = Deadline::after(Some(within));
                 if let Some(setup) = setup {
                     self.ranking = None;
                     self.ranking = self.prepare(*setup, &inputs, &leader).ok();
                 }
-                let in_time =
-                    candidates.into_iter().map(Entrant::into_candidate).take_while(|_| deadline.check().is_ok());
+                let in_time = candidates.into_iter().take_while(|_| deadline.check().is_ok());
                 Answer::Compared(in_time.map_while(|it| Some(self.ranking.as_mut()?.0.compare(&it, &leader))).collect())
             }
         }))

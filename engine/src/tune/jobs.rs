@@ -10,7 +10,7 @@ use mdh::Kernel;
 use serde::{Deserialize, Serialize};
 
 use super::Fault;
-use super::protocol::{Code, Setup};
+use super::protocol::Setup;
 use super::ranking::Candidate;
 
 /// With the cells of a kernel's stored inputs, if it prepares for them.
@@ -25,7 +25,7 @@ impl cluster::Task for Assignment {
 pub(super) enum Job {
     Describe(Target),
     Compile {
-        kernel: Kernel,
+        kernel: Box<Kernel>,
         sizes: Vec<i64>,
         configs: Vec<Config>,
         target: Target,
@@ -35,8 +35,8 @@ pub(super) enum Job {
     /// The first for a kernel has its setup, and what a candidate may take to load.
     Compare {
         setup: Option<Box<(Setup, Duration)>>,
-        leader: Entrant,
-        candidates: Vec<Entrant>,
+        leader: Rc<Candidate>,
+        candidates: Vec<Rc<Candidate>>,
         within: Duration,
     },
 }
@@ -48,17 +48,4 @@ pub(super) enum Answer {
     Compiled(Vec<Result<Vec<u8>, Fault>>),
     /// Each time as a multiple of the leader's. There are fewer if the time has run out.
     Compared(Vec<Result<f64, Fault>>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Entrant(Config, Code);
-
-impl Entrant {
-    pub fn of(candidate: &Candidate) -> Self {
-        Self(candidate.config.clone(), candidate.code.clone())
-    }
-
-    pub fn into_candidate(self) -> Rc<Candidate> {
-        Rc::new(Candidate { config: self.0, pins: Default::default(), code: self.1, is_fully_checked: false.into() })
-    }
 }

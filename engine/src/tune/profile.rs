@@ -82,8 +82,9 @@ pub(super) fn dry_run(job: Job) -> Result<Result<Findings, ScriptFailure>> {
         let log = Arc::clone(&log);
         move || -> Result<Result<bool, ScriptFailure>> {
             let mut engine = Engine::on(crate::target::Device::open(target)?, Some(database.into()), |_| {});
-            let ending = Script::load(script.as_ref(), &arguments, &settings)
-                .and_then(|script| script.survey_into(&log, &mut engine, &mut || deadline.check().is_ok()));
+            let ending = Script::load(script.as_ref(), &arguments, &settings).and_then(|it| {
+                it.dry_run(&mut engine, &mut Default::default(), Some(&log), &mut || deadline.check().is_ok())
+            });
             match ending {
                 Err(error) if error.diagnostics().is_some() => {
                     Ok(Err(ScriptFailure { rendered: error.to_string(), exit_code: error.exit_code() }))

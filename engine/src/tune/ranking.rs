@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use lowering::Config;
+use serde::{Deserialize, Serialize};
 use tuner::{Pins, Stop};
 
 use super::meter::Meter;
@@ -39,11 +40,15 @@ const LONG_RACE: Rounds = Rounds { seconds: 0.06, fewest: 2, most: 10 };
 /// The races against the leader, each with the ratio of times that gets a candidate past it.
 const RACES: [(Rounds, f64); 3] = [(SHORT_RACE, 1.2), (MEDIUM_RACE, 1.01), (LONG_RACE, 0.99)];
 
+/// Another rank gets its configuration and its code, and checks that for itself.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Candidate {
     pub config: Config,
+    #[serde(skip)]
     pub pins: Pins,
     pub code: Code,
     /// Whether it has passed the complete check.
+    #[serde(skip)]
     pub is_fully_checked: Cell<bool>,
 }
 

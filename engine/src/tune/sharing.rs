@@ -11,7 +11,7 @@ use cluster::{Json, Part, Patience, Team};
 use devices::Target;
 
 use super::inputs::Inputs;
-use super::jobs::{Answer, Assignment, Entrant, Job};
+use super::jobs::{Answer, Assignment, Job};
 use super::protocol::Setup;
 use super::ranking::{Candidate, Ranking};
 use super::{Batch, Compiler, Deadline, Fault};
@@ -84,7 +84,7 @@ impl Sharing {
             .for_each(|(place, rank)| places.entry(rank).or_default().push(place));
         let configs_at = |places: &[usize]| Vec::from_iter(places.iter().map(|&place| configs[place].clone()));
         for (&rank, places) in places.range(1..) {
-            let (kernel, sizes, configs) = (kernel.clone(), sizes.to_vec(), configs_at(places));
+            let (kernel, sizes, configs) = (kernel.clone().into(), sizes.to_vec(), configs_at(places));
             let job = Job::Compile { kernel, sizes, configs, target, patience, within: deadline.remaining() };
             self.ask(rank, job, Vec::new(), deadline);
         }
@@ -116,20 +116,15 @@ impl Sharing {
         let (mut dealt, hosts) = (Dealt::default(), 1 + self.timers.len());
         for (rank, turn) in self.timers.clone().into_iter().zip(1..candidates.len()) {
             let (places, candidates) =
-                candidates[turn..].iter().step_by(hosts).map(|&(place, it)| (place, Entrant::of(it))).unzip();
+                candidates[turn..].iter().step_by(hosts).map(|&(place, it)| (place, Rc::clone(it))).unzip();
             let setup = self.prepared.insert(rank).then(|| ranking.meter.setup());
             let Ok(inputs) = setup.map_or(Ok(Vec::new()), |(setup, _)| stored_inputs(setup)) else {
                 self.prepared.remove(&rank);
                 continue;
             };
-            let (setup, leader) =
-                (setup.map(|(setup, loading)| (setup.clone(), loading)), Entrant::of(&ranking.leader().candidate));
-            if self.ask(
-                rank,
-                Job::Compare { setup: setup.map(Box::new), leader, candidates, within: deadline.remaining() },
-                inputs,
-                deadline,
-            ) {
+            let setup = setup.map(|(setup, loading)| Box::new((setup.clone(), loading)));
+            let (leader, within) = (Rc::clone(&ranking.leader().candidate), deadline.remaining());
+            if self.ask(rank, Job::Compare { setup, leader, candidates, within }, inputs, deadline) {
                 dealt.hands.insert(rank, places);
             }
         }
