@@ -3,13 +3,13 @@
 use ir::ColumnType;
 use mdh::{BinaryOp, Comparison, Scalar};
 use relational::Expr;
+use values::table::groups::{HASH_FACTORS, hash_word};
 use values::{memory, parallel};
 
 use super::Outcome;
 use super::flow::Flow;
 use super::vector::{RUN, Vector};
 
-const FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93];
 /// Both slots of a word lie in one partition, which one thread fills and which should stay in its cache.
 const PARTITION_BITS: u32 = 15;
 const MOST_PARTITION_BITS: u32 = 8;
@@ -31,9 +31,7 @@ struct Shape {
 
 impl Shape {
     fn hash(self, word: i64) -> u64 {
-        FACTORS
-            .iter()
-            .fold(word as u64 ^ self.seed, |hash, &factor| hash.wrapping_mul(factor) ^ hash.wrapping_mul(factor) >> 32)
+        hash_word(word as u64 ^ self.seed)
     }
 
     fn slots(self, hash: u64) -> [usize; 2] {
@@ -70,7 +68,7 @@ impl Cuckoo {
         let least_bits = (words.len() * 5 / 2).max(64).next_power_of_two().ilog2().min(32);
         for attempt in 1_u32.. {
             values::interrupt::check()?;
-            let (seed, bits) = (FACTORS[1].wrapping_mul(attempt.into()), (least_bits + attempt / 4).min(32));
+            let (seed, bits) = (HASH_FACTORS[1].wrapping_mul(attempt.into()), (least_bits + attempt / 4).min(32));
             let shape = Shape {
                 seed,
                 bits,
@@ -122,7 +120,7 @@ impl Cuckoo {
             let product = hash.binary(BinaryOp::Mul, &constant(factor));
             flow.named(product.binary(BinaryOp::BitXor, &product.binary(BinaryOp::ShiftRight, &constant(32)))).expr()
         };
-        let hash = FACTORS.iter().fold(word.cast(ColumnType::UI64).binary(BinaryOp::BitXor, &constant(seed)), mix);
+        let hash = HASH_FACTORS.iter().fold(word.cast(ColumnType::UI64).binary(BinaryOp::BitXor, &constant(seed)), mix);
         let first = hash.binary(BinaryOp::ShiftRight, &constant((64 - bits).into()));
         let second = first.binary(BinaryOp::BitXor, &hash.binary(BinaryOp::BitAnd, &constant(self.shape.inner_mask())));
         let slots = [first, second].map(|slot| flow.named(slot.cast(super::vector::CODE)));

@@ -62,15 +62,8 @@ impl Runner<'_> {
     /// Finds the frame of each scan. One of a file gets a table of its own.
     pub(crate) fn open(&mut self, whole: &mut Relation, bases: &Frames, is_alone: bool) -> Outcome<()> {
         let rows_in_files = |relation: &Relation| {
-            let of = |part: &Relation| {
-                if let Operator::Scan { table, .. } = &part.operator { bases.get(table) } else { None }
-            };
-            relation
-                .walk()
-                .into_iter()
-                .filter_map(of)
-                .map(|base| if let BaseTable::File(file) = base { file.rows } else { 0 })
-                .max()
+            let scanned = relation.scanned().filter_map(|table| bases.get(&table));
+            scanned.map(|base| if let BaseTable::File(file) = base { file.rows } else { 0 }).max()
         };
         let mut open = vec![(whole, Place::Elsewhere, Vec::new())];
         while let Some((Relation { operator, inputs }, place, conditions)) = open.pop() {

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use mdh::BinaryOp;
 use relational::{Column, ColumnId, Datum, Expr, Op};
-use values::Dictionary;
+use values::{Dictionary, Frame};
 
 use super::Outcome;
-use super::vector::{POSITION, Vector, gathered};
+use super::vector::{POSITION, Vector, check_rows, gathered};
 
 /// Its expressions have been lowered: they have no [`Op::Host`], and only numbers are compared. Unless it has no rows, no vector that a column in use reads is empty.
 #[derive(Clone, Default)]
@@ -63,6 +63,15 @@ impl Binding {
 impl Flow {
     pub fn of_rows(rows: usize) -> Self {
         Self { rows, ..Self::default() }
+    }
+
+    /// Each of `columns` comes with its position in the frame.
+    pub fn of_frame(frame: &Frame, columns: &[(Column, usize)]) -> Outcome<Self> {
+        let mut flow = Self::of_rows(check_rows(frame.rows)?);
+        for (column, position) in columns {
+            flow.bind(column, Binding::Stored { vector: frame.columns[*position].values.clone(), via: None });
+        }
+        Ok(flow)
     }
 
     pub fn bind(&mut self, column: &Column, binding: Binding) -> Expr {

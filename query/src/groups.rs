@@ -3,6 +3,7 @@
 use ir::ColumnType;
 use mdh::{BinaryOp, Comparison};
 use relational::{Aggregate, Column, Expr, Function};
+use values::Dictionary;
 use values::table::groups::Groups;
 use values::table::keys;
 
@@ -11,7 +12,7 @@ use super::flow::{Binding, Flow};
 use super::kernels::{Sets, Total};
 use super::numbering::{Numbering, is_dense};
 use super::packing::{Digit, Packing};
-use super::vector::{CODE, POSITION, Position, Vector, keys_of, tabulate, true_positions};
+use super::vector::{CODE, POSITION, Position, Vector, first_rows, keys_of, tabulate, true_positions};
 use super::{Outcome, Runner};
 
 /// There may be this many numbers, used or not, however few the rows are.
@@ -50,13 +51,7 @@ impl Runner<'_> {
         let work =
             Vec::from_iter(needed.iter().map(|(_, key)| key).chain(all().flat_map(Aggregate::expressions)).cloned());
         let mut flow = if all().any(is_holistic) { self.compacted(flow)? } else { self.thinned(flow, &work)? };
-        let (mut values, mut dictionaries) = (Vec::new(), Vec::new());
-        for (_, key) in &needed {
-            let value = self.narrowed(&mut flow, key)?;
-            let (value, dictionary) = flow.identifying(&value)?;
-            values.push(value);
-            dictionaries.push(dictionary);
-        }
+        let (values, dictionaries) = self.key_numbers(&mut flow, needed.iter().map(|(_, key)| key))?;
         let may_run = !all().any(|own| is_holistic(own) || matches!(own.function, Function::Comoment(_)));
         let (sets, decoding) = self.sets(&mut flow, &values, may_run)?;
         let (mut groups, mut totals) = (Flow::of_rows(sets.count()), Totals::default());
@@ -106,6 +101,15 @@ impl Runner<'_> {
         (needed, derived)
     }
 
+    /// Each as a number that is equal where it is, and its dictionary if it is coded.
+    fn key_numbers<'a>(
+        &mut self,
+        flow: &mut Flow,
+        keys: impl Iterator<Item = &'a Expr>,
+    ) -> Outcome<(Vec<Expr>, Vec<Option<Dictionary>>)> {
+        keys.map(|key| self.narrowed(flow, key).and_then(|value| flow.identifying(&value))).collect()
+    }
+
     /// By `keys` that are numbers. It may compact `flow`.
     fn sets(&mut self, flow: &mut Flow, keys: &[Expr], may_run: bool) -> Outcome<(Sets, Decoding)> {
         if keys.is_empty() {
@@ -148,7 +152,8 @@ impl Runner<'_> {
         let (numbers, how) = self.numbered_by(rows, words, &vectors)?;
         let (count, has_gaps) = (numbers.count, numbers.has_gaps);
         self.explain(|| format!("group by {how} {rows} rows into numbers below {count}"));
-        let decoding = if has_gaps { Decoding::AnyRow } else { Decoding::Row(numbers.first_rows()?) };
+        let decoding =
+            if has_gaps { Decoding::AnyRow } else { Decoding::Row(first_rows(numbers.of_row.slice(), count)?) };
         Ok((Sets::Numbered { number: flow.store(numbers.of_row, None).expr(), count, has_gaps }, decoding))
     }
 
@@ -176,11 +181,8 @@ impl Runner<'_> {
 
     /// The groups of all rows by `values`.
     pub(crate) fn numbered(&mut self, flow: &Flow, values: &[Expr]) -> Outcome<Numbers> {
-        let (mut flow, mut keys) = (flow.clone(), Vec::new());
-        for value in values {
-            let value = self.narrowed(&mut flow, value)?;
-            keys.push(flow.identifying(&value)?.0);
-        }
+        let mut flow = flow.clone();
+        let (keys, _) = self.key_numbers(&mut flow, values.iter())?;
         let vectors = self.key_vectors(&flow, &keys)?;
         let words = self.packed(flow.rows, &vectors)?.map(|(_, words)| words);
         Ok(self.numbered_by(flow.rows, words, &vectors)?.0)
@@ -206,13 +208,6 @@ impl Runner<'_> {
 }
 
 impl Numbers {
-    fn first_rows(&self) -> Outcome<Vector> {
-        let numbers = self.of_row.slice::<u32>().iter().enumerate().rev();
-        Ok(Vector::build(POSITION, self.count, |rows: &mut [Position]| {
-            numbers.for_each(|(row, &at)| rows[at as usize] = row as Position)
-        })?)
-    }
-
     /// Truth values: whether a row is the first of its group.
     pub fn firsts(&self) -> Outcome<Vector> {
         values::memory::admit(self.count, 1)?;

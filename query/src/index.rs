@@ -11,7 +11,7 @@ use values::table::groups::{self, Members};
 use super::flow::Flow;
 use super::numbering::{Numbering, is_dense};
 use super::packing::Packing;
-use super::vector::{POSITION, Position, Vector, keys_of, tabulate};
+use super::vector::{Vector, first_rows, keys_of, tabulate};
 use super::{Outcome, Runner};
 
 /// A condition that equates a value of each side.
@@ -169,10 +169,7 @@ impl Index {
         let ascends = !self.numbering.is_hashed() && self.words.summary().is_some_and(|summary| summary.ascends);
         if !ascends || self.numbering.count > self.flow.rows {
             let numbers = self.numbering.numbers(self.words.slice())?;
-            let fill = |rows: &mut [Position]| {
-                numbers.slice::<u32>().iter().zip(0..).for_each(|(&at, row)| rows[at as usize] = row)
-            };
-            row = flow.store(Vector::build(POSITION, self.numbering.count, fill)?, Some(&row));
+            row = flow.store(first_rows(numbers.slice(), self.numbering.count)?, Some(&row));
         }
         flow.attach(&self.flow, &row)
     }

@@ -3,7 +3,7 @@
 use relational::{Expr, Op, Operator, Relation, SortKey};
 
 use super::flow::{Binding, Flow};
-use super::vector::{POSITION, Position, Vector, check_rows};
+use super::vector::{POSITION, Position, Vector};
 use super::{Outcome, Runner};
 
 impl Runner<'_> {
@@ -51,22 +51,11 @@ impl Runner<'_> {
             Operator::Scan { table, columns, .. } if self.tables.contains_key(table) => {
                 return self.scan_shared(*table, columns);
             }
-            Operator::Scan { table, .. } => Flow::of_rows(check_rows(self.frames[table].rows)?),
-            Operator::Unit => Flow::of_rows(1),
+            Operator::Scan { table, columns, .. } => return Flow::of_frame(&self.frames[table], columns),
+            Operator::Unit => return Ok(Flow::of_rows(1)),
             _ => inputs.remove(0),
         };
         match operator {
-            Operator::Product { .. }
-            | Operator::Recursion { .. }
-            | Operator::With { .. }
-            | Operator::Stack(_)
-            | Operator::Unit => {}
-            Operator::Scan { table, columns, .. } => {
-                for (column, position) in columns {
-                    let vector = self.frames[table].columns[*position].values.clone();
-                    flow.bind(column, Binding::Stored { vector, via: None });
-                }
-            }
             Operator::Filter(conditions) => {
                 let is_on_host = |condition: &Expr| condition.has_part(&|part| matches!(part.op(), Op::Host(_)));
                 let (costly, cheap): (Vec<_>, Vec<_>) = conditions.iter().cloned().partition(is_on_host);
@@ -103,6 +92,12 @@ impl Runner<'_> {
                     return Err("a subquery that stands for one value has several rows".into());
                 }
             }
+            Operator::Product { .. }
+            | Operator::Recursion { .. }
+            | Operator::With { .. }
+            | Operator::Stack(_)
+            | Operator::Scan { .. }
+            | Operator::Unit => {}
         }
         Ok(flow)
     }

@@ -4,9 +4,9 @@ use relational::{Column, Expr, Op, Operator, Relation, TableId};
 use values::Vector;
 
 use super::files::Stream;
-use super::flow::{Binding, Flow};
+use super::flow::Flow;
 use super::stacking::stacked;
-use super::vector::{check_rows, true_positions};
+use super::vector::true_positions;
 use super::{Outcome, Runner};
 
 /// The least rows of a piece, which bounds the memory that the device needs.
@@ -31,18 +31,15 @@ impl Runner<'_> {
         if self.planner.has_storage() && !stream.file.unread(&stream.columns).is_empty() {
             self.stored.insert(table, stream);
         } else {
-            self.frames.insert(table, stream.file.frame(&stream.columns, &stream.pieces(usize::MAX)[0])?.into());
+            self.frames.insert(table, stream.file.frame(&stream.columns, &stream.pieces(usize::MAX)[0], true)?.into());
         }
         Ok(())
     }
 
     /// Of the largest file that `relation` has yet to read.
     pub(crate) fn stored_rows(&self, relation: &Relation) -> usize {
-        let rows = |part: &Relation| match &part.operator {
-            Operator::Scan { table, .. } => Some(self.stored.get(table)?.parts.iter().map(|part| part.len()).sum()),
-            _ => None,
-        };
-        relation.walk().into_iter().filter_map(rows).max().unwrap_or(0)
+        let streams = relation.scanned().filter_map(|table| self.stored.get(&table));
+        streams.map(|stream| stream.parts.iter().map(|part| part.len()).sum()).max().unwrap_or(0)
     }
 
     pub(crate) fn stored_scan<'a>(&self, relation: &'a Relation) -> Option<StoredScan<'a>> {
@@ -66,11 +63,8 @@ impl Runner<'_> {
         let values = Vec::from_iter(columns.iter().map(|(column, _)| column.expr()));
         let bytes = |vector: &Vector| vector.arrays().map(|array| array.bytes()).sum::<usize>();
         for piece in stream.pieces(PIECE_ROWS) {
-            let frame = stream.file.frame_keeping(&stream.columns, &piece, false)?;
-            let mut flow = Flow::of_rows(check_rows(frame.rows)?);
-            for (column, position) in columns {
-                flow.bind(column, Binding::Stored { vector: frame.columns[*position].values.clone(), via: None });
-            }
+            let frame = stream.file.frame(&stream.columns, &piece, false)?;
+            let mut flow = Flow::of_frame(&frame, columns)?;
             self.restrict(&mut flow, &pushed)?;
             self.is_offloading = flow.rows > 0 && !flow.conditions.is_empty();
             let mask = self.is_offloading.then(|| self.map("filter", &flow, &[flow.counts().is_true()]));

@@ -1,7 +1,7 @@
 //! Passes the keys of one side of a join to the other, so that rows without a partner are dropped where they are scanned.
 
 use ir::ColumnType;
-use relational::{Expr, Op, Operator, Relation};
+use relational::{Expr, Op, Relation};
 
 use super::flow::Flow;
 use super::index::{Key, is_selective, keys_among};
@@ -18,13 +18,9 @@ impl Runner<'_> {
         source: &mut Flow,
         conditions: &[Expr],
     ) -> Outcome<Relation> {
-        let rows = |part: &Relation| match &part.operator {
-            Operator::Scan { table, .. } => {
-                self.tables.get(table).map(|(flow, _)| flow.rows).or(self.frames.get(table).map(|it| it.rows))
-            }
-            _ => None,
-        };
-        let largest = relation.walk().into_iter().filter_map(rows).fold(self.stored_rows(&relation), usize::max);
+        let rows =
+            |table| self.tables.get(&table).map(|(flow, _)| flow.rows).or(self.frames.get(&table).map(|it| it.rows));
+        let largest = relation.scanned().filter_map(rows).fold(self.stored_rows(&relation), usize::max);
         let mut keys = keys_among(conditions, &relation.columns(), &source.columns()).0;
         keys.retain(|key @ Key { indexed: own, probed, .. }| {
             let is_exact = !own.ty().is_float() && !own.ty().is_wide_decimal();

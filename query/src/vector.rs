@@ -51,6 +51,13 @@ pub fn tabulate<T: bytemuck::Pod + Send>(
     })
 }
 
+/// For each number below `count`, the first row that has it, or 0.
+pub fn first_rows(numbers: &[u32], count: usize) -> Result<Vector, OutOfMemory> {
+    Vector::build(POSITION, count, |rows: &mut [Position]| {
+        numbers.iter().enumerate().rev().for_each(|(row, &number)| rows[number as usize] = row as Position);
+    })
+}
+
 /// Truth values that are 1 at these positions.
 pub fn flags(length: usize, set: impl Iterator<Item = Position>) -> Result<Vector, OutOfMemory> {
     Vector::build(ColumnType::Bool, length, |flags: &mut [u8]| set.for_each(|row| flags[row as usize] = 1))

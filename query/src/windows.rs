@@ -9,7 +9,7 @@ use super::aggregates::Totals;
 use super::flow::{Binding, Flow};
 use super::frames::Frame;
 use super::kernels::Sets;
-use super::vector::{POSITION, Position, RUN, Vector, tabulate, true_positions};
+use super::vector::{POSITION, Position, RUN, Vector, first_rows, tabulate, true_positions};
 use super::{Outcome, Runner};
 
 /// The stretches of sorted rows that agree in some keys.
@@ -78,10 +78,7 @@ impl Runner<'_> {
             }
             self.aggregated([&mut sorted, &mut results], &Sets::Frames(frames), &aggregates, Totals::default())?;
         }
-        let invert = |places: &mut [Position]| {
-            order.slice::<Position>().iter().zip(0..).for_each(|(&row, place)| places[row as usize] = place)
-        };
-        let place = flow.store(Vector::build(POSITION, rows, invert)?, None);
+        let place = flow.store(first_rows(order.slice(), rows)?, None);
         flow.attach(&results, &place)?;
         Ok(flow)
     }

@@ -20,10 +20,7 @@ fn symbol(op: Comparison) -> &'static str {
     match op {
         Comparison::Eq => "=",
         Comparison::Ne => "<>",
-        Comparison::Lt => "<",
-        Comparison::Le => "<=",
-        Comparison::Gt => ">",
-        Comparison::Ge => ">=",
+        _ => op.symbol(),
     }
 }
 

@@ -121,36 +121,8 @@ impl Operator {
     }
 
     /// All that it computes from the rows of its inputs.
-    pub fn expressions(&self) -> Vec<&Expr> {
-        fn values(definitions: &[(Column, Expr)]) -> impl Iterator<Item = &Expr> {
-            definitions.iter().map(|(_, value)| value)
-        }
-        match self {
-            Self::Scan { .. } | Self::Unit | Self::Number(_) | Self::Limit { .. } => Vec::new(),
-            Self::Filter(all)
-            | Self::Product { conditions: all, .. }
-            | Self::AtMostOne(all)
-            | Self::With { values: all, .. } => all.iter().collect(),
-            Self::Extend(definitions) => values(definitions).collect(),
-            Self::Join(Join { kind, conditions, padded, domain }) => {
-                let member = if let JoinKind::Mark { member: Some((_, both)), .. } = kind { &both[..] } else { &[] };
-                let padded = padded.iter().flat_map(|side| values(side));
-                conditions
-                    .iter()
-                    .chain(member)
-                    .chain(padded)
-                    .chain(domain.iter().flat_map(|(_, values)| values))
-                    .collect()
-            }
-            Self::Group { keys, aggregates, .. } => {
-                values(keys).chain(aggregates.iter().flat_map(|(_, aggregate)| aggregate.expressions())).collect()
-            }
-            Self::Stack(columns) | Self::Recursion { columns, .. } => {
-                columns.iter().flat_map(|(_, values)| values).collect()
-            }
-            Self::Sort { keys, .. } => keys.iter().map(|key| &key.value).collect(),
-            Self::Window(window) => window.expressions(),
-        }
+    pub fn expressions(&self) -> Vec<Expr> {
+        self.clone().expressions_mut().into_iter().map(|value| value.clone()).collect()
     }
 
     pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
@@ -248,12 +220,18 @@ impl Relation {
     /// The columns that it reads but does not define, each once. They belong to the queries around it.
     pub fn outer_columns(&self) -> Vec<Column> {
         let mut known = self.columns();
-        let read = self.walk().into_iter().flat_map(|part| part.operator.expressions()).flat_map(Expr::columns);
-        read.filter(|column| known.insert(column.id)).cloned().collect()
+        let values = Vec::from_iter(self.walk().into_iter().flat_map(|part| part.operator.expressions()));
+        values.iter().flat_map(Expr::columns).filter(|column| known.insert(column.id)).cloned().collect()
+    }
+
+    /// The table of each scan in it.
+    pub fn scanned(&self) -> impl Iterator<Item = TableId> {
+        let table = |part: &Self| if let Operator::Scan { table, .. } = part.operator { Some(table) } else { None };
+        self.walk().into_iter().filter_map(table)
     }
 
     pub fn scans(&self, wanted: TableId) -> bool {
-        self.walk().iter().any(|part| matches!(part.operator, Operator::Scan { table, .. } if table == wanted))
+        self.scanned().any(|table| table == wanted)
     }
 
     /// Refuses to group or sort by values that cannot be compared.

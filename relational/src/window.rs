@@ -77,19 +77,6 @@ impl Window {
         })
     }
 
-    pub fn expressions(&self) -> Vec<&Expr> {
-        let mut all = Vec::from_iter(self.partition.iter().chain(self.order.iter().map(|key| &key.value)));
-        for (_, function, frame) in &self.functions {
-            match function {
-                WindowFunction::Aggregate(aggregate) => all.extend(aggregate.expressions()),
-                WindowFunction::Nth { value, .. } => all.push(value),
-                WindowFunction::DenseRank => {}
-            }
-            all.extend(frame.iter().flat_map(|edge| if let Edge::Value(both) = edge { &both[..] } else { &[] }));
-        }
-        all
-    }
-
     pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
         let mut all = Vec::from_iter(self.partition.iter_mut().chain(self.order.iter_mut().map(|key| &mut key.value)));
         for (_, function, frame) in &mut self.functions {

@@ -28,12 +28,13 @@ mod tensors;
 mod text;
 mod views;
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::io::Write;
 use std::sync::LazyLock;
 
 use ir::infer::{Fact, Foreseen};
-use ir::{Accepts, Builtin, Definition, Returns, ValueType};
+use ir::{Accepts, Builtin, Constant, Definition, Returns, ValueType};
 use values::{Matrix, Value};
 
 use crate::{Resources, Source};
@@ -145,6 +146,10 @@ impl World<'_> {
         let mut stream = std::io::BufWriter::new(stream);
         write(&mut stream).and_then(|()| stream.flush()).map_err(|error| format!("cannot print: {error}"))
     }
+
+    fn warn(&mut self, warnings: &[impl std::fmt::Display]) -> Result<(), String> {
+        self.print(true, |err| warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}")))
+    }
 }
 
 struct Entry {
@@ -226,6 +231,10 @@ impl Entry {
     /// Adds to the signature, as with `entry.with(Builtin::variadic)`.
     fn with(self, change: impl FnOnce(Builtin) -> Builtin) -> Self {
         Self { builtin: change(self.builtin), ..self }
+    }
+
+    fn optional(self, name: &'static str, accepts: Accepts, default: Constant) -> Self {
+        self.with(|builtin| builtin.optional(name, accepts, default))
     }
 
     fn taking_sparse(self) -> Self {
@@ -345,6 +354,22 @@ fn numeric(name: &str, operands: &[Value]) -> Outcome<ValueType> {
         ValueType::Text => Err(format!("`{name}` needs numbers, and was given strings").into()),
         element => Ok(element),
     }
+}
+
+/// Of a scalar or a dense matrix, row by row.
+fn doubles(value: &Value) -> Outcome<Cow<'_, [f64]>> {
+    let ir::MatrixType { element, shape: [rows, columns], .. } = value.ty().as_matrix();
+    Ok(match value {
+        _ if element == ValueType::Text => return Err("this needs numbers, and was given strings".into()),
+        Value::Matrix(matrix) if matrix.has_plain_rows() && element.storage() == mdh::ScalarType::F64 => {
+            bytemuck::cast_slice(&matrix.storage.cells().bytes[..rows * columns * size_of::<f64>()]).into()
+        }
+        Value::Matrix(matrix) => {
+            values::memory::admit(rows * columns, size_of::<f64>())?;
+            matrix.stored_cells().map(|(_, cell)| cell.to_f64()).collect()
+        }
+        scalar => vec![scalar.scalar().to_f64()].into(),
+    })
 }
 
 fn column_of(elements: &[Value], mode: Mode) -> Outcome<Matrix> {

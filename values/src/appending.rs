@@ -17,11 +17,7 @@ fn is_small_addition(rows: usize, more: usize) -> bool {
 
 /// Both are on the host.
 fn appended(array: Arc<Array>, more: &Array, shape: [usize; 2], are_codes: bool) -> Result<Arc<Array>, FetchError> {
-    let mut array = match Arc::try_unwrap(array) {
-        Ok(own) if !own.is_borrowed() => own,
-        Ok(borrowed) => borrowed.copy()?,
-        Err(shared) => shared.copy()?,
-    };
+    let mut array = Arc::try_unwrap(array).or_else(|shared| shared.copy())?;
     if are_codes {
         let codes =
             more.codes().iter().map(|&code| array.admit(more.strings().get(code))).collect::<Result<Vec<_>, _>>()?;
@@ -52,7 +48,7 @@ impl Matrix {
 
     /// The result lies along `axis`.
     pub fn appended(self, more: &Self, axis: usize) -> Result<Self, FetchError> {
-        let turned = |it: Self| if axis == 0 { it } else { Self { ty: it.ty.transposed(), ..it } };
+        let turned = |it: Self| if axis == 0 { it } else { it.transposed() };
         let in_order = |it: Self| if it.lies_along(0) { Ok(it.storage) } else { it.to_array() };
         let (own, more) = (turned(self), turned(more.clone()));
         let MatrixType { element, shape: [rows, columns], .. } = own.ty;

@@ -12,6 +12,7 @@ use mdh::{Cells, ScalarType};
 pub use self::encoded::Encoded;
 use self::encoded::EncodedCopy;
 use crate::statistics::Statistics;
+use crate::word::{self, Word};
 use crate::{Dictionary, Memory, OutOfMemory};
 
 /// Its cells cross to a device or back when they are first needed there, and then stay. With no copy, all are 0.
@@ -130,6 +131,17 @@ impl Array {
     pub fn zeroed(ty: ScalarType, shape: Vec<usize>) -> Result<Self, OutOfMemory> {
         let blank = Self::blank(ty, shape);
         Ok(Self { host: Host::Own(Memory::zeroed(blank.bytes())?).into(), ..blank })
+    }
+
+    /// On the host, with a cell for each of `words`.
+    pub fn of_words(
+        ty: ScalarType,
+        shape: Vec<usize>,
+        words: impl IntoIterator<Item = Word>,
+    ) -> Result<Self, OutOfMemory> {
+        let mut array = Self::zeroed(ty, shape)?;
+        word::scatter(ty, array.bytes_mut(), words.into_iter().enumerate());
+        Ok(array)
     }
 
     /// Zeros that take no memory until it is known where they are needed.
@@ -284,11 +296,7 @@ impl Array {
     /// Panics unless it is on the host. All other copies are dropped.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.device.take();
-        self.pieces.take();
-        self.encoded.take();
-        self.statistics.take();
-        self.line_of = None;
-        self.holds_ones = false;
+        self.forget_derived();
         let host = self.host.get_mut().expect("an array is fetched before the host writes it");
         if let Host::Shared(bytes) = host {
             *host = Host::Own(Memory::copy_of(bytes).expect("the machine holds as much already"));
@@ -298,6 +306,15 @@ impl Array {
             Host::Lent(cells) => (**cells).as_mut(),
             Host::Shared(_) => unreachable!("it was just copied"),
         }
+    }
+
+    /// Drops what follows from its cells, before the host or a device writes them.
+    fn forget_derived(&mut self) {
+        self.pieces.take();
+        self.encoded.take();
+        self.statistics.take();
+        self.line_of = None;
+        self.holds_ones = false;
     }
 
     /// Adds cells at its end, which gives it `shape`. It must be on the host.
@@ -366,11 +383,7 @@ impl Array {
     ) -> Result<&mut C, DeviceError> {
         self.on_device(make)?;
         self.host.take();
-        self.pieces.take();
-        self.encoded.take();
-        self.statistics.take();
-        self.line_of = None;
-        self.holds_ones = false;
+        self.forget_derived();
         let copy: &mut dyn Any = &mut **self.device.get_mut().expect("it was just brought there");
         Ok(copy.downcast_mut().expect("all devices have one kind of buffer"))
     }

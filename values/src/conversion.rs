@@ -42,13 +42,12 @@ impl Vector {
         to: ColumnType,
         change: impl Fn(Scalar) -> Result<Scalar, String>,
     ) -> Result<Self, String> {
-        let mut array = Array::zeroed(to.storage(), vec![self.rows(), 1]).map_err(|error| error.to_string())?;
         let (cells, mut refusal) = (self.cells.cells(), Ok(()));
         let changed = (0..self.rows()).map_while(|row| {
             let cell = if self.is_missing(row) { Ok(missing_cell(to)) } else { change(cells.get(row)) };
-            Some((row, word::from_scalar(cell.map_err(|why| refusal = Err(why)).ok()?)))
+            cell.map(word::from_scalar).map_err(|why| refusal = Err(why)).ok()
         });
-        word::scatter(to.storage(), array.bytes_mut(), changed);
+        let array = Array::of_words(to.storage(), vec![self.rows(), 1], changed).map_err(|error| error.to_string())?;
         refusal.map(|()| Self { ty: to, cells: array.into(), nulls: self.nulls.clone() })
     }
 

@@ -8,7 +8,6 @@ mod conversion;
 mod dictionary;
 mod frame;
 pub mod interrupt;
-mod list;
 mod matrix;
 pub mod memory;
 pub mod parallel;

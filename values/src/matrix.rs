@@ -38,9 +38,11 @@ impl Matrix {
         shape: [usize; 2],
         cells: impl Iterator<Item = Scalar>,
     ) -> Result<Self, OutOfMemory> {
-        let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
-        word::scatter(element.storage(), array.bytes_mut(), cells.map(word::from_scalar).enumerate());
-        Ok(Self::dense(element, shape, array))
+        Ok(Self::dense(
+            element,
+            shape,
+            Array::of_words(element.storage(), shape.to_vec(), cells.map(word::from_scalar))?,
+        ))
     }
 
     /// `texts` come row by row.
@@ -77,6 +79,16 @@ impl Matrix {
     pub fn cut(&self, rows: Range<usize>) -> Result<Self, FetchError> {
         let shape = [rows.len(), self.ty.shape[1]];
         Ok(Self::dense(self.ty.element, shape, self.storage.cut(rows.start * shape[1], shape.to_vec())?))
+    }
+
+    /// See [`Array::decoded`].
+    pub fn decoded(&self) -> Result<Self, FetchError> {
+        Ok(Self { storage: self.storage.decoded()?, ..self.clone() })
+    }
+
+    #[must_use]
+    pub fn transposed(self) -> Self {
+        Self { ty: self.ty.transposed(), ..self }
     }
 
     /// Its pattern, which it must have, or that flipped.
@@ -192,8 +204,7 @@ impl Matrix {
             return Ok(self.storage.clone());
         }
         let cells = (0..rows * columns).map(|cell| self.get(cell / columns, cell % columns));
-        let mut array = Array::zeroed(element.storage(), shape.to_vec())?;
-        word::scatter(element.storage(), array.bytes_mut(), cells.map(word::from_scalar).enumerate());
+        let array = Array::of_words(element.storage(), shape.to_vec(), cells.map(word::from_scalar))?;
         Ok(array.copied_from(&self.storage).into())
     }
 }

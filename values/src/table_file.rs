@@ -68,13 +68,8 @@ impl TableFile {
         memory::admit(rows, ROOM * self.unread(columns).iter().map(bytes).sum::<usize>()).is_ok()
     }
 
-    /// Some stretches of rows, one after the other. Whole columns are kept for later queries.
-    pub fn frame(&self, columns: &[usize], stretches: &[Range<usize>]) -> Result<Frame, Box<dyn std::error::Error>> {
-        self.frame_keeping(columns, stretches, true)
-    }
-
-    /// The same, but they are kept only if it `keeps` them.
-    pub fn frame_keeping(
+    /// Some stretches of rows, one after the other. If it `keeps` whole columns, later queries find them in memory.
+    pub fn frame(
         &self,
         columns: &[usize],
         stretches: &[Range<usize>],
@@ -105,7 +100,7 @@ impl TableFile {
     }
 
     pub fn whole_columns(&self, columns: &[usize]) -> Result<Frame, Box<dyn std::error::Error>> {
-        self.frame(columns, std::slice::from_ref(&(0..self.rows)))
+        self.frame(columns, std::slice::from_ref(&(0..self.rows)), true)
     }
 }
 

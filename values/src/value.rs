@@ -1,12 +1,16 @@
 //! What a script's variables hold. Values share their cells, and one that is shared is never changed.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ir::{Constant, Kind, Shape, Type, ValueType};
 use mdh::Scalar;
 
 use crate::word::Word;
-use crate::{Array, FetchError, Frame, Matrix, OutOfMemory, Text, list, word};
+use crate::{Array, FetchError, Frame, Matrix, OutOfMemory, Text, word};
+
+/// Of lists within lists. It bounds the stack of whatever walks a list, and of dropping one.
+const MAX_DEPTH: usize = 100;
 
 /// The accessors panic on the wrong kind of value, which a verified program rules out.
 #[derive(Clone, Debug, Default)]
@@ -31,19 +35,6 @@ pub enum Value {
 pub struct Pending {
     pub query: relational::Query,
     pub frames: Frames,
-}
-
-pub type List = list::List<Value>;
-pub type Element = list::Element<Value>;
-
-impl list::Held for Value {
-    fn depth(&self) -> usize {
-        if let Self::List(list) = self { list.depth() } else { 0 }
-    }
-
-    fn cell_type(&self) -> Option<ValueType> {
-        if let Self::Matrix(matrix) = self { Some(matrix.ty.element) } else { None }
-    }
 }
 
 pub type Frames = std::collections::HashMap<relational::TableId, crate::BaseTable>;
@@ -215,9 +206,7 @@ impl Value {
 }
 
 pub fn single_cell(value: Scalar) -> Result<Arc<Array>, OutOfMemory> {
-    let mut array = Array::zeroed(value.ty(), Vec::new())?;
-    word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
-    Ok(array.into())
+    Ok(Array::of_words(value.ty(), Vec::new(), [word::from_scalar(value)])?.into())
 }
 
 /// If `message` is about strings in the place of numbers, adds the first of `remarks`.
@@ -236,5 +225,97 @@ impl Matrix {
             (ValueType::Text, code) => Value::Text(self.storage.strings().get(code.bits() as u32).into()),
             (element, number) => Value::number(element, number),
         }
+    }
+
+    /// Each [cell](Self::cell), row by row.
+    pub fn cells(&self) -> impl Iterator<Item = Value> {
+        let [rows, columns] = self.ty.shape;
+        (0..rows * columns).map(move |at| self.cell(at / columns, at % columns))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct List {
+    /// They are brought to the host as they enter. Removing the first is as cheap as removing the last.
+    elements: VecDeque<Element>,
+    /// Of the first matrix that it was given. An emptied list still prints with it.
+    first_cell_type: Option<ValueType>,
+    /// At least that of the lists within it, plus one.
+    depth: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Element {
+    pub name: Option<Arc<str>>,
+    pub value: Value,
+}
+
+impl From<Value> for Element {
+    fn from(value: Value) -> Self {
+        Self { name: None, value }
+    }
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self { elements: VecDeque::new(), first_cell_type: None, depth: 1 }
+    }
+}
+
+impl List {
+    pub fn of(elements: impl IntoIterator<Item = impl Into<Element>>) -> Result<Self, String> {
+        let mut list = Self::default();
+        elements.into_iter().try_for_each(|element| list.push(element.into()))?;
+        Ok(list)
+    }
+
+    pub fn elements(&self) -> &VecDeque<Element> {
+        &self.elements
+    }
+
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &Value> + Clone {
+        self.elements.iter().map(|element| &element.value)
+    }
+
+    /// Of the first element with that name.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.elements.iter().position(|element| element.name.as_deref() == Some(name))
+    }
+
+    /// If all its elements are matrices of one value type, and have no names.
+    pub fn cell_type(&self) -> Option<ValueType> {
+        let is_plain = |Element { name, value }: &Element, ty| {
+            name.is_none() && matches!(value, Value::Matrix(own) if ir::ColumnType::from(own.ty.element).is_like(ty))
+        };
+        self.first_cell_type.filter(|&ty| self.elements.iter().all(|element| is_plain(element, ty.into())))
+    }
+
+    pub fn push(&mut self, element: Element) -> Result<(), String> {
+        self.admit(&element.value)?;
+        self.elements.push_back(element);
+        Ok(())
+    }
+
+    /// The element keeps its name.
+    pub fn replace(&mut self, position: usize, value: Value) -> Result<(), String> {
+        self.admit(&value)?;
+        self.elements[position].value = value;
+        Ok(())
+    }
+
+    pub fn remove(&mut self, position: usize) {
+        self.elements.remove(position);
+    }
+
+    fn admit(&mut self, value: &Value) -> Result<(), String> {
+        match value {
+            Value::List(inner) if inner.depth >= MAX_DEPTH => {
+                return Err(format!("lists may be nested at most {MAX_DEPTH} deep"));
+            }
+            Value::List(inner) => self.depth = self.depth.max(inner.depth + 1),
+            Value::Matrix(matrix) => self.first_cell_type = self.first_cell_type.or(Some(matrix.ty.element)),
+            _ => {}
+        }
+        Ok(())
     }
 }

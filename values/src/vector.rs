@@ -47,7 +47,7 @@ impl Vector {
     }
 
     pub fn of_data(ty: ColumnType, data: &[Datum]) -> Result<Self, OutOfMemory> {
-        let (mut cells, mut strings) = (Array::zeroed(ty.storage(), vec![data.len(), 1])?, Strings::default());
+        let mut strings = Strings::default();
         let cell = |datum: &Datum| match datum {
             Datum::Null => Ok(missing_cell(ty)),
             Datum::Number(number) => Ok(*number),
@@ -55,7 +55,7 @@ impl Vector {
             Datum::Text(text) => strings.push(text).map(Scalar::Ui32),
         };
         let words = data.iter().map(cell).map(|cell| cell.map(word::from_scalar)).collect::<Result<Vec<_>, _>>()?;
-        word::scatter(ty.storage(), cells.bytes_mut(), words.into_iter().enumerate());
+        let mut cells = Array::of_words(ty.storage(), vec![data.len(), 1], words)?;
         cells.dictionary = ty.is_coded().then(|| strings.into());
         let nulls = marks(data.len(), data.iter().map(|datum| *datum == Datum::Null))?;
         Ok(Self { ty, cells: cells.into(), nulls })
@@ -146,22 +146,7 @@ impl Vector {
         positions: &[P],
         row_of: impl Fn(P) -> usize + Sync,
     ) -> Result<Self, OutOfMemory> {
-        fn copy<const N: usize, P: Copy + Sync>(
-            from: &[u8],
-            rows: (&[P], &(impl Fn(P) -> usize + Sync)),
-            to: &mut [u8],
-        ) {
-            let (from, (positions, row_of)) = (from.as_chunks::<N>().0, rows);
-            parallel::map(to.as_chunks_mut().0.chunks_mut(RUN).zip(positions.chunks(RUN)), |(slots, positions)| {
-                slots.iter_mut().zip(positions).for_each(|(slot, &position)| *slot = from[row_of(position)]);
-            });
-        }
-        let gather = |from: &Arc<Array>| {
-            let mut array = Array::zeroed(from.ty(), vec![positions.len(), 1])?;
-            let copy = mdh::with_width!(from.ty(), N => copy::<N, P>);
-            copy(from.cells().bytes, (positions, &row_of), array.bytes_mut());
-            Ok(Arc::new(array.copied_from(from)))
-        };
+        let gather = |from: &Arc<Array>| take_rows(from, 1, positions, &row_of).map(Arc::new);
         Ok(Self { ty: self.ty, cells: gather(&self.cells)?, nulls: self.nulls.as_ref().map(gather).transpose()? })
     }
 
@@ -193,6 +178,40 @@ impl Vector {
         let nulls = parts.iter().any(|part| part.nulls.is_some()).then(|| join(ScalarType::Ui8, &copy_flags));
         Ok(Self { ty, cells: cells.into(), nulls: nulls.transpose()?.map(Arc::new) })
     }
+}
+
+/// Among rows of so many `columns`, the one that `row_of` gives for each of `positions`.
+pub(crate) fn take_rows<P: Copy + Sync>(
+    source: &Array,
+    columns: usize,
+    positions: &[P],
+    row_of: &(impl Fn(P) -> usize + Sync),
+) -> Result<Array, OutOfMemory> {
+    fn copy<const N: usize, P: Copy + Sync>(
+        from: &[u8],
+        positions: &[P],
+        row_of: &(impl Fn(P) -> usize + Sync),
+        to: &mut [u8],
+    ) {
+        let from = from.as_chunks::<N>().0;
+        parallel::map(to.as_chunks_mut().0.chunks_mut(RUN).zip(positions.chunks(RUN)), |(slots, positions)| {
+            slots.iter_mut().zip(positions).for_each(|(slot, &position)| *slot = from[row_of(position)]);
+        });
+    }
+    let mut array = Array::zeroed(source.ty(), vec![positions.len(), columns])?;
+    let (from, to) = (source.cells().bytes, array.bytes_mut());
+    match columns * source.ty().bytes() {
+        0 => {}
+        1 => copy::<1, P>(from, positions, row_of, to),
+        2 => copy::<2, P>(from, positions, row_of, to),
+        4 => copy::<4, P>(from, positions, row_of, to),
+        8 => copy::<8, P>(from, positions, row_of, to),
+        width => {
+            let slots = to.chunks_exact_mut(width).zip(positions);
+            slots.for_each(|(slot, &position)| slot.copy_from_slice(&from[row_of(position) * width..][..width]));
+        }
+    }
+    Ok(array.copied_from(source))
 }
 
 /// For `length` cells, unless none is missing.

@@ -85,7 +85,7 @@ pub fn prune(relation: &mut Relation, needed: &mut Needed, order_matters: bool) 
         }
         Operator::Unit | Operator::Filter(_) | Operator::AtMostOne(_) => {}
     }
-    needed.add(relation.operator.expressions());
+    needed.add(&relation.operator.expressions());
     for (input, order_matters) in relation.inputs.iter_mut().zip(orders) {
         prune(input, needed, order_matters);
     }

@@ -43,6 +43,14 @@ impl<'a> Binder<'a> {
         }
     }
 
+    pub fn expressions(
+        &mut self,
+        all: impl IntoIterator<Item = &'a ast::Expr>,
+        context: &mut Context<'a, '_>,
+    ) -> Bound<Vec<Expr>> {
+        all.into_iter().map(|written| self.expression(written, context)).collect()
+    }
+
     pub fn condition(&mut self, written: &'a ast::Expr, context: &mut Context<'a, '_>) -> Bound<Expr> {
         self.expression(written, context)?.condition().map_err(|why| self.text.about(written, why))
     }
@@ -87,11 +95,8 @@ impl<'a> Binder<'a> {
                 match target {
                     InTarget::Subquery(query) => Ok(self.has_row(Some((Comparison::Eq, value)), query, context)?),
                     InTarget::List(list) => {
-                        let list = list.iter().map(|item| self.expression(item, context)).collect::<Bound<Vec<_>>>()?;
-                        list.iter()
-                            .map(|item| Expr::compare(Comparison::Eq, &value, item))
-                            .collect::<Result<_, _>>()
-                            .map(Expr::any)
+                        let is_equal = |item: &Expr| Expr::compare(Comparison::Eq, &value, item);
+                        self.expressions(list, context)?.iter().map(is_equal).collect::<Result<_, _>>().map(Expr::any)
                     }
                     _ => Err("IN takes a list or a subquery".into()),
                 }

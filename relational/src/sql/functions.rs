@@ -140,8 +140,7 @@ impl<'a> Binder<'a> {
         };
         let Some(&(_, fewest, most, build)) = SCALARS.iter().find(|(own, ..)| *own == name) else {
             if let Some(&function) = named(self.functions.iter(), &spelt, |function| &function.name).first() {
-                let arguments = arguments.into_iter().map(|argument| self.expression(argument, context));
-                return Ok(applied(function, &arguments.collect::<Bound<Vec<_>>>()?));
+                return Ok(applied(function, &self.expressions(arguments, context)?));
             }
             let known = SCALARS.iter().map(|(name, ..)| *name).chain(aggregates::names()).chain(windows::names());
             return Ok(Err(format!("the function `{name}` is not supported{}", suggestion(&name, known))));
@@ -149,8 +148,7 @@ impl<'a> Binder<'a> {
         if let Err(why) = aggregates::check_count(&name, arguments.len(), fewest..=most) {
             return Ok(Err(why));
         }
-        let arguments = arguments.into_iter().map(|argument| self.expression(argument, context));
-        Ok(build(&arguments.collect::<Bound<Vec<_>>>()?, &format!("`{name}`")))
+        Ok(build(&self.expressions(arguments, context)?, &format!("`{name}`")))
     }
 
     /// `None` stands for `*`.
@@ -182,7 +180,7 @@ impl<'a> Binder<'a> {
         if context.is_in_aggregate || context.aggregates.is_none() {
             return Ok(Err("GROUPING can only stand where an aggregate can".into()));
         }
-        let keys = keys.iter().map(|key| self.expression(key, context)).collect::<Bound<Vec<_>>>()?;
+        let keys = self.expressions(keys.iter().copied(), context)?;
         if let Some((column, ..)) = context.groupings.iter().find(|(_, own, _)| *own == keys) {
             return Ok(Ok(column.expr()));
         }

@@ -131,12 +131,8 @@ impl<'a> Binder<'a> {
         }
         let (whole, own) =
             (Operator::Group { keys: keys.clone(), aggregates: aggregates.clone(), is_sorted: false }, rows.columns());
-        let mut seen = HashSet::new();
-        let read = whole
-            .expressions()
-            .into_iter()
-            .flat_map(Expr::columns)
-            .filter(|it| own.contains(&it.id) && seen.insert(it.id));
+        let (values, mut seen) = (whole.expressions(), HashSet::new());
+        let read = values.iter().flat_map(Expr::columns).filter(|it| own.contains(&it.id) && seen.insert(it.id));
         let read = Vec::from_iter(read.cloned());
         let table = Table::new("rows", read.iter().map(|column| (column.name.clone(), column.ty)));
         let mut columns = Vec::from_iter(whole.defined().into_iter().map(|column| (column.clone(), Vec::new())));

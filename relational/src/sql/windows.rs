@@ -85,7 +85,7 @@ impl<'a> Binder<'a> {
         }
         let partition =
             specs.iter().map(|spec| &spec.partition_by[..]).find(|keys| !keys.is_empty()).unwrap_or_default();
-        let partition = partition.iter().map(|key| self.expression(key, context)).collect::<Bound<_>>()?;
+        let partition = self.expressions(partition, context)?;
         let order = specs.iter().map(|spec| &spec.order_by[..]).find(|keys| !keys.is_empty()).unwrap_or_default();
         let key =
             |key: &'a ast::OrderByExpr| self.expression(&key.expr, context).and_then(|value| self.sort_key(key, value));
@@ -148,7 +148,7 @@ impl<'a> Binder<'a> {
             return Ok(Err(format!("`{name}` needs OVER")));
         }
         let (over, windows) = (self.window(call, context)?, context.windows.take());
-        let values = arguments.iter().map(|argument| self.expression(argument, context)).collect::<Bound<Vec<_>>>()?;
+        let values = self.expressions(arguments.iter().copied(), context)?;
         context.windows = windows;
         let add = &mut |function, frame| over.add(call, function, frame, context);
         Ok(check_count(name, values.len(), fewest..=most).and_then(|()| match name {

@@ -94,8 +94,7 @@ impl ForeignType {
         if element == ValueType::Text {
             return Err(format!("`{}` needs numbers, and was given strings", self.name).into());
         }
-        let instance =
-            self.instance(&*Matrix { storage: matrix.storage.decoded()?, ..matrix.clone() }.to_array()?, shape)??;
+        let instance = self.instance(&*matrix.decoded()?.to_array()?, shape)??;
         let array = Array::encoded_by(element.storage(), shape.into(), instance, true);
         // A single cell can stand for a scalar anywhere, so it is always on the host.
         if shape == [1, 1] {

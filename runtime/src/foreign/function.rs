@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::path::Path;
 
 use ir::Type;
-use values::{Array, Matrix, Value};
+use values::{Array, Value};
 
 use super::data_type::handle_of;
 use super::interface::{Outcome, Plugin, RawArray, checked};
@@ -32,11 +32,7 @@ impl ForeignFunction {
         for &(operand, is_instance) in operands {
             let data = match operand {
                 _ if is_instance => handle_of(operand).ok_or("a matrix has lost its data type")?,
-                Value::Matrix(it) => held
-                    .push_mut(Matrix { storage: it.storage.decoded()?, ..it.clone() }.to_array()?)
-                    .cells()
-                    .bytes
-                    .as_ptr(),
+                Value::Matrix(it) => held.push_mut(it.decoded()?.to_array()?).cells().bytes.as_ptr(),
                 scalar => held.push_mut(scalar.storage()?).cells().bytes.as_ptr(),
             };
             inputs.push(raw(operand.ty(), data));

@@ -37,8 +37,8 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
     vec![
         print
             .taking_sparse()
-            .with(|builtin| builtin.optional("newline", Scalar, Constant::bool(true)))
-            .with(|builtin| builtin.optional("toStderr", Scalar, Constant::bool(false)))
+            .optional("newline", Scalar, Constant::bool(true))
+            .optional("toStderr", Scalar, Constant::bool(false))
             .gives("Prints any value. Floats have six significant digits"),
         Entry::pure("typeOf", &[("arg", Anything)], Returns::Scalar, move |x| {
             Ok(Value::Text(text::type_of(&x[0], mode).into()))
@@ -48,7 +48,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
         .giving_scalar(ValueType::Text)
         .gives("A scalar's type by its name in C++, or the line that `print` puts above any other value"),
         Entry::new("stop", &[], &[], |x, _| Err(format!("system stopped: {}", x[0].to_text()).into()))
-            .with(|builtin| builtin.optional("message", ScalarOrText, Constant::Text("unspecified reason".into())))
+            .optional("message", ScalarOrText, Constant::Text("unspecified reason".into()))
             .with_effect(|| Foreseen::EndsScript)
             .gives("Ends the script with an error"),
         Entry::new("now", &[], &[Returns::Scalar], |_, _| {

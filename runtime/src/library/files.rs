@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use formats::{self, Contents, FileError, ReadOptions, Unwritten};
 use ir::Accepts::{self, MatrixOrFrame, Text};
 use ir::infer::{Fact, Foreseen};
-use ir::{Builtin, Constant, Returns};
+use ir::{Constant, Returns};
 use mdh::Scalar;
 use values::{Frame, Value};
 
@@ -36,8 +36,8 @@ pub(super) fn all() -> Vec<Entry> {
     };
     let with_options = |entry: Entry| {
         let optional =
-            |builtin: Builtin, name| builtin.optional(name, Accepts::Anything, Constant::number(Scalar::F64(f64::NAN)));
-        let entry = entry.with(|builtin| read_options::NAMES.into_iter().fold(builtin, optional));
+            |entry: Entry, name| entry.optional(name, Accepts::Anything, Constant::number(Scalar::F64(f64::NAN)));
+        let entry = read_options::NAMES.into_iter().fold(entry, optional);
         entry.gives("The same with [options](../scripts/files.md#options-for-reading)")
     };
     let writers = |name: &'static str, summary: &str| {
@@ -93,7 +93,7 @@ fn read<T: Into<Value>>(
         return Ok(vec![from_memory(file, &options)?.into()]);
     }
     let (value, warnings) = from_disk(path, &options)?;
-    world.print(true, |err| warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}")))?;
+    world.warn(&warnings)?;
     Ok(vec![value.into()])
 }
 
@@ -101,7 +101,7 @@ fn read<T: Into<Value>>(
 pub(super) fn scan(path: &str, world: &mut World) -> Option<Outcome<Vec<Value>>> {
     let ((file, warnings), mut frames) = (formats::open_table(Path::new(path))?, values::Frames::new());
     let query = query::table_of("file", values::BaseTable::File(file.into()), &mut frames).scan("file");
-    let printed = world.print(true, |err| warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}")));
+    let printed = world.warn(&warnings);
     Some(printed.map(|()| vec![Value::Query(values::Pending { query, frames }.into())]).map_err(Into::into))
 }
 

@@ -59,7 +59,7 @@ pub(super) fn all() -> Vec<Entry> {
                 "The same matrix. Kernels on it and on their results run on `\"cpu\"`, `\"opencl[:N]\"` or `\"cuda[:N]\"`",
             ),
         Entry::steering("device", &[arg, ("targets", Accepts::Matrix)], &[Returns::Matrix], on_devices)
-            .with(|builtin| builtin.optional("policy", Accepts::Text, Constant::Text(ROUND_ROBIN.into())))
+            .optional("policy", Accepts::Text, Constant::Text(ROUND_ROBIN.into()))
             .taking_sparse()
             .foreseeing(unchanged)
             .gives("The same, with each kernel [split across several devices](../scripts/parallel.md#several-devices)"),
@@ -95,7 +95,7 @@ fn on_devices(mut operands: Vec<Value>, resources: &mut dyn Resources) -> Outcom
                 )
                 .into());
             }
-            (0..rows * columns).map(|at| list.cell(at / columns, at % columns)).collect()
+            list.cells().collect()
         }
         name => vec![name.clone()],
     };

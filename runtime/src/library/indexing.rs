@@ -8,7 +8,7 @@ use ir::Accepts::{self, Scalar, ScalarOrMatrix, ScalarOrText};
 use ir::infer::{Fact, Sparsity};
 use ir::ranges::{self, LINES};
 use ir::{Layout, MatrixType, Returns, Type, ValueType};
-use values::{Array, FetchError, Matrix, OutOfMemory, Value, word};
+use values::{Array, FetchError, Matrix, Memory, OutOfMemory, Value, word};
 
 use super::{Entry, Outcome, foresight};
 
@@ -166,8 +166,14 @@ pub(super) fn range(from: &Value, to: &Value, extent: usize, lines: &str) -> Out
 /// The runs of cells that are not 0.
 pub(super) fn chosen(bits: &Matrix, extent: usize, lines: &str) -> Outcome<Vec<Range<usize>>> {
     check_filter(bits.ty, extent, lines)?;
-    let (cells, mut runs) = (bits.storage.cells(), Vec::<Range<usize>>::new());
-    for at in (0..extent).filter(|&at| cells.get(at).is_true()) {
+    let cells = bits.storage.cells();
+    Ok(runs_of((0..extent).filter(|&at| cells.get(at).is_true()))?)
+}
+
+/// The runs of neighbours among positions that ascend.
+pub(super) fn runs_of(positions: impl Iterator<Item = usize>) -> Result<Vec<Range<usize>>, OutOfMemory> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for at in positions {
         match runs.last_mut() {
             Some(run) if run.end == at => run.end += 1,
             _ => values::memory::reserve(&mut runs, 1).map(|()| runs.push(at..at + 1))?,
@@ -191,7 +197,7 @@ pub(crate) fn lines_of(matrix: &Matrix, axis: usize, lines: Range<usize>) -> Res
     if axis == 0 && stays_spread(matrix)? {
         return matrix.cut(lines);
     }
-    let matrix = &Matrix { storage: matrix.storage.decoded()?, ..matrix.clone() };
+    let matrix = &matrix.decoded()?;
     matrix.storage.fetch()?;
     Ok(take(matrix, axis, &[lines])?)
 }
@@ -208,7 +214,7 @@ pub(crate) fn with_lines(target: Value, part: Value, axis: usize, lines: Range<u
 pub(super) fn take(matrix: &Matrix, axis: usize, runs: &[Range<usize>]) -> Result<Matrix, OutOfMemory> {
     let MatrixType { element, mut shape, layout, .. } = matrix.ty;
     if layout == Layout::ColumnMajor {
-        return take(&transposed(matrix), 1 - axis, runs).map(|taken| transposed(&taken));
+        return take(&matrix.clone().transposed(), 1 - axis, runs).map(Matrix::transposed);
     }
     let extent = std::mem::replace(&mut shape[axis], runs.iter().map(Range::len).sum());
     if shape[axis] == extent {
@@ -216,12 +222,9 @@ pub(super) fn take(matrix: &Matrix, axis: usize, runs: &[Range<usize>]) -> Resul
     }
     if let Some(pattern) = &matrix.pattern {
         let (pattern, entries) = pattern.part_of(axis, runs)?;
-        let values = entries.iter().map(|&entry| matrix.storage.cells().get(entry));
-        return Ok(Matrix::sparse(
-            element,
-            pattern.into(),
-            Matrix::collect(element, [entries.len(), 1], values)?.storage,
-        ));
+        let values = entries.iter().map(|&entry| word::from_scalar(matrix.storage.cells().get(entry)));
+        let values = Array::of_words(element.storage(), vec![entries.len(), 1], values)?;
+        return Ok(Matrix::sparse(element, pattern.into(), values));
     }
     if let ([run], None) = (runs, &matrix.storage.dictionary) {
         let pitch = matrix.ty.shape[1];
@@ -243,16 +246,11 @@ pub(super) fn take(matrix: &Matrix, axis: usize, runs: &[Range<usize>]) -> Resul
     Ok(Matrix::dense(element, shape, array.copied_from(&matrix.storage)))
 }
 
-fn transposed(matrix: &Matrix) -> Matrix {
-    Matrix { ty: matrix.ty.transposed(), ..matrix.clone() }
-}
-
 fn cell(x: &[Value]) -> Outcome<Value> {
     let (matrix, [rows, columns]) = (x[0].matrix(), x[0].matrix().ty.shape);
     let (row, column) = (position(&x[1], rows, LINES[0])?, position(&x[2], columns, LINES[1])?);
     let value = if stays_spread(matrix)? { matrix.cut(row..row + 1)?.get(0, column) } else { matrix.get(row, column) };
-    let mut array = Array::zeroed(value.ty(), vec![1, 1])?;
-    word::scatter(value.ty(), array.bytes_mut(), [(0, word::from_scalar(value))]);
+    let array = Array::of_words(value.ty(), vec![1, 1], [word::from_scalar(value)])?;
     Ok(Matrix::dense(matrix.ty.element, [1, 1], array.copied_from(&matrix.storage)).into())
 }
 
@@ -268,9 +266,7 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     if (given.element == ValueType::Text) != (target.ty.element == ValueType::Text) {
         return Err(format!("cannot assign {} cells to a matrix of {}", given.element, target.ty.element).into());
     }
-    // A matrix of floats keeps its precision. Any other is widened, so that no value is cut.
-    let element =
-        if target.ty.element.is_float() { target.ty.element } else { target.ty.element.promote(given.element) };
+    let element = assigned_type(target.ty.element, given.element);
     if target.pattern.is_some() {
         let cells = if matches!(x[1], Value::Scalar(..)) && x[1].scalar().is_true() { height * width } else { 0 };
         return Ok(match &x[1] {
@@ -287,10 +283,7 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     }
     let given = x[1].ty().as_matrix();
     let (ty, storage) = (MatrixType { element, ..target.ty }, element.storage());
-    if storage != target.storage.ty() || target.storage.is_borrowed() || Arc::get_mut(&mut target.storage).is_none() {
-        target.storage = copy_as(&target.storage, storage)?.into();
-    }
-    let array = Arc::get_mut(&mut target.storage).expect("a shared matrix was just copied");
+    let array = writable(&mut target.storage, storage)?;
     if element == ValueType::Text {
         for (row, column) in (0..height * width).map(|cell| (cell / width, cell % width)) {
             let code = match &x[1] {
@@ -322,12 +315,20 @@ fn assign(mut x: Vec<Value>) -> Outcome<Matrix> {
     Ok(Matrix { ty, ..target })
 }
 
-pub(super) fn copy_as(array: &Array, ty: mdh::ScalarType) -> Result<Array, OutOfMemory> {
-    let (mut copy, cells) = (Array::zeroed(ty, array.shape().to_vec())?, array.cells());
-    if ty == cells.ty {
-        copy.bytes_mut().copy_from_slice(cells.bytes);
-    } else {
-        word::scatter(ty, copy.bytes_mut(), (0..cells.len()).map(|at| (at, word::from_scalar(cells.get(at).cast(ty)))));
+/// Floats keep their precision. Any other cells are widened, so that no value is cut.
+pub(super) fn assigned_type(own: ValueType, given: ValueType) -> ValueType {
+    if own.is_float() { own } else { own.promote(given) }
+}
+
+/// Its cells as `ty`, for an assignment. They are copied unless they have that type and nothing else holds them.
+pub(super) fn writable(array: &mut Arc<Array>, ty: mdh::ScalarType) -> Result<&mut Array, OutOfMemory> {
+    if ty != array.ty() || array.is_borrowed() || Arc::get_mut(array).is_none() {
+        let (shape, cells) = (array.shape().to_vec(), array.cells());
+        let copy = match ty == cells.ty {
+            true => Array::holding(ty, shape, Memory::copy_of(cells.bytes)?),
+            false => Array::of_words(ty, shape, (0..cells.len()).map(|at| word::from_scalar(cells.get(at).cast(ty))))?,
+        };
+        *array = copy.copied_from(array).into();
     }
-    Ok(copy.copied_from(array))
+    Ok(Arc::get_mut(array).expect("shared cells were just copied"))
 }

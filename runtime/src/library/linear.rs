@@ -4,9 +4,9 @@ use ir::infer::Fact;
 use ir::{Accepts, Returns, ValueType};
 use linalg::Dense;
 use mdh::Scalar;
-use values::{Matrix, Value, word};
+use values::{Matrix, Value};
 
-use super::{Entry, Outcome, foresight, numeric, promoted};
+use super::{Entry, Outcome, doubles, foresight, numeric, promoted};
 
 /// faer aborts when memory ends. A decomposition holds about this many matrices of its operand's size.
 const WORKING_COPIES: usize = 8;
@@ -33,9 +33,8 @@ pub(super) fn all() -> Vec<Entry> {
             .gives("The lower triangle `L` with `arg == L @ t(L)`, for a symmetric matrix that is positive definite"),
         Entry::pure("det", &[("arg", Accepts::Matrix)], Returns::Scalar, |x| {
             let element = numeric("det", x)?.floating();
-            let value = linalg::determinant(&widened(x[0].matrix())?).map_err(|why| format!("`det` failed: {why}"))?;
-            let cell = narrowed(&Dense { shape: [1, 1], cells: vec![value] }, element)?.matrix().get(0, 0);
-            Ok(Value::Scalar(element, word::from_scalar(cell)))
+            let value = linalg::determinant(&widened(&x[0])?).map_err(|why| format!("`det` failed: {why}"))?;
+            Ok(narrowed(&Dense { shape: [1, 1], cells: vec![value] }, element)?.matrix().cell(0, 0))
         })
         .foreseeing(|x| {
             let matrix = x[0].as_matrix()?;
@@ -78,7 +77,7 @@ fn entry<const RESULTS: usize>(
     let parameters: Vec<_> = parameters.iter().map(|&parameter| (parameter, Accepts::Matrix)).collect();
     Entry::new(name, &parameters, &[Returns::Matrix; RESULTS], move |operands, _| {
         let element = numeric(name, &operands)?;
-        let inputs = operands.iter().map(|operand| widened(operand.matrix())).collect::<Outcome<Vec<_>>>()?;
+        let inputs = operands.iter().map(widened).collect::<Outcome<Vec<_>>>()?;
         let epsilon = if promoted(&operands[..1]) == ValueType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
         let results = compute(&inputs, epsilon).map_err(failure)?;
         results.iter().map(|result| narrowed(result, element.floating())).collect()
@@ -91,11 +90,10 @@ fn entry<const RESULTS: usize>(
     })
 }
 
-fn widened(matrix: &Matrix) -> Outcome<Dense> {
-    let [rows, columns] = matrix.ty.shape;
+fn widened(matrix: &Value) -> Outcome<Dense> {
+    let shape @ [rows, columns] = matrix.matrix().ty.shape;
     values::memory::admit(rows * columns, WORKING_COPIES * size_of::<f64>())?;
-    let cells = (0..rows * columns).map(|at| matrix.get(at / columns, at % columns).to_f64()).collect();
-    Ok(Dense { shape: matrix.ty.shape, cells })
+    Ok(Dense { shape, cells: doubles(matrix)?.into_owned() })
 }
 
 fn narrowed(result: &Dense, element: ValueType) -> Outcome<Value> {

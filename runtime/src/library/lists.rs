@@ -33,7 +33,7 @@ pub(super) fn all() -> Vec<Entry> {
             let name = Some(x[1].text()).filter(|name| !name.is_empty()).map(Arc::from);
             Ok(list.push(Element { name, value: compacted(&x[0])? })?)
         })
-        .with(|builtin| builtin.optional("name", Accepts::Text, Constant::Text("".into())))
+        .optional("name", Accepts::Text, Constant::Text("".into()))
         .foreseeing(|x| Some(Ok(with_more(x[0], x[1]))))
         .gives("The list with `elm` at its end"),
         changing("without", &[LIST, KEY], |list, x| position(list, &x[0]).map(|at| list.remove(at)))

@@ -1,14 +1,12 @@
 //! Collects what `map` gets for each row or column.
 
-use std::sync::Arc;
-
 use ir::Accepts::{Matrix as AMatrix, Scalar, ScalarOrMatrix};
 use ir::infer::Fact;
 use ir::ranges::LINES;
 use ir::{MatrixType, Returns, ValueType};
 use values::{Array, Matrix, Value, word};
 
-use super::{Entry, Outcome, foresight};
+use super::{Entry, Outcome, foresight, indexing};
 
 pub(super) fn all() -> Vec<Entry> {
     let parameters = [("earlier", AMatrix), ("line", ScalarOrMatrix), ("position", Scalar), ("count", Scalar)];
@@ -59,15 +57,9 @@ fn collect(mut operands: Vec<Value>, axis: usize) -> Outcome<Matrix> {
             return Err(format!("`map` got strings for some {lines} and numbers for others").into());
         }
         ty.element = ty.element.promote(first);
-        if ty.element == first && Arc::get_mut(&mut storage).is_none() {
-            storage = storage.copy()?.into();
-        } else if ty.element != first {
-            let cells = (0..count * length).map(|cell| storage.cells().get(cell).cast(ty.element.storage()));
-            storage = Matrix::collect(ty.element, [count, length], cells)?.storage;
-        }
     }
     let (line, element) = (operands[1].storage()?, ty.element.storage());
-    let array = Arc::get_mut(&mut storage).expect("it is new, or not shared");
+    let array = indexing::writable(&mut storage, element)?;
     let cell = |at| match line.cells().get(at) {
         code if ty.element == ValueType::Text => array.admit(line.strings().get(code.bits() as u32)).map(u64::from),
         number => Ok(word::from_scalar(number.cast(element))),

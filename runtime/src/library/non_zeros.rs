@@ -48,10 +48,6 @@ fn without_empty(x: &[Value], axis: usize) -> Outcome<Value> {
     memory::admit(lines, size_of::<[usize; 2]>())?;
     let mut is_kept = vec![false; lines];
     non_zeros(matrix).for_each(|(at, _)| is_kept[at[axis]] = true);
-    let (mut runs, mut start) = (Vec::new(), 0);
-    for run in is_kept.chunk_by(|a, b| a == b) {
-        runs.extend(run[0].then_some(start..start + run.len()));
-        start += run.len();
-    }
+    let runs = indexing::runs_of((0..lines).filter(|&line| is_kept[line]))?;
     Ok(indexing::take(matrix, axis, &runs)?.into())
 }

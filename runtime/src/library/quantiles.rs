@@ -3,23 +3,23 @@
 use ir::infer::Fact;
 use ir::{Accepts, Returns};
 use mdh::Scalar;
-use values::{Matrix, Value, memory, word};
+use values::{Matrix, Value, memory};
 
-use super::{Entry, Outcome, numeric};
+use super::{Entry, Outcome, doubles, numeric};
 
 pub(super) fn all() -> Vec<Entry> {
     let (arg, axis) = (("arg", Accepts::Matrix), ("axis", Accepts::Scalar));
     let (share, shares) = (("p", Accepts::Scalar), ("p", Accepts::Matrix));
     let of_cells = |x: &[&Fact]| Some(Ok(Fact::scalar(x[0].as_matrix()?.element.floating())));
     vec![
-        Entry::pure("median", &[arg], Returns::Scalar, |x| quantiles("median", &x[0], &[0.5], None).map(only_cell))
+        Entry::pure("median", &[arg], Returns::Scalar, |x| Ok(quantiles("median", &x[0], &[0.5], None)?.cell(0, 0)))
             .foreseeing(of_cells)
             .gives("The median of all cells"),
         Entry::pure("median", &[arg, axis], Returns::Matrix, |x| {
             Ok(quantiles("median", &x[0], &[0.5], x.get(1))?.into())
         })
         .gives("The median of each row (axis 0) or of each column (axis 1)"),
-        Entry::pure("quantile", &[arg, share], Returns::Scalar, |x| quantile(x).map(only_cell))
+        Entry::pure("quantile", &[arg, share], Returns::Scalar, |x| Ok(quantile(x)?.cell(0, 0)))
             .foreseeing(of_cells)
             .gives("The value that lies the share `p` of the way from the least cell to the greatest, in sorted order"),
         Entry::pure("quantile", &[arg, shares], Returns::Matrix, |x| Ok(quantile(x)?.into()))
@@ -31,16 +31,9 @@ pub(super) fn all() -> Vec<Entry> {
     ]
 }
 
-fn only_cell(matrix: Matrix) -> Value {
-    Value::Scalar(matrix.ty.element, word::from_scalar(matrix.get(0, 0)))
-}
-
 fn quantile(x: &[Value]) -> Outcome<Matrix> {
     numeric("quantile", &x[1..2])?;
-    let shares = match &x[1] {
-        Value::Matrix(shares) => shares.stored_cells().map(|(_, share)| share.to_f64()).collect(),
-        share => vec![share.scalar().to_f64()],
-    };
+    let shares = doubles(&x[1])?;
     match shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
         Some(share) => Err(format!("`p` of `quantile` must be from 0 to 1, but is {share}").into()),
         None => quantiles("quantile", &x[0], &shares, x.get(2)),

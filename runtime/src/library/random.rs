@@ -27,8 +27,8 @@ const MAX_VISITED: usize = 1 << 26;
 const MAX_REPEATS: usize = 256;
 
 pub(super) fn all(mode: Mode) -> Vec<Entry> {
-    let parameters = ["numRows", "numCols", "min", "max", "sparsity", "seed"].map(|name| (name, Accepts::Scalar));
-    let rand = Entry::new("rand", &parameters, &[Returns::Matrix], move |operands, _| {
+    let of_rand = ["numRows", "numCols", "min", "max", "sparsity", "seed"].map(|name| (name, Accepts::Scalar));
+    let rand = Entry::new("rand", &of_rand, &[Returns::Matrix], move |operands, _| {
         Ok(vec![rows_of(operands.as_slice(), Share { number: 0, count: 1 }, mode)?.0.into()])
     });
     // Whether it is sparse depends on the mode, which ranks are not told.
@@ -55,8 +55,7 @@ pub(super) fn all(mode: Mode) -> Vec<Entry> {
     let sample = sample.foreseeing(|x| {
         Some(Ok(Fact::matrix(foresight::promoted(&x[..1])?.arithmetic(), [foresight::extent(x[1])?, 1])))
     });
-    let parameters = ["numRows", "numCols", "min", "max", "sparsity", "seed"].map(|name| (name, Accepts::Scalar));
-    let of_dml = Entry::new("dml.uniform", &parameters, &[Returns::Matrix], |x, _| Ok(vec![for_dml(x)?.into()]));
+    let of_dml = Entry::new("dml.uniform", &of_rand, &[Returns::Matrix], |x, _| Ok(vec![for_dml(x)?.into()]));
     let of_dml = of_dml.foreseeing(|x| {
         let sparsity = x[4].number().map_or(Sparsity::UNKNOWN, |share| Sparsity::about(share.to_f64()));
         let shape = [foresight::extent(x[0])?, foresight::extent(x[1])?];
@@ -89,14 +88,10 @@ fn for_dml(mut x: Vec<Value>) -> Outcome<Matrix> {
 }
 
 /// A share of what `rand` gives for these operands, and the rows of all of it.
-fn rows_of(operands: &[Value], share: Share, mode: Mode) -> Outcome<(Matrix, usize)> {
+pub(super) fn rows_of(operands: &[Value], share: Share, mode: Mode) -> Outcome<(Matrix, usize)> {
     let [rows, columns, low, high, density, seed] = [0, 1, 2, 3, 4, 5].map(|at| operands[at].scalar());
     let (shape, element) = ([extent("numRows", rows)?, extent("numCols", columns)?], promoted(&operands[2..4]));
     Ok((matrix(element, (shape, share), [low, high], density.to_f64(), seed.to_i128() as i64, mode)?, shape[0]))
-}
-
-pub(super) fn share(operands: &[Value], share: Share) -> Outcome<(Matrix, usize)> {
-    rows_of(operands, share, Mode::Plain)
 }
 
 pub(super) fn dense_bytes(operands: &[Value]) -> Option<usize> {

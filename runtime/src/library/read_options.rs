@@ -51,7 +51,7 @@ fn symbol(value: &Value) -> Option<u8> {
 fn items(name: &str, value: &Value) -> Result<Vec<Value>, String> {
     match value {
         Value::Scalar(..) | Value::Text(_) => Ok(vec![value.clone()]),
-        Value::Matrix(matrix) => Ok(matrix.stored_cells().map(|([row, column], _)| matrix.cell(row, column)).collect()),
+        Value::Matrix(matrix) => Ok(matrix.cells().collect()),
         _ => Err(format!("`{name}` must be a string, or a column such as [\"a\", \"b\"]")),
     }
 }

@@ -90,7 +90,7 @@ impl Entry {
 
     /// Upstream needs a bound on the result's rows. Here they are counted first.
     pub(super) fn with_row_hint(self) -> Self {
-        self.with(|builtin| builtin.optional("numRowRes", Accepts::Scalar, Constant::number(Scalar::Si64(-1))))
+        self.optional("numRowRes", Accepts::Scalar, Constant::number(Scalar::Si64(-1)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use formats::{Contents, Rows};
 use values::{Share, Value};
 
-use super::{Outcome, Routine, World, files, random, read_options};
+use super::{Mode, Outcome, Routine, World, files, random, read_options};
 use crate::{Made, Resources, Source};
 
 /// By the ranks if it is large and they can, and else by `whole`.
@@ -34,7 +34,7 @@ pub(super) fn make(
     }
     match ranks.make(source, &operands) {
         Ok(Made { value, warnings, .. }) => {
-            world.print(true, |err| warnings.iter().try_for_each(|warning| writeln!(err, "warning: {warning}")))?;
+            world.warn(&warnings)?;
             Ok(vec![value])
         }
         Err(finding) => {
@@ -51,7 +51,7 @@ pub(super) fn make(
 /// `None` if it can only be made whole.
 pub fn make_share(source: Source, operands: &[Value], share: Share) -> Result<Option<Made>, String> {
     if source == Source::Random {
-        let (matrix, rows) = random::share(operands, share).map_err(|why| why.to_string())?;
+        let (matrix, rows) = random::rows_of(operands, share, Mode::Plain).map_err(|why| why.to_string())?;
         return Ok(Some(Made { value: matrix.into(), rows, warnings: Vec::new(), stamp: String::new() }));
     }
     let (path, options) = (Path::new(operands[0].text()), read_options::of(&operands[1..])?);

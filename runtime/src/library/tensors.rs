@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
 use formats::{Contents, Halves, Unwritten};
 use ir::Accepts::{Array, Scalar, Tensor, Text};
@@ -98,7 +97,6 @@ fn part(whole: &Value, bounds: &[Value]) -> Outcome<Value> {
     Ok(Value::view(array.into(), Type::Tensor(whole.matrix().ty.element, Shape::new(&kept)?)))
 }
 
-/// The value types mix as those of a matrix do.
 fn assign(mut x: Vec<Value>) -> Outcome<Value> {
     let Value::Tensor(mut target, shape) = std::mem::take(&mut x[0]) else { unreachable!("it fits the signature") };
     let ((ranges, kept), given) = (selected(shape.extents(), &x[2..])?, x[1].ty());
@@ -107,14 +105,10 @@ fn assign(mut x: Vec<Value>) -> Outcome<Value> {
     } else if !given.extents().is_empty() && given.extents() != kept {
         return Err(format!("cannot assign the shape {:?} to a part of the shape {kept:?}", given.extents()).into());
     }
-    let own = target.ty.element;
-    let element = if own.is_float() { own } else { own.promote(given.as_matrix().element) };
-    let ty = element.storage();
-    if ty != target.storage.ty() || target.storage.is_borrowed() || Arc::get_mut(&mut target.storage).is_none() {
-        target.storage = indexing::copy_as(&target.storage, ty)?.into();
-    }
+    let element = indexing::assigned_type(target.ty.element, given.as_matrix().element);
+    let array = indexing::writable(&mut target.storage, element.storage())?;
     let source = if let Value::Matrix(matrix) = &x[1] { matrix.to_array()? } else { x[1].storage()? };
-    let (cells, array) = (source.cells(), Arc::get_mut(&mut target.storage).expect("a shared tensor was just copied"));
+    let (cells, ty) = (source.cells(), array.ty());
     let words = (0..cells.len()).cycle().map(|at| word::from_scalar(cells.get(at).cast(ty)));
     word::scatter(ty, array.bytes_mut(), runs(shape.extents(), &ranges).flatten().zip(words));
     Ok(Value::view(target.storage, Type::Tensor(element, shape)))

@@ -104,16 +104,18 @@ pub fn printable(scalar: &Value) -> Cow<'_, str> {
     }
 }
 
+/// Without the zeros at the end of its fraction.
+pub fn trimmed(digits: &str) -> &str {
+    if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits }
+}
+
 /// As C's `%g`.
 fn general(x: f64) -> String {
-    let trimmed = |digits: &str| {
-        if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits }.to_owned()
-    };
     let scientific = format!("{x:.*e}", DIGITS - 1);
     let (mantissa, exponent) = scientific.split_once('e').expect("the format has an exponent");
     let exponent: i32 = exponent.parse().expect("an exponent is an integer");
     if (-4..DIGITS as i32).contains(&exponent) {
-        trimmed(&format!("{x:.*}", (DIGITS as i32 - 1 - exponent) as usize))
+        trimmed(&format!("{x:.*}", (DIGITS as i32 - 1 - exponent) as usize)).into()
     } else {
         format!("{}e{exponent:+03}", trimmed(mantissa))
     }

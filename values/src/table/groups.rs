@@ -24,13 +24,17 @@ pub struct Members {
     rows: Vec<u32>,
 }
 
+pub const HASH_FACTORS: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93];
+
+/// A bijection.
+#[inline]
+pub fn hash_word(word: u64) -> u64 {
+    HASH_FACTORS.iter().fold(word, |hash, &factor| hash.wrapping_mul(factor) ^ hash.wrapping_mul(factor) >> 32)
+}
+
 /// Of a single column it is a bijection, so that equal hashes are equal keys.
 pub fn hash(columns: &[Keys], row: usize) -> u64 {
-    columns.iter().fold(0, |hash: u64, keys| {
-        let mixed = (hash.rotate_left(23) ^ keys[row]).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mixed = (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-        mixed ^ mixed >> 32
-    })
+    columns.iter().fold(0, |hash: u64, keys| hash_word(hash.rotate_left(23) ^ keys[row]))
 }
 
 /// By bits that a table does not use.

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use ir::ValueType;
 
 use crate::memory::admit;
+use crate::parallel::RUN;
 use crate::{FetchError, Matrix, OutOfMemory, Vector, parallel, word};
 
 /// One for each row of a column.
@@ -18,8 +19,6 @@ const NAN: u64 = u64::MAX;
 const SIGN: u64 = 1 << 63;
 /// The most that an entry of 16 bytes takes in a hash table.
 pub const TABLE_BYTES: usize = 40;
-/// What one thread takes at a time.
-const RUN: usize = 1 << 16;
 
 /// Equal for equal cells, also across columns of one type and one dictionary. They order numbers, but not strings.
 pub fn identifying(matrix: &Matrix, column: usize) -> Result<Keys, OutOfMemory> {

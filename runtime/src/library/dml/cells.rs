@@ -1,10 +1,9 @@
 //! Cells one by one, and as Java spells them.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use ir::{ColumnType, ValueType};
-use mdh::{Scalar, ScalarType};
+use mdh::Scalar;
 use relational::Datum;
 use values::{Column, Frame, Value, Vector, memory};
 
@@ -23,22 +22,6 @@ pub fn boolean(value: bool) -> Value {
 
 pub fn string(text: &str) -> Value {
     Value::Text(text.into())
-}
-
-/// Of a scalar or a dense matrix, row by row.
-pub fn doubles(value: &Value) -> Outcome<Cow<'_, [f64]>> {
-    let ir::MatrixType { element, shape: [rows, columns], .. } = value.ty().as_matrix();
-    Ok(match value {
-        _ if element == ValueType::Text => return Err("this needs numbers, and was given strings".into()),
-        Value::Matrix(matrix) if matrix.has_plain_rows() && element.storage() == ScalarType::F64 => {
-            bytemuck::cast_slice(&matrix.storage.cells().bytes[..rows * columns * size_of::<f64>()]).into()
-        }
-        Value::Matrix(matrix) => {
-            memory::admit(rows * columns, size_of::<f64>())?;
-            matrix.stored_cells().map(|(_, cell)| cell.to_f64()).collect()
-        }
-        scalar => vec![scalar.scalar().to_f64()].into(),
-    })
 }
 
 pub fn spelt(scalar: &Value) -> String {
@@ -81,6 +64,10 @@ pub fn of_column(values: &Vector) -> Outcome<Vec<Cell>> {
         (other, _) => Some(string(&other.spelt(values.ty))),
     };
     Ok((0..values.rows()).map(cell).collect())
+}
+
+pub fn of_frame(frame: &Frame) -> Outcome<Vec<Vec<Cell>>> {
+    frame.columns.iter().map(|column| of_column(&column.values)).collect()
 }
 
 /// In the type that holds them all, unless one is given.

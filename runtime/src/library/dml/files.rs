@@ -5,7 +5,7 @@ use std::path::Path;
 use formats::mtd::{self, Description};
 use formats::{Contents, Unwritten};
 use ir::infer::Foreseen;
-use ir::{Accepts, Builtin, Constant, Returns, ValueType};
+use ir::{Accepts, Constant, Returns, ValueType};
 use mdh::Scalar;
 use values::Value;
 
@@ -22,9 +22,7 @@ pub(super) fn all() -> Vec<Entry> {
             Ok(vec![read(x[0].text(), described(kind, &x[1..])?, world)?])
         });
         let names = ["format", "header", "sep", "rows", "cols", "naStrings", last];
-        entry.with(|builtin| {
-            names.into_iter().fold(builtin, |it: Builtin, name| it.optional(name, Accepts::Anything, unknown()))
-        })
+        names.into_iter().fold(entry, |entry, name| entry.optional(name, Accepts::Anything, unknown()))
     };
     let written = [
         ("arg", Accepts::Anything),
@@ -39,7 +37,7 @@ pub(super) fn all() -> Vec<Entry> {
         ),
         reader("dml.readFrame", "frame", Returns::Frame, "schema").gives("The same for a frame"),
         Entry::new("dml.readScalar", &[FILE], &[Returns::Scalar], |x, world| Ok(vec![read_scalar(&x, world)?]))
-            .with(|builtin| builtin.optional("valueType", Accepts::Text, empty()))
+            .optional("valueType", Accepts::Text, empty())
             .gives("The same for a scalar"),
         Entry::new("dml.write", &written, &[], |x, world| write(&x, world).map(|()| Vec::new()))
             .taking_sparse()

@@ -96,7 +96,7 @@ fn scalars(value: &Value) -> Outcome<Vec<Cell>> {
         Value::List(list) => Ok(list.values().map(scalars).collect::<Outcome<Vec<_>>>()?.concat()),
         table => {
             let frame = as_frame(table)?;
-            let columns = frame.columns.iter().map(|it| cells::of_column(&it.values)).collect::<Outcome<Vec<_>>>()?;
+            let columns = cells::of_frame(&frame)?;
             Ok((0..frame.rows).flat_map(|row| columns.iter().map(move |column| column[row].clone())).collect())
         }
     }
@@ -197,7 +197,7 @@ fn narrowest(column: &[Cell]) -> &'static str {
 }
 
 fn mask(frame: &Frame, holds: fn(&Cell) -> bool) -> Outcome<Value> {
-    let columns = frame.columns.iter().map(|column| cells::of_column(&column.values)).collect::<Outcome<Vec<_>>>()?;
+    let columns = cells::of_frame(frame)?;
     let flags = (0..frame.rows).flat_map(|row| columns.iter().map(move |it| Scalar::F64(holds(&it[row]).into())));
     Ok(Matrix::collect(ValueType::F64, [frame.rows, columns.len()], flags)?.into())
 }

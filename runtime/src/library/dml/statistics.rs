@@ -7,8 +7,8 @@ use mdh::Scalar;
 use statrs::distribution::{ChiSquared, ContinuousCDF, Exp, FisherSnedecor, Normal, StudentsT};
 use values::{Matrix, Value};
 
-use super::cells::{double, doubles};
-use crate::library::{Entry, Outcome, foresight};
+use super::cells::double;
+use crate::library::{Entry, Outcome, doubles, foresight};
 
 pub(super) fn all() -> Vec<Entry> {
     let (cells, number) = (|name| (name, Accepts::ScalarOrMatrix), |name| (name, Accepts::Scalar));
@@ -16,7 +16,8 @@ pub(super) fn all() -> Vec<Entry> {
     let law = [("dist", Accepts::Text), cells("arg"), number("first"), number("second"), number("lowerTail")];
     vec![
         Entry::pure("dml.table", &["ys", "xs", "weights"].map(cells), Returns::Matrix, table)
-            .with(|builtin| builtin.optional("rows", Accepts::Scalar, open()).optional("cols", Accepts::Scalar, open()))
+            .optional("rows", Accepts::Scalar, open())
+            .optional("cols", Accepts::Scalar, open())
             .foreseeing(|x| {
                 Some(Ok(Fact::matrix(ValueType::F64, [foresight::extent(x[3])?, foresight::extent(x[4])?])))
             })

@@ -12,9 +12,8 @@ const ARG: (&str, Accepts) = ("arg", Accepts::Matrix);
 pub(super) fn all() -> Vec<Entry> {
     let entry = |name, more: &[(&'static str, Accepts)], each: fn(&str, &[Value]) -> Outcome<String>| {
         Entry::pure(name, &[&[ARG], more].concat(), Returns::Matrix, move |x| {
-            let (matrix, [rows, columns]) = (x[0].matrix(), x[0].matrix().ty.shape);
-            let cells = (0..rows * columns).map(|at| each(&spelt(&matrix.cell(at / columns, at % columns)), &x[1..]));
-            Ok(Matrix::of_strings([rows, columns], cells.collect::<Outcome<Vec<_>>>()?)?.into())
+            let texts = x[0].matrix().cells().map(|cell| each(&spelt(&cell), &x[1..]));
+            Ok(Matrix::of_strings(x[0].matrix().ty.shape, texts.collect::<Outcome<Vec<_>>>()?)?.into())
         })
     };
     vec![

@@ -8,6 +8,7 @@ use mdh::Scalar;
 use values::{Matrix, Value, memory};
 
 use super::cells::{self, boolean, spelt, spelt_double, string};
+use crate::library::text::trimmed;
 use crate::library::{Entry, Outcome, foresight};
 
 /// Of digits after the point, and of the width of a field.
@@ -33,13 +34,12 @@ pub(super) fn all() -> Vec<Entry> {
                 Layout { most, decimals, lists_cells: x[4].is_true(), gap: x[5].text(), line_end: x[6].text() };
             Ok(string(&layout.text(&x[0])?))
         }))
-        .with(|builtin| {
-            builtin.optional("rows", Accepts::Scalar, number(100)).optional("cols", Accepts::Scalar, number(100))
-        })
-        .with(|builtin| builtin.optional("decimal", Accepts::Scalar, number(3)))
-        .with(|builtin| builtin.optional("sparse", Accepts::Scalar, Constant::bool(false)))
-        .with(|builtin| builtin.optional("sep", Accepts::Text, Constant::Text(" ".into())))
-        .with(|builtin| builtin.optional("linesep", Accepts::Text, Constant::Text("\n".into())))
+        .optional("rows", Accepts::Scalar, number(100))
+        .optional("cols", Accepts::Scalar, number(100))
+        .optional("decimal", Accepts::Scalar, number(3))
+        .optional("sparse", Accepts::Scalar, Constant::bool(false))
+        .optional("sep", Accepts::Text, Constant::Text(" ".into()))
+        .optional("linesep", Accepts::Text, Constant::Text("\n".into()))
         .taking_sparse()
         .gives("The first rows and columns of any value as a string"),
         giving_text(Entry::pure("dml.format", &[("format", Accepts::Text), scalar], Returns::Scalar, |x| {
@@ -87,12 +87,7 @@ impl Layout<'_> {
                 let body = self.table([frame.rows, shown.len()], |row, column| match &first[column][row] {
                     None => "null".into(),
                     Some(number @ Value::Scalar(ty, _)) if ty.is_float() => {
-                        let digits = self.fixed(number.scalar().to_f64());
-                        if digits.contains('.') {
-                            digits.trim_end_matches('0').trim_end_matches('.').into()
-                        } else {
-                            digits
-                        }
+                        trimmed(&self.fixed(number.scalar().to_f64())).into()
                     }
                     Some(other) => spelt(other),
                 })?;

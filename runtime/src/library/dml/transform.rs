@@ -50,7 +50,7 @@ fn token(cell: &Cell) -> Option<String> {
 
 /// The columns without the rows that are omitted.
 fn kept(frame: &Frame, treatments: &[Treatment]) -> Outcome<Vec<Vec<Cell>>> {
-    let columns = frame.columns.iter().map(|column| cells::of_column(&column.values)).collect::<Outcome<Vec<_>>>()?;
+    let columns = cells::of_frame(frame)?;
     let guards = Vec::from_iter(columns.iter().zip(treatments).filter(|(_, own)| own.omits).map(|(column, _)| column));
     let stays = Vec::from_iter((0..frame.rows).map(|row| guards.iter().all(|column| token(&column[row]).is_some())));
     let rest =
