@@ -111,14 +111,8 @@ fn part(bytes: &[u8], start: i64, length: i64) -> Checked<&[u8]> {
 }
 
 pub fn write(out: &mut dyn Write, contents: &Contents) -> io::Result<()> {
-    let mut blocks = contents.blocks();
-    let first = blocks.next().expect("there is a block")?;
-    let schema = columnar::schema_of(&first)?;
-    let mut writer = FileWriter::try_new(out, &schema).map_err(io::Error::other)?;
-    for block in [Ok(first)].into_iter().chain(blocks) {
-        for batch in columnar::batches(&block?, &schema) {
-            writer.write(&batch?).map_err(io::Error::other)?;
-        }
-    }
+    let open = |schema: &SchemaRef| FileWriter::try_new(out, schema).map_err(io::Error::other);
+    let mut writer =
+        columnar::write(contents.blocks(), open, |writer, batch| writer.write(batch).map_err(io::Error::other))?;
     writer.finish().map_err(io::Error::other)
 }

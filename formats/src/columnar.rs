@@ -18,7 +18,7 @@ use super::contents::Contents;
 use super::{Columns, Problem, ReadOptions, Request};
 use crate::schema::check_frame_width;
 
-pub use self::export::{batches, schema_of};
+pub use self::export::write;
 pub use self::import::{column_type, is_whole};
 
 /// In the order of [`ir::TimeUnit`].
@@ -79,7 +79,7 @@ pub fn to_frame(
         }
     }
     labels.extend(range.iter().map(|range| range.label.clone()));
-    let is_index = |position: usize| position == width || schema.field(position).name().starts_with("__index_level_");
+    let is_index = |position: usize| position == width || schema.field(position).name().starts_with(pandas::NAMELESS);
     let is_row_numbers = |position: usize| position < width && pandas::is_row_numbers(schema, position);
     let all = super::schema::unique_labels(&labels).into_iter().enumerate();
     // A `.meta` file describes all columns, and its count says whether an index is among them.
@@ -121,22 +121,15 @@ pub fn of_batches(schema: &Schema, batches: &[RecordBatch], request: &mut Reques
 
 /// The rows of all batches in turn. It shares each column of numbers or times that is stored as a frame stores it.
 pub fn from_arrow(schema: &Schema, batches: &[RecordBatch]) -> Result<Frame, String> {
-    let mut request = Request {
-        path: Path::new(""),
-        options: &ReadOptions::default(),
-        meta: None,
-        warnings: Vec::new(),
-        rows: crate::Wanted::All,
-        positions: Vec::new(),
-    };
-    of_batches(schema, batches, &mut request).map_err(|problem| problem.cause)
+    of_batches(schema, batches, &mut Request::new(Path::new(""), &ReadOptions::default()))
+        .map_err(|problem| problem.cause)
 }
 
 /// The batch shares the frame's columns of numbers and times.
 pub fn to_arrow(frame: &Frame) -> io::Result<RecordBatch> {
     frame.columns.iter().try_for_each(|column| column.values.fetch()).map_err(io::Error::other)?;
     let contents = Contents::Frame(frame.clone());
-    export::batch_of(&contents, &schema_of(&contents)?, 0..frame.rows)
+    export::batch_of(&contents, &export::schema_of(&contents)?, 0..frame.rows)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ir::{Layout, ValueType};
 use mdh::{Cells, ScalarType};
-use values::{Array, Frame, Matrix, Vector, parallel};
+use values::{Array, Frame, Matrix, Memory, Vector, parallel};
 
 use super::contents::{Contents, frame_of, write_cells};
 use super::input::{check_length, read_rest, read_rows};
@@ -129,10 +129,8 @@ fn read_frame(mut body: &[u8], [rows, columns]: [usize; 2]) -> Result<Frame, Pro
     check_length(body.len(), rows.saturating_mul(row_bytes), &format!("its {rows} rows"))?;
     let offsets = types.iter().scan(0, |offset, &ty| Some((ty, std::mem::replace(offset, *offset + ty.bytes()))));
     let cells = parallel::try_map(offsets, |(ty, offset)| {
-        let mut array = Array::zeroed(ty, vec![rows, 1])?;
-        for (cell, row) in array.bytes_mut().chunks_exact_mut(ty.bytes()).zip(body.chunks_exact(row_bytes)) {
-            cell.copy_from_slice(&row[offset..offset + ty.bytes()]);
-        }
+        let cells = Memory::of_rows(body.get(offset..).unwrap_or_default(), [rows, ty.bytes()], row_bytes)?;
+        let array = Array::holding(ty, vec![rows, 1], cells);
         Ok::<_, Problem>(Vector::of(&Matrix::dense(ValueType::Number(ty), [rows, 1], array)))
     })?;
     frame_of(rows, labels.into_iter().zip(cells).collect())

@@ -207,7 +207,12 @@ enum Wanted {
     Declined,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// For all rows of a file that has no `.meta` file.
+    fn new(path: &'a Path, options: &'a ReadOptions) -> Self {
+        Self { path, options, meta: None, warnings: Vec::new(), rows: Wanted::All, positions: Vec::new() }
+    }
+
     fn is_for_share(&self) -> bool {
         !matches!(self.rows, Wanted::All)
     }
@@ -292,7 +297,7 @@ pub fn stated_matrix(path: &Path) -> Option<Fact> {
 
 /// What the head of a Matrix Market file states, if that is sparse, and whether its first entries are all 1. It may have fewer.
 pub fn stated_sparse(path: &Path) -> Option<(ir::MatrixType, bool)> {
-    let is_listing = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mtx")) && path.is_file();
+    let is_listing = extension(path) == "mtx" && path.is_file();
     mtx::stated(File::open(is_listing.then_some(path)?).ok()?, Meta::read_beside(path).ok()?.as_ref())
 }
 
@@ -316,8 +321,7 @@ fn read<T>(
         false => (File::open(file_of(path)).map_err(|error| in_file(error.into()))?, None),
     };
     let meta = Meta::of(path, description)?;
-    let mut request =
-        Request { path, options, meta: meta.as_ref(), warnings: Vec::new(), rows: *rows, positions: Vec::new() };
+    let mut request = Request { meta: meta.as_ref(), rows: *rows, ..Request::new(path, options) };
     let outcome = reader(format, file, &mut request);
     *rows = request.rows;
     Ok((outcome.map_err(in_file)?, request.warnings.into_iter().map(in_file).collect()))

@@ -12,9 +12,7 @@ use serde::{Deserialize, Serialize};
 use values::{Column, Frame, Matrix, OutOfMemory, Vector};
 
 use super::atomic::{Draft, unwritable};
-use super::{Contents, FileError, Problem, ReadOptions, Request, Wanted, csv, mtx, numbers, sparse, text};
-
-const MAX_BYTES: u64 = 64 << 20;
+use super::{Contents, FileError, Problem, ReadOptions, Request, csv, mtx, numbers, sparse, text};
 
 /// What a `.mtd` file or a call of `read` says.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -50,11 +48,11 @@ pub fn stated_kind(path: &Path) -> Option<String> {
 impl Description {
     /// It says nothing if there is no `.mtd` file.
     pub fn beside(data: &Path) -> Result<Self, FileError> {
-        let (path, mut json) = (data.with_added_extension("mtd"), String::new());
-        match File::open(&path).and_then(|file| text::decoded(file.take(MAX_BYTES)).read_to_string(&mut json)) {
+        let path = data.with_added_extension("mtd");
+        match text::read_description(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(Problem::from(error).in_file(&path)),
-            Ok(_) => serde_json::from_str(&json).map_err(|error| Problem::new(error.to_string()).in_file(&path)),
+            Ok(json) => serde_json::from_str(&json).map_err(|error| Problem::new(error.to_string()).in_file(&path)),
         }
     }
 
@@ -131,21 +129,9 @@ pub fn read(path: &Path, given: Description) -> Result<Contents, FileError> {
 }
 
 fn read_described(path: &Path, description: &Description) -> Result<Contents, Problem> {
-    let table = |types, is_frame| {
-        let options = &description.options(types)?;
-        let (file, request) = (
-            open(path)?,
-            &mut Request { path, options, meta: None, warnings: Vec::new(), rows: Wanted::All, positions: Vec::new() },
-        );
-        if is_frame {
-            csv::read_frame(file, request).map(Contents::Frame)
-        } else {
-            csv::read_matrix(file, request).map(Contents::Matrix)
-        }
-    };
     let mut start = Vec::new();
     open(path)?.take(2).read_to_end(&mut start)?;
-    let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+    let is_csv = super::extension(path) == "csv";
     let format = description.format.as_deref().unwrap_or(if start == b"%%" {
         "mm"
     } else if is_csv {
@@ -155,33 +141,32 @@ fn read_described(path: &Path, description: &Description) -> Result<Contents, Pr
     });
     match (format, description.data_type.as_deref().unwrap_or("matrix")) {
         ("text", "frame") => frame_of_cells(path, description).map(Contents::Frame),
-        ("csv", "frame") => table(description.column_types()?, true),
-        ("csv", "matrix") => match table(vec![ColumnType::F64], false)? {
-            Contents::Matrix(matrix) if csv::has_nan(&matrix) => {
-                let words = Description { missing: None, ..description.clone() }.options(vec![ColumnType::Text])?;
-                let request = &mut Request {
-                    path,
-                    options: &words,
-                    meta: None,
-                    warnings: Vec::new(),
-                    rows: Wanted::All,
-                    positions: Vec::new(),
-                };
-                let fields = csv::read_frame(open(path)?, request)?;
-                let cell =
-                    |([row, column], number): ([usize; 2], Scalar)| match fields.columns[column].values.is_missing(row)
-                    {
-                        true => Scalar::F64(description.default.unwrap_or(0.0)),
-                        false => number,
-                    };
-                Ok(Contents::Matrix(Matrix::collect(ValueType::F64, matrix.ty.shape, matrix.stored_cells().map(cell))?))
-            }
-            contents => Ok(contents),
-        },
+        ("csv", "frame") => csv_frame(path, &description.options(description.column_types()?)?).map(Contents::Frame),
+        ("csv", "matrix") => csv_matrix(path, description).map(Contents::Matrix),
         ("mm", "matrix") => Ok(Contents::Matrix(by_density(mtx::read(open(path)?, None)?)?)),
         ("text", "matrix") => Ok(Contents::Matrix(by_density(mtx::read_cells(open(path)?, description.shape()?)?)?)),
         (format, kind) => Err(Problem::new(format!("a {kind} in the format `{format}` cannot be read"))),
     }
+}
+
+fn csv_frame(path: &Path, options: &ReadOptions) -> Result<Frame, Problem> {
+    csv::read_frame(open(path)?, &mut Request::new(path, options))
+}
+
+/// An empty field is the default value, and only its text tells it from NaN.
+fn csv_matrix(path: &Path, description: &Description) -> Result<Matrix, Problem> {
+    let options = description.options(vec![ColumnType::F64])?;
+    let matrix = csv::read_matrix(open(path)?, &mut Request::new(path, &options))?;
+    if !csv::has_nan(&matrix) {
+        return Ok(matrix);
+    }
+    let fields =
+        csv_frame(path, &Description { missing: None, ..description.clone() }.options(vec![ColumnType::Text])?)?;
+    let default = Scalar::F64(description.default.unwrap_or(0.0));
+    let cells = matrix
+        .stored_cells()
+        .map(|([row, column], number)| if fields.columns[column].values.is_missing(row) { default } else { number });
+    Ok(Matrix::collect(ValueType::F64, matrix.ty.shape, cells)?)
 }
 
 /// The whole text of a file that holds a scalar, without the end of its last line.

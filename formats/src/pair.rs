@@ -6,7 +6,7 @@
 
 use std::fs::{self, File};
 use std::hash::Hasher;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -16,7 +16,6 @@ use serde_json::{Value, json};
 use super::atomic::{Draft, unwritable};
 use super::{FileError, Problem, text, write_atomically};
 
-const MAX_META_BYTES: u64 = 64 << 20;
 /// Whoever holds the folder's lock for longer is no other write.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -35,10 +34,9 @@ fn next_path(data: &Path) -> PathBuf {
 fn meta_text(path: &Path) -> Result<Option<String>, FileError> {
     // A write may finish between two looks.
     for meta in [meta_path(path), next_path(path), meta_path(path)] {
-        let mut text = String::new();
-        match File::open(&meta).and_then(|file| text::decoded(file.take(MAX_META_BYTES)).read_to_string(&mut text)) {
+        match text::read_description(&meta) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidFilename) => {}
-            outcome => return outcome.map(|_| Some(text)).map_err(|error| Problem::from(error).in_file(&meta)),
+            outcome => return outcome.map(Some).map_err(|error| Problem::from(error).in_file(&meta)),
         }
     }
     Ok(None)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
-use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use ir::ColumnType;
@@ -323,15 +323,9 @@ fn without_seconds(mut contents: Contents) -> io::Result<Contents> {
 }
 
 pub fn write(out: &mut (dyn Write + Send), contents: &Contents) -> io::Result<()> {
-    let mut blocks = contents.blocks().map(|block| without_seconds(block?));
-    let first = blocks.next().expect("there is a block")?;
-    let schema = columnar::schema_of(&first)?;
+    let blocks = contents.blocks().map(|block| without_seconds(block?));
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let mut writer = ArrowWriter::try_new(out, schema.clone(), Some(properties))?;
-    for block in [Ok(first)].into_iter().chain(blocks) {
-        for batch in columnar::batches(&block?, &schema) {
-            writer.write(&batch?)?;
-        }
-    }
+    let open = |schema: &SchemaRef| Ok(ArrowWriter::try_new(out, schema.clone(), Some(properties))?);
+    let writer = columnar::write(blocks, open, |writer, batch| Ok(writer.write(batch)?))?;
     Ok(writer.close().map(drop)?)
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::path::Path;
 
 use values::{Memory, parallel};
 
@@ -74,6 +75,12 @@ impl Text {
 /// As UTF-8, or as UTF-16 if a byte-order mark says so.
 pub fn decoded(bytes: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// The JSON of a `.meta` or a `.mtd` file.
+pub fn read_description(path: &Path) -> io::Result<String> {
+    const MAX_BYTES: u64 = 64 << 20;
+    io::read_to_string(decoded(File::open(path)?.take(MAX_BYTES)))
 }
 
 pub fn check_not_packed(start: &[u8]) -> Result<(), Problem> {

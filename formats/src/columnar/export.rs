@@ -83,11 +83,23 @@ fn data_type(ty: ColumnType) -> DataType {
     }
 }
 
-/// The rows in batches, each of which is made when it is asked for.
-pub fn batches<'a>(contents: &'a Contents, schema: &'a SchemaRef) -> impl Iterator<Item = io::Result<RecordBatch>> {
-    let [rows, columns] = contents.shape();
-    parallel::runs(if columns == 0 { 0 } else { rows }, (BATCH_CELLS / columns.max(1)).max(64))
-        .map(|rows| batch_of(contents, schema, rows))
+/// Gives the writer that `open` makes for the schema, once all rows have been appended. Only one batch exists at a time.
+pub fn write<W>(
+    mut blocks: impl Iterator<Item = io::Result<Contents>>,
+    open: impl FnOnce(&SchemaRef) -> io::Result<W>,
+    append: impl Fn(&mut W, &RecordBatch) -> io::Result<()>,
+) -> io::Result<W> {
+    let first = blocks.next().expect("there is a block")?;
+    let schema = schema_of(&first)?;
+    let mut writer = open(&schema)?;
+    for block in [Ok(first)].into_iter().chain(blocks) {
+        let block = block?;
+        let [rows, columns] = block.shape();
+        for rows in parallel::runs(if columns == 0 { 0 } else { rows }, (BATCH_CELLS / columns.max(1)).max(64)) {
+            append(&mut writer, &batch_of(&block, &schema, rows)?)?;
+        }
+    }
+    Ok(writer)
 }
 
 pub fn batch_of(contents: &Contents, schema: &SchemaRef, rows: Range<usize>) -> io::Result<RecordBatch> {

@@ -153,14 +153,13 @@ fn converted(array: &ArrayRef, ty: ColumnType) -> Converted<Option<Vector>> {
         DataType::Decimal64(_, 0..)
             if ty.storage() == Si64 && is_within(array.as_primitive::<Decimal64Type>().values(), ty) =>
         {
-            Array::sharing(Si64, vec![array.len(), 1], Values(values_of(array, Si64)))
-                .ok_or("its values are not aligned")?
+            Array::sharing(Si64, vec![array.len(), 1], values_of(array, Si64)).ok_or("its values are not aligned")?
         }
         DataType::Decimal64(_, scale) => decimals::<Decimal64Type>(array, ty, *scale, |digits| Some(digits.into()))?,
         DataType::Decimal128(_, scale) => decimals::<Decimal128Type>(array, ty, *scale, Some)?,
         DataType::Decimal256(_, scale) => decimals::<Decimal256Type>(array, ty, *scale, |digits| digits.to_i128())?,
         _ if array.is_empty() => Array::zeroed(ty.storage(), vec![0, 1])?,
-        _ => Array::sharing(ty.storage(), vec![array.len(), 1], Values(values_of(array, ty.storage())))
+        _ => Array::sharing(ty.storage(), vec![array.len(), 1], values_of(array, ty.storage()))
             .ok_or("its values are not aligned")?,
     };
     let cells = nulls.as_ref().into_iter().try_fold(cells, |cells, nulls| blanked(cells, ty, nulls.cells().bytes))?;
@@ -253,13 +252,4 @@ fn decimals<T: ArrowPrimitiveType>(
 fn values_of(array: &ArrayRef, ty: ScalarType) -> Buffer {
     let data = array.to_data();
     data.buffers()[0].slice_with_length(data.offset() * ty.bytes(), data.len() * ty.bytes())
-}
-
-/// Lends Arrow's bytes to an array.
-struct Values(Buffer);
-
-impl AsRef<[u8]> for Values {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
 }

@@ -9,7 +9,7 @@ use values::{Column, Vector};
 
 use crate::Problem;
 
-const NAMELESS: &str = "__index_level_";
+pub const NAMELESS: &str = "__index_level_";
 
 #[derive(Deserialize)]
 struct Metadata {

@@ -86,7 +86,7 @@ impl Part {
     fn read(&self, folder: &Path, columns: Columns, rows: Wanted) -> Result<(Frame, Vec<Problem>), Problem> {
         let (path, options) = (&folder.join(&self.path), &ReadOptions { columns, ..ReadOptions::default() });
         let attempt = |rows| {
-            let mut request = Request { path, options, meta: None, warnings: Vec::new(), rows, positions: Vec::new() };
+            let mut request = Request { rows, ..Request::new(path, options) };
             let file = path.is_file().then(|| File::open(path)).ok_or_else(|| Problem::new("it is no regular file"))?;
             Ok::<_, Problem>((super::read(file?, &mut request).map(|frame| (frame, request.warnings)), request.rows))
         };
