@@ -3,21 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write as _;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use codegen::{CpuModel, Export, Form};
 use engine::kernel_call::KernelCall;
 use engine::model::{Plan, Step};
-use formats::write_atomically;
 use frontend::Source;
 use ir::ValueType;
 use lowering::Config;
 use mdh::Kernel;
 use onnx::{Model, Port};
 
-use super::{Destination, SIGNATURE, link};
+use super::{Destination, SIGNATURE, folder_with, link, write};
 
 const ALIGNMENT: usize = 64;
 /// Like any exported kernel, it refuses a CPU that lacks an instruction set.
@@ -75,8 +74,8 @@ impl Library<'_> {
     ) -> Result<()> {
         let beside = path.with_extension("h");
         ensure!(beside != path, "-o {} is where the C header goes", path.display());
-        let folder = tempfile::tempdir().context("cannot make a temporary folder to link in")?;
-        let (folder, cpu) = (folder.path(), &to.cpu.as_ref().map_or_else(CpuModel::host, |cpu| cpu.model.clone()));
+        let folder = folder_with("exports", format!("{{ global: {}; local: *; }};", self.name()).as_bytes())?;
+        let (folder, cpu) = (folder.path(), &to.cpu_model());
         let (mut numbers, mut steps, mut checks) = (HashMap::new(), String::new(), Vec::new());
         for step in &self.plan.steps {
             let name = self.model.name_at(step.span);
@@ -119,18 +118,11 @@ impl Library<'_> {
             [codegen::POOL_SOURCE, include_str!("model.c"), &tables, &function].concat(),
         )?;
         fs::write(folder.join("probe.o"), probe(to, cpu)?)?;
-        fs::write(folder.join("exports"), format!("{{ global: {}; local: *; }};", self.name()))?;
-        let fixed = ["-O2", "-fPIC", "-w", "model.c", "probe.o", "-Wl,--version-script=exports"].map(String::from);
-        let library = link(
-            folder,
-            &Vec::from_iter(fixed.into_iter().chain((0..numbers.len()).map(|k| format!("k{k}.o")))),
-            cpu.architecture(),
-        )?;
-        write_atomically(path, |out| io::copy(&mut File::open(&library)?, out).map(drop))?;
-        if path.is_file() && !path.starts_with("/dev/stdout") {
-            write_atomically(&beside, |out| out.write_all(self.header(&checks, to.machine.threads).as_bytes()))?;
-        }
-        Ok(())
+        let objects = Vec::from_iter((0..numbers.len()).map(|k| format!("k{k}.o")));
+        let mut arguments = vec!["-O2", "-fPIC", "-w", "model.c", "probe.o", "-Wl,--version-script=exports"];
+        arguments.extend(objects.iter().map(String::as_str));
+        let library = File::open(link(folder, &arguments, cpu.architecture())?)?;
+        write(path, library, Some((beside, self.header(&checks, to.machine.threads).into())))
     }
 
     fn name(&self) -> String {

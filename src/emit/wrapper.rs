@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use codegen::Architecture;
 use frontend::c::{CFunction, Pointer};
 use frontend::kernel::{Open, Written};
 use mdh::{Buffer, Kernel, Role, Size};
 
-use super::{Format, SIGNATURE, compile};
+use super::{Format, SIGNATURE, compile, folder_with};
 
 /// What the kernel's own entry is called.
 pub fn inner_name(kernel: &Kernel) -> String {
@@ -52,15 +52,13 @@ pub fn link(
     architecture: Architecture,
 ) -> Result<Vec<u8>> {
     ensure!(kernel.bound.is_empty(), "--bind would change the signature of a C function");
-    let folder = tempfile::tempdir().context("cannot make a temporary folder to link in")?;
-    fs::write(folder.path().join("kernel.o"), object)?;
+    let folder = folder_with("kernel.o", object)?;
     fs::write(folder.path().join("wrapper.c"), source(kernel, written, open))?;
     let includes = std::path::absolute(Path::new(&written.function.path))?.with_file_name("");
-    let mut arguments = Vec::from(["-O2", "-fPIC", "-w", "wrapper.c", "kernel.o"].map(String::from));
-    arguments.push(format!("-I{}", includes.display()));
+    let arguments = ["-O2", "-fPIC", "-w", "wrapper.c", "kernel.o", &format!("-I{}", includes.display())];
     Ok(fs::read(match format {
         Format::So => super::link(folder.path(), &arguments, architecture)?,
-        _ => compile(folder.path(), &[arguments, vec!["-r".into(), "-nostdlib".into()]].concat(), architecture)?,
+        _ => compile(folder.path(), &[&arguments[..], &["-r", "-nostdlib"]].concat(), architecture)?,
     })?)
 }
 
