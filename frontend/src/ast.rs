@@ -1,5 +1,6 @@
 //! Expressions, as scripts and the `fn`s of kernel files write them.
 
+use ir::Kind;
 use mdh::{BinaryOp, Comparison, Scalar};
 
 use crate::Span;
@@ -32,7 +33,7 @@ pub enum ExprKind {
     Call(Name, Vec<Argument>),
     /// `as.matrix<f64>(x)`, `as.matrix(x)` or `as.f64(x)`. The value type's name is not checked here.
     Cast {
-        data_type: Option<DataType>,
+        data_type: Option<Kind>,
         value_type: Option<Name>,
         operand: Box<Expr>,
     },
@@ -84,20 +85,22 @@ pub enum Operator {
     MatMul,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DataType {
-    Scalar,
-    Matrix,
-    Frame,
-    List,
-    Tensor,
-}
-
 /// `value`, or `name=value`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Argument {
     pub name: Option<Name>,
     pub value: Expr,
+}
+
+impl Operator {
+    /// It is also its name in the table of built-ins.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Arithmetic(op) => op.definition().name,
+            Self::Compare(op) => op.symbol(),
+            Self::MatMul => "@",
+        }
+    }
 }
 
 impl Selection {

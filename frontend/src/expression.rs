@@ -5,35 +5,40 @@
 
 use std::collections::HashSet;
 
+use ir::Kind;
 use mdh::{BinaryOp, Comparison};
 
-use crate::ast::{Argument, DataType, Expr, ExprKind, Name, Operator};
-use crate::cursor::too_deep;
+use crate::ast::{Argument, Expr, ExprKind, Name, Operator};
 use crate::{Cursor, Diagnostic, MAX_NESTING, Parsed, Span, Token};
 
 const DISJUNCTION: u8 = 1;
 const SUM: u8 = 4;
 
-fn binary_operator(token: Token) -> Option<(Operator, u8)> {
+/// With how tightly it binds.
+pub(crate) fn binary_operator(symbol: &str) -> Option<(Operator, u8)> {
     use Operator::{Arithmetic, Compare, MatMul};
-    Some(match token {
-        Token::Or => (Arithmetic(BinaryOp::Or), DISJUNCTION),
-        Token::And => (Arithmetic(BinaryOp::And), 2),
-        Token::Equal => (Compare(Comparison::Eq), 3),
-        Token::NotEqual => (Compare(Comparison::Ne), 3),
-        Token::Less => (Compare(Comparison::Lt), 3),
-        Token::LessEqual => (Compare(Comparison::Le), 3),
-        Token::Greater => (Compare(Comparison::Gt), 3),
-        Token::GreaterEqual => (Compare(Comparison::Ge), 3),
-        Token::Plus => (Arithmetic(BinaryOp::Add), SUM),
-        Token::Minus => (Arithmetic(BinaryOp::Sub), SUM),
-        Token::Star => (Arithmetic(BinaryOp::Mul), 5),
-        Token::Slash => (Arithmetic(BinaryOp::Div), 5),
-        Token::Percent => (Arithmetic(BinaryOp::Rem), 6),
-        Token::Caret => (Arithmetic(BinaryOp::Pow), 7),
-        Token::At => (MatMul, 8),
+    Some(match symbol {
+        "||" => (Arithmetic(BinaryOp::Or), DISJUNCTION),
+        "&&" => (Arithmetic(BinaryOp::And), 2),
+        "==" => (Compare(Comparison::Eq), 3),
+        "!=" => (Compare(Comparison::Ne), 3),
+        "<" => (Compare(Comparison::Lt), 3),
+        "<=" => (Compare(Comparison::Le), 3),
+        ">" => (Compare(Comparison::Gt), 3),
+        ">=" => (Compare(Comparison::Ge), 3),
+        "+" => (Arithmetic(BinaryOp::Add), SUM),
+        "-" => (Arithmetic(BinaryOp::Sub), SUM),
+        "*" => (Arithmetic(BinaryOp::Mul), 5),
+        "/" => (Arithmetic(BinaryOp::Div), 5),
+        "%" => (Arithmetic(BinaryOp::Rem), 6),
+        "^" => (Arithmetic(BinaryOp::Pow), 7),
+        "@" => (MatMul, 8),
         _ => return None,
     })
+}
+
+pub(crate) fn kind_named(name: &str) -> Option<Kind> {
+    Kind::ALL.into_iter().find(|kind| kind.to_string() == name)
 }
 
 /// Of a function's parameters.
@@ -49,13 +54,13 @@ impl Cursor<'_> {
     pub fn expression(&mut self) -> Parsed<Expr> {
         let start = self.span();
         let condition = self.operators(DISJUNCTION)?;
-        if !self.eat(Token::Question) {
+        if !self.eat("?") {
             return Ok(condition);
         }
         let then = self.nested(Self::expression)?;
-        self.expect(Token::Colon)?;
+        self.expect(":")?;
         let otherwise = self.operators(DISJUNCTION)?;
-        if self.at(Token::Question) {
+        if self.at("?") {
             let mistake = Diagnostic::new(self.span(), "a second `?:` needs parentheses");
             return Err(mistake.with_help("write `a ? x : (b ? y : z)`; DAPHNE would read `(a ? x : b) ? y : z`"));
         }
@@ -66,11 +71,11 @@ impl Cursor<'_> {
     pub(crate) fn argument(&mut self) -> Parsed<Expr> {
         let start = self.span();
         let parameters = self.attempt(|cursor| {
-            let names = match cursor.eat(Token::OpenParen) {
-                true => cursor.list(Token::CloseParen, Self::name),
+            let names = match cursor.eat("(") {
+                true => cursor.list(")", Self::name),
                 false => cursor.name().map(|name| vec![name]),
             };
-            names.ok().filter(|_| cursor.eat(Token::Arrow))
+            names.ok().filter(|_| cursor.eat("->"))
         });
         let Some(parameters) = parameters else { return self.expression() };
         distinct(&parameters)?;
@@ -86,24 +91,24 @@ impl Cursor<'_> {
     /// `(a, b, …)`, or a single expression.
     pub fn expression_or_tuple(&mut self) -> Parsed<Vec<Expr>> {
         let first = self.attempt(|cursor| {
-            cursor.expect(Token::OpenParen).ok()?;
-            cursor.expression().ok().filter(|_| cursor.eat(Token::Comma))
+            cursor.expect("(").ok()?;
+            cursor.expression().ok().filter(|_| cursor.eat(","))
         });
         match first {
-            Some(first) => Ok(std::iter::once(first).chain(self.list(Token::CloseParen, Self::expression)?).collect()),
+            Some(first) => Ok(std::iter::once(first).chain(self.list(")", Self::expression)?).collect()),
             None => Ok(vec![self.expression()?]),
         }
     }
 
     fn operators(&mut self, loosest: u8) -> Parsed<Expr> {
         let start = self.span();
-        let is_negated = self.at(Token::Minus);
+        let is_negated = self.at("-");
         let mut left = self.nested(Self::operand)?;
-        if is_negated && self.at(Token::Caret) {
+        if is_negated && self.at("^") {
             let mistake = Diagnostic::new(start.to(self.span()), "a minus sign before a power needs parentheses");
             return Err(mistake.with_help("write `-(x^2)` to negate the power, or `(-x)^2` to square the negation"));
         }
-        while let Some((operator, level)) = binary_operator(self.peek()).filter(|&(_, level)| level >= loosest) {
+        while let Some((operator, level)) = binary_operator(self.text()).filter(|&(_, level)| level >= loosest) {
             self.advance();
             let hint = self.hint()?;
             let right = self.operators(level + 1)?;
@@ -118,7 +123,7 @@ impl Cursor<'_> {
     fn operand(&mut self) -> Parsed<Expr> {
         let start = self.span();
         let mut operand = self.primary()?;
-        while self.at(Token::OpenBracket) {
+        while self.at("[") {
             let selections = self.selections()?;
             operand = self.node(start, ExprKind::Index(operand.into(), selections))?;
         }
@@ -129,23 +134,23 @@ impl Cursor<'_> {
         let start = self.span();
         let kind = if let Some(literal) = self.literal()? {
             ExprKind::Literal(literal)
-        } else if self.eat(Token::Plus) {
+        } else if self.eat("+") {
             return self.nested(Self::operand);
-        } else if self.eat(Token::Minus) {
+        } else if self.eat("-") {
             ExprKind::Negate(self.nested(Self::operand)?.into())
-        } else if self.eat(Token::Not) {
+        } else if self.eat("!") {
             ExprKind::Not(self.nested(Self::operand)?.into())
-        } else if self.eat(Token::Dollar) {
+        } else if self.eat("$") {
             ExprKind::ScriptArgument(self.name()?.text)
-        } else if self.at(Token::OpenParen) {
+        } else if self.at("(") {
             return self.parenthesized();
-        } else if self.eat(Token::OpenBracket) {
+        } else if self.eat("[") {
             self.matrix()?
-        } else if self.eat(Token::OpenBrace) {
+        } else if self.eat("{") {
             self.frame()?
-        } else if self.eat_word("as") {
+        } else if self.eat("as") {
             self.cast()?
-        } else if self.at(Token::Name) {
+        } else if self.peek() == Token::Name {
             self.variable_or_call()?
         } else {
             return Err(self.unexpected("an expression"));
@@ -154,16 +159,16 @@ impl Cursor<'_> {
     }
 
     pub(crate) fn parenthesized(&mut self) -> Parsed<Expr> {
-        self.expect(Token::OpenParen)?;
+        self.expect("(")?;
         let inner = self.expression()?;
-        self.expect(Token::CloseParen)?;
+        self.expect(")")?;
         Ok(inner)
     }
 
     /// With the prefixes of imports, as in `tools.mean`.
     pub(crate) fn qualified_name(&mut self) -> Parsed<Name> {
         let mut name = self.name()?;
-        while self.eat(Token::Dot) {
+        while self.eat(".") {
             let part = self.name()?;
             name.text.extend([".", &part.text]);
             name.span = name.span.to(part.span);
@@ -173,14 +178,11 @@ impl Cursor<'_> {
 
     fn variable_or_call(&mut self) -> Parsed<ExprKind> {
         let (name, hint) = (self.qualified_name()?, self.hint()?);
-        if hint.is_none() && !self.at(Token::OpenParen) {
+        if hint.is_none() && !self.at("(") {
             return Ok(ExprKind::Variable(name.text));
         }
-        self.expect(Token::OpenParen)?;
-        let arguments = self.list(Token::CloseParen, |cursor| {
-            let name = cursor.attempt(|cursor| cursor.name().ok().filter(|_| cursor.eat(Token::Assign)));
-            Ok(Argument { name, value: cursor.argument()? })
-        })?;
+        self.expect("(")?;
+        let arguments = self.list(")", |cursor| Ok(Argument { name: cursor.label("="), value: cursor.argument()? }))?;
         let (start, call) = (name.span, ExprKind::Call(name, arguments));
         Ok(match hint {
             Some(hint) => ExprKind::Hinted(hint, self.node(start, call)?.into()),
@@ -189,28 +191,22 @@ impl Cursor<'_> {
     }
 
     fn cast(&mut self) -> Parsed<ExprKind> {
-        self.expect(Token::Dot)?;
+        self.expect(".")?;
         let name = self.name()?;
-        let (data_type, mut value_type) = match name.text.as_str() {
-            "scalar" => (Some(DataType::Scalar), None),
-            "matrix" => (Some(DataType::Matrix), None),
-            "frame" => (Some(DataType::Frame), None),
-            "tensor" => (Some(DataType::Tensor), None),
-            "list" => (Some(DataType::List), None),
-            _ => (None, Some(name)),
-        };
-        if data_type.is_some() && self.eat(Token::Less) {
+        let data_type = kind_named(&name.text);
+        let mut value_type = data_type.is_none().then_some(name);
+        if data_type.is_some() && self.eat("<") {
             value_type = Some(self.name()?);
-            self.expect(Token::Greater)?;
+            self.expect(">")?;
         }
         Ok(ExprKind::Cast { data_type, value_type, operand: self.parenthesized()?.into() })
     }
 
     fn matrix(&mut self) -> Parsed<ExprKind> {
-        let elements = self.list(Token::CloseBracket, Self::expression)?;
+        let elements = self.list("]", Self::expression)?;
         let (mut rows, mut columns) = (None, None);
-        if self.eat(Token::OpenParen) {
-            for (extent, after) in [(&mut rows, Token::Comma), (&mut columns, Token::CloseParen)] {
+        if self.eat("(") {
+            for (extent, after) in [(&mut rows, ","), (&mut columns, ")")] {
                 if !self.at(after) {
                     *extent = Some(self.expression()?.into());
                 }
@@ -222,21 +218,21 @@ impl Cursor<'_> {
 
     fn frame(&mut self) -> Parsed<ExprKind> {
         let start = self.span();
-        if self.at(Token::CloseBrace) {
+        if self.at("}") {
             return Err(Diagnostic::new(start, "a frame literal needs at least one column"));
         }
-        if !self.at(Token::OpenBracket) {
-            let pairs = self.list(Token::CloseBrace, |cursor| {
+        if !self.at("[") {
+            let pairs = self.list("}", |cursor| {
                 let label = cursor.expression()?;
-                cursor.expect(Token::Colon)?;
+                cursor.expect(":")?;
                 Ok((label, cursor.expression()?))
             })?;
             let (labels, columns) = pairs.into_iter().unzip();
             return Ok(ExprKind::Frame { labels, columns });
         }
-        let mut rows = self.list(Token::CloseBrace, |cursor| {
-            let open = cursor.expect(Token::OpenBracket)?;
-            Ok((cursor.list(Token::CloseBracket, Self::expression)?, cursor.since(open)))
+        let mut rows = self.list("}", |cursor| {
+            let open = cursor.expect("[")?;
+            Ok((cursor.list("]", Self::expression)?, cursor.since(open)))
         })?;
         let (labels, _) = rows.remove(0);
         if labels.is_empty() || rows.is_empty() {
@@ -255,14 +251,14 @@ impl Cursor<'_> {
     }
 
     fn hint(&mut self) -> Parsed<Option<Name>> {
-        self.eat(Token::DoubleColon).then(|| self.name()).transpose()
+        self.eat("::").then(|| self.name()).transpose()
     }
 
     /// A chain such as `a + b + …` is parsed by a loop, so the height of its tree needs a check of its own.
     fn node(&self, start: Span, kind: ExprKind) -> Parsed<Expr> {
         let height = 1 + kind.children().iter().map(|child| child.height).max().unwrap_or(0);
         if height > MAX_NESTING {
-            return Err(too_deep(self.span()));
+            return Err(self.too_deep());
         }
         Ok(Expr { kind, span: self.since(start), height })
     }

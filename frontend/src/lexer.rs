@@ -2,9 +2,9 @@
 
 use logos::{FilterResult, Lexer, Logos};
 
-use crate::Span;
+use crate::{Source, Span};
 
-/// Keywords are names: what they mean is each parser's business. `++` is two adjacent [`Token::Plus`].
+/// Keywords are names: what they mean is each parser's business. `++` is two adjacent symbols.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\n\f]+")]
 #[logos(skip(r"(#|//)[^\n]*", allow_greedy = true))]
@@ -16,78 +16,13 @@ pub enum Token {
     Number,
     #[regex(r#""([^"\\]|\\(.|\n))*""#)]
     Text,
-    #[token("(")]
-    OpenParen,
-    #[token(")")]
-    CloseParen,
-    #[token("[")]
-    OpenBracket,
-    #[token("]")]
-    CloseBracket,
-    #[token("{")]
-    OpenBrace,
-    #[token("}")]
-    CloseBrace,
-    #[token(",")]
-    Comma,
-    #[token(";")]
-    Semicolon,
-    #[token(":")]
-    Colon,
-    #[token("::")]
-    DoubleColon,
-    #[token(".")]
-    Dot,
-    #[token("$")]
-    Dollar,
-    #[token("?")]
-    Question,
-    #[token("=")]
-    Assign,
+    #[regex(r"[-+*/%^@!<>=|()\[\]{},;:.$?]|[<>=!:]=|::|->|&&|\|\||↦|∘")]
+    Symbol,
     /// `+=` and its kin.
     #[regex(r"[-+*/%^@]=")]
     Update,
-    #[token("!")]
-    Not,
-    #[token(":=")]
-    Define,
-    #[token("->")]
-    #[token("↦")]
-    Arrow,
-    #[token("∘")]
-    Compose,
-    #[token("|")]
-    Bar,
-    #[token("+")]
-    Plus,
-    #[token("-")]
-    Minus,
-    #[token("*")]
-    Star,
-    #[token("/")]
-    Slash,
-    #[token("%")]
-    Percent,
-    #[token("^")]
-    Caret,
-    #[token("@")]
-    At,
-    #[token("==")]
-    Equal,
-    #[token("!=")]
-    NotEqual,
-    #[token("<")]
-    Less,
-    #[token("<=")]
-    LessEqual,
-    #[token(">")]
-    Greater,
-    #[token(">=")]
-    GreaterEqual,
-    #[token("&&")]
-    And,
-    #[token("||")]
-    Or,
+    /// DML's `$name` or `$1`.
+    Argument,
     #[token("/*", skip_comment)]
     UnclosedComment,
     #[token("\"")]
@@ -108,8 +43,8 @@ fn skip_comment(lexer: &mut Lexer<Token>) -> FilterResult<(), ()> {
 }
 
 /// The last token is [`Token::End`], placed just after the one before it.
-pub fn tokenize(text: &str) -> Vec<(Token, Span)> {
-    let mut tokens = Vec::new();
+pub fn tokenize(source: &Source) -> Vec<(Token, Span)> {
+    let (text, mut tokens) = (source.text(), Vec::new());
     for (token, range) in Token::lexer(text).spanned() {
         let token = match token {
             Ok(token) => token,
@@ -118,61 +53,26 @@ pub fn tokenize(text: &str) -> Vec<(Token, Span)> {
         };
         let unclosed = matches!(token, Token::UnclosedComment | Token::UnclosedText);
         let end = if token == Token::UnclosedText { range.start + 1 } else { text.ceil_char_boundary(range.end) };
-        tokens.push((token, Span::new(range.start as u32, end as u32)));
+        tokens.push((token, source.span(range.start..end)));
         if unclosed {
             break;
         }
     }
-    let end = tokens.last().map_or(0, |(_, span)| span.end);
+    let end = tokens.last().map_or(source.base(), |(_, span)| span.end);
     tokens.push((Token::End, Span::new(end, end)));
     tokens
 }
 
-impl Token {
-    /// How a message refers to it when it is missing.
-    pub fn description(self) -> &'static str {
-        match self {
-            Self::Name => "a name",
-            Self::Number => "a number",
-            Self::Text | Self::UnclosedText => "a string",
-            Self::OpenParen => "`(`",
-            Self::CloseParen => "`)`",
-            Self::OpenBracket => "`[`",
-            Self::CloseBracket => "`]`",
-            Self::OpenBrace => "`{`",
-            Self::CloseBrace => "`}`",
-            Self::Comma => "`,`",
-            Self::Semicolon => "`;`",
-            Self::Colon => "`:`",
-            Self::DoubleColon => "`::`",
-            Self::Dot => "`.`",
-            Self::Dollar => "`$`",
-            Self::Question => "`?`",
-            Self::Assign => "`=`",
-            Self::Update => "`+=`",
-            Self::Not => "`!`",
-            Self::Define => "`:=`",
-            Self::Arrow => "`->`",
-            Self::Compose => "`∘`",
-            Self::Bar => "`|`",
-            Self::Plus => "`+`",
-            Self::Minus => "`-`",
-            Self::Star => "`*`",
-            Self::Slash => "`/`",
-            Self::Percent => "`%`",
-            Self::Caret => "`^`",
-            Self::At => "`@`",
-            Self::Equal => "`==`",
-            Self::NotEqual => "`!=`",
-            Self::Less => "`<`",
-            Self::LessEqual => "`<=`",
-            Self::Greater => "`>`",
-            Self::GreaterEqual => "`>=`",
-            Self::And => "`&&`",
-            Self::Or => "`||`",
-            Self::UnclosedComment => "a comment",
-            Self::Stray => "a character",
-            Self::End => "the end of the file",
-        }
+/// Says that `found`, which is spelt `text`, is not the `expected` token.
+pub fn unexpected(found: Token, text: &str, expected: &str) -> String {
+    match (found, text) {
+        (Token::UnclosedComment, _) => "this comment is never closed by `*/`".into(),
+        (Token::UnclosedText, _) => "this string is never closed by `\"`".into(),
+        (Token::Stray, "'") => "unexpected character `'`; a string stands in double quotes".into(),
+        (Token::Stray, "\\") => "unexpected character `\\`".into(),
+        (Token::Stray, _) => format!("unexpected character `{}`", text.escape_debug()),
+        (Token::End, _) => format!("expected {expected}, found the end of the file"),
+        (Token::Text, _) => format!("expected {expected}, found a string"),
+        _ => format!("expected {expected}, found `{text:.60}`"),
     }
 }

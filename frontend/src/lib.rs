@@ -1,6 +1,6 @@
 //! Parsers for DaphneDSL and DML scripts, .mdh kernels, annotated C and printed DaphneIR.
 //!
-//! [`script`] gives DaphneIR and [`kernel`] gives md_homs. They share the tokens, the [`Cursor`] and its
+//! [`script`] gives DaphneIR and [`kernel`] gives md_homs. They share the tokens, a cursor and its
 //! expression parser, and report mistakes as [`Diagnostics`]. [`mlir`] reads DaphneIR back from its text.
 //!
 //! ```
@@ -25,8 +25,9 @@ pub mod script;
 mod source;
 pub mod strategy;
 
-pub use cursor::{Cursor, MAX_NESTING, Parsed};
+use cursor::Cursor;
+pub use cursor::{MAX_NESTING, Parsed};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use ir::Span;
-pub use lexer::Token;
+use lexer::Token;
 pub use source::{Source, SourceError, Sources};

@@ -10,7 +10,7 @@ impl Cursor<'_> {
     pub fn literal(&mut self) -> Parsed<Option<Literal>> {
         let start = self.span();
         let literal = self.attempt(|cursor| {
-            let negative = cursor.eat(Token::Minus);
+            let negative = cursor.eat("-");
             let (token, text) = (cursor.peek(), cursor.text());
             cursor.advance();
             let float = |value: f64| Ok(Literal::Number(Scalar::F64(if negative { -value } else { value })));

@@ -16,7 +16,7 @@ pub use imports::ImportPaths;
 pub use translate::{Entry, Names};
 
 pub(crate) use self::statement::{is_reserved, value_type_named};
-pub(crate) use self::translate::{FORMS, symbol};
+pub(crate) use self::translate::FORMS;
 pub(crate) use arguments::unquoted;
 
 use crate::{Diagnostic, Diagnostics, Source, Sources};

@@ -81,6 +81,11 @@ impl Source {
         &self.text[self.range(span)]
     }
 
+    /// Nothing, unless `start` comes before `end`.
+    pub(crate) fn between(&self, start: u32, end: u32) -> &str {
+        self.excerpt(Span::new(start.min(end), end))
+    }
+
     /// The bytes of its text that `span` covers.
     pub(crate) fn range(&self, span: Span) -> Range<usize> {
         (span.start - self.base) as usize..(span.end - self.base) as usize
@@ -88,7 +93,7 @@ impl Source {
 
     /// That of these bytes of its text.
     pub(crate) fn span(&self, bytes: Range<usize>) -> Span {
-        Span { start: self.base + bytes.start as u32, end: self.base + bytes.end as u32, ..Span::default() }
+        Span::new(self.base + bytes.start as u32, self.base + bytes.end as u32)
     }
 
     pub(crate) fn base(&self) -> u32 {
@@ -110,10 +115,6 @@ impl Sources {
         let source = Source { base, ..source };
         self.0.push(source.clone());
         Ok(source)
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.0.len()
     }
 
     pub fn all(&self) -> &[Source] {

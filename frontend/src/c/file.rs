@@ -230,12 +230,10 @@ impl Reader<'_> {
             Err(why) => return Some(self.refuse(name, why)),
         };
         let (tree, span) = (parse(&text), self.span(name));
-        let [declaration] = parts(tree.root_node())[..] else {
-            return Some(self.refuse(name, "this macro is no single value or type"));
+        let declaration = match parts(tree.root_node())[..] {
+            [only] if !only.has_error() => only,
+            _ => return Some(self.refuse(name, "this macro is no single value or type")),
         };
-        if declaration.has_error() {
-            return Some(self.refuse(name, "this macro is no single value or type"));
-        }
         let outer = self.expansion.replace((text, span));
         let outcome = self.nested(declaration, |reader| read(reader, declaration));
         self.expansion = outer;

@@ -10,7 +10,8 @@ use super::code::{Level, Term};
 use super::types::Type;
 use super::writer::Writer;
 use crate::ast::{Expr, ExprKind, Literal, Selection};
-use crate::{Cursor, Source, Token};
+use crate::cursor::END;
+use crate::{Cursor, Source};
 
 const HOLE: &str = "__hole";
 
@@ -35,7 +36,7 @@ impl<'a> Writer<'a, '_> {
         }
         let source = Source::new("lambda", &text);
         let mut cursor = Cursor::new(&source);
-        let converted = match cursor.argument().ok().filter(|_| cursor.at(Token::End)).map(|lambda| lambda.kind) {
+        let converted = match cursor.argument().ok().filter(|_| cursor.at(END)).map(|lambda| lambda.kind) {
             Some(ExprKind::Lambda(parameters, value)) if parameters.len() == 1 => {
                 let cells = Term::call("dml.strings", [frame.clone()], Type::Matrix);
                 Lambda { parameter: &parameters[0].text, cells, holes }

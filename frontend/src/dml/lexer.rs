@@ -1,47 +1,54 @@
-//! The tokens of DML. Comments are among them, as a conversion keeps them.
+//! The tokens of DML, and its comments, which a conversion keeps.
 
 use logos::Logos;
 
-use crate::{Source, Span};
+use crate::{Source, Span, Token};
 
-#[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Logos)]
 #[logos(skip r"[ \t\n\f]+")]
-pub enum Token {
-    /// With dots, as in `as.scalar`, and with a namespace, as in `affine::forward`.
-    #[regex("[A-Za-z][A-Za-z0-9_.]*(::[A-Za-z][A-Za-z0-9_.]*)?")]
-    Name,
-    #[regex(r"\$[A-Za-z0-9][A-Za-z0-9_]*")]
-    Argument,
-    #[regex(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?[Ll]?")]
-    Number,
-    #[regex(r#""([^"\\]|\\(.|\n))*""#)]
-    #[regex(r"'([^'\\]|\\(.|\n))*'")]
-    Text,
+enum Lexeme {
+    // A name has dots, as in `as.scalar`, and a namespace, as in `affine::forward`.
+    #[regex("[A-Za-z][A-Za-z0-9_.]*(::[A-Za-z][A-Za-z0-9_.]*)?", |_| Token::Name)]
+    #[regex(r"\$[A-Za-z0-9][A-Za-z0-9_]*", |_| Token::Argument)]
+    #[regex(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?[Ll]?", |_| Token::Number)]
+    #[regex(r#""([^"\\]|\\(.|\n))*""#, |_| Token::Text)]
+    #[regex(r"'([^'\\]|\\(.|\n))*'", |_| Token::Text)]
+    #[regex(r"[-+*/^!&|<>=()\[\]{},;:.]|%\*%|%/%|%%|&&|\|\||[<>=!+]=|<-", |_| Token::Symbol)]
+    Code(Token),
     #[regex(r"#[^\n]*", allow_greedy = true)]
     #[token("/*", rest_of_comment)]
     Comment,
-    #[regex(r"[-+*/^!&|<>=()\[\]{},;:.]|%\*%|%/%|%%|&&|\|\||[<>=!+]=|<-")]
-    Symbol,
-    Stray,
-    End,
 }
 
-fn rest_of_comment(lexer: &mut logos::Lexer<Token>) -> bool {
+fn rest_of_comment(lexer: &mut logos::Lexer<Lexeme>) -> bool {
     lexer.remainder().find("*/").map(|length| lexer.bump(length + 2)).is_some()
 }
 
-/// The last token is [`Token::End`].
-pub fn tokenize(source: &Source) -> Vec<(Token, Span)> {
-    let (text, mut tokens) = (source.text(), Vec::new());
-    let span = |start: usize, end: usize| Span::new(source.base() + start as u32, source.base() + end as u32);
-    for (token, range) in Token::lexer(text).spanned() {
-        let Ok(token) = token else {
-            tokens.push((Token::Stray, span(range.start, text.ceil_char_boundary(range.start + 1))));
-            break;
-        };
-        tokens.push((token, span(range.start, range.end)));
+/// The tokens, of which the last is [`Token::End`], and the comments.
+pub fn tokenize(source: &Source) -> (Vec<(Token, Span)>, Vec<Span>) {
+    let (text, mut tokens, mut comments) = (source.text(), Vec::new(), Vec::new());
+    for (lexeme, range) in Lexeme::lexer(text).spanned() {
+        match lexeme {
+            Ok(Lexeme::Code(token)) => tokens.push((token, source.span(range))),
+            Ok(Lexeme::Comment) => comments.push(source.span(range)),
+            Err(()) => {
+                tokens.push((Token::Stray, source.span(range.start..text.ceil_char_boundary(range.start + 1))));
+                break;
+            }
+        }
     }
     let end = text.trim_end().len();
-    tokens.push((Token::End, span(end, end)));
-    tokens
+    tokens.push((Token::End, source.span(end..end)));
+    (tokens, comments)
+}
+
+/// As [`crate::lexer::unexpected`].
+pub fn unexpected(found: Token, text: &str, expected: &str) -> String {
+    match (found, text) {
+        (Token::Stray, "\"" | "'") => "this string is never closed".into(),
+        (Token::Stray, "/") => "this comment is never closed by `*/`".into(),
+        (Token::Stray, _) => format!("unexpected character `{}`", text.escape_debug()),
+        (Token::End, _) => format!("expected {expected}, found the end of the file"),
+        _ => format!("expected {expected}, found `{text:.60}`"),
+    }
 }

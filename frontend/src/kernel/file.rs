@@ -8,6 +8,7 @@ use super::parser::{self, MAX_ITEMS, at_most, distinct};
 use super::resolution::{self, Header};
 use super::syntax::{Call, Definition, FunctionDefinition, Step, TypeDefinition};
 use crate::ast::{Expr, ExprKind, Literal, Name};
+use crate::cursor::END;
 use crate::source::identity;
 use crate::{Cursor, Diagnostic, Parsed, Source, Sources, Span, Token};
 
@@ -35,8 +36,8 @@ impl Files {
     pub fn contents_of(&mut self, source: &Source) -> Parsed<Contents> {
         // Any kernel may use any function, so these are read first.
         let (cursor, mut functions) = (&mut Cursor::new(source), Vec::new());
-        while !cursor.at(Token::End) {
-            if cursor.at_word("fn") && cursor.peek_at(1) == Token::Name {
+        while !cursor.at(END) {
+            if cursor.at("fn") && cursor.peek_at(1) == Token::Name {
                 cursor.advance();
                 functions.push(parser::function(cursor)?);
                 at_most(MAX_ITEMS, functions.len(), "functions", functions[functions.len() - 1].name.span)?;
@@ -49,7 +50,7 @@ impl Files {
         let (mut kernels, mut last, mut types) = (Vec::<Arc<Definition>>::new(), None, Vec::new());
         loop {
             let kernel = match cursor.peek() {
-                Token::Name if cursor.eat_word("fn") => {
+                Token::Name if cursor.eat("fn") => {
                     parser::function(cursor)?;
                     continue;
                 }
@@ -59,7 +60,7 @@ impl Files {
                     distinct(types.iter().map(|ty| &ty.name), "type")?;
                     continue;
                 }
-                Token::Name if cursor.peek_at(1) == Token::Text && cursor.eat_word("import") => {
+                Token::Name if cursor.peek_at(1) == Token::Text && cursor.eat("import") => {
                     self.import(cursor, source)?
                 }
                 Token::Name => {
@@ -84,7 +85,7 @@ impl Files {
     fn import(&mut self, cursor: &mut Cursor, importer: &Source) -> Parsed<Arc<Definition>> {
         let span = cursor.span();
         let Some(Literal::Text(written)) = cursor.literal()? else { return Err(cursor.unexpected("a file's name")) };
-        cursor.expect(Token::Semicolon)?;
+        cursor.expect(";")?;
         let path = Path::new(importer.name()).with_file_name("").join(written);
         if let Some(known) = self.known.get(&identity(&path)) {
             return known.clone().ok_or_else(|| Diagnostic::new(span, format!("{} imports itself", path.display())));
@@ -101,25 +102,24 @@ impl Files {
 }
 
 fn at_type(cursor: &Cursor) -> bool {
-    cursor.at_word("type") && cursor.peek_at(1) == Token::Name
+    cursor.at("type") && cursor.peek_at(1) == Token::Name
 }
 
 /// `type NAME stores VALUES in CODES with ENCODE, DECODE;`
 fn value_type(cursor: &mut Cursor) -> Parsed<TypeDefinition> {
-    let mut after = |word| cursor.expect_word(word).and_then(|_| cursor.name());
+    let mut after = |word| cursor.expect(word).and_then(|_| cursor.name());
     let (name, values, codes, encode) = (after("type")?, after("stores")?, after("in")?, after("with")?);
-    let decode = cursor.expect(Token::Comma).and_then(|_| cursor.name())?;
-    cursor.expect(Token::Semicolon).map(|_| TypeDefinition { name, values, codes, encode, decode })
+    let decode = cursor.expect(",").and_then(|_| cursor.name())?;
+    cursor.expect(";").map(|_| TypeDefinition { name, values, codes, encode, decode })
 }
 
 /// `Name<types | sizes>(inputs) -> (outputs) :=`, in which only the name is needed.
 fn header(cursor: &mut Cursor) -> Parsed<Header> {
     let name = cursor.name()?;
     let (type_parameters, size_parameters) = parser::parameters(cursor)?;
-    let inputs =
-        cursor.eat(Token::OpenParen).then(|| cursor.list(Token::CloseParen, parser::declaration)).transpose()?;
-    let outputs = cursor.eat(Token::Arrow).then(|| parser::names(cursor)).transpose()?;
-    cursor.expect(Token::Define)?;
+    let inputs = cursor.eat("(").then(|| cursor.list(")", parser::declaration)).transpose()?;
+    let outputs = cursor.eat("->").then(|| parser::names(cursor)).transpose()?;
+    cursor.expect(":=")?;
     Ok(Header { name, type_parameters, size_parameters, inputs, outputs })
 }
 
@@ -129,11 +129,11 @@ fn steps(cursor: &mut Cursor, kernels: &[Arc<Definition>]) -> Parsed<Vec<Step>> 
         let start = cursor.span();
         match cursor.attempt(|cursor| parser::assigned(cursor).ok()) {
             Some(results) => steps.push(Step::Call(call(cursor, results, kernels)?)),
-            None if steps.is_empty() || cursor.at_word("out_view") => steps.push(Step::Stage(parser::stage(cursor)?)),
+            None if steps.is_empty() || cursor.at("out_view") => steps.push(Step::Stage(parser::stage(cursor)?)),
             None => return Ok(steps),
         }
         at_most(MAX_ITEMS, steps.len(), "stages and calls", start)?;
-        if !cursor.eat(Token::Semicolon) && !cursor.at(Token::End) && !cursor.at_word("fn") {
+        if !cursor.eat(";") && !cursor.at(END) && !cursor.at("fn") {
             return Err(cursor.unexpected("`;` or the end of the file"));
         }
     }
@@ -145,12 +145,12 @@ fn call(cursor: &mut Cursor, results: Vec<Name>, kernels: &[Arc<Definition>]) ->
         let mistake = Diagnostic::new(name.span, format!("no kernel `{}` is defined or imported above", name.text));
         return Err(mistake.suggesting(&name.text, kernels.iter().map(|kernel| kernel.name.text.as_str())));
     };
-    let rounds = cursor.eat(Token::Caret).then(|| rounds(cursor)).transpose()?;
-    cursor.expect(Token::OpenParen)?;
+    let rounds = cursor.eat("^").then(|| rounds(cursor)).transpose()?;
+    cursor.expect("(")?;
     let (mut arguments, mut parameters) = (Vec::new(), Vec::new());
-    cursor.list(Token::CloseParen, |cursor| {
+    cursor.list(")", |cursor| {
         let name = cursor.name()?;
-        match cursor.eat(Token::Assign) {
+        match cursor.eat("=") {
             true => parameters.push((name, cursor.expression()?)),
             false => arguments.push(name),
         }
@@ -166,7 +166,7 @@ fn rounds(cursor: &mut Cursor) -> Parsed<Expr> {
     let span = cursor.span();
     match cursor.literal()? {
         Some(literal) => leaf(ExprKind::Literal(literal), span),
-        None if cursor.at(Token::Name) => leaf(ExprKind::Variable(cursor.name()?.text), span),
+        None if cursor.peek() == Token::Name => leaf(ExprKind::Variable(cursor.name()?.text), span),
         None => cursor.parenthesized(),
     }
 }

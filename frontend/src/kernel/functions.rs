@@ -7,7 +7,7 @@ use mdh::{BinaryOp, CheckId, Comparison, Function, FunctionBuilder, NodeId, Oper
 use super::syntax::{Definition, FunctionDefinition};
 use super::terms::Term;
 use super::{Argument, Arguments, counted};
-use crate::ast::{self, DataType, Expr, ExprKind, Literal, Name};
+use crate::ast::{self, Expr, ExprKind, Literal, Name};
 use crate::{Diagnostic, MAX_NESTING, Parsed, Span};
 
 /// Operations and operands of one function, once its calls are inlined.
@@ -281,7 +281,7 @@ impl<'a> Functions<'a> {
                 let [a, b] = self.convert(arms, self.type_for(&arms))?;
                 Ok(Term::Typed(self.builder.select(condition, a, b)))
             }
-            ExprKind::Cast { data_type: None | Some(DataType::Scalar), value_type: Some(name), operand } => {
+            ExprKind::Cast { data_type: None | Some(ir::Kind::Scalar), value_type: Some(name), operand } => {
                 let ty = self.arguments.ty(name)?;
                 Ok(Term::Typed(self.single(operand, scope)?.cast(&mut self.builder, ty)))
             }

@@ -30,19 +30,19 @@ pub fn stage(cursor: &mut Cursor) -> Parsed<StageDefinition> {
 /// What follows `fn`.
 pub fn function(cursor: &mut Cursor) -> Parsed<FunctionDefinition> {
     let name = cursor.name()?;
-    cursor.expect(Token::OpenParen)?;
-    let parameters = cursor.list(Token::CloseParen, Cursor::name)?;
-    cursor.expect(Token::Assign)?;
+    cursor.expect("(")?;
+    let parameters = cursor.list(")", Cursor::name)?;
+    cursor.expect("=")?;
     let mut bindings = Vec::new();
-    while let Some(first) = cursor.attempt(|cursor| cursor.eat_word("let").then(|| assigned(cursor).ok())?) {
+    while let Some(first) = cursor.attempt(|cursor| cursor.eat("let").then(|| assigned(cursor).ok())?) {
         bindings.push((first, cursor.expression()?));
-        while cursor.eat(Token::Comma) {
+        while cursor.eat(",") {
             bindings.push((assigned(cursor)?, cursor.expression()?));
         }
-        cursor.expect_word("in")?;
+        cursor.expect("in")?;
     }
     let results = cursor.expression_or_tuple()?;
-    cursor.expect(Token::Semicolon)?;
+    cursor.expect(";")?;
     at_most(MAX_ITEMS, parameters.len().max(results.len()), "arguments or results", name.span)?;
     at_most(MAX_ITEMS, bindings.len(), "names after `let`", name.span)?;
     distinct(parameters.iter().filter(|name| name.text != "_"), "argument")?;
@@ -52,26 +52,26 @@ pub fn function(cursor: &mut Cursor) -> Parsed<FunctionDefinition> {
 /// `a =` or `(a, b) =`.
 pub fn assigned(cursor: &mut Cursor) -> Parsed<Vec<Name>> {
     let names = names(cursor)?;
-    cursor.expect(Token::Assign).map(|_| names)
+    cursor.expect("=").map(|_| names)
 }
 
 /// `a` or `(a, b)`.
 pub fn names(cursor: &mut Cursor) -> Parsed<Vec<Name>> {
-    if cursor.eat(Token::OpenParen) { cursor.list(Token::CloseParen, Cursor::name) } else { Ok(vec![cursor.name()?]) }
+    if cursor.eat("(") { cursor.list(")", Cursor::name) } else { Ok(vec![cursor.name()?]) }
 }
 
 pub fn parameters(cursor: &mut Cursor) -> Parsed<(Vec<Name>, Vec<Name>)> {
     let (mut types, mut names) = (Vec::new(), Vec::new());
-    if cursor.eat(Token::Less) {
-        while cursor.at(Token::Name) {
+    if cursor.eat("<") {
+        while cursor.peek() == Token::Name {
             names.push(cursor.name()?);
-            if !cursor.eat(Token::Comma) {
+            if !cursor.eat(",") {
                 break;
             }
         }
-        if cursor.eat(Token::Bar) {
-            types = std::mem::replace(&mut names, cursor.list(Token::Greater, Cursor::name)?);
-        } else if !cursor.eat(Token::Greater) {
+        if cursor.eat("|") {
+            types = std::mem::replace(&mut names, cursor.list(">", Cursor::name)?);
+        } else if !cursor.eat(">") {
             return Err(cursor.unexpected("`,`, `|` or `>`"));
         }
     }
@@ -79,46 +79,43 @@ pub fn parameters(cursor: &mut Cursor) -> Parsed<(Vec<Name>, Vec<Name>)> {
 }
 
 fn compose(cursor: &mut Cursor) -> Parsed<()> {
-    if cursor.eat(Token::Compose) || cursor.eat_word("o") { Ok(()) } else { Err(cursor.unexpected("`o`")) }
+    if cursor.eat("∘") || cursor.eat("o") { Ok(()) } else { Err(cursor.unexpected("`o`")) }
 }
 
 fn homomorphism(cursor: &mut Cursor) -> Parsed<(Arc<[Extent]>, Name, Vec<CombineOperator>)> {
-    let start = cursor.expect_word("md_hom")?;
-    cursor.expect(Token::Less)?;
-    let extents = cursor.list(Token::Greater, |cursor| {
-        let index = cursor.attempt(|cursor| cursor.name().ok().filter(|_| cursor.eat(Token::Colon)));
-        Ok(Extent { index, length: cursor.arithmetic()? })
-    })?;
+    let start = cursor.expect("md_hom")?;
+    cursor.expect("<")?;
+    let extents = cursor.list(">", |cursor| Ok(Extent { index: cursor.label(":"), length: cursor.arithmetic()? }))?;
     at_most(MAX_DIMENSIONS, extents.len(), "dimensions", cursor.since(start))?;
-    cursor.expect(Token::OpenParen)?;
-    let scalar = operation(cursor, &[Token::Star], "a scalar function: `*`, `id` or the name of a `fn`")?;
-    cursor.expect(Token::Comma)?;
-    let start = cursor.expect(Token::OpenParen)?;
-    let combine = cursor.list(Token::CloseParen, combine_operator)?;
+    cursor.expect("(")?;
+    let scalar = operation(cursor, &["*"], "a scalar function: `*`, `id` or the name of a `fn`")?;
+    cursor.expect(",")?;
+    let start = cursor.expect("(")?;
+    let combine = cursor.list(")", combine_operator)?;
     if combine.len() != extents.len() {
         let (operators, dimensions) = (counted(combine.len(), "combine operator"), counted(extents.len(), "dimension"));
         return Err(Diagnostic::new(cursor.since(start), format!("{operators} for {dimensions}; each needs one")));
     }
-    cursor.expect(Token::CloseParen)?;
+    cursor.expect(")")?;
     Ok((extents.into(), scalar, combine))
 }
 
 fn combine_operator(cursor: &mut Cursor) -> Parsed<CombineOperator> {
-    const SYMBOLS: &[Token] = &[Token::Plus, Token::Star];
-    if cursor.eat_doubled(Token::Plus) {
+    const SYMBOLS: &[&str] = &["+", "*"];
+    if cursor.eat_doubled("+") {
         return Ok(CombineOperator::Concat);
     }
     let name = operation(cursor, SYMBOLS, "a combine operator: `++`, `+`, `*`, `max`, `min`, `scan(…)` or a `fn`")?;
-    if name.text != "scan" || !cursor.eat(Token::OpenParen) {
+    if name.text != "scan" || !cursor.eat("(") {
         return Ok(CombineOperator::Reduce(name));
     }
     let name = operation(cursor, SYMBOLS, "`+`, `*`, `max`, `min` or the name of a `fn`")?;
-    cursor.expect(Token::CloseParen)?;
+    cursor.expect(")")?;
     Ok(CombineOperator::Scan(name))
 }
 
-fn operation(cursor: &mut Cursor, symbols: &[Token], expected: &str) -> Parsed<Name> {
-    if cursor.at(Token::Name) || symbols.contains(&cursor.peek()) {
+fn operation(cursor: &mut Cursor, symbols: &[&str], expected: &str) -> Parsed<Name> {
+    if cursor.peek() == Token::Name || symbols.contains(&cursor.text()) {
         Ok(Name { text: cursor.text().to_owned(), span: cursor.advance() })
     } else {
         Err(cursor.unexpected(expected))
@@ -126,10 +123,10 @@ fn operation(cursor: &mut Cursor, symbols: &[Token], expected: &str) -> Parsed<N
 }
 
 fn output_view(cursor: &mut Cursor) -> Parsed<Vec<BufferView>> {
-    let start = cursor.expect_word("out_view")?;
-    cursor.expect(Token::OpenParen)?;
-    let outputs = cursor.list(Token::CloseParen, |cursor| {
-        if cursor.at(Token::OpenParen) {
+    let start = cursor.expect("out_view")?;
+    cursor.expect("(")?;
+    let outputs = cursor.list(")", |cursor| {
+        if cursor.at("(") {
             return Err(cursor
                 .unexpected("a buffer's name")
                 .with_help("each value goes to a buffer of its own, or to `_`"));
@@ -141,8 +138,8 @@ fn output_view(cursor: &mut Cursor) -> Parsed<Vec<BufferView>> {
         if buffer.border.is_some() {
             return Err(Diagnostic::new(buffer.name.span, "a border belongs in `inp_view`, where the buffer is read"));
         }
-        if !buffer.is_dropped() || cursor.at(Token::Colon) {
-            cursor.expect(Token::Colon)?;
+        if !buffer.is_dropped() || cursor.at(":") {
+            cursor.expect(":")?;
             let (access, is_index) = index_function(cursor, &Arc::default())?;
             if is_index {
                 return Err(Diagnostic::new(access.span, "`index(…)` belongs in `inp_view`"));
@@ -159,13 +156,13 @@ fn output_view(cursor: &mut Cursor) -> Parsed<Vec<BufferView>> {
 }
 
 fn input_view(cursor: &mut Cursor, extents: &Arc<[Extent]>) -> Parsed<(Vec<BufferView>, Vec<OperandView>)> {
-    let start = cursor.expect_word("inp_view")?;
-    cursor.expect(Token::OpenParen)?;
+    let start = cursor.expect("inp_view")?;
+    cursor.expect("(")?;
     let mut inputs: Vec<BufferView> = Vec::new();
-    let operands = cursor.list(Token::CloseParen, |cursor| {
-        let declared = (!cursor.at(Token::OpenParen)).then(|| declaration(cursor)).transpose()?;
+    let operands = cursor.list(")", |cursor| {
+        let declared = (!cursor.at("(")).then(|| declaration(cursor)).transpose()?;
         if declared.is_some() {
-            cursor.expect(Token::Colon)?;
+            cursor.expect(":")?;
         }
         let (function, is_index) = index_function(cursor, extents)?;
         if is_index {
@@ -189,24 +186,24 @@ fn input_view(cursor: &mut Cursor, extents: &Arc<[Extent]>) -> Parsed<(Vec<Buffe
 /// `NAME<type>[shape] = [values] border`, in which only the name is needed.
 pub fn declaration(cursor: &mut Cursor) -> Parsed<BufferView> {
     let name = cursor.name()?;
-    let ty = cursor.eat(Token::Less).then(|| cursor.name()).transpose()?;
-    let closed_by_assign = ty.is_some() && cursor.eat(Token::GreaterEqual);
+    let ty = cursor.eat("<").then(|| cursor.name()).transpose()?;
+    let closed_by_assign = ty.is_some() && cursor.eat(">=");
     if ty.is_some() && !closed_by_assign {
-        cursor.expect(Token::Greater)?;
+        cursor.expect(">")?;
     }
-    let has_shape = !closed_by_assign && cursor.eat(Token::OpenBracket);
-    let shape = has_shape.then(|| cursor.list(Token::CloseBracket, Cursor::expression)).transpose()?;
-    let values = (closed_by_assign || cursor.eat(Token::Assign)).then(|| values(cursor)).transpose()?;
+    let has_shape = !closed_by_assign && cursor.eat("[");
+    let shape = has_shape.then(|| cursor.list("]", Cursor::expression)).transpose()?;
+    let values = (closed_by_assign || cursor.eat("=")).then(|| values(cursor)).transpose()?;
     Ok(BufferView { name, ty, shape, values, border: border(cursor)?, accesses: Vec::new() })
 }
 
 fn border(cursor: &mut Cursor) -> Parsed<Option<Border>> {
-    if cursor.eat_word("fill") {
+    if cursor.eat("fill") {
         return Ok(Some(Border::Fill(cursor.parenthesized()?)));
     }
     let plain = [("clamp", Border::Clamp), ("mirror", Border::Mirror), ("wrap", Border::Wrap)];
-    match plain.into_iter().find(|(word, _)| cursor.eat_word(word)) {
-        None if cursor.at(Token::Name) => {
+    match plain.into_iter().find(|(word, _)| cursor.eat(word)) {
+        None if cursor.peek() == Token::Name => {
             Err(cursor.unexpected("`:`, or a border: `fill(VALUE)`, `clamp`, `mirror` or `wrap`"))
         }
         found => Ok(found.map(|(_, border)| border)),
@@ -215,11 +212,11 @@ fn border(cursor: &mut Cursor) -> Parsed<Option<Border>> {
 
 fn values(cursor: &mut Cursor) -> Parsed<Values> {
     let start = cursor.span();
-    if !cursor.eat(Token::OpenBracket) {
+    if !cursor.eat("[") {
         return Ok(Values { shape: Vec::new(), cells: vec![cursor.expression()?], span: cursor.since(start) });
     }
     let mut count = 0;
-    let rows = cursor.list(Token::CloseBracket, |cursor| {
+    let rows = cursor.list("]", |cursor| {
         let row = cursor.nested(values)?;
         count += row.cells.len();
         at_most(MAX_CONSTANT_CELLS, count, "values in a constant", start)?;
@@ -236,15 +233,15 @@ fn values(cursor: &mut Cursor) -> Parsed<Values> {
 
 /// Also says whether it is `… -> index(…)`.
 fn index_function(cursor: &mut Cursor, extents: &Arc<[Extent]>) -> Parsed<(IndexFunction, bool)> {
-    let start = cursor.expect(Token::OpenParen)?;
-    let indices = cursor.list(Token::CloseParen, Cursor::name)?;
-    cursor.expect(Token::Arrow)?;
-    let is_index = cursor.eat_word("index");
+    let start = cursor.expect("(")?;
+    let indices = cursor.list(")", Cursor::name)?;
+    cursor.expect("->")?;
+    let is_index = cursor.eat("index");
     let positions = if is_index {
         vec![cursor.parenthesized()?]
     } else {
-        cursor.expect(Token::OpenParen)?;
-        cursor.list(Token::CloseParen, Cursor::expression)?
+        cursor.expect("(")?;
+        cursor.list(")", Cursor::expression)?
     };
     let span = cursor.since(start);
     at_most(MAX_DIMENSIONS, positions.len(), "axes", span)?;

@@ -7,6 +7,7 @@ use super::functions::{Checks, Functions};
 use super::syntax::{Definition, TypeDefinition};
 use super::{Arguments, collect};
 use crate::ast::Name;
+use crate::expression::kind_named;
 use crate::script::value_type_named;
 use crate::{Diagnostic, Diagnostics, Parsed, Source};
 
@@ -20,9 +21,7 @@ pub fn value_types(source: &Source) -> Result<Vec<&'static Builtin>, Diagnostics
 
 fn cast(source: &Source, contents: &Contents, ty: &TypeDefinition) -> Parsed<&'static Builtin> {
     let TypeDefinition { name, values, codes, encode, decode } = ty;
-    if value_type_named(&name.text).is_some()
-        || ["scalar", "matrix", "frame", "tensor", "list"].contains(&name.text.as_str())
-    {
+    if value_type_named(&name.text).is_some() || kind_named(&name.text).is_some() {
         return Err(Diagnostic::new(name.span, format!("`{}` is a type already", name.text)));
     }
     let (arguments, (type_parameters, size_parameters, inputs, outputs, steps)) =

@@ -7,6 +7,7 @@ use ir::{Constant, Kind};
 use super::scanner::Scanner;
 use super::syntax::{Attribute, Body, Operation, Use, Value};
 use crate::ast::Name;
+use crate::expression::kind_named;
 use crate::{Diagnostic, MAX_NESTING, Parsed};
 
 /// How deep regions may nest: as in a script, and as much again for inlined functions. It bounds the stack of every pass.
@@ -198,7 +199,7 @@ impl Parser<'_> {
         let Name { text, span } = self.scanner.named('!', "a type").map_err(|mistake| mistake.with_help(help))?;
         match (self.aliases.get(&text), text.strip_prefix("!daphne.")) {
             (Some(&Value::Kind(kind)), _) => Some(kind),
-            (_, name) => name.and_then(|name| Kind::ALL.into_iter().find(|kind| kind.to_string() == name)),
+            (_, name) => name.and_then(kind_named),
         }
         .ok_or_else(|| Diagnostic::new(span, format!("unknown type `{text}`")).with_help(help))
     }

@@ -6,12 +6,12 @@ use ir::{
     Builtin, Culprit, FunctionId, Jump, Kind, Operation, OperationKind, Overloads, Program, Region, UserFunction,
     ValueId, ValueType,
 };
-use mdh::ScalarType;
 
 use super::attributes::Attributes;
 use super::calls;
 use super::syntax::{self, Attribute, Body, Use};
 use crate::ast::Name;
+use crate::script::value_type_named;
 use crate::{Diagnostic, Parsed, Span};
 
 const FUNCTION: &str = "daphne.function";
@@ -286,8 +286,8 @@ fn has_signature(operation: &syntax::Operation, operands: &[Kind], results: &[Ki
 }
 
 fn declared_type(attribute: &Attribute) -> Parsed<Option<ValueType>> {
-    let (name, numbers) = (attribute.text()?, ScalarType::ALL.map(ValueType::Number));
-    match numbers.into_iter().chain([ValueType::Bool, ValueType::Text]).find(|ty| ty.to_string() == name) {
+    let name = attribute.text()?;
+    match value_type_named(name) {
         None if name != "any" => {
             Err(Diagnostic::new(attribute.span, format!("`{name}` is not a value type, nor `any`")))
         }

@@ -137,7 +137,7 @@ impl Loader<'_> {
         if !imported.files.insert(identity(path)) {
             return Err(format!("this file has already imported {}", path.display()));
         }
-        if self.open.len() > MAX_DEPTH || self.sources.count() > MAX_FILES {
+        if self.open.len() > MAX_DEPTH || self.sources.all().len() > MAX_FILES {
             return Err(format!("a script may have at most {MAX_FILES} imports in all, nested {MAX_DEPTH} deep"));
         }
         Source::read(path).and_then(|source| self.sources.add(source)).map_err(|error| error.to_string())

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use ir::{Builtin, Jump, Kind, ValueType};
-use mdh::{BinaryOp, ScalarType};
+use mdh::ScalarType;
 
 use crate::ast::{Expr, Literal, Name, Operator, Selection};
-use crate::expression::distinct;
+use crate::cursor::END;
+use crate::expression::{binary_operator, distinct};
 use crate::kernel::KernelFile;
 use crate::{Cursor, Diagnostic, Parsed, Source, Span, Token};
 
@@ -91,7 +92,7 @@ pub struct Range {
 
 pub fn parse(source: &Source) -> Result<Vec<Statement>, Vec<Diagnostic>> {
     let (mut cursor, mut mistakes) = (Cursor::new(source), Vec::new());
-    let statements = statements(&mut cursor, Token::End, &mut mistakes);
+    let statements = statements(&mut cursor, END, &mut mistakes);
     if mistakes.is_empty() { Ok(statements) } else { Err(mistakes) }
 }
 
@@ -156,9 +157,9 @@ impl fmt::Display for Definition {
     }
 }
 
-fn statements(cursor: &mut Cursor, close: Token, mistakes: &mut Vec<Diagnostic>) -> Vec<Statement> {
+fn statements(cursor: &mut Cursor, close: &str, mistakes: &mut Vec<Diagnostic>) -> Vec<Statement> {
     let mut statements = Vec::new();
-    while !cursor.at(close) && !cursor.at(Token::End) {
+    while !cursor.at(close) && !cursor.at(END) {
         match statement(cursor, mistakes) {
             Ok(statement) => statements.push(statement),
             Err(mistake) => {
@@ -171,18 +172,18 @@ fn statements(cursor: &mut Cursor, close: Token, mistakes: &mut Vec<Diagnostic>)
 }
 
 /// Skips past the next `;` or `{…}` that no `else` follows, or up to `close`.
-fn skip_statement(cursor: &mut Cursor, close: Token) {
+fn skip_statement(cursor: &mut Cursor, close: &str) {
     let mut depth = 0_usize;
-    while !(cursor.at(Token::End) || depth == 0 && cursor.at(close)) {
-        let token = cursor.peek();
+    while !(cursor.at(END) || depth == 0 && cursor.at(close)) {
+        let token = cursor.text();
         cursor.advance();
         match token {
-            Token::OpenBrace => depth += 1,
-            Token::CloseBrace => depth = depth.saturating_sub(1),
+            "{" => depth += 1,
+            "}" => depth = depth.saturating_sub(1),
             _ => {}
         }
-        let goes_on = cursor.at_word("else") || matches!(cursor.peek(), Token::Semicolon | Token::CloseParen);
-        if depth == 0 && matches!(token, Token::Semicolon | Token::CloseBrace) && !goes_on {
+        let goes_on = cursor.at("else") || matches!(cursor.text(), ";" | ")");
+        if depth == 0 && matches!(token, ";" | "}") && !goes_on {
             return;
         }
     }
@@ -193,38 +194,38 @@ fn statement(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Stat
     let mut inner = |cursor: &mut Cursor| cursor.nested(|cursor| statement(cursor, mistakes)).map(Box::new);
     if is_assignment(cursor) {
         assignment(cursor)
-    } else if cursor.eat_word("if") {
+    } else if cursor.eat("if") {
         let (condition, then) = (cursor.parenthesized()?, inner(cursor)?);
-        let otherwise = if cursor.eat_word("else") { inner(cursor)? } else { Statement::Block(Vec::new()).into() };
+        let otherwise = if cursor.eat("else") { inner(cursor)? } else { Statement::Block(Vec::new()).into() };
         Ok(Statement::If { condition, then, otherwise })
-    } else if cursor.eat_word("while") {
+    } else if cursor.eat("while") {
         Ok(Statement::While { condition: cursor.parenthesized()?, body: inner(cursor)?, tests_first: true })
-    } else if cursor.eat_word("do") {
+    } else if cursor.eat("do") {
         let body = inner(cursor)?;
-        cursor.expect_word("while")?;
+        cursor.expect("while")?;
         let condition = cursor.parenthesized()?;
-        cursor.eat(Token::Semicolon);
+        cursor.eat(";");
         Ok(Statement::While { condition, body, tests_first: false })
-    } else if cursor.at_word("for") || is_parfor(cursor) {
-        let is_parallel = cursor.at_word("parfor");
+    } else if cursor.at("for") || is_parfor(cursor) {
+        let is_parallel = cursor.at("parfor");
         cursor.advance();
         let (counter, range) = loop_header(cursor)?;
         Ok(Statement::For { counter, range, body: inner(cursor)?, is_parallel })
-    } else if cursor.at(Token::OpenBrace) {
+    } else if cursor.at("{") {
         cursor.nested(|cursor| block(cursor, mistakes))
-    } else if cursor.at_word("def") {
+    } else if cursor.at("def") {
         cursor.nested(|cursor| definition(cursor, mistakes))
-    } else if cursor.eat_word("return") {
-        let values = if cursor.at(Token::Semicolon) { Vec::new() } else { separated(cursor, Cursor::expression)? };
+    } else if cursor.eat("return") {
+        let values = if cursor.at(";") { Vec::new() } else { cursor.separated(Cursor::expression)? };
         let span = cursor.since(start);
         semicolon(cursor).map(|()| Statement::Jump(Jump::Return, values, span))
-    } else if (cursor.at_word("break") || cursor.at_word("continue")) && cursor.peek_at(1) == Token::Semicolon {
-        let jump = if cursor.at_word("break") { Jump::Break } else { Jump::Continue };
+    } else if (cursor.at("break") || cursor.at("continue")) && cursor.text_at(1) == ";" {
+        let jump = if cursor.at("break") { Jump::Break } else { Jump::Continue };
         cursor.advance();
         semicolon(cursor).map(|()| Statement::Jump(jump, Vec::new(), start))
-    } else if cursor.at_word("import") {
+    } else if cursor.at("import") {
         import(cursor)
-    } else if cursor.at_word("else") {
+    } else if cursor.at("else") {
         Err(cursor.unexpected("a statement"))
     } else {
         terminated(cursor).map(Statement::Expression)
@@ -233,62 +234,45 @@ fn statement(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Stat
 
 fn block(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Statement> {
     let open = cursor.advance();
-    let statements = statements(cursor, Token::CloseBrace, mistakes);
-    if !cursor.eat(Token::CloseBrace) {
+    let statements = statements(cursor, "}", mistakes);
+    if !cursor.eat("}") {
         return Err(Diagnostic::new(open, "this `{` is never closed"));
     }
-    cursor.eat(Token::Semicolon);
+    cursor.eat(";");
     Ok(Statement::Block(statements))
 }
 
 /// Upstream does not reserve the word, so a function may have this name.
 fn is_parfor(cursor: &Cursor) -> bool {
-    cursor.at_word("parfor") && [1, 2, 3].map(|at| cursor.peek_at(at)) == [Token::OpenParen, Token::Name, Token::Name]
+    cursor.at("parfor") && cursor.text_at(1) == "(" && [2, 3].map(|at| cursor.peek_at(at)) == [Token::Name; 2]
 }
 
 fn is_assignment(cursor: &Cursor) -> bool {
-    if cursor.peek_at(1) == Token::Assign {
+    if cursor.text_at(1) == "=" {
         return true;
     }
     let mut ahead = 1;
-    while cursor.peek_at(ahead) == Token::Dot && cursor.peek_at(ahead + 1) == Token::Name {
+    while cursor.text_at(ahead) == "." && cursor.peek_at(ahead + 1) == Token::Name {
         ahead += 2;
     }
-    if cursor.peek_at(ahead) == Token::OpenBracket {
+    if cursor.text_at(ahead) == "[" {
         ahead = cursor.past_brackets(ahead).unwrap_or(ahead);
     }
-    let follows = matches!(cursor.peek_at(ahead), Token::Assign | Token::Update | Token::Comma);
-    follows && cursor.at(Token::Name) && !cursor.at_word("return")
-}
-
-/// One or more, with commas between.
-fn separated<'a, T>(cursor: &mut Cursor<'a>, item: impl Fn(&mut Cursor<'a>) -> Parsed<T>) -> Parsed<Vec<T>> {
-    let mut items = vec![item(cursor)?];
-    while cursor.eat(Token::Comma) {
-        items.push(item(cursor)?);
-    }
-    Ok(items)
+    let follows = matches!(cursor.text_at(ahead), "=" | ",") || cursor.peek_at(ahead) == Token::Update;
+    follows && cursor.peek() == Token::Name && !cursor.at("return")
 }
 
 fn assignment(cursor: &mut Cursor) -> Parsed<Statement> {
-    let mut targets = separated(cursor, |cursor| {
+    let mut targets = cursor.separated(|cursor| {
         let name = unreserved(cursor.qualified_name()?, "variable")?;
-        let part = cursor.at(Token::OpenBracket).then(|| cursor.selections()).transpose()?;
+        let part = cursor.at("[").then(|| cursor.selections()).transpose()?;
         Ok(Target { span: cursor.since(name.span), name, part })
     })?;
-    if targets.len() > 1 || !cursor.at(Token::Update) {
-        cursor.expect(Token::Assign)?;
+    if targets.len() > 1 || cursor.peek() != Token::Update {
+        cursor.expect("=")?;
         return Ok(Statement::Assign(targets, terminated(cursor)?));
     }
-    let operator = match cursor.text() {
-        "+=" => Operator::Arithmetic(BinaryOp::Add),
-        "-=" => Operator::Arithmetic(BinaryOp::Sub),
-        "*=" => Operator::Arithmetic(BinaryOp::Mul),
-        "/=" => Operator::Arithmetic(BinaryOp::Div),
-        "%=" => Operator::Arithmetic(BinaryOp::Rem),
-        "^=" => Operator::Arithmetic(BinaryOp::Pow),
-        _ => Operator::MatMul,
-    };
+    let (operator, _) = binary_operator(&cursor.text()[..1]).expect("an update starts with its operator");
     cursor.advance();
     Ok(Statement::Update(targets.remove(0), operator, terminated(cursor)?))
 }
@@ -296,14 +280,14 @@ fn assignment(cursor: &mut Cursor) -> Parsed<Statement> {
 fn definition(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Statement> {
     let start = cursor.advance();
     let name = unreserved(cursor.name()?, "function")?;
-    cursor.expect(Token::OpenParen)?;
-    let parameters = cursor.list(Token::CloseParen, |cursor| {
-        let (name, declared) = (variable(cursor)?, cursor.eat(Token::Colon).then(|| declared(cursor)).transpose()?);
-        Ok(Parameter { name, declared, default: cursor.eat(Token::Assign).then(|| cursor.argument()).transpose()? })
+    cursor.expect("(")?;
+    let parameters = cursor.list(")", |cursor| {
+        let (name, declared) = (variable(cursor)?, cursor.eat(":").then(|| declared(cursor)).transpose()?);
+        Ok(Parameter { name, declared, default: cursor.eat("=").then(|| cursor.argument()).transpose()? })
     })?;
     distinct(parameters.iter().map(|parameter| &parameter.name))?;
-    let results = cursor.eat(Token::Arrow).then(|| separated(cursor, declared)).transpose()?;
-    if !cursor.at(Token::OpenBrace) {
+    let results = cursor.eat("->").then(|| cursor.separated(declared)).transpose()?;
+    if !cursor.at("{") {
         return Err(cursor.unexpected("`{`"));
     }
     let body = block(cursor, mistakes)?;
@@ -311,14 +295,14 @@ fn definition(cursor: &mut Cursor, mistakes: &mut Vec<Diagnostic>) -> Parsed<Sta
 }
 
 fn declared(cursor: &mut Cursor) -> Parsed<Declared> {
-    let Some(kind) = Kind::ALL.into_iter().find(|kind| cursor.eat_word(&kind.to_string())) else {
+    let Some(kind) = Kind::ALL.into_iter().find(|kind| cursor.eat(&kind.to_string())) else {
         return Ok(Declared { kind: Kind::Scalar, element: Some(value_type(cursor)?) });
     };
-    if !matches!(kind, Kind::Scalar | Kind::Matrix | Kind::Tensor) || !cursor.eat(Token::Less) {
+    if !matches!(kind, Kind::Scalar | Kind::Matrix | Kind::Tensor) || !cursor.eat("<") {
         return Ok(Declared { kind, element: None });
     }
     let element = Some(value_type(cursor)?);
-    cursor.expect(Token::Greater)?;
+    cursor.expect(">")?;
     Ok(Declared { kind, element })
 }
 
@@ -339,25 +323,25 @@ pub fn value_type_named(name: &str) -> Option<ValueType> {
 }
 
 fn import(cursor: &mut Cursor) -> Parsed<Statement> {
-    let text = |cursor: &mut Cursor| match cursor.at(Token::Text).then(|| cursor.literal()).transpose()? {
+    let text = |cursor: &mut Cursor| match (cursor.peek() == Token::Text).then(|| cursor.literal()).transpose()? {
         Some(Some(Literal::Text(text))) => Ok(text),
         _ => Err(cursor.unexpected("a string")),
     };
     let start = cursor.advance();
-    let (path, alias) = (text(cursor)?, cursor.eat_word("as").then(|| text(cursor)).transpose()?);
+    let (path, alias) = (text(cursor)?, cursor.eat("as").then(|| text(cursor)).transpose()?);
     let import = Import { path, alias, span: cursor.since(start), files: Vec::new(), kernel: None, casts: Vec::new() };
     semicolon(cursor).map(|()| Statement::Import(import.into()))
 }
 
 fn loop_header(cursor: &mut Cursor) -> Parsed<(Name, Box<Range>)> {
-    cursor.expect(Token::OpenParen)?;
+    cursor.expect("(")?;
     let counter = variable(cursor)?;
-    cursor.expect_word("in")?;
+    cursor.expect("in")?;
     let from = cursor.expression()?;
-    cursor.expect(Token::Colon)?;
+    cursor.expect(":")?;
     let to = cursor.expression()?;
-    let step = cursor.eat(Token::Colon).then(|| cursor.expression()).transpose()?;
-    cursor.expect(Token::CloseParen)?;
+    let step = cursor.eat(":").then(|| cursor.expression()).transpose()?;
+    cursor.expect(")")?;
     Ok((counter, Range { from, to, step }.into()))
 }
 
@@ -383,10 +367,10 @@ fn terminated(cursor: &mut Cursor) -> Parsed<Expr> {
 
 /// A forgotten `;` is shown where it belongs, not at the next statement.
 fn semicolon(cursor: &mut Cursor) -> Parsed<()> {
-    let end = cursor.since(Span::default()).end;
-    match cursor.expect(Token::Semicolon) {
+    let end = cursor.previous().end;
+    match cursor.expect(";") {
         Ok(_) => Ok(()),
-        Err(mistake) if cursor.at(Token::Name) => Err(Diagnostic { span: Span::new(end, end), ..mistake }),
+        Err(mistake) if cursor.peek() == Token::Name => Err(Diagnostic { span: Span::new(end, end), ..mistake }),
         Err(mistake) => Err(mistake),
     }
 }

@@ -26,7 +26,7 @@ use super::statement::{Import, Statement, Target};
 use crate::Diagnostic;
 use crate::ast::{Expr, Name, Operator};
 use crate::diagnostic::MAX_SHOWN;
-pub use calls::{FORMS, symbol};
+pub use calls::FORMS;
 use closures::Closures;
 use conditional::Guard;
 use control::Loop;
@@ -270,10 +270,10 @@ impl<'a> Translator<'a> {
     fn updated(&mut self, Target { name, part, span }: &Target, operator: Operator, expression: &Expr) -> Translated {
         let (operand, whole) = (self.value(expression), self.read(&name.text, name.span));
         let all = span.to(expression.span);
-        let Some(part) = part else { return self.apply(symbol(operator), &[whole?, operand?], all) };
+        let Some(part) = part else { return self.apply(operator.symbol(), &[whole?, operand?], all) };
         let axes = self.axes(part)?;
         let old = self.extract(whole?, &axes, *span)?;
-        let new = self.apply(symbol(operator), &[old, operand?], all)?;
+        let new = self.apply(operator.symbol(), &[old, operand?], all)?;
         self.insert(whole?, &axes, new, *span)
     }
 

@@ -3,18 +3,17 @@
 use ir::{Equation, Template, ValueType};
 
 use crate::ast::{Expr, ExprKind, Literal, Name};
-use crate::script::symbol;
-use crate::{Cursor, Diagnostic, Parsed, Token};
+use crate::{Cursor, Diagnostic, Parsed};
 
 /// What follows `rule`.
 pub fn equation(cursor: &mut Cursor) -> Parsed<(Name, Equation)> {
     let (name, mut variables) = (cursor.name()?, Vec::new());
-    let left = cursor.expect(Token::Colon).and_then(|_| cursor.expression())?;
-    if !(cursor.eat(Token::Assign) && cursor.eat(Token::Greater)) {
+    let left = cursor.expect(":").and_then(|_| cursor.expression())?;
+    if !(cursor.eat("=") && cursor.eat(">")) {
         return Err(cursor.unexpected("`=>`"));
     }
     let right = cursor.expression()?;
-    cursor.eat(Token::Semicolon);
+    cursor.eat(";");
     let from @ Template::Call(..) = template(&left, &mut variables, true)? else {
         return Err(Diagnostic::new(left.span, "the left side of a rule must be a call or an operation"));
     };
@@ -39,10 +38,10 @@ fn template(expression: &Expr, variables: &mut Vec<String>, binds: bool) -> Pars
         }
         ExprKind::Negate(_) => "unary -".into(),
         ExprKind::Not(_) => "unary !".into(),
-        ExprKind::Binary(operator, ..) => symbol(*operator).into(),
+        ExprKind::Binary(operator, ..) => operator.symbol().into(),
         ExprKind::Conditional(..) => "?:".into(),
         ExprKind::Cast { data_type: None, value_type: Some(ty), .. } => format!("as.{}", ty.text),
-        ExprKind::Cast { data_type: Some(crate::ast::DataType::Scalar), value_type: None, .. } => "as.scalar".into(),
+        ExprKind::Cast { data_type: Some(ir::Kind::Scalar), value_type: None, .. } => "as.scalar".into(),
         ExprKind::Call(name, arguments) if arguments.iter().all(|argument| argument.name.is_none()) => {
             name.text.clone()
         }

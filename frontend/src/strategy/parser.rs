@@ -3,6 +3,7 @@
 use elevate::{Expression, Operator};
 
 use crate::ast::Name;
+use crate::cursor::END;
 use crate::{Cursor, Diagnostic, Parsed, Span, Token};
 
 const KEYWORDS: [&str; 3] = ["def", "import", "by"];
@@ -33,16 +34,15 @@ pub enum Syntax {
 
 pub fn file(cursor: &mut Cursor) -> Parsed<File> {
     let mut file = File::default();
-    while !cursor.at(Token::End) {
-        if cursor.eat_word("import") {
-            let text = cursor.text();
-            file.imports.push(Name { span: cursor.expect(Token::Text)?, text: text[1..text.len() - 1].into() });
-            cursor.eat(Token::Semicolon);
-        } else if cursor.eat_word("def") {
+    while !cursor.at(END) {
+        if cursor.eat("import") {
+            let Name { text, span } = cursor.take(Token::Text, "a string")?;
+            file.imports.push(Name { text: text[1..text.len() - 1].into(), span });
+            cursor.eat(";");
+        } else if cursor.eat("def") {
             let name = cursor.name()?;
-            let parameters =
-                if cursor.eat(Token::OpenParen) { cursor.list(Token::CloseParen, Cursor::name)? } else { Vec::new() };
-            cursor.expect(Token::Assign)?;
+            let parameters = if cursor.eat("(") { cursor.list(")", Cursor::name)? } else { Vec::new() };
+            cursor.expect("=")?;
             file.definitions.push((name, parameters, expression(cursor)?));
         } else if at_rule(cursor) {
             cursor.advance();
@@ -59,18 +59,17 @@ pub fn file(cursor: &mut Cursor) -> Parsed<File> {
 }
 
 fn expression(cursor: &mut Cursor) -> Parsed<Node> {
-    cursor.nested(|cursor| chain(cursor, Syntax::Alternatives, |cursor| cursor.eat(Token::Bar), left_choice))
+    cursor.nested(|cursor| chain(cursor, Syntax::Alternatives, |cursor| cursor.eat("|"), left_choice))
 }
 
 fn left_choice(cursor: &mut Cursor) -> Parsed<Node> {
-    let separator =
-        |cursor: &mut Cursor| cursor.peek_at(1) == Token::Plus && cursor.eat(Token::Less) && cursor.eat(Token::Plus);
+    let separator = |cursor: &mut Cursor| cursor.text_at(1) == "+" && cursor.eat("<") && cursor.eat("+");
     chain(cursor, Syntax::LeftChoice, separator, sequence)
 }
 
 /// A `;` before a definition or the end joins nothing, and is forgiven.
 fn sequence(cursor: &mut Cursor) -> Parsed<Node> {
-    let separator = |cursor: &mut Cursor| cursor.eat(Token::Semicolon) && !cursor.at(Token::End) && !at_keyword(cursor);
+    let separator = |cursor: &mut Cursor| cursor.eat(";") && !cursor.at(END) && !at_keyword(cursor);
     chain(cursor, Syntax::Sequence, separator, range)
 }
 
@@ -91,12 +90,12 @@ fn chain(
 fn range(cursor: &mut Cursor) -> Parsed<Node> {
     let low = sum(cursor)?;
     // A number takes the first dot for its own.
-    if !cursor.eat(Token::Dot) {
+    if !cursor.eat(".") {
         return Ok(low);
     }
-    cursor.eat(Token::Dot);
+    cursor.eat(".");
     let high = sum(cursor)?;
-    let step = if cursor.eat_word("by") {
+    let step = if cursor.eat("by") {
         sum(cursor)?
     } else {
         Node { syntax: Syntax::Leaf(Expression::Number(1)), span: high.span }
@@ -106,21 +105,21 @@ fn range(cursor: &mut Cursor) -> Parsed<Node> {
 
 fn sum(cursor: &mut Cursor) -> Parsed<Node> {
     let first = product(cursor)?;
-    arithmetic(cursor, first, [(Token::Plus, Operator::Add), (Token::Minus, Operator::Subtract)], product)
+    arithmetic(cursor, first, [("+", Operator::Add), ("-", Operator::Subtract)], product)
 }
 
 fn product(cursor: &mut Cursor) -> Parsed<Node> {
     let first = primary(cursor)?;
-    arithmetic(cursor, first, [(Token::Star, Operator::Multiply), (Token::Slash, Operator::Divide)], primary)
+    arithmetic(cursor, first, [("*", Operator::Multiply), ("/", Operator::Divide)], primary)
 }
 
 fn arithmetic(
     cursor: &mut Cursor,
     left: Node,
-    operators: [(Token, Operator); 2],
+    operators: [(&str, Operator); 2],
     part: fn(&mut Cursor) -> Parsed<Node>,
 ) -> Parsed<Node> {
-    let Some((_, operator)) = operators.into_iter().find(|&(token, _)| cursor.eat(token)) else { return Ok(left) };
+    let Some((_, operator)) = operators.into_iter().find(|&(symbol, _)| cursor.eat(symbol)) else { return Ok(left) };
     let right = part(cursor)?;
     let both = Node { span: left.span.to(right.span), syntax: Syntax::Arithmetic(operator, [left, right].into()) };
     cursor.nested(|cursor| arithmetic(cursor, both, operators, part))
@@ -132,16 +131,15 @@ fn primary(cursor: &mut Cursor) -> Parsed<Node> {
         Token::Name if !at_keyword(cursor) => {
             let name = cursor.name()?;
             // Otherwise the parenthesis starts the file's strategy, after a definition that ends in a name.
-            let has_arguments = !cursor.starts_line() && cursor.eat(Token::OpenParen);
-            Syntax::Call(name, if has_arguments { cursor.list(Token::CloseParen, expression)? } else { Vec::new() })
+            let has_arguments = !cursor.starts_line() && cursor.eat("(");
+            Syntax::Call(name, if has_arguments { cursor.list(")", expression)? } else { Vec::new() })
         }
-        Token::OpenParen => {
-            cursor.advance();
+        _ if cursor.eat("(") => {
             let inner = expression(cursor)?;
-            return cursor.expect(Token::CloseParen).map(|_| inner);
+            return cursor.expect(")").map(|_| inner);
         }
         Token::Number => {
-            let digits = text.strip_suffix('.').filter(|_| cursor.peek_at(1) == Token::Dot).unwrap_or(text);
+            let digits = text.strip_suffix('.').filter(|_| cursor.text_at(1) == ".").unwrap_or(text);
             let number = digits
                 .replace('_', "")
                 .parse()
@@ -149,7 +147,7 @@ fn primary(cursor: &mut Cursor) -> Parsed<Node> {
             leaf(cursor, Expression::Number(number))
         }
         Token::Text => leaf(cursor, Expression::Text(text[1..text.len() - 1].into())),
-        Token::Question => leaf(cursor, Expression::Hole),
+        _ if cursor.at("?") => leaf(cursor, Expression::Hole),
         _ => return Err(cursor.unexpected("a strategy or a number")),
     };
     Ok(Node { syntax, span: cursor.since(start) })
@@ -161,9 +159,9 @@ fn leaf(cursor: &mut Cursor, expression: Expression) -> Syntax {
 }
 
 fn at_keyword(cursor: &Cursor) -> bool {
-    KEYWORDS.iter().any(|word| cursor.at_word(word)) || at_rule(cursor)
+    KEYWORDS.iter().any(|word| cursor.at(word)) || at_rule(cursor)
 }
 
 fn at_rule(cursor: &Cursor) -> bool {
-    cursor.at_word("rule") && cursor.peek_at(1) == Token::Name && cursor.peek_at(2) == Token::Colon
+    cursor.at("rule") && cursor.peek_at(1) == Token::Name && cursor.text_at(2) == ":"
 }

@@ -1,10 +1,10 @@
 //! Expressions to calls of built-ins.
 
 use ir::{Accepts, Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
-use mdh::{Comparison, Scalar};
+use mdh::Scalar;
 
 use super::{Translated, Translator};
-use crate::ast::{Argument, DataType, Expr, ExprKind, Literal, Name, Operator};
+use crate::ast::{Argument, Expr, ExprKind, Literal, Name};
 use crate::script::statement::value_type_named;
 use crate::script::{arguments, hints, refused};
 use crate::{Diagnostic, Span};
@@ -73,7 +73,7 @@ impl<'a> Translator<'a> {
             ExprKind::ScriptArgument(name) => self.script_argument(name, span),
             ExprKind::Negate(operand) => self.operator("unary -", &[operand], span),
             ExprKind::Not(operand) => self.operator("unary !", &[operand], span),
-            ExprKind::Binary(operator, left, right) => self.operator(symbol(*operator), &[left, right], span),
+            ExprKind::Binary(operator, left, right) => self.operator(operator.symbol(), &[left, right], span),
             ExprKind::Conditional(condition, then, otherwise) => self.conditional(condition, [then, otherwise], span),
             ExprKind::Cast { data_type, value_type, operand } => {
                 self.cast(*data_type, value_type.as_ref(), operand, span)
@@ -98,7 +98,7 @@ impl<'a> Translator<'a> {
             }
             ExprKind::Call(name, _) if !self.kernels(name).is_empty() => (&*name.text, Some("an imported kernel")),
             ExprKind::Call(name, _) => (&*name.text, None),
-            ExprKind::Binary(operator, ..) => (symbol(*operator), None),
+            ExprKind::Binary(operator, ..) => (operator.symbol(), None),
             _ => unreachable!("only calls and operators are parsed with hints"),
         };
         let extension = ir::hinted_name(operation, &hint.text);
@@ -188,20 +188,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn cast(
-        &mut self,
-        data_type: Option<DataType>,
-        value_type: Option<&Name>,
-        operand: &Expr,
-        span: Span,
-    ) -> Translated {
-        let kind = data_type.map(|data_type| match data_type {
-            DataType::Scalar => Kind::Scalar,
-            DataType::Matrix => Kind::Matrix,
-            DataType::Frame => Kind::Frame,
-            DataType::List => Kind::List,
-            DataType::Tensor => Kind::Tensor,
-        });
+    fn cast(&mut self, kind: Option<Kind>, value_type: Option<&Name>, operand: &Expr, span: Span) -> Translated {
         let (mut value, mut element) = (self.cast_operand(operand, kind)?, None);
         if self.kind(value) == Kind::List && kind != Some(Kind::List) {
             value = self.apply(&format!("as.{}", kind.unwrap_or(Kind::Scalar)), &[value], span)?;
@@ -223,15 +210,11 @@ impl<'a> Translator<'a> {
             element = Some(value_type_named(text).or_else(|| self.report(mistake()))?);
         }
         // Each column of a frame goes straight to the new type, and not through one that holds them all.
-        if let (Some(element), Kind::Frame, Some(DataType::Matrix | DataType::Scalar)) =
-            (element, self.kind(value), data_type)
-        {
+        if let (Some(element), Kind::Frame, Some(Kind::Matrix | Kind::Scalar)) = (element, self.kind(value), kind) {
             value = self.apply(&format!("as.matrix<{element}>"), &[value], span)?;
             self.elements.insert(value, element);
         }
-        if let Some(element) =
-            element.take_if(|_| self.kind(value) == Kind::Frame || data_type == Some(DataType::Frame))
-        {
+        if let Some(element) = element.take_if(|_| self.kind(value) == Kind::Frame || kind == Some(Kind::Frame)) {
             value = self.convert(value, element, span)?;
         }
         if let Some(kind) = kind.filter(|&kind| kind != self.kind(value)) {
@@ -441,16 +424,7 @@ impl<'a> Translator<'a> {
 
     /// The operands in the order of the parameters, unless one is unknown, missing or given twice.
     pub fn arrange(&mut self, builtin: &Builtin, passed: &[Passed]) -> Option<Vec<ValueId>> {
-        let mut operands = vec![None; passed.len().max(builtin.parameters.len())];
-        for (position, &(name, value)) in passed.iter().enumerate() {
-            let position = match name {
-                Some(name) => builtin.parameters.iter().position(|parameter| parameter.name == name.text)?,
-                None => position,
-            };
-            if operands[position].replace(value).is_some() {
-                return None;
-            }
-        }
+        let operands = in_order(&builtin.parameters, |parameter| parameter.name, passed)?;
         let or_default = |(position, operand): (usize, Option<ValueId>)| {
             operand.or_else(|| Some(self.program.constant(builtin.parameter(position)?.default.clone()?)))
         };
@@ -458,24 +432,25 @@ impl<'a> Translator<'a> {
     }
 }
 
+/// The argument for each of the `parameters`, and then any further ones. `None` if one is unknown or given twice.
+pub fn in_order<P>(parameters: &[P], name_of: fn(&P) -> &str, passed: &[Passed]) -> Option<Vec<Option<ValueId>>> {
+    let mut operands = vec![None; passed.len().max(parameters.len())];
+    for (position, &(name, value)) in passed.iter().enumerate() {
+        let position = match name {
+            Some(name) => parameters.iter().position(|parameter| name_of(parameter) == name.text)?,
+            None => position,
+        };
+        if operands[position].replace(value).is_some() {
+            return None;
+        }
+    }
+    Some(operands)
+}
+
 pub fn count_of_values(count: usize) -> String {
     match count {
         0 => "no value".into(),
         1 => "one value".into(),
         _ => format!("{count} values"),
-    }
-}
-
-/// The operator's name in the table of built-ins.
-pub fn symbol(operator: Operator) -> &'static str {
-    match operator {
-        Operator::MatMul => "@",
-        Operator::Arithmetic(op) => op.definition().name,
-        Operator::Compare(Comparison::Eq) => "==",
-        Operator::Compare(Comparison::Ne) => "!=",
-        Operator::Compare(Comparison::Lt) => "<",
-        Operator::Compare(Comparison::Le) => "<=",
-        Operator::Compare(Comparison::Gt) => ">",
-        Operator::Compare(Comparison::Ge) => ">=",
     }
 }

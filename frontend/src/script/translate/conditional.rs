@@ -3,7 +3,7 @@
 use ir::{Builtin, Constant, Kind, OperationKind, ValueId, ValueType};
 
 use super::{Translated, Translator};
-use crate::ast::{DataType, Expr, ExprKind, Operator};
+use crate::ast::{Expr, ExprKind, Operator};
 use crate::{Diagnostic, Span};
 
 /// Which cells of the expression being translated are chosen.
@@ -66,7 +66,7 @@ impl Translator<'_> {
             _ if self.guard.conditions.is_empty() => true,
             ExprKind::Binary(operator, ..) => *operator != Operator::MatMul,
             ExprKind::Negate(_) | ExprKind::Not(_) | ExprKind::Conditional(..) => true,
-            ExprKind::Cast { data_type, .. } => matches!(data_type, None | Some(DataType::Matrix)),
+            ExprKind::Cast { data_type, .. } => matches!(data_type, None | Some(Kind::Matrix)),
             ExprKind::Call(name, _) => {
                 self.definitions(name).is_empty()
                     && self.kernels(name).is_empty()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ir::{OperationKind, Overloads, ValueId};
 
-use super::calls::Passed;
+use super::calls::{Passed, in_order};
 use super::functions::DefinitionId;
 use super::{Context, Translator, Variable};
 use crate::script::statement::{Declared, Parameter};
@@ -63,17 +63,11 @@ impl Translator<'_> {
     /// If their number, names and kinds fit.
     fn arranged(&self, id: DefinitionId, passed: &[Passed]) -> Option<Arranged> {
         let parameters = &self.definition(id).parameters;
-        let mut operands = vec![None; parameters.len()];
-        for (position, &(name, value)) in passed.iter().enumerate() {
-            let position = match name {
-                Some(name) => parameters.iter().position(|parameter| parameter.name.text == name.text)?,
-                None => position,
-            };
-            if !self.has_kind(parameters.get(position)?, value) || operands[position].replace(value).is_some() {
-                return None;
-            }
-        }
-        operands.iter().zip(parameters).all(|(given, it)| given.is_some() || it.default.is_some()).then_some(operands)
+        let operands = in_order(parameters, |parameter| &parameter.name.text, passed)?;
+        let fits = |(given, own): (&Option<_>, &Parameter)| {
+            given.map_or(own.default.is_some(), |value| self.has_kind(own, value))
+        };
+        (operands.len() == parameters.len() && operands.iter().zip(parameters).all(fits)).then_some(operands)
     }
 
     fn has_kind(&self, parameter: &Parameter, value: ValueId) -> bool {
