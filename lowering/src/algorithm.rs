@@ -13,12 +13,12 @@ use std::collections::HashSet;
 use std::fmt;
 
 use machine::Machine;
-use mdh::{Access, Buffer, BufferId, Combine, Fallback, Kernel, Role, ScalarType, Size, Stage};
+use mdh::{Access, BinaryOp, Buffer, BufferId, Combine, Fallback, Kernel, Role, ScalarType, Size, Stage};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::rolling::Rolled;
 use crate::collapse::collapse;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, ensure};
 
 pub(crate) const MAX_REWRITES: usize = 256;
 const MAX_TEMPORARY_CELLS: i64 = 1 << 30;
@@ -103,9 +103,7 @@ pub(crate) const OFFERS: [MakeOffer; 6] = [
 
 impl Rewritten {
     pub fn new(kernel: &Kernel, rewrites: &[Rewrite]) -> Result<Self, Refusal> {
-        if rewrites.len() > MAX_REWRITES {
-            return Err(Refusal(format!("a kernel may be rewritten at most {MAX_REWRITES} times")));
-        }
+        ensure(rewrites.len() <= MAX_REWRITES, format_args!("a kernel may be rewritten at most {MAX_REWRITES} times"))?;
         let mut this = Self { kernel: kernel.clone(), loops: Vec::new() };
         rewrites.iter().try_for_each(|&rewrite| this.apply(rewrite))?;
         Ok(this)
@@ -115,10 +113,8 @@ impl Rewritten {
         use Rewrite::{Carry, Fission, Narrow, Pad, Pairs, Quads, Roll, Scatter, Separate, Winograd};
         let number = match rewrite {
             Roll(rounds) => return rolling::roll(self, rounds).map_err(|why| Refusal(why.into())),
-            Carry(_) if !self.loops.is_empty() => {
-                return Err(Refusal("it must come before `roll` and `winograd`".into()));
-            }
             Carry(number) => {
+                ensure(self.loops.is_empty(), "it must come before `roll` and `winograd`")?;
                 self.kernel.repeats.clear();
                 return carrying::carry(&mut self.kernel, number).map_err(|why| Refusal(why.into()));
             }
@@ -196,6 +192,10 @@ impl Rewritten {
         }
         pinned
     }
+}
+
+fn is_sum(combine: &Combine) -> bool {
+    matches!(combine, Combine::Reduce(operator) if operator.simple_operation(0) == Some(BinaryOp::Add))
 }
 
 /// A cell for each index of `dims`.

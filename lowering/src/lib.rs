@@ -29,6 +29,7 @@ mod bits;
 pub mod circuit;
 mod collapse;
 mod config;
+mod counting;
 mod embedded;
 mod fold;
 mod generate;
@@ -52,8 +53,3 @@ pub use host_plan::{Grid, HostPlan};
 pub use refusal::Refusal;
 pub use schedule::{Schedule, schedule};
 pub use space::{Decide, Space, arbitrary_config, configure, default_config};
-
-/// Of positive numbers.
-fn div_ceil(a: i64, b: i64) -> i64 {
-    (a + b - 1) / b
-}

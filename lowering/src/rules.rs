@@ -18,7 +18,8 @@ use self::loops::Edit;
 use self::term::State;
 use crate::algorithm::{Rewrite, Rewritten};
 use crate::config::{Config, Placement, SWITCHES, StageConfig, Sweep, Switch};
-use crate::{Refusal, Space, generate};
+use crate::refusal::{Refusal, ensure};
+use crate::{Space, generate};
 
 pub use self::print::strategy_of;
 pub use self::term::Term;
@@ -169,23 +170,21 @@ impl<'a> Rules<'a> {
     }
 
     fn rewritten(&self, state: &State, rewrite: Rewrite) -> Outcome<State> {
-        ensure(state.is_unscheduled() && state.nests.iter().all(Option::is_some), || {
-            "it must come before `fuse` and all rules on loops".into()
-        })?;
+        ensure(state.is_untouched(), "it must come before `fuse` and all rules on loops")?;
         Ok(State::plain(self.kernel, [&state.rewrites[..], &[rewrite]].concat(), self.machine.gpu.is_some())?)
     }
 
     fn fuse(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
-        ensure(state.is_unscheduled(), || "it must come before all rules on loops".into())?;
+        ensure(state.is_unscheduled(), "it must come before all rules on loops")?;
         let wanted = (given.count() > 0).then(|| state.stage_given(given)).transpose()?;
         let stage = state.stages().find(|&stage| match wanted {
             Some(wanted) => wanted == stage && (state.pipeline.can_inline(stage) || state.pipeline.can_absorb(stage)),
             None => state.pipeline.can_inline(stage),
         });
-        ensure(stage.is_some(), || {
-            "it needs a map whose results only later stages read, or the name of a reduction that only a map reads"
-                .into()
-        })?;
+        ensure(
+            stage.is_some(),
+            "it needs a map whose results only later stages read, or the name of a reduction that only a map reads",
+        )?;
         let mut config = state.config(self.sizes);
         // A reader may get other dimensions, so nothing but the placements is kept.
         for (number, own) in config.stages.iter_mut().enumerate() {
@@ -203,9 +202,7 @@ impl<'a> Rules<'a> {
         let (last_stage, cores, mut state) = (state.stage_given(given)?, self.machine.threads as i64, state.clone());
         let tasks = given.tunable(1, &[1, 4, 16].map(|each| each * cores), cores)?;
         let shares = given.count() > 3;
-        ensure(!shares || given.word(3)? == Word::Name("shared".into()), || {
-            "its fourth argument can only be `shared`".into()
-        })?;
+        ensure(!shares || given.word(3)? == Word::Name("shared".into()), "its fourth argument can only be `shared`")?;
         state.sweeps.push(Sweep {
             shares,
             last_stage,
@@ -217,9 +214,7 @@ impl<'a> Rules<'a> {
 
     /// The cost model's choice. Each of its decisions is a hole.
     fn auto(&self, state: &State, given: &mut Arguments) -> Outcome<State> {
-        ensure(state.is_unscheduled() && state.nests.iter().all(Option::is_some), || {
-            "it decides all, so it must come before `fuse` and all rules on loops".into()
-        })?;
+        ensure(state.is_untouched(), "it decides all, so it must come before `fuse` and all rules on loops")?;
         let mut spaces = self.spaces.borrow_mut();
         if spaces.iter().all(|(rewrites, _)| *rewrites != state.rewrites) {
             let space = Space::after(self.kernel, state.rewrites.clone(), self.sizes, self.machine);
@@ -308,10 +303,6 @@ impl From<Refusal> for Objection {
     }
 }
 
-fn ensure(holds: bool, why: impl FnOnce() -> String) -> Outcome {
-    if holds { Ok(()) } else { Err(Objection::Illegal(why())) }
-}
-
 fn index(number: i64) -> Outcome<usize> {
     usize::try_from(number).map_err(|_| Objection::Illegal(format!("{number} is negative")))
 }
@@ -335,7 +326,7 @@ impl State {
 }
 
 fn switch_on(flag: &mut bool) -> Outcome {
-    ensure(!std::mem::replace(flag, true), || "it is on already".into())
+    Ok(ensure(!std::mem::replace(flag, true), "it is on already")?)
 }
 
 fn combine_at(term: &Term) -> Option<&Combine> {

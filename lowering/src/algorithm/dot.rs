@@ -5,11 +5,11 @@ use machine::{Dot, Machine};
 use mdh::BinaryOp::{Add, BitAnd, BitOr, Mul, ShiftLeft, ShiftRight};
 use mdh::ScalarType::{Bf16, F32, Si8, Si16, Si32, Ui8, Ui16, Ui32};
 use mdh::{
-    Access, Affine, Buffer, Combine, Function, FunctionBuilder, Kernel, Node, NodeId, Operand, Outside, Position, Role,
+    Access, Affine, Buffer, Combine, Function, FunctionBuilder, Kernel, Node, NodeId, Operand, Outside, Position,
     ScalarType, Stage, StageBuilder,
 };
 
-use super::Rewrite;
+use super::{Rewrite, is_sum};
 
 /// Products that each cell must enter to repay packing it in every call.
 const REPAYING_USES: u64 = 8;
@@ -74,9 +74,6 @@ fn product<'a>(kernel: &Kernel, stage: &'a Stage, cells: i64) -> Option<Product<
         let Node::Argument(operand) = function.node(argument) else { return None };
         stage.operands[operand].access()
     };
-    let is_sum = |combine: &Combine| {
-        combine.collapses() && combine.operator().is_some_and(|it| it.simple_operation(0) == Some(Add))
-    };
     (!stage.can_fail() && stage.combine.iter().all(|it| *it == Combine::Concat || is_sum(it))).then_some(())?;
     let (x, y) = (read(x)?, read(y)?);
     // One that has a border of its own may fill the last word with it, if the other has zeros there.
@@ -126,17 +123,8 @@ pub(super) fn split(kernel: &mut Kernel, stage: &Stage, cells: i64) -> Result<[S
     let [(first, x), (second, y)] = [0, 1].map(|side| {
         let (access, axis) = sides[side];
         let (packing, words) = packing(kernel, access, axis, factors(dot)[side]);
-        (
-            packing,
-            b.read(
-                Operand::Read(Access {
-                    buffer: words,
-                    outside: packed(access.outside, factors(dot)[side]),
-                    ..access.clone()
-                }),
-                Ui32,
-            ),
-        )
+        let outside = packed(access.outside, factors(dot)[side]);
+        (packing, b.read(Operand::Read(Access { buffer: words, outside, ..access.clone() }), Ui32))
     });
     let (term, mut rest) = (term(&mut b, dot, [x, y]), stage.clone());
     rest.extents[dim] = rest.extents[dim].div_ceil(&cells.into());
@@ -169,7 +157,7 @@ fn packing(kernel: &mut Kernel, access: &Access, axis: usize, factor: ScalarType
         word = Some(word.map_or(placed, |word| b.binary(BitOr, word, placed)));
     }
     shape[axis] = shape[axis].div_ceil(&cells.into());
-    let words = kernel.buffers.push(Buffer::dense(format!("{name}.words"), Ui32, shape.clone(), Role::Temporary));
-    let stage = b.finish(shape.into_iter().map(|size| (size, Combine::Concat)), word.as_slice());
-    (Stage { outputs: vec![Some(Access::of_dims(words, n, &all))], ..stage }, words)
+    let mut stage = b.finish(shape.into_iter().map(|size| (size, Combine::Concat)), word.as_slice());
+    let words = stage.keep(0, &mut kernel.buffers, &format!("{name}.words"));
+    (stage, words)
 }

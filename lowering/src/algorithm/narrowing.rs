@@ -11,6 +11,7 @@ use mdh::{
 };
 
 use super::Rewritten;
+use crate::counting::{points, value_at};
 
 const MOST_WEIGHTS: i64 = 128;
 
@@ -137,22 +138,14 @@ fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)],
     let extent =
         |dim: usize| if stage.combine[dim] == Combine::Concat { Some(1) } else { stage.extents[dim].constant() };
     let extents = (0..stage.dimensions()).map(extent).collect::<Option<Vec<_>>>()?;
-    let terms = Some(extents.iter().copied().fold(1, i64::saturating_mul)).filter(|&terms| terms <= MOST_WEIGHTS)?;
-    let range_at = |term: i64| {
+    (extents.iter().copied().fold(1, i64::saturating_mul) <= MOST_WEIGHTS).then_some(())?;
+    let range_at = |term: Vec<i64>| {
         let weight = |operand: &Operand| {
             let access = operand
                 .access()
                 .filter(|it| it.outside == Outside::Never && stage.kept().all(|dim| !it.depends_on(dim)))?;
-            let (Role::Constant(cells), Some(address)) =
-                (&kernel.buffers[access.buffer].role, kernel.address(access, extents.len()))
-            else {
-                return None;
-            };
-            let digit = |(rest, sum): (i64, i64), (step, extent): (&mdh::Size, &i64)| {
-                Some((rest / extent, sum + step.constant()? * (rest % extent)))
-            };
-            let cell = cells
-                [address.steps.iter().zip(&extents).try_fold((term, address.offset.constant()?), digit)?.1 as usize];
+            let Role::Constant(cells) = &kernel.buffers[access.buffer].role else { return None };
+            let cell = cells[value_at(&kernel.address(access, extents.len())?, &term)? as usize];
             (!cell.ty().is_float()).then(|| (cell.to_i128(), cell.to_i128()))
         };
         let mut b = FunctionBuilder::default();
@@ -164,7 +157,7 @@ fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)],
         let own = Vec::from_iter(own);
         hull(copy(&mut b, &stage.function, &own)[result.index()].1, (0, 0))
     };
-    (0..terms).map(range_at).reduce(|sum, term| (sum.0 + term.0, sum.1 + term.1))
+    points(&extents).map(range_at).reduce(|sum, term| (sum.0 + term.0, sum.1 + term.1))
 }
 
 /// For each node, one with the same value in any type, and its range.

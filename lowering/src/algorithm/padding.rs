@@ -1,6 +1,6 @@
 //! A buffer that is read many times over is copied once together with its border.
 
-use mdh::{Access, Affine, Buffer, Combine, Kernel, Operand, Outside, Position, Role, Size, Stage, StageBuilder};
+use mdh::{Access, Affine, Buffer, Combine, Kernel, Operand, Outside, Position, Size, Stage, StageBuilder};
 
 /// How often each cell must be read for the copy to be offered, and to be preferred.
 const OFFERED_READS: f64 = 8.0;
@@ -63,18 +63,16 @@ pub(super) fn pays(kernel: &Kernel, stage: &Stage) -> Option<bool> {
 }
 
 pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<Vec<Stage>, &'static str> {
-    let (mut stages, mut rest) = (Vec::new(), stage.clone());
+    let (mut stages, mut rest) = (Vec::<Stage>::new(), stage.clone());
     for padded in bordered(kernel, stage) {
         let (Buffer { name, ty, .. }, n) = (kernel.buffers[padded.model.buffer].clone(), padded.bounds.len());
-        let shape = Vec::from_iter(padded.bounds.iter().map(|(low, high)| Size::from(high - low + 1)));
-        let copy = kernel.buffers.push(Buffer::dense(format!("{name}.padded"), ty, shape.clone(), Role::Temporary));
+        let space = padded.bounds.iter().map(|(low, high)| (Size::from(high - low + 1), Combine::Concat));
         let position =
             |(axis, &(low, _)): (usize, &(i64, i64))| Affine { offset: low.into(), ..Affine::index(n, axis) };
         let source = Access::affine(padded.model.buffer, padded.bounds.iter().enumerate().map(position));
         let mut b = StageBuilder::default();
         let cell = b.read(Operand::Read(Access { outside: padded.model.outside, ..source }), ty);
-        let outputs = vec![Some(Access::of_dims(copy, n, &Vec::from_iter(0..n)))];
-        stages.push(Stage { outputs, ..b.finish(shape.into_iter().map(|size| (size, Combine::Concat)), &[cell]) });
+        let copy = stages.push_mut(b.finish(space, &[cell])).keep(0, &mut kernel.buffers, &format!("{name}.padded"));
         for operand in &mut rest.operands {
             if let Some(access) = operand.access().filter(|access| padded.takes(access)) {
                 let positions = access.positions.iter().filter_map(Position::affine).zip(&padded.bounds);

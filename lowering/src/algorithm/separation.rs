@@ -2,13 +2,13 @@
 //!
 //! `Σp Σq u[p] v[q] x[y + p, q]` is `Σp u[p] t[y + p]`, where `t[r] = Σq v[q] x[r, q]`.
 
-use cranelift_entity::EntityRef;
 use mdh::{
     Access, Affine, BinaryOp, Buffer, BufferId, Combine, Kernel, Node, NodeId, Operand, Outside, Position, Role,
     Scalar, Size, Stage, StageBuilder,
 };
 
-use super::temporary;
+use super::{is_sum, temporary};
+use crate::counting::{points, value_at};
 
 /// How far the product of two weights may be from the given one, in units of the last place.
 const ULPS: f64 = 4.0;
@@ -25,9 +25,6 @@ enum Factor {
 }
 
 pub(super) fn split(kernel: &mut Kernel, stage: &Stage) -> Result<[Stage; 2], &'static str> {
-    let is_sum = |combine: &Combine| {
-        combine.collapses() && combine.operator().is_some_and(|it| it.simple_operation(0) == Some(BinaryOp::Add))
-    };
     let is_long = |dim: &usize| stage.extents[*dim].constant() != Some(1);
     let (summed, kept): (Vec<_>, Vec<_>) =
         (0..stage.dimensions()).filter(is_long).partition(|&dim| is_sum(&stage.combine[dim]));
@@ -223,33 +220,20 @@ fn known_cells(kernel: &Kernel, buffer: BufferId) -> Option<Vec<Scalar>> {
     let ([Some(write)], None) = (&stage.outputs[..], stage.reads().next()) else { return None };
     let extents = stage.extents.iter().map(Size::constant).collect::<Option<Vec<_>>>()?;
     let (address, count) = (kernel.address(write, extents.len())?, kernel.buffers[buffer].span().constant()?);
-    if count > MAX_WEIGHTS || stage.combine.iter().any(|combine| *combine != Combine::Concat) {
+    let index = |operand: usize, point: &[i64]| match &stage.operands[operand] {
+        Operand::Index(index) => value_at(index, point).map(Scalar::Si64),
+        Operand::Read(_) => None,
+    };
+    let only_selects = stage.function.nodes().all(|(_, node, _)| match node {
+        Node::Argument(operand) => index(operand, &vec![0; extents.len()]).is_some(),
+        other => !matches!(other, Node::Unary(..) | Node::Binary(..) | Node::Bitcast(_)),
+    });
+    if count > MAX_WEIGHTS || !only_selects || stage.combine.iter().any(|combine| *combine != Combine::Concat) {
         return None;
     }
     let mut cells = vec![kernel.buffers[buffer].ty.of(0); count as usize];
-    for number in 0..extents.iter().product() {
-        let at = |affine: &Affine| {
-            let digit = |(rest, sum): (i64, i64), (step, extent): (&Size, &i64)| {
-                Some((rest / extent, sum + step.constant()? * (rest % extent)))
-            };
-            Some(affine.steps.iter().zip(&extents).try_fold((number, affine.offset.constant()?), digit)?.1)
-        };
-        let mut values: Vec<Scalar> = Vec::new();
-        for (_, node, ty) in stage.function.nodes() {
-            let of = |id: NodeId| values[id.index()];
-            values.push(match node {
-                Node::Argument(operand) => match &stage.operands[operand] {
-                    Operand::Index(index) => Scalar::Si64(at(index)?),
-                    Operand::Read(_) => return None,
-                },
-                Node::Constant(value) => value,
-                Node::Compare(op, a, b) => ty.of(op.apply(of(a), of(b)).into()),
-                Node::Select(condition, a, b) => of(if of(condition).is_true() { a } else { b }),
-                Node::Cast(a) => of(a).cast(ty),
-                Node::Unary(..) | Node::Binary(..) | Node::Bitcast(_) => return None,
-            });
-        }
-        cells[at(&address)? as usize] = values[stage.function.results()[0].index()];
+    for point in points(&extents) {
+        cells[value_at(&address, &point)? as usize] = stage.function.fold(|operand| index(operand, &point)).0?;
     }
     Some(cells)
 }

@@ -14,6 +14,8 @@ use mdh::{
     Role, Scalar, ScalarType, Size, Stage, StageBuilder,
 };
 
+use crate::counting::points;
+
 /// The sixth point is infinity.
 const POINTS: [f64; 5] = [0.0, 1.0, -1.0, 2.0, -2.0];
 const STRETCH: usize = POINTS.len() + 1;
@@ -188,24 +190,20 @@ impl Correlation<'_> {
     }
 
     /// For each combination of offsets below `count` along the windows, the last fastest.
-    fn each_offset<T>(&self, count: impl Fn(Window) -> usize, mut item: impl FnMut(&[usize]) -> T) -> Vec<T> {
-        let longer = |all: Vec<Vec<usize>>, &window: &Window| {
-            all.iter()
-                .flat_map(|first| (0..count(window)).map(move |offset| [&first[..], &[offset]].concat()))
-                .collect()
-        };
-        self.windows.iter().fold(vec![Vec::new()], longer).iter().map(|offsets| item(offsets)).collect()
+    fn each_offset<T>(&self, count: impl Fn(Window) -> usize, mut item: impl FnMut(&[i64]) -> T) -> Vec<T> {
+        let counts = Vec::from_iter(self.windows.iter().map(|&window| count(window) as i64));
+        points(&counts).map(|offsets| item(&offsets)).collect()
     }
 
-    fn indices(&self, offsets: &[usize], change: impl Fn(&mut [Affine], Window, i64)) -> Vec<Affine> {
+    fn indices(&self, offsets: &[i64], change: impl Fn(&mut [Affine], Window, i64)) -> Vec<Affine> {
         let n = self.stage.dimensions();
         let mut indices = Vec::from_iter((0..n).map(|dim| Affine::index(n, dim)));
-        self.windows.iter().zip(offsets).for_each(|(&window, &offset)| change(&mut indices, window, offset as i64));
+        self.windows.iter().zip(offsets).for_each(|(&window, &offset)| change(&mut indices, window, offset));
         indices
     }
 
     /// The stage's own indices at these offsets into a stretch.
-    fn in_stretch(&self, offsets: &[usize]) -> Vec<Affine> {
+    fn in_stretch(&self, offsets: &[i64]) -> Vec<Affine> {
         self.indices(offsets, |indices, window, offset| {
             let n = indices.len();
             indices[window.along] =
@@ -214,7 +212,7 @@ impl Correlation<'_> {
         })
     }
 
-    fn at_point(&self, points: &[usize]) -> Vec<Affine> {
+    fn at_point(&self, points: &[i64]) -> Vec<Affine> {
         self.indices(points, |indices, window, point| indices[window.across] = Affine::constant(indices.len(), point))
     }
 
@@ -244,7 +242,7 @@ impl Correlation<'_> {
             self.temporary(kernel, "weights", &[&groups[..], across, &self.channels, &self.filters].concat());
         let (n, mut b) = (self.stage.dimensions(), StageBuilder::default());
         let read =
-            |offsets: &[usize]| b.read(Operand::Read(self.weights.substitute(n, &self.at_point(offsets))), self.ty);
+            |offsets: &[i64]| b.read(Operand::Read(self.weights.substitute(n, &self.at_point(offsets))), self.ty);
         let cells = self.each_offset(|window| window.length, read);
         let values = self.transform(&mut b, cells, scaled_evaluation);
         let outputs = self.each_offset(|_| STRETCH, |points| Some(transformed.substitute(n, &self.at_point(points))));

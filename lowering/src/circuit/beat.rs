@@ -8,6 +8,7 @@ use mdh::{BinaryOp, CheckId, Comparison, Function, Operator, Scalar, ScalarType}
 
 use super::{Output, Port};
 use crate::config::CircuitConfig;
+use crate::counting::pairwise;
 use crate::generate::apply_with_checks;
 use crate::kir::{Address, Builder, Element, MemoryId, Value};
 
@@ -111,11 +112,8 @@ impl<'a> Beat<'a> {
     /// At the last beat, the lowest check that has failed, or else the greatest `ui32`.
     pub fn status(&mut self) -> Value {
         let (b, mut lowest) = (self.b, self.b.number(Scalar::Ui32(u32::MAX)));
-        for (check, mut cases) in std::mem::take(&mut self.failures).into_iter().rev() {
-            while cases.len() > 1 {
-                cases = cases.chunks(2).map(|pair| pair.get(1).map_or(pair[0], |&it| b.or(pair[0], it))).collect();
-            }
-            lowest = b.select(cases[0], b.number(Scalar::Ui32(check.as_u32())), lowest);
+        for (check, cases) in std::mem::take(&mut self.failures).into_iter().rev() {
+            lowest = b.select(pairwise(cases, |&x, &y| b.or(x, y)), b.number(Scalar::Ui32(check.as_u32())), lowest);
         }
         let least = Operator::componentwise(BinaryOp::Min, &[ScalarType::Ui32]);
         self.accumulate(&least, &Partial { counts: b.boolean(true), tuple: vec![lowest] }, 0)[1].tuple[0]

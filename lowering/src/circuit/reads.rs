@@ -6,7 +6,7 @@ use cranelift_entity::EntityRef;
 use mdh::{Access, Affine, Comparison, Outside, Position, Role, Scalar, ScalarType, Stage};
 
 use super::stages::{FEW_CELLS, MOST_CELLS, Signal, Site, Stream, Wiring, value_at};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::kir::{Element, MemoryId, Value};
 
 /// In points. Each takes a register.

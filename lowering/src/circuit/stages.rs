@@ -10,7 +10,7 @@ use mdh::{
 use super::beat::{Beat, Tuple};
 use super::{Output, Port};
 use crate::collapse::collapse;
-use crate::div_ceil;
+use crate::counting::{div_ceil, pairwise, points};
 use crate::kir::{Element, Value};
 
 /// Of a buffer that is not streamed, and of the points that a stage has for each one of its stream.
@@ -84,11 +84,8 @@ impl Stream {
 impl Site {
     /// Those of the unrolled dimensions.
     pub fn points(&self) -> Vec<Vec<i64>> {
-        let grow = |points: Vec<Vec<i64>>, dim: usize| {
-            let indices = 0..if Some(dim) == self.along { 1 } else { self.extents[dim] };
-            points.iter().flat_map(|point| indices.clone().map(|index| [&point[..], &[index]].concat())).collect()
-        };
-        (0..self.extents.len()).fold(vec![Vec::new()], grow)
+        let extent = |dim: usize| if Some(dim) == self.along { 1 } else { self.extents[dim] };
+        points(&Vec::from_iter((0..self.extents.len()).map(extent))).collect()
     }
 
     /// How it grows along the stream.
@@ -220,6 +217,7 @@ impl<'a> Wiring<'a> {
         let counts = if is_total { &[self.beat.is_last()][..] } else { &site.counts };
         match &site.stage.combine[dim] {
             Combine::Concat => {}
+            _ if slices.is_empty() => {}
             Combine::Reduce(operator) if Some(dim) == site.along => {
                 for (_, lanes) in &mut slices[0] {
                     *lanes = vec![self.beat.total(operator, std::mem::take(lanes), counts, site.lag)];
@@ -231,13 +229,7 @@ impl<'a> Wiring<'a> {
                 }
             }
             Combine::Reduce(operator) => {
-                while slices.len() > 1 {
-                    let pair = |pair: &[Vec<Results>]| match pair {
-                        [left, right] => self.joined(operator, [left, right], counts),
-                        _ => pair[0].clone(),
-                    };
-                    slices = slices.chunks(2).map(pair).collect();
-                }
+                return Ok(pairwise(slices, |left, right| self.joined(operator, [left, right], counts)));
             }
             Combine::Scan(operator) => {
                 for at in 1..slices.len() {

@@ -9,6 +9,7 @@ use super::cursor::{Cursor, Point};
 use super::together::{Prefixes, Tuple};
 use super::{Generator, PIECE_BYTES};
 use crate::algorithm::dot;
+use crate::counting::pairwise;
 use crate::fold::Fold;
 use crate::kir::{Element, Value};
 use crate::schedule::Loop;
@@ -82,8 +83,8 @@ impl Generator<'_> {
         let register = (self.machine.vector_bytes / 4).min(width);
         let part =
             |value, first| if register == width { value } else { b.shuffle(value, value, first..first + register) };
-        let parts = (0..width).step_by(register).map(|at| vec![b.dot(dot, part(total, at), part(x, at), part(y, at))]);
-        pairwise(parts.collect(), |low, high| vec![b.shuffle(low[0], high[0], 0..2 * b.lanes(low[0]))])[0]
+        let parts = (0..width).step_by(register).map(|at| b.dot(dot, part(total, at), part(x, at), part(y, at)));
+        b.concatenated(parts.collect())
     }
 
     pub(super) fn write_all(&self, tuple: &[Value], cursor: &Cursor, point: &Point) {
@@ -312,7 +313,7 @@ impl Generator<'_> {
     /// Combines a cell's accumulators, then their lanes until `width` are left.
     fn fold_in_any_order(&self, fold: &Fold, accumulators: &[Value], width: usize) -> Tuple {
         let (b, all) = (self.b, self.b.boolean(true));
-        let tuples = accumulators.chunks(fold.operator.components()).map(<[_]>::to_vec).collect();
+        let tuples: Vec<Tuple> = accumulators.chunks(fold.operator.components()).map(<[_]>::to_vec).collect();
         let mut total = pairwise(tuples, |left, right| self.combine(fold, left, right, all));
         while let lanes = b.lanes(total[0])
             && lanes > width
@@ -412,15 +413,4 @@ impl Generator<'_> {
         let last = prefixes.iter().map(|&value| b.lane(value, width - 1)).collect();
         (prefixes, last)
     }
-}
-
-/// Joins neighbours, level by level, until one is left.
-fn pairwise(mut tuples: Vec<Tuple>, join: impl Fn(&Tuple, &Tuple) -> Tuple) -> Tuple {
-    while tuples.len() > 1 {
-        tuples = tuples
-            .chunks(2)
-            .map(|pair| pair.get(1).map_or_else(|| pair[0].clone(), |second| join(&pair[0], second)))
-            .collect();
-    }
-    tuples.remove(0)
 }

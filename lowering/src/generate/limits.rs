@@ -4,15 +4,13 @@ use machine::Machine;
 use mdh::{Access, Affine, Operand, Position, Size};
 
 use crate::kir::Program;
-use crate::schedule::{Launch, Nest, Refusal, Schedule, Step};
+use crate::schedule::{Nest, Refusal, Schedule, Step, ensure};
 
 /// Half of what 32 bits hold, which leaves room for the sum of two indices.
 const SHORT_INDEX_LIMIT: i64 = 1 << 30;
 
 pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<(), Refusal> {
-    if !machine.is_cpu() && !schedule.loops.is_empty() {
-        return Err(Refusal("only a CPU runs the rounds of a call as a loop".into()));
-    }
+    ensure(machine.is_cpu() || schedule.loops.is_empty(), "only a CPU runs the rounds of a call as a loop")?;
     for nest in schedule.nests() {
         match (&nest.threads, machine.gpu, nest.block_size()) {
             (Some(_), None, _) => return Err(Refusal("it is for a GPU".into())),
@@ -23,12 +21,10 @@ pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<()
             }
             _ => {}
         }
-        let mut stagings = nest.producers().into_iter().chain([nest]).filter_map(Nest::staging);
-        if stagings.any(|it| it.pipeline.is_some() || it.tensor.is_some())
-            && !machine.gpu.is_some_and(|it| it.has_tensor_cores)
-        {
-            return Err(Refusal("tensor cores and pipelines need CUDA, and sm_80 or later".into()));
-        }
+        let mut stagings = nest.with_producers().into_iter().filter_map(Nest::staging);
+        let is_served = machine.gpu.is_some_and(|it| it.has_tensor_cores)
+            || stagings.all(|it| it.pipeline.is_none() && it.tensor.is_none());
+        ensure(is_served, "tensor cores and pipelines need CUDA, and sm_80 or later")?;
     }
     Ok(())
 }
@@ -36,10 +32,7 @@ pub(super) fn check_threads(schedule: &Schedule, machine: &Machine) -> Result<()
 /// A strategy changes one stage at a time, so this is asked only at its end.
 pub(super) fn check_blocks_agree(schedule: &Schedule) -> Result<(), Refusal> {
     for launch in &schedule.launches {
-        let nests = match launch {
-            Launch::Single { nest, .. } => [vec![&**nest], nest.producers()].concat(),
-            Launch::Swept(swept) => swept.members.iter().map(|member| &member.nest).collect(),
-        };
+        let nests = Vec::from_iter(launch.nests().into_iter().flat_map(Nest::with_producers));
         let own = nests[0].block_size();
         if let Some(other) = nests.iter().map(|nest| nest.block_size()).find(|&other| other != own) {
             return Err(Refusal(format!("stages that share a block have {own} and {other} threads")));
@@ -58,10 +51,7 @@ pub(super) fn check_shared_memory(program: &Program, machine: &Machine) -> Resul
 
 pub(super) fn has_short_indices(schedule: &Schedule) -> bool {
     let largest = |nest: &Nest| largest_index(schedule, nest).unwrap_or(i64::MAX);
-    schedule
-        .nests()
-        .flat_map(|nest| nest.producers().into_iter().chain([nest]))
-        .all(|nest| largest(nest) < SHORT_INDEX_LIMIT)
+    schedule.nests().flat_map(Nest::with_producers).all(|nest| largest(nest) < SHORT_INDEX_LIMIT)
 }
 
 /// Masked points count too, as their addresses are computed. `None` if it depends on sizes or on data.

@@ -6,7 +6,7 @@ use mdh::{Access, Combine, Comparison};
 
 use super::cursor::{Cursor, Piece, Span, only};
 use super::{Generator, LINE_BYTES};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::fold::Fold;
 use crate::kir::{Arithmetic, Value};
 use crate::schedule::{Loop, Step, narrowed};

@@ -155,10 +155,8 @@ fn generate_launch(
     machine: &Machine,
 ) -> Vec<kir::Launch> {
     let site = (launch, schedule, storage, machine);
-    let (nests, splits) = match &schedule.launches[launch] {
-        Launch::Single { splits, nest } => (vec![&**nest], &splits[..]),
-        Launch::Swept(swept) => (swept.members.iter().map(|member| &member.nest).collect(), &[][..]),
-    };
+    let nests = schedule.launches[launch].nests();
+    let splits = if let Launch::Single { splits, .. } = &schedule.launches[launch] { &splits[..] } else { &[] };
     let tasks = |splits: &[Split]| splits.iter().map(|split| &split.parts).product::<Size>();
     let mut launches = Vec::new();
     for (nest, (place, step)) in nests.iter().flat_map(|&nest| nest.steps.iter().enumerate().map(move |it| (nest, it)))
@@ -176,16 +174,17 @@ fn generate_launch(
         }
     }
     let b = Builder::default();
-    let (tasks, threads) = match &schedule.launches[launch] {
-        Launch::Single { splits, nest } => {
+    let tasks = match &schedule.launches[launch] {
+        Launch::Single { nest, .. } => {
             Generator::new(&b, site, nest).task(splits);
-            (tasks(splits), nest.block_size() as usize)
+            tasks(splits)
         }
         Launch::Swept(swept) => {
             sweep::task(swept, nests.iter().map(|nest| Generator::new(&b, site, nest)).collect());
-            (swept.parts.clone(), nests[0].block_size() as usize)
+            swept.parts.clone()
         }
     };
+    let threads = nests[0].block_size() as usize;
     launches.push(kir::Launch { prepares: schedule.prepared.contains(&launch), ..b.finish(tasks, threads) });
     launches
 }

@@ -9,7 +9,7 @@ use super::access::Indices;
 use super::cursor::{Cursor, Lanes, Packed, Point};
 use super::{Generator, LINE_BYTES, PIECE_BYTES};
 use crate::config::Layout;
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::kir::Value;
 use crate::schedule::{Loop, narrowed};
 

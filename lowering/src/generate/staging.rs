@@ -9,7 +9,7 @@ use super::loops::Body;
 use super::storage::SharedUse;
 use super::{Generator, PIECE_BYTES};
 use crate::config::Factor;
-use crate::div_ceil;
+use crate::counting::{digits, div_ceil};
 use crate::kir::{Address, Arithmetic, Op, Value};
 use crate::schedule::{Loop, SharedCopy, Staging};
 
@@ -165,10 +165,8 @@ impl Generator<'_> {
         axes.sort_by_key(|axis| Reverse(self.source_stride(copy.operand, axis.dim)));
         let width = self.copy_width(copy.operand, &axes, &tile);
         let cells = Factor::product(&axes);
-        let digits = |cell: i64| {
-            let place = |at: usize| cell / Factor::product(&axes[at + 1..]) % axes[at].size;
-            (0..axes.len()).map(place).collect::<Vec<_>>()
-        };
+        let sizes = Vec::from_iter(axes.iter().map(|axis| axis.size));
+        let digits = |cell: i64| digits(cell, &sizes);
 
         let parcel = |round: i64| {
             let first = round * threads * width;

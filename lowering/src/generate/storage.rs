@@ -55,18 +55,20 @@ impl Storage {
         if let Some(&memory) = self.of_buffer.get(&id) {
             return memory;
         }
-        let place = match &buffer.role {
-            Role::Constant(values) => Place::Constant(values.clone()),
-            _ => Place::Scratch { offset: self.reserve(aligned_bytes(buffer.ty, buffer.span())), per_worker: 0.into() },
+        let memory = match &buffer.role {
+            Role::Constant(values) => {
+                self.memories.push(Memory { ty: buffer.ty, place: Place::Constant(values.clone()) })
+            }
+            _ => self.in_scratch(buffer.ty, buffer.span(), false),
         };
-        *self.of_buffer.entry(id).or_insert(self.memories.push(Memory { ty: buffer.ty, place }))
+        *self.of_buffer.entry(id).or_insert(memory)
     }
 
     /// For the copy of an operand that outlasts a call.
     pub fn prepared(&mut self, owner: BufferId, operand: usize, ty: ScalarType, cells: Size) -> MemoryId {
         if !self.prepared.contains_key(&(owner, operand)) {
-            let place = Place::Scratch { offset: self.reserve(aligned_bytes(ty, cells)), per_worker: 0.into() };
-            self.prepared.insert((owner, operand), self.memories.push(Memory { ty, place }));
+            let memory = self.in_scratch(ty, cells, false);
+            self.prepared.insert((owner, operand), memory);
         }
         self.prepared[&(owner, operand)]
     }
@@ -78,14 +80,14 @@ impl Storage {
 
     /// Private memory that keeps its contents from one tile to the next.
     pub fn lasting(&mut self, ty: ScalarType, cells: Size) -> MemoryId {
-        let memory = self.new_private(ty, aligned_bytes(ty, cells));
+        let memory = self.in_scratch(ty, cells, true);
         self.lasting.push(memory);
         memory
     }
 
     /// Memory of which each worker has its own.
     pub fn private(&mut self, ty: ScalarType, cells: Size) -> MemoryId {
-        let per_worker = aligned_bytes(ty, cells);
+        let per_worker = aligned_bytes(ty, cells.clone());
         let fits = |&memory: &MemoryId| match &self.memories[memory] {
             Memory { ty: own, place: Place::Scratch { per_worker: room, .. } } => {
                 *own == ty && (room.clone() - &per_worker).is_never_negative()
@@ -95,12 +97,14 @@ impl Storage {
         if let Some(found) = self.vacant.iter().rposition(fits) {
             return self.vacant.remove(found);
         }
-        self.new_private(ty, per_worker)
+        self.in_scratch(ty, cells, true)
     }
 
-    fn new_private(&mut self, ty: ScalarType, per_worker: Size) -> MemoryId {
-        let offset = self.reserve(per_worker.clone() * self.workers as i64);
-        self.memories.push(Memory { ty, place: Place::Scratch { offset, per_worker } })
+    fn in_scratch(&mut self, ty: ScalarType, cells: Size, is_private: bool) -> MemoryId {
+        let bytes = aligned_bytes(ty, cells);
+        let (per_worker, copies) = if is_private { (bytes.clone(), self.workers) } else { (0.into(), 1) };
+        self.bytes.push((self.memories.next_key(), bytes * copies as i64));
+        self.memories.push(Memory { ty, place: Place::Scratch { offset: 0.into(), per_worker } })
     }
 
     /// A block has one memory for each use, as large as the most that is asked of it.
@@ -121,12 +125,6 @@ impl Storage {
 
     pub fn is_global(&self, memory: MemoryId) -> bool {
         matches!(self.memories[memory].place, Place::Argument(_) | Place::Scratch { .. })
-    }
-
-    /// For the memory that is added next.
-    fn reserve(&mut self, bytes: Size) -> Size {
-        self.bytes.push((self.memories.next_key(), bytes));
-        Size::default()
     }
 
     /// Also gives the bytes of the scratch space and of the kept space. What `is_kept` goes to the latter, unless it is private.

@@ -43,13 +43,7 @@ impl Generator<'_> {
         let zeros = b.broadcast(b.number(ty.of(0)), run.length);
         let load = |lane: usize| b.load(self.lane_address(memory, &cells, lane), ty, run.length, None);
         let piece = |lane: usize| if lane < used { load(lane) } else { zeros };
-        let joined = |first: usize| {
-            let mut parts: Vec<_> = (first..point.width()).step_by(run.length).map(piece).collect();
-            while parts.len() > 1 {
-                parts = parts.chunks(2).map(|pair| b.shuffle(pair[0], pair[1], 0..2 * b.lanes(pair[0]))).collect();
-            }
-            parts[0]
-        };
+        let joined = |first: usize| b.concatenated((first..point.width()).step_by(run.length).map(piece).collect());
         self.transposed((0..run.length).map(joined).collect(), ty)[(point.offsets[run.dim] - run.start) as usize]
     }
 

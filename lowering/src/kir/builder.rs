@@ -9,6 +9,7 @@ use mdh::{CheckId, Comparison, Scalar, ScalarType, Size, UnaryOp};
 
 use super::prune::prune;
 use super::{Address, Arithmetic, Block, Element, Launch, MemoryId, Op, Statement, Target, Type, Value, carrier};
+use crate::counting::pairwise;
 
 /// Methods take `&self`, so that calls nest as the expressions that they build do.
 pub struct Builder(RefCell<State>);
@@ -343,6 +344,11 @@ impl Builder {
                 self.define(Op::Shuffle(a, b, picks), Type { lanes, ..ty })
             }
         }
+    }
+
+    /// Of vectors that are equally long, and whose number is a power of two.
+    pub(crate) fn concatenated(&self, vectors: Vec<Value>) -> Value {
+        pairwise(vectors, |&low, &high| self.shuffle(low, high, 0..2 * self.lanes(low)))
     }
 
     /// A scalar is the same in every lane.

@@ -1,6 +1,6 @@
 //! In whose tiles a producer can be computed, and which part of it a tile needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use mdh::{Affine, Combine, Size, Stage};
 
@@ -23,6 +23,20 @@ pub(crate) struct Host {
     pub windows: Vec<Option<Window>>,
     /// If there are several readers, the stages on the way. They must run in tiles too.
     pub between: Vec<usize>,
+}
+
+impl Host {
+    /// Its dimensions that move the producer's tile.
+    pub fn moving(&self) -> BTreeSet<usize> {
+        self.windows.iter().flatten().flat_map(Window::steps).map(|(dim, _)| dim).collect()
+    }
+
+    /// The most that a tile of it with these extents needs of a producer with those.
+    pub fn needed(&self, tile: &[Size], producer: &[Size]) -> Vec<Size> {
+        let length =
+            |(window, whole): (&Option<Window>, &Size)| window.as_ref().map_or(whole.clone(), |it| it.length(tile));
+        self.windows.iter().zip(producer).map(length).collect()
+    }
 }
 
 impl Pipeline {

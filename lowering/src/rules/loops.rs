@@ -5,9 +5,10 @@ use mdh::{Combine, Stage};
 
 use super::nest::Nest;
 use super::term::State;
-use super::{Outcome, Rules, ensure, index};
+use super::{Outcome, Rules, index};
 use crate::config::{Block, Factor, Layout, Pack, Prefetch};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_up};
+use crate::refusal::{Refusal, ensure};
 
 /// More than any useful nest has. It ends `repeat(split(2))`.
 const MAX_LOOPS: usize = 48;
@@ -47,7 +48,7 @@ impl<'a> Edit<'a, '_> {
 
     fn size(&mut self, position: usize, options: &[i64], preferred: i64) -> Outcome<i64> {
         let size = self.arguments.tunable(position, options, preferred)?;
-        ensure((1..=MAX_STEP).contains(&size), || format!("{size} is not from 1 to 2^40"))?;
+        ensure((1..=MAX_STEP).contains(&size), format_args!("{size} is not from 1 to 2^40"))?;
         Ok(size)
     }
 
@@ -72,15 +73,13 @@ impl<'a> Edit<'a, '_> {
             .map(|at| self.tile_size(at, (self.place + at).min(self.nest.loops.len() - 1)))
             .collect::<Outcome<Vec<_>>>()?;
         let dims: Vec<_> = self.next_loops(count)?.iter().map(|over| over.dim).collect();
-        ensure((0..count).all(|at| !dims[..at].contains(&dims[at])), || {
-            "two of these loops run over one dimension".into()
-        })?;
+        ensure((0..count).all(|at| !dims[..at].contains(&dims[at])), "two of these loops run over one dimension")?;
         (0..count).try_for_each(|at| self.cut(self.place + at, sizes[at], self.place + count + at))
     }
 
     /// The loop at `place` takes `size` of its steps at a time, and a new one at `inner` takes them singly.
     fn cut(&mut self, place: usize, size: i64, inner: usize) -> Outcome {
-        ensure(self.nest.loops.len() < MAX_LOOPS, || format!("a stage may have at most {MAX_LOOPS} loops"))?;
+        ensure(self.nest.loops.len() < MAX_LOOPS, format_args!("a stage may have at most {MAX_LOOPS} loops"))?;
         let over = self.nest.loops[place];
         self.widen(place, size)?;
         self.nest.insert(inner, over);
@@ -90,29 +89,27 @@ impl<'a> Edit<'a, '_> {
     fn widen(&mut self, place: usize, factor: i64) -> Outcome {
         let step = &mut self.nest.loops[place].size;
         *step = step.saturating_mul(factor);
-        ensure(*step <= MAX_STEP, || "its step would pass 2^40".into())
+        Ok(ensure(*step <= MAX_STEP, "its step would pass 2^40")?)
     }
 
     fn next_loops(&self, count: usize) -> Outcome<&[Factor]> {
         let rest = &self.nest.loops[self.place..];
-        ensure(count <= rest.len(), || format!("it needs {count} loops from here on, and there are {}", rest.len()))?;
+        ensure(count <= rest.len(), format_args!("it needs {count} loops from here on, and there are {}", rest.len()))?;
         Ok(&rest[..count])
     }
 
     pub fn reorder(&mut self) -> Outcome {
         let order = (0..self.arguments.count()).map(|at| self.arguments.number(at)).collect::<Result<Vec<_>, _>>()?;
         let (count, old) = (order.len(), self.next_loops(order.len())?.to_vec());
-        ensure((1..=count as i64).all(|number| order.contains(&number)), || {
-            format!("it must name each of 1 to {count} once")
-        })?;
+        let is_complete = (1..=count as i64).all(|number| order.contains(&number));
+        ensure(is_complete, format_args!("it must name each of 1 to {count} once"))?;
         for (at, &number) in order.iter().enumerate() {
             let over = old[number as usize - 1];
             if let Some(inner) =
                 order[..at].iter().find(|&&other| other > number && old[other as usize - 1].dim == over.dim)
             {
-                return ensure(false, || {
-                    format!("loop {inner} walks the tiles of loop {number}, so it must stay inside it")
-                });
+                let why = format!("loop {inner} walks the tiles of loop {number}, so it must stay inside it");
+                return Err(Refusal(why).into());
             }
             self.nest.loops[self.place + at] = over;
         }
@@ -121,10 +118,8 @@ impl<'a> Edit<'a, '_> {
 
     /// Several iterations become one, in the register tile.
     fn jam(&mut self, place: usize, factor: i64) -> Outcome {
-        let dim = self.nest.loops[place].dim;
-        ensure(self.nest.is_last(place), || {
-            format!("another loop over {} lies inside loop {}", self.name(dim), place + 1)
-        })?;
+        let name = self.name(self.nest.loops[place].dim);
+        ensure(self.nest.is_last(place), format_args!("another loop over {name} lies inside loop {}", place + 1))?;
         self.widen(place, factor)
     }
 
@@ -160,17 +155,15 @@ impl<'a> Edit<'a, '_> {
     pub fn vectorize(&mut self) -> Outcome {
         let (dim, width) = (self.dim(), self.rules.vector_width());
         let options = Vec::from_iter([width / 2, width, 2 * width].into_iter().filter(|&lanes| lanes > 0));
-        let size = self
-            .optional_size(&options, width)?
-            .unwrap_or(width.min((self.iterations(self.place) as u64).next_power_of_two() as i64));
+        let size = self.optional_size(&options, width)?.unwrap_or(width.min(rounded_up(self.iterations(self.place))));
         if let Some(other) = self.nest.own.lanes.replace(Factor { dim, size }) {
-            return ensure(false, || format!("the lanes already run along {}", self.name(other.dim)));
+            return Err(Refusal(format!("the lanes already run along {}", self.name(other.dim))).into());
         }
         self.jam(self.place, size)
     }
 
     pub fn parallel(&mut self) -> Outcome {
-        ensure(self.nest.own.block.is_none(), || "it is for a CPU; a GPU has `blocks` and `threads`".into())?;
+        ensure(self.nest.own.block.is_none(), "it is for a CPU; a GPU has `blocks` and `threads`")?;
         let cores = self.rules.machine.threads as i64;
         let tasks = self.optional_size(&[1, 2, 4, 16].map(|each| each * cores), cores)?;
         self.share_out(tasks.unwrap_or(cores))
@@ -184,20 +177,16 @@ impl<'a> Edit<'a, '_> {
     }
 
     fn share_out(&mut self, size: i64) -> Outcome {
-        let dim = self.dim();
-        ensure(self.nest.outer_step(self.place).is_none(), || {
-            format!("only the outermost loop over {} can be shared out", self.name(dim))
-        })?;
-        ensure(self.nest.own.tasks.iter().all(|tasks| tasks.dim != dim), || {
-            format!("{} is already shared out", self.name(dim))
-        })?;
+        let (dim, name) = (self.dim(), self.name(self.dim()));
+        let is_outermost = self.nest.outer_step(self.place).is_none();
+        ensure(is_outermost, format_args!("only the outermost loop over {name} can be shared out"))?;
+        ensure(self.nest.own.tasks.iter().all(|tasks| tasks.dim != dim), format_args!("{name} is already shared out"))?;
         self.nest.own.tasks.push(Factor { dim, size });
         Ok(())
     }
 
     fn block(&mut self) -> Outcome<&mut Block> {
-        ensure(self.nest.own.block.is_some(), || "it is for a GPU".into())?;
-        Ok(self.nest.own.block.as_mut().expect("it has one"))
+        self.nest.own.block.as_mut().ok_or_else(|| Refusal("it is for a GPU".into()).into())
     }
 
     pub fn threads(&mut self) -> Outcome {
@@ -226,7 +215,7 @@ impl<'a> Edit<'a, '_> {
     }
 
     pub fn pack(&mut self) -> Outcome {
-        ensure(self.nest.own.block.is_none(), || "it is for a CPU; a GPU has `share`".into())?;
+        ensure(self.nest.own.block.is_none(), "it is for a CPU; a GPU has `share`")?;
         let operand = self.operand()?;
         let layout = if self.arguments.count() == 1 { Layout::Panels } else { self.array(operand)? };
         self.nest.own.packs.push(Pack { operand, layer: self.place, layout });
@@ -258,10 +247,8 @@ impl<'a> Edit<'a, '_> {
         let word = self.arguments.word(0)?;
         let is_meant = |&number: &usize| word == Word::Number(number as i64) || word == Word::Name(name(number).into());
         let found: Vec<_> = (0..operands.len()).filter(is_meant).collect();
-        ensure(found.len() == 1, || {
-            let all = Vec::from_iter((0..operands.len()).map(|number| format!("{number} is {}", name(number))));
-            format!("it must name one operand, of which {}", all.join(", "))
-        })?;
+        let all = Vec::from_iter((0..operands.len()).map(|number| format!("{number} is {}", name(number))));
+        ensure(found.len() == 1, format_args!("it must name one operand, of which {}", all.join(", ")))?;
         Ok(found[0])
     }
 
@@ -274,22 +261,21 @@ impl<'a> Edit<'a, '_> {
 
     pub fn accumulate_in(&mut self) -> Outcome {
         let memory = self.arguments.word(0)?;
-        ensure(self.combines(self.place), || "this loop combines nothing".into())?;
+        ensure(self.combines(self.place), "this loop combines nothing")?;
         if memory == Word::Name("memory".into()) {
             self.nest.fence = self.nest.fence.max(self.place + 1);
             return Ok(());
         }
-        ensure(memory == Word::Name("registers".into()), || "the memories are `registers` and `memory`".into())?;
+        ensure(memory == Word::Name("registers".into()), "the memories are `registers` and `memory`")?;
         for place in (self.place..self.nest.loops.len()).rev() {
             if !self.combines(place) {
                 self.unroll_whole(place)?;
             }
         }
         let is_plain = (self.place..self.nest.loops.len()).all(|place| self.nest.is_last(place));
-        ensure(is_plain, || "another loop over a combined dimension lies inside it; go to the inner one".into())?;
-        ensure(self.nest.attachments().chain([self.nest.fence]).all(|place| place <= self.place), || {
-            "a copy or a producer lies inside it".into()
-        })
+        ensure(is_plain, "another loop over a combined dimension lies inside it; go to the inner one")?;
+        let is_clear = self.nest.attachments().chain([self.nest.fence]).all(|place| place <= self.place);
+        Ok(ensure(is_clear, "a copy or a producer lies inside it")?)
     }
 
     pub fn accumulators(&mut self) -> Outcome {
@@ -304,7 +290,10 @@ impl<'a> Edit<'a, '_> {
         let producer = self.state.stage_given(self.arguments)?;
         let is_there = self.state.nests.get(producer).is_some_and(Option::is_some);
         let is_for_it = is_there && self.state.pipeline.host(producer).is_some_and(|host| host.stage == self.number);
-        ensure(is_for_it, || format!("stage {producer} is no producer that only this stage reads, a tile at a time"))?;
+        ensure(
+            is_for_it,
+            format_args!("stage {producer} is no producer that only this stage reads, a tile at a time"),
+        )?;
         self.nest.producers.retain(|other| other.0 != producer);
         self.nest.producers.push((producer, self.place));
         Ok(())

@@ -3,7 +3,7 @@
 use mdh::{Combine, Stage};
 
 use crate::config::{Block, Factor, Pack, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 /// A place among the loops is given by how many lie outside it.
 #[derive(Clone, Debug, PartialEq)]

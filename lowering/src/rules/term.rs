@@ -82,6 +82,11 @@ impl State {
         };
         self.sweeps.is_empty() && self.stages().all(is_plain)
     }
+
+    /// Whether no stage has been fused either.
+    pub fn is_untouched(&self) -> bool {
+        self.is_unscheduled() && self.nests.iter().all(Option::is_some)
+    }
 }
 
 impl Term {

@@ -3,9 +3,9 @@
 use mdh::{Combine, Size, Stage};
 
 use super::tensor::Tensor;
-use super::{Loop, Refusal};
+use super::{Loop, Refusal, ensure};
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_down, rounded_up};
 use crate::fold::Fold;
 
 /// Cells of one copy. They pass through registers, in code that is fully unrolled.
@@ -46,17 +46,13 @@ pub(crate) struct SharedCopy {
 pub(super) fn check(stage: &Stage, config: &StageConfig) -> Result<(), Refusal> {
     let Some(block) = &config.block else { return Ok(()) };
     let combines = |factor: &&Factor| stage.combine[factor.dim] != Combine::Concat;
-    if !block.depth.iter().all(|tile| combines(&tile)) {
-        return Err(Refusal("a block's depth names a dimension that is not combined".into()));
-    }
-    if block.pipeline.is_some_and(|tiles| block.double_buffered || !(2..=LONGEST_PIPELINE).contains(&tiles)) {
-        return Err(Refusal(format!("a pipeline has 2 to {LONGEST_PIPELINE} tiles, and is not also double-buffered")));
-    }
+    ensure(block.depth.iter().all(|tile| combines(&tile)), "a block's depth names a dimension that is not combined")?;
+    let has_length =
+        block.pipeline.is_none_or(|tiles| !block.double_buffered && (2..=LONGEST_PIPELINE).contains(&tiles));
+    ensure(has_length, format_args!("a pipeline has 2 to {LONGEST_PIPELINE} tiles, and is not also double-buffered"))?;
     let spread = block.threads.iter().filter(combines).filter(|threads| threads.size > 1).count();
-    if spread > 1 && !Fold::of(stage).is_some_and(|fold| fold.interleaves()) {
-        return Err(Refusal("with this operator, threads may share only one combined dimension".into()));
-    }
-    Ok(())
+    let can_spread = spread <= 1 || Fold::of(stage).is_some_and(|fold| fold.interleaves());
+    ensure(can_spread, "with this operator, threads may share only one combined dimension")
 }
 
 /// `bounds` has the greatest extents inside `tiles`.
@@ -86,9 +82,9 @@ pub(super) fn staging(
         };
         let moving = axes.iter().filter(|&&dim| stage.operands[operand].depends_on(dim));
         let axes: Vec<_> = moving.map(|&dim| axis(dim)).collect::<Result<_, _>>()?;
-        if Factor::product(&axes) > MAX_COPIED_BY_A_THREAD * Factor::product(threads) || padding > u16::MAX.into() {
-            return Err(Refusal(format!("the shared copy of operand {operand} is too large for so few threads")));
-        }
+        let fits =
+            Factor::product(&axes) <= MAX_COPIED_BY_A_THREAD * Factor::product(threads) && padding <= u16::MAX.into();
+        ensure(fits, format_args!("the shared copy of operand {operand} is too large for so few threads"))?;
         Ok(SharedCopy { operand, axes, padding })
     };
     let copies: Vec<_> = config.packs.iter().map(copy).collect::<Result<_, _>>()?;
@@ -101,19 +97,18 @@ pub(super) fn staging(
 pub(super) fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
     let part = merge.dimensions() - 1;
     let extent = |dim: usize| merge.extents[dim].constant().unwrap_or(ASSUMED_EXTENT);
-    let all = 1 << Factor::product(config.all_threads()).min(MERGING_THREADS).ilog2();
-    let rounded = |extent: i64| (extent as u64).next_power_of_two() as i64;
+    let all = rounded_down(Factor::product(config.all_threads()).min(MERGING_THREADS));
     // A thread should not be left alone with many parts.
-    let kept_for_parts = rounded(div_ceil(extent(part), 8)).min((all / 8).max(1));
+    let kept_for_parts = rounded_up(div_ceil(extent(part), 8)).min((all / 8).max(1));
     let (mut spare_threads, mut spare_blocks) = (all / kept_for_parts, MERGING_BLOCKS);
     let (mut threads, mut tasks) = (Vec::new(), Vec::new());
     for dim in (0..part).rev().filter(|&dim| extent(dim) > 1) {
-        let size = rounded(extent(dim)).min(spare_threads);
+        let size = rounded_up(extent(dim)).min(spare_threads);
         let blocks = div_ceil(extent(dim), size).min(spare_blocks);
         threads.insert(0, Factor { dim, size });
         tasks.insert(0, Factor { dim, size: blocks });
         (spare_threads, spare_blocks) = (spare_threads / size, spare_blocks / blocks);
     }
-    threads.insert(0, Factor { dim: part, size: rounded(extent(part)).min(spare_threads * kept_for_parts) });
+    threads.insert(0, Factor { dim: part, size: rounded_up(extent(part)).min(spare_threads * kept_for_parts) });
     StageConfig { tasks, block: Some(Block { threads, ..Block::default() }), ..StageConfig::default() }
 }

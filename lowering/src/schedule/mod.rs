@@ -18,7 +18,7 @@ pub(crate) use self::display::{index_name, verb};
 pub(crate) use self::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 pub(crate) use self::sweep::{Swept, SweptNest};
 pub(crate) use self::tensor::Tensor;
-pub(crate) use crate::refusal::Refusal;
+pub(crate) use crate::refusal::{Refusal, ensure};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -95,10 +95,16 @@ pub(crate) struct Loop {
 impl Schedule {
     /// Without those that run in the tiles of a reader.
     pub(crate) fn nests(&self) -> impl Iterator<Item = &Nest> {
-        self.launches.iter().flat_map(|launch| match launch {
-            Launch::Single { nest, .. } => vec![&**nest],
-            Launch::Swept(swept) => swept.members.iter().map(|member| &member.nest).collect(),
-        })
+        self.launches.iter().flat_map(Launch::nests)
+    }
+}
+
+impl Launch {
+    pub fn nests(&self) -> Vec<&Nest> {
+        match self {
+            Self::Single { nest, .. } => vec![nest],
+            Self::Swept(swept) => swept.members.iter().map(|member| &member.nest).collect(),
+        }
     }
 }
 
@@ -149,13 +155,13 @@ impl Nest {
         self.threads.as_deref().map_or(1, Factor::product)
     }
 
-    /// Those that run in its tiles, at any depth.
-    pub fn producers(&self) -> Vec<&Self> {
-        let own = self
-            .steps
-            .iter()
-            .filter_map(|step| if let Step::Produce { nest, .. } = step { Some(&**nest) } else { None });
-        own.flat_map(|nest| [nest].into_iter().chain(nest.producers())).collect()
+    /// Itself, and then those that run in its tiles, at any depth.
+    pub fn with_producers(&self) -> Vec<&Self> {
+        let producers = self.steps.iter().flat_map(|step| match step {
+            Step::Produce { nest, .. } => nest.with_producers(),
+            _ => Vec::new(),
+        });
+        [self].into_iter().chain(producers).collect()
     }
 
     pub fn tensor(&self) -> Option<&Tensor> {
@@ -178,22 +184,20 @@ pub(crate) fn narrowed(bound: &Size, size: i64) -> Size {
 /// After its rewrites and fusions.
 pub(crate) fn pipeline(kernel: &Kernel, config: &Config) -> Result<Pipeline, Refusal> {
     let mut pipeline = Pipeline::of(kernel, &config.rewrites)?;
-    if config.stages.len() != pipeline.stages.len() {
-        return Err(Refusal(format!("it has {} stages, not {}", config.stages.len(), pipeline.stages.len())));
-    }
+    let (given, needed) = (config.stages.len(), pipeline.stages.len());
+    ensure(given == needed, format_args!("it has {given} stages, not {needed}"))?;
     for stage in (0..config.stages.len()).filter(|&stage| config.stages[stage].placement == Placement::Inline) {
-        if !pipeline.can_inline(stage) && !pipeline.can_absorb(stage) {
-            return Err(Refusal(format!("stage {stage} cannot be inlined")));
-        }
+        ensure(
+            pipeline.can_inline(stage) || pipeline.can_absorb(stage),
+            format_args!("stage {stage} cannot be inlined"),
+        )?;
         pipeline.fuse(stage);
     }
     Ok(pipeline)
 }
 
 pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
-    if config.circuit.is_some() {
-        return Err(Refusal("it is for an FPGA".into()));
-    }
+    ensure(config.circuit.is_none(), "it is for an FPGA")?;
     let pipeline = pipeline(kernel, config)?;
     let mut producers = vec![Vec::new(); config.stages.len()];
     for (stage, own) in config.stages.iter().enumerate() {
@@ -209,11 +213,10 @@ pub fn schedule(kernel: &Kernel, config: &Config) -> Result<Schedule, Refusal> {
                 indices: pipeline.indices[stage].clone(),
                 config: own,
                 layer,
-                windows: host.windows,
-                is_shared: !host.between.is_empty(),
+                host,
                 producers: std::mem::take(&mut producers[stage]),
             };
-            producers[host.stage].push(producer);
+            producers[producer.host.stage].push(producer);
         }
     }
     let (launches, prepared, loops) = Default::default();

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use mdh::{Combine, Grouping, Size, Stage};
 
-use super::{Loop, Nest, Refusal, Step, block, narrowed};
+use super::{Loop, Nest, Refusal, Step, block, ensure, narrowed};
 use crate::config::{Factor, Layout, Prefetch, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::fold::Fold;
-use crate::pipeline::{Window, epilogue};
+use crate::pipeline::{Host, epilogue};
 
 /// Copies of the scalar function in one register tile. It bounds the time to compile.
 pub(crate) const MAX_UNROLLED: i64 = 512;
@@ -31,11 +31,9 @@ const ASSUMED_EXTENT: i64 = 1 << 24;
 pub(super) struct Producer<'a> {
     pub stage: Stage,
     pub indices: Vec<String>,
-    /// Whether later producers of the same host read it too.
-    pub is_shared: bool,
     pub config: &'a StageConfig,
     pub layer: usize,
-    pub windows: Vec<Option<Window>>,
+    pub host: Host,
     pub producers: Vec<Producer<'a>>,
 }
 
@@ -56,21 +54,16 @@ pub(super) fn build(
     };
     let mut attached: Vec<(usize, Step)> = Vec::new();
     for producer in producers.iter().rev() {
-        let depth =
-            hoisted(producer.layer, &|dim| producer.windows.iter().flatten().any(|w| w.steps().any(|(d, _)| d == dim)));
-        let depth = attached.iter().filter(|_| producer.is_shared).fold(depth, |depth, (later, _)| depth.min(*later));
-        let length = |(window, extent): (&Option<Window>, &Size)| {
-            window.as_ref().map_or_else(|| extent.clone(), |window| window.length(&loops.bounds[depth]))
-        };
+        let (host, moving) = (&producer.host, producer.host.moving());
+        let depth = hoisted(producer.layer, &|dim| moving.contains(&dim));
+        // Later producers of the same host read it too.
+        let is_shared = !host.between.is_empty();
+        let depth = attached.iter().filter(|_| is_shared).fold(depth, |depth, (later, _)| depth.min(*later));
         check_numbers(&producer.stage, producer.config)?;
-        let nest = build(
-            &producer.stage,
-            producer.config,
-            &producer.producers,
-            producer.windows.iter().zip(&producer.stage.extents).map(length).collect(),
-        )?;
+        let bounds = host.needed(&loops.bounds[depth], &producer.stage.extents);
+        let nest = build(&producer.stage, producer.config, &producer.producers, bounds)?;
         let nest = Box::new(Nest { indices: producer.indices.clone(), ..nest });
-        attached.insert(0, (depth, Step::Produce { nest, windows: producer.windows.clone() }));
+        attached.insert(0, (depth, Step::Produce { nest, windows: host.windows.clone() }));
     }
     for pack in config.packs.iter().filter(|_| config.block.is_none()) {
         let operand = &stage.operands[pack.operand];
@@ -129,58 +122,51 @@ pub(super) fn build(
 
 /// Everything that can be wrong with a configuration whatever the order of its loops.
 pub(super) fn check_numbers(stage: &Stage, config: &StageConfig) -> Result<(), Refusal> {
-    let refuse_unless = |holds: bool, reason: &str| if holds { Ok(()) } else { Err(Refusal(reason.into())) };
     let of_block = config.block.iter().flat_map(|block| [&block.threads, &block.depth]);
     let lists = config.layers.iter().chain([&config.tasks, &config.registers]).chain(of_block);
     for factors in lists.map(Vec::as_slice).chain([config.lanes.as_slice()]) {
         let dims: Vec<_> = factors.iter().map(|factor| factor.dim).collect();
-        refuse_unless(
-            are_distinct_below(&dims, stage.dimensions()),
-            "a dimension is unknown, or named twice in one layer",
-        )?;
-        refuse_unless(factors.iter().all(|factor| (1..=MAX_FACTOR).contains(&factor.size)), "a size is out of range")?;
+        ensure(are_distinct_below(&dims, stage.dimensions()), "a dimension is unknown, or named twice in one layer")?;
+        ensure(factors.iter().all(|factor| (1..=MAX_FACTOR).contains(&factor.size)), "a size is out of range")?;
     }
     let most_tasks = if config.block.is_some() { i32::MAX.into() } else { u16::MAX.into() };
-    refuse_unless(Factor::product(&config.tasks) <= most_tasks, "it has too many tasks")?;
-    refuse_unless(Factor::product(config.all_threads()) <= u16::MAX.into(), "it has too many threads")?;
-    refuse_unless(Factor::product(&config.registers) <= MAX_UNROLLED, "it unrolls too far")?;
+    ensure(Factor::product(&config.tasks) <= most_tasks, "it has too many tasks")?;
+    ensure(Factor::product(config.all_threads()) <= u16::MAX.into(), "it has too many threads")?;
+    ensure(Factor::product(&config.registers) <= MAX_UNROLLED, "it unrolls too far")?;
     let width = Factor::product(config.lanes.as_slice());
-    refuse_unless(width <= MAX_LANES && width.count_ones() == 1, "the number of lanes is not a small power of two")?;
-    refuse_unless(Factor::product(&config.registers) * width <= MAX_POINTS, "its register tile is too large")?;
+    ensure(width <= MAX_LANES && width.count_ones() == 1, "the number of lanes is not a small power of two")?;
+    ensure(Factor::product(&config.registers) * width <= MAX_POINTS, "its register tile is too large")?;
     let packed: Vec<_> = config.packs.iter().map(|pack| pack.operand).collect();
-    refuse_unless(are_distinct_below(&packed, stage.operands.len()), "an operand is unknown, or packed twice")?;
+    ensure(are_distinct_below(&packed, stage.operands.len()), "an operand is unknown, or packed twice")?;
     for pack in &config.packs {
         if let Layout::Array { axes, padding } = &pack.layout {
             let complete =
                 (0..stage.dimensions()).all(|dim| axes.contains(&dim) || !stage.operands[pack.operand].depends_on(dim));
-            refuse_unless(
-                complete && are_distinct_below(axes, stage.dimensions()),
-                "a copy's axes are not its operand's",
-            )?;
-            refuse_unless((0..=MAX_FACTOR).contains(padding), "a padding is out of range")?;
+            ensure(complete && are_distinct_below(axes, stage.dimensions()), "a copy's axes are not its operand's")?;
+            ensure((0..=MAX_FACTOR).contains(padding), "a padding is out of range")?;
         }
     }
     for Prefetch { operand, dim, distance } in &config.prefetches {
         let is_known = operand.is_none_or(|operand| operand < stage.operands.len()) && *dim < stage.dimensions();
-        refuse_unless(is_known, "a prefetch names an unknown operand or dimension")?;
-        refuse_unless((0..=MAX_DISTANCE).contains(distance), "a prefetch's distance is out of range")?;
+        ensure(is_known, "a prefetch names an unknown operand or dimension")?;
+        ensure((0..=MAX_DISTANCE).contains(distance), "a prefetch's distance is out of range")?;
     }
-    refuse_unless(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
+    ensure(config.prefetches.len() <= 2 * (stage.operands.len() + 1), "it has too many prefetches")?;
     if epilogue::has_epilogue(stage) {
         let is_kept = |tasks: &Factor| tasks.size == 1 || stage.combine[tasks.dim] == Combine::Concat;
-        refuse_unless(config.tasks.iter().all(is_kept), "tasks cannot share a reduction that has an epilogue")?;
+        ensure(config.tasks.iter().all(is_kept), "tasks cannot share a reduction that has an epilogue")?;
     }
     if let Some(grouping) = stage.grouping {
         let members = stage.dimensions() - 1;
         let is_cut = |dim| config.tasks.iter().any(|tasks| tasks.dim == dim);
         let is_plain = config.layers.iter().all(Vec::is_empty) && config.packs.is_empty();
-        refuse_unless(is_plain, "groups run without tiles or copies")?;
-        refuse_unless(config.unroll(0) * config.width(0) == 1, "groups are taken one at a time")?;
+        ensure(is_plain, "groups run without tiles or copies")?;
+        ensure(config.unroll(0) * config.width(0) == 1, "groups are taken one at a time")?;
         let interleaves = Fold::of(stage).is_some_and(|fold| fold.interleaves());
-        refuse_unless(interleaves || config.threads(members) == 1, "with this operator, threads cannot share members")?;
+        ensure(interleaves || config.threads(members) == 1, "with this operator, threads cannot share members")?;
         match grouping {
-            Grouping::Runs(_) => refuse_unless(!is_cut(members), "tasks cannot share a run")?,
-            Grouping::Keys(_) => refuse_unless(
+            Grouping::Runs(_) => ensure(!is_cut(members), "tasks cannot share a run")?,
+            Grouping::Keys(_) => ensure(
                 !is_cut(0) && config.threads(0) == 1 && config.width(members) == 1,
                 "members with keys are taken one at a time, for all groups",
             )?,
@@ -303,14 +289,13 @@ impl Loops<'_> {
     }
 
     fn push(&mut self, over: Loop) -> Result<(), Refusal> {
-        if !self.may_split(over.dim) {
-            return Err(Refusal(format!(
-                "the operator keeps order, so d{} must go inside its earlier dimensions",
-                over.dim
-            )));
-        }
+        let dim = over.dim;
+        ensure(
+            self.may_split(dim),
+            format_args!("the operator keeps order, so d{dim} must go inside its earlier dimensions"),
+        )?;
         let mut bounds = self.bounds[self.list.len()].clone();
-        bounds[over.dim] = narrowed(&bounds[over.dim], over.size);
+        bounds[dim] = narrowed(&bounds[dim], over.size);
         self.bounds.push(bounds);
         self.list.push(over);
         Ok(())

@@ -4,7 +4,7 @@ use mdh::{Rows, Size};
 
 use super::nest::{F32_ADDITIONS_IN_REGISTERS, MAX_FACTOR};
 use super::tasks::Parted;
-use super::{Launch, Nest, Refusal, Schedule, Step, narrowed, nest, tasks};
+use super::{Launch, Nest, Refusal, Schedule, Step, ensure, narrowed, nest, tasks};
 use crate::config::{Config, Factor, Placement, StageConfig, Sweep};
 use crate::fold::Fold;
 use crate::pipeline::{Member, Pipeline};
@@ -37,14 +37,12 @@ pub(super) fn members<'a>(pipeline: &Pipeline, config: &'a Config) -> Result<Vec
             .sweep_ending_with(how.last_stage)
             .filter(|_| config.sweeps[..number].iter().all(|earlier| earlier.last_stage != how.last_stage))
             .ok_or_else(|| Refusal(format!("no further sweep can end with stage {}", how.last_stage)))?;
-        let is_plain = |own: &StageConfig| own.placement == Placement::Memory && own.tasks.is_empty();
-        if !members.iter().all(|member| is_plain(&config.stages[member.stage])) {
-            return Err(Refusal("a swept stage has no tasks or placement of its own".into()));
-        }
+        let mut own = members.iter().map(|member| &config.stages[member.stage]);
+        let are_plain = own.all(|own| own.placement == Placement::Memory && own.tasks.is_empty());
+        ensure(are_plain, "a swept stage has no tasks or placement of its own")?;
         let most_tasks = if config.stages[how.last_stage].block.is_some() { i32::MAX.into() } else { u16::MAX.into() };
-        if !(1..=most_tasks).contains(&how.tasks) || !(1..=MAX_FACTOR).contains(&how.rows) {
-            return Err(Refusal("a size of a sweep is out of range".into()));
-        }
+        let is_in_range = (1..=most_tasks).contains(&how.tasks) && (1..=MAX_FACTOR).contains(&how.rows);
+        ensure(is_in_range, "a size of a sweep is out of range")?;
         Ok((how, members))
     };
     config.sweeps.iter().enumerate().map(of).collect()

@@ -3,7 +3,7 @@
 use mdh::{Access, Affine, Buffer, Combine, Function, Grouping, Operand, Role, ScalarType, Size, Stage};
 
 use super::nest::Producer;
-use super::{Launch, Refusal, Schedule, Split, block, nest};
+use super::{Launch, Refusal, Schedule, Split, block, ensure, nest};
 use crate::config::{Factor, StageConfig};
 use crate::fold::Fold;
 use crate::pipeline::has_axis;
@@ -30,12 +30,9 @@ pub(super) fn launch(
     let (Some(fold), Some(&cut)) = (fold, combined.first()) else {
         return push(schedule, stage, config, producers, splits);
     };
-    if combined.len() > 1 {
-        return Err(Refusal("tasks may share only one combined dimension".into()));
-    }
-    if !fold.commutes && splits[cut].dim != fold.dims[0] {
-        return Err(Refusal("the operator keeps order, so tasks may share only its first dimension".into()));
-    }
+    ensure(combined.len() == 1, "tasks may share only one combined dimension")?;
+    let keeps_order = fold.commutes || splits[cut].dim == fold.dims[0];
+    ensure(keeps_order, "the operator keeps order, so tasks may share only its first dimension")?;
 
     let part = stage.dimensions();
     splits[cut].numbered_by = Some(part);

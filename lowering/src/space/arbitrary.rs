@@ -95,7 +95,7 @@ fn tasks(profile: &Profile, ask: &mut Decisions) -> Vec<Factor> {
 
 fn block(profile: &Profile, gpu: &Gpu, config: &StageConfig, ask: &mut Decisions) -> Block {
     let mut threads: Vec<Factor> = Vec::new();
-    let interleaves = profile.fold.as_ref().is_some_and(|fold| fold.interleaves());
+    let interleaves = profile.interleaves();
     for dim in shuffled("threads", profile.dims().filter(|&dim| profile.fits_registers(dim)).collect(), ask) {
         let is_second_combined = profile.combines(dim) && threads.iter().any(|other| profile.combines(other.dim));
         let room = gpu::most_threads(gpu).min(MAX_THREADS) / Factor::product(&threads);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Decisions;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Factor, Layout, Pack, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 /// No candidate makes a larger copy: it would be in no cache.
 const MAX_COPY_BYTES: f64 = (16 << 20) as f64;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::StageConfig;
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::generate::PIECE_BYTES;
 
 /// A common denominator of current cores, a cycle.
@@ -102,7 +102,7 @@ impl Shape {
         let folds =
             self.lanes.filter(|&dim| profile.combines(dim)).map_or(0.0, |_| 2.0 * f64::from(self.width.ilog2()));
         let tile = profile.dims().map(copies).product::<f64>() * profile.operations
-            + profile.operands.iter().chain(&profile.results).map(access).sum::<f64>()
+            + profile.streams().map(access).sum::<f64>()
             + profile.kept().map(copies).product::<f64>() * (2.0 + folds + profile.finishing.unwrap_or(0.0));
         // Each kind of edge has the tile's code again, in part.
         let versions = |dim: usize| match size(dim) {

@@ -3,7 +3,7 @@
 use super::core::{Copies, Shape};
 use super::profile::{CACHE_LINE, Profile, RUN_TO_SKIP, Stream};
 use crate::config::StageConfig;
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 /// About what it costs a thread to start one more task.
 const TASK_CYCLES: f64 = 100.0;

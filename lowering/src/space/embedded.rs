@@ -7,7 +7,7 @@ use super::Decisions;
 use crate::algorithm::{MAX_REWRITES, Rewrite, collapsed};
 use crate::circuit::Circuit;
 use crate::config::{CircuitConfig, Factor, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 const USUAL_BITS: usize = 512;
 const MOST_BITS: usize = 2048;

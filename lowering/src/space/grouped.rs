@@ -6,7 +6,7 @@ use mdh::Grouping;
 use super::profile::Profile;
 use super::{Decisions, hints};
 use crate::config::{Factor, StageConfig};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_up};
 
 const CYCLES_A_MEMBER: f64 = 4.0;
 const MOST_VECTORS: i64 = 8;
@@ -18,7 +18,7 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions)
     let (groups, members, threads) = (profile.extents[0], profile.extents[last], profile.machine.threads as i64);
     config.registers = (0..=last).map(|dim| Factor { dim, size: 1 }).collect();
     if let Some(dim) = (1..last).rfind(|&dim| profile.extents[dim] > 1) {
-        let width = profile.width.min((profile.extents[dim] as u64).next_power_of_two() as i64);
+        let width = profile.width.min(rounded_up(profile.extents[dim]));
         let vectors = div_ceil(profile.extents[dim], width).min(MOST_VECTORS);
         config.lanes = Some(Factor { dim, size: width });
         config.registers[dim].size = ask.number("vectors", 1..vectors, vectors);

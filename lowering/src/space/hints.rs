@@ -3,7 +3,7 @@
 use super::Decisions;
 use super::profile::{CACHE_LINE, Profile, Stream};
 use crate::config::{Prefetch, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 /// Peeling gives each run two edges, so it is offered only for this many vectors, and preferred for more.
 const VECTORS_TO_PEEL: i64 = 8;

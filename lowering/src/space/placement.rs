@@ -55,12 +55,11 @@ pub(super) fn fusion_pays(
 pub(super) fn hosting_pays(pipeline: &Pipeline, stage: usize, host: &Host, profiles: &[Option<Profile>]) -> bool {
     let [Some(producer), Some(reader)] = [&profiles[stage], &profiles[host.stage]] else { return false };
     let cache = producer.machine.l2_bytes as f64;
-    let moves_with =
-        |dim: usize| host.windows.iter().flatten().any(|window| window.steps().any(|(moved, _)| moved == dim));
-    let still = reader.dims().filter(|&dim| !moves_with(dim) && !reader.combines(dim));
+    let moving = host.moving();
+    let still = reader.dims().filter(|&dim| !moving.contains(&dim) && !reader.combines(dim));
     let is_computed_once = (reader.fold.is_none()
         || still.map(|dim| reader.extents[dim] as f64).product::<f64>() <= SHORT_EXTENTS)
-        && host.windows.iter().flatten().any(|window| window.steps().next().is_some());
+        && !moving.is_empty();
     // In tiles, nothing of it is done before the first call.
     let gains_from_binding = pipeline.is_prepared(stage) && !pipeline.is_prepared(host.stage)
         || producer.operands.iter().any(|operand| operand.can_prepare && operand.buffer_bytes > cache / 2.0);

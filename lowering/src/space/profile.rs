@@ -7,7 +7,7 @@ use mdh::{Access, Affine, BinaryOp, Function, Node, Operand, ScalarType, UnaryOp
 use super::attached::{Attached, Work};
 use crate::algorithm::dot;
 use crate::config::StageConfig;
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::fold::Fold;
 use crate::pipeline::{Pipeline, Window, epilogue};
 use crate::product::Product;
@@ -168,6 +168,11 @@ impl<'a> Profile<'a> {
         self.looped.iter().copied()
     }
 
+    /// Its operands, then its results.
+    pub fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.operands.iter().chain(&self.results)
+    }
+
     pub fn combines(&self, dim: usize) -> bool {
         self.fold.as_ref().is_some_and(|fold| fold.dims.contains(&dim))
     }
@@ -178,6 +183,11 @@ impl<'a> Profile<'a> {
 
     pub fn combined(&self) -> &[usize] {
         self.fold.as_ref().map_or(&[], |fold| &fold.dims)
+    }
+
+    /// See [`Fold::interleaves`].
+    pub fn interleaves(&self) -> bool {
+        self.fold.as_ref().is_some_and(Fold::interleaves)
     }
 
     pub fn keeps_order(&self) -> bool {

@@ -6,7 +6,7 @@ use super::Decisions;
 use super::core::Shape;
 use super::profile::{Profile, Stream};
 use crate::config::{Factor, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::fold::Fold;
 use crate::schedule::{MAX_LANES, MAX_POINTS, MAX_UNROLLED};
 
@@ -97,7 +97,7 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, conf
         inner_loops_vanish &= preferred == needed;
         unroll(dim, &[1, 2, 3, 4, 8, 16], preferred, &mut copies);
     }
-    if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) {
+    if profile.interleaves() {
         let unrolled = copies / cells;
         let options =
             [1, 2, 4, 8, unrolled].into_iter().filter(|&chains| chains <= unrolled && (chains - 1) * cells < 32);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::core::{Copies, Shape};
 use super::profile::{CACHE_LINE, Profile, Stream};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_up};
 
 /// The ranked shapes that are worked out further, and how many of them may unroll the same dimensions.
 const OFFERED: usize = 32;
@@ -20,7 +20,7 @@ pub(super) fn ranked(profile: &Profile) -> Vec<Shape> {
     let lane_dims = profile.dims().filter(|&dim| profile.fits_registers(dim) && profile.extents[dim] > 1);
     for lanes in lane_dims.rev().map(Some).chain([None]) {
         let extent = lanes.map_or(1, |dim| profile.extents[dim]);
-        let width = profile.width.min((extent as u64).next_power_of_two() as i64);
+        let width = profile.width.min(rounded_up(extent));
         let most = MAX_VECTORS.min(div_ceil(extent, width));
         // A row at a listed position in a large table comes from memory fastest in one go.
         let is_far_row = |operand: &Stream| {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::profile::{Profile, Stream};
 use super::{Decisions, placement};
 use crate::config::Sweep;
+use crate::counting::div_ceil;
 use crate::pipeline::{Host, Member, Pipeline, Window};
 
 /// Most are whole numbers of the usual register tiles.
@@ -33,7 +34,7 @@ pub(super) fn choose(
     for (member, profile) in members.iter().map(|member| (member, of(member))) {
         let mut row = profile.extents.clone();
         row[member.dim] = 1;
-        for stream in profile.operands.iter().chain(&profile.results) {
+        for stream in profile.streams() {
             let bytes = touched.entry((stream.buffer, stream.moves_with(member.dim))).or_insert(0.0);
             *bytes = stream.footprint(&row).max(*bytes);
         }
@@ -46,8 +47,7 @@ pub(super) fn choose(
     let beside_table = nearest / if fixed_bytes > nearest / 2.0 { 64.0 } else { 16.0 };
     let wanted = if streams_into_table(profiles, members) { beside_table / row_bytes } else { wanted };
     let threads = machine.threads as i64;
-    let is_even =
-        |&tile: &i64| (crate::div_ceil(rows, tile * threads) * tile * threads) as f64 <= IMBALANCE * rows as f64;
+    let is_even = |&tile: &i64| (div_ceil(rows, tile * threads) * tile * threads) as f64 <= IMBALANCE * rows as f64;
     let fitting = || TILES.into_iter().filter(|&tile| tile as f64 <= wanted);
     let preferred = fitting().rev().take(3).find(is_even).or(fitting().next_back()).unwrap_or(1);
 
@@ -55,7 +55,7 @@ pub(super) fn choose(
     for (number, (member, profile)) in members.iter().map(|member| (member, of(member))).enumerate() {
         let mut tile = profile.extents.clone();
         tile[member.dim] = preferred;
-        let earlier = || members[..number].iter().map(of).flat_map(|it| it.operands.iter().chain(&it.results));
+        let earlier = || members[..number].iter().map(of).flat_map(Profile::streams);
         for stream in
             profile.operands.iter().filter(|stream| stream.listed_along.is_none() && stream.moves_with(member.dim))
         {
@@ -80,10 +80,8 @@ pub(super) fn choose(
         let host = profiles[stage].as_ref().and_then(|_| pipeline.host(stage));
         let has_halo = |host: &Host| host.windows.iter().flatten().any(Window::has_halo);
         // Only tiles of the host can cut a row along its reduction.
-        let is_cut_further = |host: &Host| {
-            let mut dims = host.windows.iter().flatten().flat_map(Window::steps);
-            dims.any(|(dim, _)| pipeline.stage(host.stage).combine[dim].collapses())
-        };
+        let is_cut_further =
+            |host: &Host| host.moving().iter().any(|&dim| pipeline.stage(host.stage).combine[dim].collapses());
         let competes = |host: &Host| match (is_member(stage), is_member(host.stage)) {
             (true, true) => row_bytes * if is_cut_further(host) { preferred as f64 } else { 1.0 } > cache,
             (own, other) => own != other && has_halo(host),

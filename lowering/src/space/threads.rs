@@ -4,7 +4,7 @@ use super::Decisions;
 use super::core::{Copies, Shape};
 use super::profile::Profile;
 use crate::config::{Factor, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 
 /// Narrows `profile` to one task.
 pub(super) fn choose(profile: &mut Profile, shape: &Shape, ask: &mut Decisions, config: &mut StageConfig) {
@@ -45,8 +45,8 @@ fn shared_cycles(profile: &Profile, config: &StageConfig, cycles: f64, dim: usiz
     part[dim] = profile.part_length(config, dim, parts);
     let share = part[dim] as f64 / profile.extents[dim] as f64;
     // Each task brings its data into its own cache, and does so faster in long runs.
-    let streams = profile.operands.iter().chain(&profile.results);
-    let fetched: f64 = streams
+    let fetched: f64 = profile
+        .streams()
         .map(|stream| {
             let run = stream.bytes * (stream.strides[dim] as f64) * part[dim] as f64;
             stream.footprint(&part) / 16.0 * if run > 0.0 { 1.0 + 1024.0 / run } else { 1.0 }

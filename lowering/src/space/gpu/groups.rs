@@ -3,9 +3,9 @@
 use machine::Gpu;
 use mdh::Grouping;
 
-use super::{MAX_BLOCKS, MAX_PARTIAL_RESULTS, block_size, rounded_down, rounded_up};
+use super::{MAX_BLOCKS, MAX_PARTIAL_RESULTS, block_size};
 use crate::config::{Block, Factor, StageConfig};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_down, rounded_up};
 use crate::space::Decisions;
 use crate::space::profile::Profile;
 
@@ -23,7 +23,7 @@ pub(in crate::space) fn choose(profile: &Profile, gpu: &Gpu, swept: Option<i64>,
     let all = swept.unwrap_or_else(|| block_size(gpu, "threads", ask));
     let columns = columns(profile, gpu, all);
     let rest = all / Factor::product(columns.as_slice());
-    let most = if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) { rest } else { 1 };
+    let most = if profile.interleaves() { rest } else { 1 };
     let (threads, tasks) = match profile.grouping {
         Some(Grouping::Runs(_)) => {
             let options = (0..=most.ilog2()).map(|bits| 1 << bits);

@@ -1,16 +1,16 @@
 //! Decisions on producers that run in the block of their reader, and leave their tile in shared memory.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use machine::Gpu;
 use mdh::Size;
 
 use super::tiling::Tiling;
-use super::{Room, model, sharing, tilings};
+use super::{Room, model, sharing, tile_bytes, tilings};
 use crate::config::{Factor, Placement, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::generate::exchange_bytes;
-use crate::pipeline::{Host, Pipeline, Window, axes};
+use crate::pipeline::{Host, Pipeline, axes};
 use crate::schedule::narrowed;
 use crate::space::Decisions;
 use crate::space::profile::Profile;
@@ -108,17 +108,11 @@ impl<'a> Hosts<'a> {
     /// The extents of what a tile of its host needs of a stage, and the bytes of those results.
     fn part(&self, stage: usize, host: &Host, outer: &[Size]) -> Option<(Vec<Size>, i64)> {
         let own = self.pipeline.stage(stage);
-        let length =
-            |(window, whole): (&Option<Window>, &Size)| window.as_ref().map_or(whole.clone(), |it| it.length(outer));
-        let extents = Vec::from_iter(host.windows.iter().zip(&own.extents).map(length));
+        let extents = host.needed(outer, &own.extents);
         let bytes = |write: &mdh::Access| {
             let buffer = &self.pipeline.buffers[write.buffer];
-            let mut sizes = axes(own, write.buffer)?
-                .into_iter()
-                .zip(&buffer.shape)
-                .map(|(dim, whole)| dim.map_or(whole, |it| &extents[it]));
-            let bytes = sizes.try_fold(buffer.ty.bytes() as i64, |bytes, size| bytes.checked_mul(size.constant()?))?;
-            Some(bytes.min(i32::MAX.into()) + 16)
+            let axes = axes(own, write.buffer)?.into_iter().zip(&buffer.shape);
+            tile_bytes(buffer.ty, 1, axes.map(|(dim, whole)| dim.map_or(whole, |it| &extents[it])))
         };
         let bytes = own.writes().map(bytes).sum::<Option<i64>>()?;
         Some((extents, bytes))
@@ -140,7 +134,7 @@ impl<'a> Hosts<'a> {
         let moves_alike = |&between: &usize| {
             let is_hosted = self.tiles.get(&between).is_some_and(|tile| tile.root != between);
             is_hosted
-                && self.pipeline.host(between).is_some_and(|it| it.stage != host.stage || moved(&it) == moved(&host))
+                && self.pipeline.host(between).is_some_and(|it| it.stage != host.stage || it.moving() == host.moving())
         };
         host.between.iter().all(moves_alike).then_some(())?;
         let (extents, bytes) = self.part(stage, &host, outer)?;
@@ -170,9 +164,4 @@ impl<'a> Hosts<'a> {
 /// Of each result.
 fn terms(profile: &Profile) -> f64 {
     profile.combined().iter().map(|&dim| profile.extents[dim] as f64).product()
-}
-
-/// The host's dimensions that move the producer's tile.
-fn moved(host: &Host) -> BTreeSet<usize> {
-    host.windows.iter().flatten().flat_map(Window::steps).map(|(dim, _)| dim).collect()
 }

@@ -12,11 +12,12 @@ mod tilings;
 use std::cmp::Reverse;
 
 use machine::Gpu;
+use mdh::{ScalarType, Size};
 
 use super::profile::Profile;
 use super::{Decide, Decisions};
 use crate::config::{Block, Factor, StageConfig, Sweep};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_down};
 use crate::pipeline::Pipeline;
 use crate::schedule::MAX_UNROLLED;
 use tiling::Tiling;
@@ -106,6 +107,12 @@ impl Room {
     }
 }
 
+/// The shared memory that so many tiles of this shape take at most. `None` unless their size is fixed.
+fn tile_bytes<'a>(ty: ScalarType, count: i64, mut shape: impl Iterator<Item = &'a Size>) -> Option<i64> {
+    let bytes = shape.try_fold(count * ty.bytes() as i64, |bytes, size| bytes.checked_mul(size.constant()?))?;
+    Some(bytes.min(i32::MAX.into()) + 16)
+}
+
 /// All but the grid.
 fn tiled(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions) -> StageConfig {
     let mut config = StageConfig::default();
@@ -130,15 +137,6 @@ fn tiled(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions) -> 
 /// The most threads that a block may have. Each must be able to hand a value to another.
 pub(super) fn most_threads(gpu: &Gpu) -> i64 {
     (gpu.threads_per_block.min(gpu.shared_bytes / 24) as i64).max(1)
-}
-
-/// The greatest power of two that is not greater, and at least 1.
-fn rounded_down(number: i64) -> i64 {
-    1 << number.max(1).ilog2()
-}
-
-fn rounded_up(number: i64) -> i64 {
-    (number.max(1) as u64).next_power_of_two() as i64
 }
 
 /// The threads of a block that the model has not chosen, a power of two.
@@ -215,7 +213,7 @@ fn unroll(profile: &Profile, gpu: &Gpu, tiling: &Tiling, ask: &mut Decisions, co
         let preferred = match inner_loops_vanish {
             false => 1,
             true if needed <= fitting => needed,
-            true => 1 << fitting.min(16).ilog2(),
+            true => rounded_down(fitting.min(16)),
         };
         let options = [1, 2, 4, 8, 16, 32, needed].into_iter().filter(|&count| count <= needed.min(room(LONGEST_BODY)));
         let count = ask.number(&format!("unroll d{dim}"), options, preferred);

@@ -4,7 +4,7 @@ use machine::Gpu;
 
 use super::tiling::Tiling;
 use crate::config::StageConfig;
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::space::profile::{Profile, Stream};
 
 /// Warp instructions a cycle.
@@ -52,8 +52,7 @@ pub(super) fn registers(profile: &Profile, tiling: &Tiling) -> i64 {
     let results: f64 = profile.results.iter().map(|result| words(result) * values(result, tiling)).sum();
     // Each lane along a combined dimension has its own accumulator.
     let lanes = tiling.along.filter(|&dim| profile.combines(dim)).map_or(1, |dim| tiling.points[dim].min(4));
-    let results =
-        results * if profile.fold.as_ref().is_some_and(|fold| fold.interleaves()) { lanes as f64 } else { 1.0 };
+    let results = results * if profile.interleaves() { lanes as f64 } else { 1.0 };
     let operands: f64 = profile.operands.iter().map(|operand| words(operand) * values(operand, tiling)).sum();
     (BASE_REGISTERS + if profile.fold.is_some() { results + 2.0 * operands } else { results.max(operands) }) as i64
 }

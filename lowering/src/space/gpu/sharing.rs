@@ -5,7 +5,7 @@ use machine::Gpu;
 use super::model::prefers_staging;
 use super::tiling::Tiling;
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
-use crate::div_ceil;
+use crate::counting::div_ceil;
 use crate::generate::exchange_bytes;
 use crate::schedule::MAX_COPIED_BY_A_THREAD;
 use crate::space::Decisions;

@@ -3,9 +3,9 @@
 use machine::Gpu;
 use mdh::Rows;
 
-use super::{MAX_BLOCKS, MAX_PARTIAL_RESULTS, Room, block_size, groups, rounded_down};
+use super::{MAX_BLOCKS, MAX_PARTIAL_RESULTS, Room, block_size, groups};
 use crate::config::{StageConfig, Sweep};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_down};
 use crate::generate::exchange_bytes;
 use crate::pipeline::{Member, Pipeline};
 use crate::space::profile::{Profile, Stream};
@@ -39,7 +39,7 @@ pub(super) fn choose(
         (members[members.len() - 1].stage, all[0].0.extents[all[0].1], all[0].0.machine.threads as i64);
     let across = || all.iter().filter(|(profile, dim)| profile.combines(*dim)).map(|&(profile, _)| profile);
     // Spare threads go along the rows.
-    across().all(|profile| profile.fold.as_ref().is_some_and(|fold| fold.interleaves())).then_some(())?;
+    across().all(|profile| profile.interleaves()).then_some(())?;
     let totals = |of: &Profile| of.results.iter().map(|it| it.footprint(&of.extents) / it.bytes).sum::<f64>();
     (across().map(totals).sum::<f64>() <= MAX_PARTIAL_RESULTS / 1024.0).then_some(())?;
 
@@ -71,10 +71,8 @@ pub(super) fn choose(
     let tile_bytes = |tile: i64| {
         let of = |Rows { buffer, axis, length }: &Rows| {
             let buffer = &pipeline.buffers[*buffer];
-            let mut sizes = buffer.shape.iter().enumerate().map(|(own, size)| if own == *axis { length } else { size });
-            let bytes =
-                sizes.try_fold(tile * buffer.ty.bytes() as i64, |bytes, size| bytes.checked_mul(size.constant()?))?;
-            Some(bytes.min(i32::MAX.into()) + 16)
+            let shape = buffer.shape.iter().enumerate().map(|(own, size)| if own == *axis { length } else { size });
+            super::tile_bytes(buffer.ty, tile, shape)
         };
         private.iter().map(of).sum::<Option<i64>>()
     };

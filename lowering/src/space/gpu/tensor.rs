@@ -3,9 +3,9 @@
 use machine::Gpu;
 
 use super::tiling::Tiling;
-use super::{MAX_PARTIAL_RESULTS, TENSOR_CORES, grid, rounded_down, rounded_up, tiling};
+use super::{MAX_PARTIAL_RESULTS, TENSOR_CORES, grid, tiling};
 use crate::config::{Block, Factor, Layout, Pack, StageConfig};
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_down, rounded_up};
 use crate::product::STEP_BYTES;
 use crate::schedule::MAX_COPIED_BY_A_THREAD;
 use crate::space::Decisions;

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use machine::Gpu;
 
 use super::most_threads;
-use crate::div_ceil;
+use crate::counting::{div_ceil, rounded_up};
 use crate::space::profile::Profile;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Tiling {
         let mut tiling = Self::single(profile, along);
         for dim in along.into_iter().chain(profile.kept().rev().filter(|&dim| Some(dim) != along)) {
             let room = most_threads(gpu).min(4 * gpu.warp as i64) / tiling.block_size();
-            tiling.threads[dim] = room.min((profile.extents[dim] as u64).next_power_of_two() as i64);
+            tiling.threads[dim] = room.min(rounded_up(profile.extents[dim]));
         }
         tiling
     }
@@ -47,12 +47,8 @@ impl Tiling {
     /// Vectors that cannot be loaded whole would only spread a warp's accesses over more lines.
     pub fn width(&self, profile: &Profile, gpu: &Gpu) -> i64 {
         let Some(dim) = self.along else { return 1 };
-        let arrays = || profile.operands.iter().chain(&profile.results).filter(|stream| stream.buffer.is_some());
-        let is_whole = |width: i64| {
-            arrays()
-                .filter(|stream| stream.contiguous[dim])
-                .all(|stream| stream.is_aligned(dim, profile.extents[dim], width))
-        };
+        let contiguous = || profile.streams().filter(|stream| stream.buffer.is_some() && stream.contiguous[dim]);
+        let is_whole = |width: i64| contiguous().all(|stream| stream.is_aligned(dim, profile.extents[dim], width));
         let suits = |&width: &i64| width <= profile.width && self.points[dim] % width == 0;
         [4, 2].into_iter().filter(suits).find(|&width| gpu.is_emulated || is_whole(width)).unwrap_or(1)
     }
@@ -60,10 +56,8 @@ impl Tiling {
     /// The dimensions with several threads, the fastest last.
     pub fn thread_order(&self, profile: &Profile) -> Vec<usize> {
         let mut dims: Vec<_> = profile.dims().filter(|&dim| self.threads[dim] > 1).collect();
-        let nearest = |dim: usize| {
-            let streams = profile.operands.iter().chain(&profile.results);
-            streams.map(|stream| stream.strides[dim]).filter(|&stride| stride > 0).min()
-        };
+        let nearest =
+            |dim: usize| profile.streams().map(|stream| stream.strides[dim]).filter(|&stride| stride > 0).min();
         dims.sort_by_key(|&dim| (Some(dim) == self.along, Reverse(nearest(dim))));
         dims
     }
@@ -82,8 +76,7 @@ impl Tiling {
     pub fn neighbours(&self, profile: &Profile) -> Vec<Self> {
         // A short dimension may also be covered exactly.
         let steps = |number: i64, needed: i64| {
-            let up = (number as u64 + 1).next_power_of_two() as i64;
-            let down = (number as u64).next_power_of_two() as i64 / 2;
+            let (up, down) = (rounded_up(number + 1), rounded_up(number) / 2);
             [up, down, if needed < up { needed } else { 0 }].into_iter().filter(move |&next| next > 0 && next != number)
         };
         let changed = |change: &dyn Fn(&mut Self)| {

@@ -3,8 +3,8 @@
 use machine::Gpu;
 
 use super::tiling::{Tiling, parted_dim};
-use super::{LONGEST_BODY, MAX_BLOCKS, MAX_PARTIAL_RESULTS, model, most_threads, rounded_down};
-use crate::div_ceil;
+use super::{LONGEST_BODY, MAX_BLOCKS, MAX_PARTIAL_RESULTS, model, most_threads};
+use crate::counting::{div_ceil, rounded_down};
 use crate::space::profile::Profile;
 
 /// With this many, two blocks of 256 threads fit a multiprocessor.
@@ -37,13 +37,10 @@ pub(super) fn ranked_within(profile: &Profile, gpu: &Gpu, threads: i64, spare: u
 type Cost<'a> = &'a dyn Fn(&Tiling) -> Option<f64>;
 
 pub(super) fn ranked_by(profile: &Profile, gpu: &Gpu, cost: Cost) -> Vec<Tiling> {
-    let streams = || profile.operands.iter().chain(&profile.results).filter(|stream| stream.buffer.is_some());
     let mut starts: Vec<_> = profile.dims().rev().filter(|&dim| profile.fits_registers(dim)).collect();
     let contiguous_bytes = |dim: usize| {
-        streams()
-            .filter(|stream| stream.strides[dim] == 1)
-            .map(|stream| stream.footprint(&profile.extents))
-            .sum::<f64>()
+        let contiguous = profile.streams().filter(|stream| stream.buffer.is_some() && stream.strides[dim] == 1);
+        contiguous.map(|stream| stream.footprint(&profile.extents)).sum::<f64>()
     };
     starts.sort_by(|&a, &b| contiguous_bytes(b).total_cmp(&contiguous_bytes(a)));
     starts.truncate(MAX_STARTS);
@@ -88,7 +85,7 @@ impl Tiling {
         let has_parts = |dim: usize| self.parts <= div_ceil(profile.extents[dim], self.size(dim)).min(MAX_BLOCKS);
         threads <= most_threads(gpu)
             && profile.dims().all(suits)
-            && (spread <= 1 || profile.fold.as_ref().is_some_and(|fold| fold.interleaves()))
+            && (spread <= 1 || profile.interleaves())
             && (self.parts == 1
                 || parted_dim(profile).is_some_and(has_parts) && self.parts as f64 * results() <= MAX_PARTIAL_RESULTS)
             && (points == 1
