@@ -48,7 +48,7 @@ use std::ops::RangeInclusive;
 
 pub use device::{Dialect, device_source};
 pub use llvm::{Architecture, CpuModel};
-use lowering::kir::Program;
+use lowering::kir::{Arithmetic, Program};
 pub use mlir::reprint_mlir;
 
 /// Changes whenever the code for a kernel and a configuration may.
@@ -130,4 +130,24 @@ fn library_names(op: mdh::UnaryOp) -> [&'static str; 2] {
         unreachable!("the lowering expands it")
     };
     [c, mlir]
+}
+
+/// In C and in Verilog.
+fn infix(op: Arithmetic, a: &str, b: &str) -> String {
+    let sign = match op {
+        Arithmetic::Min => return format!("{a} < {b} ? {a} : {b}"),
+        Arithmetic::Max => return format!("{a} > {b} ? {a} : {b}"),
+        Arithmetic::Pow => unreachable!("it is a function"),
+        Arithmetic::Add => "+",
+        Arithmetic::Sub => "-",
+        Arithmetic::Mul => "*",
+        Arithmetic::Div => "/",
+        Arithmetic::Rem => "%",
+        Arithmetic::And => "&",
+        Arithmetic::Or => "|",
+        Arithmetic::Xor => "^",
+        Arithmetic::ShiftLeft => "<<",
+        Arithmetic::ShiftRight => ">>",
+    };
+    format!("{a} {sign} {b}")
 }

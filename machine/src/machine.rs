@@ -140,16 +140,26 @@ impl Gpu {
 
 impl Machine {
     pub fn host(threads: usize) -> Self {
-        let (vector_bytes, vector_registers, has_fma) = host_vectors();
+        let caches = [(1, 32 << 10), (2, 512 << 10), (3, 8 << 20)];
+        Self::of_cpu(threads, host_has, caches.map(|(level, usual)| data_cache_bytes(level).unwrap_or(usual)))
+    }
+
+    /// `has` is asked for features by LLVM's names. A CPU without SSE2 is an AArch64, whose vectors are Neon's.
+    pub fn of_cpu(threads: usize, has: impl Fn(&str) -> bool, [l1_bytes, l2_bytes, l3_bytes]: [usize; 3]) -> Self {
+        let (vector_bytes, vector_registers, has_fma) = match has("sse2") {
+            false => (16, 32, true),
+            true if has("avx512f") => (64, 32, has("fma")),
+            true => (if has("avx") { 32 } else { 16 }, 16, has("fma")),
+        };
         Self {
             threads: threads.max(1),
             vector_bytes,
             vector_registers,
             has_fma,
-            dots: Dot::among(host_has),
-            l1_bytes: data_cache_bytes(1).unwrap_or(32 << 10),
-            l2_bytes: data_cache_bytes(2).unwrap_or(512 << 10),
-            l3_bytes: data_cache_bytes(3).unwrap_or(8 << 20),
+            dots: Dot::among(has),
+            l1_bytes,
+            l2_bytes,
+            l3_bytes,
             rates: Rates::default(),
             gpu: None,
             embedded: None,
@@ -209,28 +219,11 @@ impl Machine {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn host_vectors() -> (usize, usize, bool) {
-    let has_fma = is_x86_feature_detected!("fma");
-    if is_x86_feature_detected!("avx512f") {
-        (64, 32, has_fma)
-    } else if is_x86_feature_detected!("avx") {
-        (32, 16, has_fma)
-    } else {
-        (16, 16, has_fma)
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn host_vectors() -> (usize, usize, bool) {
-    (16, 32, true)
-}
-
-#[cfg(target_arch = "x86_64")]
 fn host_has(feature: &str) -> bool {
     macro_rules! among {
         ($($name:tt),*) => { $(feature == $name && is_x86_feature_detected!($name))||* };
     }
-    among!("sse2", "avx", "avx2", "avxvnni", "avx512f", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16")
+    among!("sse2", "fma", "avx", "avx2", "avxvnni", "avx512f", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16")
 }
 
 #[cfg(target_arch = "aarch64")]

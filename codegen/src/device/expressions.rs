@@ -5,6 +5,7 @@ use mdh::{Scalar, ScalarType, UnaryOp};
 
 use super::memory::FIELDS;
 use super::{Dialect, Printer, intrinsics};
+use crate::infix;
 
 pub(super) fn type_name(element: Element) -> String {
     match element {
@@ -146,31 +147,17 @@ impl Printer<'_> {
     }
 
     fn binary(&self, op: Arithmetic, a: &str, b: &str, element: Element) -> String {
-        use Arithmetic::{Add, And, Div, Max, Min, Mul, Or, Pow, Rem, ShiftLeft, ShiftRight, Sub, Xor};
-        let sign = match op {
-            Min => return format!("{a} < {b} ? {a} : {b}"),
-            Max => return format!("{a} > {b} ? {a} : {b}"),
-            Pow => unreachable!("it is a function"),
-            Add => "+",
-            Sub => "-",
-            Mul => "*",
-            Div => "/",
-            Rem => "%",
-            And => "&",
-            Or => "|",
-            Xor => "^",
-            ShiftLeft => "<<",
-            ShiftRight => ">>",
-        };
+        use Arithmetic::{Add, Div, Max, Min, Mul, Rem, ShiftLeft, Sub};
         // C lets only unsigned numbers wrap. Indices are divided only when not negative, and unsigned division is cheaper.
         let unsigned = match (element, op) {
+            (_, Min | Max) => return infix(op, a, b),
             (Element::Number(ty), Add | Sub | Mul | ShiftLeft) if !ty.is_float() && element.is_signed() => ty.bytes(),
             (Element::Index, Div | Rem) => 8 >> usize::from(self.program.has_short_indices),
             // Two literals would otherwise meet as `int`s.
-            (Element::Index, _) if !self.program.has_short_indices => return format!("(idx){a} {sign} {b}"),
-            _ => return format!("{a} {sign} {b}"),
+            (Element::Index, _) if !self.program.has_short_indices => return infix(op, &format!("(idx){a}"), b),
+            _ => return infix(op, a, b),
         };
         let word = if unsigned == 8 { "ui64" } else { "ui32" };
-        format!("({})(({word}){a} {sign} ({word}){b})", type_name(element))
+        format!("({})({})", type_name(element), infix(op, &format!("({word}){a}"), &format!("({word}){b}")))
     }
 }

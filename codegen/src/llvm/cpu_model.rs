@@ -92,26 +92,9 @@ impl CpuModel {
     pub fn machine(&self, threads: usize) -> Machine {
         let features = self.features();
         let has = |wanted: &str| features.iter().any(|feature| feature == wanted);
-        let (vector_bytes, vector_registers, has_fma) = match self.architecture {
-            Architecture::AArch64 => (16, 32, true),
-            Architecture::X86_64 if has("avx512f") => (64, 32, true),
-            Architecture::X86_64 => (if has("avx") { 32 } else { 16 }, 16, has("fma")),
-        };
         let family = CACHES.iter().find(|(starts, ..)| starts.iter().any(|start| self.name.starts_with(start)));
         let (l1, l2) = family.map_or(OTHER_CACHES, |&(_, l1, l2)| (l1, l2));
-        Machine {
-            threads: threads.max(1),
-            vector_bytes,
-            vector_registers,
-            has_fma,
-            dots: machine::Dot::among(has),
-            l1_bytes: l1 << 10,
-            l2_bytes: l2 << 10,
-            l3_bytes: SHARED_CACHE_BYTES,
-            rates: Default::default(),
-            gpu: None,
-            embedded: None,
-        }
+        Machine::of_cpu(threads, has, [l1 << 10, l2 << 10, SHARED_CACHE_BYTES])
     }
 
     /// By LLVM's names.

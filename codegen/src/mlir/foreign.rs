@@ -1,8 +1,5 @@
 //! Text in dialects that MLIR does not know, such as DaphneIR.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-
 use melior::Context;
 use melior::dialect::DialectRegistry;
 use melior::ir::Module;
@@ -12,12 +9,7 @@ use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 pub fn reprint_mlir(text: &str) -> Result<String, String> {
     let context = Context::new_with_registry(&DialectRegistry::new(), false);
     context.set_allow_unregistered_dialects(true);
-    let report = Rc::new(RefCell::new(String::new()));
-    let sink = Rc::clone(&report);
-    context.attach_diagnostic_handler(move |diagnostic| {
-        sink.borrow_mut().push_str(&format!("{}: {diagnostic}\n", diagnostic.location()));
-        true
-    });
+    let report = super::diagnostics(&context, |diagnostic| format!("{}: {diagnostic}\n", diagnostic.location()));
     let module = Module::parse(&context, text).filter(|module| module.as_operation().verify());
     let flags = OperationPrintingFlags::new().enable_debug_info(true, false);
     module.ok_or_else(|| report.take())?.as_operation().to_string_with_flags(flags).map_err(|error| error.to_string())

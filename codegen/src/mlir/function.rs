@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use cranelift_entity::EntityRef;
 use lowering::kir::{self, Element, Launch, Program, Statement};
+use mdh::Comparison;
 use melior::Context;
 use melior::dialect::cf;
 use melior::ir::attribute::{IntegerAttribute, StringAttribute, TypeAttribute};
@@ -19,9 +20,6 @@ pub type Result<T> = std::result::Result<T, melior::Error>;
 const DYNAMIC: i64 = i64::MIN;
 /// `arith::AtomicRMWKind::minu`.
 const ATOMIC_UNSIGNED_MINIMUM: i64 = 11;
-/// Of `arith::CmpIPredicate`.
-const EQUAL: i64 = 0;
-const SIGNED_LESS: i64 = 2;
 /// `LLVM::AtomicOrdering::seq_cst`. No weaker fence waits for streaming stores.
 const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
@@ -276,18 +274,15 @@ impl<'c> Printer<'c, '_> {
     fn goes_on(&self, counter: kir::Value, count: kir::Value) -> Result<Value<'c, 'c>> {
         let [truth, byte] =
             [Element::Bool, Element::Number(mdh::ScalarType::Ui8)].map(|element| kir::Type { element, lanes: 1 });
-        let compare = |predicate, operands: &[_]| {
-            self.value("arith.cmpi", operands, &[("predicate", self.integer(predicate))], truth)
-        };
         let flag = self.value(
             "llvm.load",
             &self.arguments[self.arguments.len() - 1..],
             &[("volatile_", self.attribute("unit")?)],
             byte,
         )?;
-        let tests =
-            [compare(SIGNED_LESS, &self.get(&[counter, count]))?, compare(EQUAL, &[flag, self.constant(&[0], byte)?])?];
-        self.value("arith.andi", &tests, &[], truth)
+        let is_below = self.compare(Comparison::Lt, Element::Index, &self.get(&[counter, count]), truth)?;
+        let is_clear = self.compare(Comparison::Eq, byte.element, &[flag, self.constant(&[0], byte)?], truth)?;
+        self.value("arith.andi", &[is_below, is_clear], &[], truth)
     }
 
     pub fn any(&self, condition: kir::Value) -> Result<Value<'c, 'c>> {

@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use lowering::kir::Program;
 use melior::Context;
+use melior::diagnostic::Diagnostic;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module};
 use melior::pass::PassManager;
@@ -24,6 +25,17 @@ pub fn launch_name(launch: usize) -> String {
     format!("launch.{launch}")
 }
 
+/// The text of all that `context` reports from now on.
+fn diagnostics(context: &Context, print: fn(&Diagnostic) -> String) -> Rc<RefCell<String>> {
+    let text = Rc::new(RefCell::new(String::new()));
+    let sink = Rc::clone(&text);
+    context.attach_diagnostic_handler(move |diagnostic| {
+        sink.borrow_mut().push_str(&print(&diagnostic));
+        true
+    });
+    text
+}
+
 pub fn with_module<T>(
     program: &Program,
     is_interruptible: bool,
@@ -32,12 +44,7 @@ pub fn with_module<T>(
     // A context for each module, because a context never frees the constants that it has seen.
     let context = Context::new_with_threading(false);
     translate::load_dialects(&context);
-    let diagnostics = Rc::new(RefCell::new(String::new()));
-    let sink = Rc::clone(&diagnostics);
-    context.attach_diagnostic_handler(move |diagnostic| {
-        sink.borrow_mut().push_str(&format!("\n{diagnostic}"));
-        true
-    });
+    let diagnostics = diagnostics(&context, |diagnostic| format!("\n{diagnostic}"));
 
     let mut module = Module::new(Location::unknown(&context));
     for (index, launch) in program.launches.iter().enumerate() {

@@ -27,10 +27,7 @@ impl<'c> Printer<'c, '_> {
             Op::Binary(op, a, b) => plain(binary_name(op, ty.element), &[a, b]),
             Op::MultiplyAdd(a, b, c) => plain(if ty.lanes > 1 { "vector.fma" } else { "math.fma" }, &[a, b, c]),
             Op::Dot(dot, total, a, b) => self.dot(dot, &self.get(&[total, a, b]), ty),
-            Op::Compare(op, a, b) => {
-                let (name, predicate) = comparison(op, self.launch.types[a].element);
-                self.value(name, &self.get(&[a, b]), &[("predicate", self.integer(predicate))], ty)
-            }
+            Op::Compare(op, a, b) => self.compare(op, self.launch.types[a].element, &self.get(&[a, b]), ty),
             Op::Select(condition, a, b) => plain("arith.select", &[condition, a, b]),
             Op::Convert(a) => conversion_name(self.launch.types[a].element, ty.element)
                 .map_or(Ok(self.values[&a]), |name| plain(name, &[a])),
@@ -47,6 +44,11 @@ impl<'c> Printer<'c, '_> {
             Op::FromLanes(ref lanes) => plain("vector.from_elements", lanes),
             Op::Load { ref from, mask } => self.load(from, mask, ty),
         }
+    }
+
+    pub fn compare(&self, op: Comparison, of: Element, operands: &[Value<'c, 'c>], ty: Type) -> Result<Value<'c, 'c>> {
+        let (name, predicate) = comparison(op, of);
+        self.value(name, operands, &[("predicate", self.integer(predicate))], ty)
     }
 
     /// LLVM forms these from plain arithmetic only in some loops, so they are called by name.

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use lowering::circuit::{Circuit, Net, Output, Port, Range, Register};
-use lowering::kir::{Arithmetic, Op, Statement, Value};
+use lowering::kir::{Op, Statement, Value};
 
 pub use self::test_bench::{file_of, test_bench};
 
@@ -173,21 +173,7 @@ impl Printer<'_> {
             (Op::Convert(_) | Op::Bitcast(_), [a]) => a.clone(),
             (Op::Select(..), [condition, a, b]) => format!("{condition} != 0 ? {a} : {b}"),
             (Op::Compare(op, ..), [a, b]) => format!("{a} {} {b}", op.symbol()),
-            (Op::Binary(op, ..), [a, b]) => match op {
-                Arithmetic::Add => format!("{a} + {b}"),
-                Arithmetic::Sub => format!("{a} - {b}"),
-                Arithmetic::Mul => format!("{a} * {b}"),
-                Arithmetic::Div => format!("{a} / {b}"),
-                Arithmetic::Rem => format!("{a} % {b}"),
-                Arithmetic::Min => format!("{a} < {b} ? {a} : {b}"),
-                Arithmetic::Max => format!("{a} > {b} ? {a} : {b}"),
-                Arithmetic::And => format!("{a} & {b}"),
-                Arithmetic::Or => format!("{a} | {b}"),
-                Arithmetic::Xor => format!("{a} ^ {b}"),
-                Arithmetic::ShiftLeft => format!("{a} << {b}"),
-                Arithmetic::ShiftRight => format!("{a} >> {b}"),
-                Arithmetic::Pow => unreachable!("a circuit has no floats"),
-            },
+            (Op::Binary(op, ..), [a, b]) => crate::infix(*op, a, b),
             _ => unreachable!("a beat has only scalar operations on integers"),
         }
     }
