@@ -10,10 +10,10 @@ use mdh::{Cells, Kernel};
 use values::Array;
 
 use crate::buffers::{Buffers, Guard};
-use crate::call::CallError;
+use crate::call::{CallError, Outcome};
 use crate::cpu::{self, Threads};
 use crate::description::{Description, Target};
-use crate::device::{Code, Device, Loaded, Outcome};
+use crate::device::{Code, Device, Loaded};
 use crate::gpu;
 
 impl Target {
@@ -55,15 +55,8 @@ impl Code for OnCpu {
         self.repeat_on(sizes, buffers, 1)
     }
 
-    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome {
-        let inputs = inputs.iter().map(|array| array.fetch()).collect::<Result<Vec<_>, _>>()?;
-        let mut outputs = outputs.iter_mut().map(Array::fetch_mut).collect::<Result<Vec<_>, _>>()?;
-        self.0.run(&self.1, sizes, &inputs, &mut outputs, times)
-    }
-
-    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome {
-        let (inputs, mut outputs) = buffers.host_arguments();
-        self.0.run(&self.1, sizes, &inputs, &mut outputs, times)
+    fn repeat_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]], times: u32) -> Outcome {
+        self.0.run(&self.1, sizes, inputs, outputs, times)
     }
 
     fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
@@ -123,8 +116,8 @@ impl Code for gpu::LoadedKernel {
         self.run(sizes, &inputs, &mut outputs, gpu::Calls::Timed(times))
     }
 
-    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
-        self.call(sizes, inputs, outputs)
+    fn repeat_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]], times: u32) -> Outcome {
+        self.run_on_copies(sizes, inputs, outputs, times)
     }
 
     fn poison_scratch(&mut self) {

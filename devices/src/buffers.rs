@@ -97,11 +97,7 @@ impl Buffers {
     }
 
     pub(crate) fn move_to(&mut self, device: &gpu::Device, guard: Guard) -> Result<()> {
-        let allocate = if guard == Guard::None { gpu::Buffer::new } else { gpu::Buffer::fenced };
-        let copy = |Cells { ty, bytes }| {
-            let mut buffer = allocate(device, ty, bytes.len())?;
-            buffer.upload(bytes).map(|()| buffer)
-        };
+        let copy = |cells| gpu::Buffer::uploaded(device, cells, guard == Guard::Pages);
         self.on_gpu = Some(OnGpu {
             inputs: self.inputs().into_iter().map(copy).collect::<Result<_, _>>()?,
             outputs: self.outputs().into_iter().map(copy).collect::<Result<_, _>>()?,

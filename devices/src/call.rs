@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use machine::DeviceError;
-use mdh::{CheckId, Kernel, ScalarType};
+use mdh::{Cells, CheckId, Kernel, ScalarType};
 use values::{FetchError, OutOfMemory};
 
 /// What compiled code reports in place of the lowest check that failed.
@@ -43,6 +43,9 @@ pub struct Timing {
     pub busy: Duration,
 }
 
+/// The time of some calls, without that of moving their arguments, and the check that failed.
+pub type Outcome = Result<(Timing, Option<CheckId>), CallError>;
+
 /// Size arguments at which a kernel's accesses were proved to stay within its buffers.
 pub(crate) struct Signature {
     pub sizes: Vec<i64>,
@@ -61,6 +64,11 @@ impl Signature {
         kernel.verify_sizes(sizes).map_err(|invalid| CallError::Arguments(invalid.to_string()))?;
         let bytes = kernel.arguments().map(|buffer| buffer.bytes(sizes)).collect();
         Ok(Self { sizes: sizes.to_vec(), bytes })
+    }
+
+    pub fn check_on_host(&self, kernel: &Kernel, inputs: &[Cells], outputs: &[&mut [u8]]) -> Result<(), CallError> {
+        let given = inputs.iter().map(|cells| cells.bytes).chain(outputs.iter().map(|bytes| &**bytes));
+        self.check(kernel, inputs.iter().map(|cells| cells.ty), given.map(|bytes| (bytes.as_ptr().addr(), bytes.len())))
     }
 
     /// `buffers` has the address and length of each input, then of each output.

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use lowering::Config;
-use mdh::{Cells, CheckId, Kernel};
+use mdh::{Cells, Kernel};
 use values::Array;
 
 use crate::buffers::{Buffers, Guard};
-use crate::call::{CallError, Timing};
+use crate::call::{CallError, Outcome, Timing};
 use crate::description::Description;
 use crate::gpu::{self, Traffic};
 
@@ -46,16 +46,23 @@ pub trait Device {
 
 pub type Loaded = Box<dyn Code>;
 
-/// The time of some calls, without that of moving their arguments, and the check that failed.
-pub type Outcome = Result<(Timing, Option<CheckId>), CallError>;
-
 /// A kernel that is ready to be called.
 pub trait Code {
-    /// Makes `times` calls back to back. It brings the arrays to where the code runs, and leaves them there.
-    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome;
+    /// Makes `times` calls back to back, on the caller's own memory.
+    fn repeat_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]], times: u32) -> Outcome;
+
+    /// The same on arrays. It brings them to where the code runs, and leaves them there.
+    fn repeat(&mut self, sizes: &[i64], inputs: &[&Array], outputs: &mut [Array], times: u32) -> Outcome {
+        let inputs = inputs.iter().map(|array| array.fetch()).collect::<Result<Vec<_>, _>>()?;
+        let mut outputs = outputs.iter_mut().map(Array::fetch_mut).collect::<Result<Vec<_>, _>>()?;
+        self.repeat_in_place(sizes, &inputs, &mut outputs, times)
+    }
 
     /// The same on buffers that its device has adopted.
-    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome;
+    fn repeat_on(&mut self, sizes: &[i64], buffers: &mut Buffers, times: u32) -> Outcome {
+        let (inputs, mut outputs) = buffers.host_arguments();
+        self.repeat_in_place(sizes, &inputs, &mut outputs, times)
+    }
 
     /// One call as between the other kernels of a model, where the device can arrange that. Each core has its share of the
     /// buffers that pass between them. With cold weights, no cache has the bound inputs or what it has made of them.
@@ -64,7 +71,9 @@ pub trait Code {
     }
 
     /// One call on the caller's own memory.
-    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError>;
+    fn call_in_place(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
+        self.repeat_in_place(sizes, inputs, outputs, 1)?.1.map_or(Ok(()), |check| Err(CallError::Failed(check)))
+    }
 
     /// Makes the next call start with NaNs in its scratch space, so that reading it too early shows.
     fn poison_scratch(&mut self);

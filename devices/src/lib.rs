@@ -9,6 +9,7 @@ pub mod cpu;
 mod description;
 mod device;
 pub mod embedded;
+mod framing;
 pub mod gpu;
 
 pub use backends::{compile_for_cpu, dialect};

@@ -11,7 +11,7 @@ const TASKS: usize = 256;
 
 /// Drops it from all caches.
 pub fn evict(threads: &Threads, bytes: &[u8]) {
-    share_out(threads, bytes, |part| flush(part, has_unordered_flush()));
+    share_out(threads, bytes, flush);
 }
 
 /// Leaves each thread's share of it in that thread's cache alone, as a kernel does that has just written it.
@@ -38,15 +38,11 @@ fn share_out(threads: &Threads, bytes: &[u8], work: fn(&[u8])) {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn has_unordered_flush() -> bool {
-    static HAS_IT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+fn flush(bytes: &[u8]) {
+    static HAS_UNORDERED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
         std::arch::x86_64::__cpuid(0).eax >= 7 && std::arch::x86_64::__cpuid_count(7, 0).ebx >> 23 & 1 == 1
     });
-    *HAS_IT
-}
-
-#[cfg(target_arch = "x86_64")]
-fn flush(bytes: &[u8], is_unordered: bool) {
+    let is_unordered = *HAS_UNORDERED;
     for line in bytes.chunks(LINE).map(<[u8]>::as_ptr) {
         // SAFETY: the line is readable, its contents stay, and the CPU has the instruction.
         unsafe { if is_unordered { asm!("clflushopt [{}]", in(reg) line) } else { asm!("clflush [{}]", in(reg) line) } }
@@ -56,12 +52,7 @@ fn flush(bytes: &[u8], is_unordered: bool) {
 }
 
 #[cfg(target_arch = "aarch64")]
-fn has_unordered_flush() -> bool {
-    true
-}
-
-#[cfg(target_arch = "aarch64")]
-fn flush(bytes: &[u8], _: bool) {
+fn flush(bytes: &[u8]) {
     for line in bytes.chunks(LINE).map(<[u8]>::as_ptr) {
         // SAFETY: the line is readable and its contents stay. Linux lets programs use the instruction.
         unsafe { asm!("dc civac, {}", in(reg) line) }

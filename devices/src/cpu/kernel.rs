@@ -12,7 +12,7 @@ use values::Memory;
 use super::cache;
 use super::image::{Image, LoadError};
 use super::threads::{ParallelFor, Threads, daphne_parallel_for};
-use crate::call::{CallError, NO_FAILURE, Signature, Timing};
+use crate::call::{CallError, NO_FAILURE, Outcome, Signature, Timing};
 
 /// Little of a larger buffer is in the cache of any one core.
 const MOST_HANDED_OVER: usize = 8 << 20;
@@ -131,9 +131,7 @@ impl LoadedKernel {
             }
         };
         let prepared = self.prepared.insert(prepared);
-        let given = inputs.iter().map(|cells| cells.bytes).chain(outputs.iter().map(|bytes| &**bytes));
-        let given = given.map(|bytes| (bytes.as_ptr().addr(), bytes.len()));
-        prepared.signature.check(&self.kernel, inputs.iter().map(|cells| cells.ty), given)?;
+        prepared.signature.check_on_host(&self.kernel, inputs, outputs)?;
         let written = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr().cast_const());
         let pointers: Vec<_> = inputs.iter().map(|cells| cells.bytes.as_ptr()).chain(written).collect();
         let mut scratch = threads.scratch.borrow_mut();
@@ -175,7 +173,7 @@ impl LoadedKernel {
         inputs: &[Cells],
         outputs: &mut [&mut [u8]],
         times: u32,
-    ) -> Result<(Timing, Option<CheckId>), CallError> {
+    ) -> Outcome {
         if self.prepare.is_some() {
             self.enter(None, threads, sizes, inputs, outputs)?;
         }

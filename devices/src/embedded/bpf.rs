@@ -11,8 +11,9 @@ use object::{Object, ObjectSection};
 use rbpf::EbpfVmMbuff;
 use values::Memory;
 
-use super::{Simulator, fault, unpacked};
+use super::{Simulator, fault};
 use crate::call::CallError;
+use crate::framing::unpacked;
 
 pub(super) struct Machine {
     kernel: Kernel,

@@ -15,8 +15,9 @@ use mdh::{Cells, Kernel};
 use serde::{Deserialize, Serialize};
 
 use super::tools::{Tool, run};
-use super::{Simulator, fault, packed, unpacked};
+use super::{Simulator, fault};
 use crate::call::{CallError, NO_FAILURE};
+use crate::framing::{packed, unpacked};
 
 /// What nextpnr aims for, and what a circuit that it has not placed is taken to reach.
 const USUAL_MEGAHERTZ: f64 = 100.0;

@@ -65,7 +65,13 @@ impl Buffer {
     }
 
     pub fn copy_of(device: &Device, cells: Cells) -> Result<Self, Error> {
-        Self::holding(device, cells.ty, cells.bytes.len(), Some(cells.bytes))
+        Self::uploaded(device, cells, false)
+    }
+
+    pub(crate) fn uploaded(device: &Device, Cells { ty, bytes }: Cells, is_fenced: bool) -> Result<Self, Error> {
+        let allocate = if is_fenced { Self::fenced } else { Self::new };
+        let mut buffer = allocate(device, ty, bytes.len())?;
+        buffer.upload(bytes).map(|()| buffer)
     }
 
     /// Another library uses it on this CUDA stream, or on one that is not known, and may still do so when it is dropped.

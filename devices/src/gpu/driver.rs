@@ -1,6 +1,7 @@
 //! The little that OpenCL and CUDA each implement. Commands run in order, and handles free themselves.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::ops::Range;
 
 use lowering::Grid;
@@ -87,4 +88,8 @@ pub(super) struct Launch {
     pub threads: u32,
     /// Only CUDA is told.
     pub dynamic_shared_bytes: u32,
+}
+
+pub(super) fn c_string(text: &str) -> Result<CString, Error> {
+    CString::new(text).map_err(|error| Error::Compilation(error.to_string()))
 }

@@ -7,7 +7,7 @@ use values::Array;
 
 use super::driver::{Code, Launch, Module};
 use super::{Buffer, Device, Error, object};
-use crate::call::{CallError, NO_FAILURE, Signature, Timing};
+use crate::call::{CallError, NO_FAILURE, Outcome, Signature, Timing};
 
 /// CUDA's limit for the first dimension of a grid.
 const MOST_BLOCKS: u32 = i32::MAX as u32;
@@ -83,29 +83,30 @@ impl LoadedKernel {
 
     /// Copies all buffers to the device, and the outputs back. Every extent must be at least 1.
     pub fn call(&mut self, sizes: &[i64], inputs: &[Cells], outputs: &mut [&mut [u8]]) -> Result<(), CallError> {
-        let allocate = if self.fences_copies { Buffer::fenced } else { Buffer::new };
-        let copy = |ty, bytes: &[u8]| {
-            let mut buffer = allocate(&self.device, ty, bytes.len())?;
-            buffer.upload(bytes).map(|()| buffer)
-        };
-        let inputs = inputs.iter().map(|cells| copy(cells.ty, cells.bytes)).collect::<Result<Vec<_>, _>>()?;
-        let mut copies = outputs.iter().map(|bytes| copy(ScalarType::Ui8, bytes)).collect::<Result<Vec<_>, _>>()?;
-        let (_, failure) =
-            self.run(sizes, &Vec::from_iter(&inputs), &mut Vec::from_iter(&mut copies), Calls::Timed(1))?;
+        self.run_on_copies(sizes, inputs, outputs, 1)?.1.map_or(Ok(()), |check| Err(CallError::Failed(check)))
+    }
+
+    pub(crate) fn run_on_copies(
+        &mut self,
+        sizes: &[i64],
+        inputs: &[Cells],
+        outputs: &mut [&mut [u8]],
+        times: u32,
+    ) -> Outcome {
+        let copy = |cells| Buffer::uploaded(&self.device, cells, self.fences_copies);
+        let inputs = inputs.iter().copied().map(copy).collect::<Result<Vec<_>, _>>()?;
+        let written = outputs.iter().map(|bytes| Cells { ty: ScalarType::Ui8, bytes });
+        let mut copies = written.map(copy).collect::<Result<Vec<_>, _>>()?;
+        let outcome =
+            self.run(sizes, &Vec::from_iter(&inputs), &mut Vec::from_iter(&mut copies), Calls::Timed(times))?;
         for (copy, bytes) in copies.iter().zip(outputs) {
             copy.download(bytes)?;
         }
-        failure.map_or(Ok(()), |check| Err(CallError::Failed(check)))
+        Ok(outcome)
     }
 
     /// As [`Self::run`]. The arrays are brought to the device, and stay there.
-    pub fn run_on_arrays(
-        &mut self,
-        sizes: &[i64],
-        arrays: &[&Array],
-        outputs: &mut [Array],
-        calls: Calls,
-    ) -> Result<(Timing, Option<CheckId>), CallError> {
+    pub fn run_on_arrays(&mut self, sizes: &[i64], arrays: &[&Array], outputs: &mut [Array], calls: Calls) -> Outcome {
         self.prepare(sizes)?;
         let inputs = arrays
             .iter()
@@ -133,13 +134,7 @@ impl LoadedKernel {
 
     /// Returns the time of the calls, if they were waited for, and the check that failed.
     /// If any buffer is fenced, so is the scratch space, and a write into a margin is an error.
-    pub fn run(
-        &mut self,
-        sizes: &[i64],
-        inputs: &[&Buffer],
-        outputs: &mut [&mut Buffer],
-        calls: Calls,
-    ) -> Result<(Timing, Option<CheckId>), CallError> {
+    pub fn run(&mut self, sizes: &[i64], inputs: &[&Buffer], outputs: &mut [&mut Buffer], calls: Calls) -> Outcome {
         self.prepare(sizes)?;
         let prepared = self.prepared.as_ref().expect("it was just prepared");
         let buffers = inputs.iter().copied().chain(outputs.iter().map(|buffer| &**buffer));

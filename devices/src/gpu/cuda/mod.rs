@@ -7,7 +7,6 @@ mod nvrtc;
 mod queue;
 mod toolkit;
 
-use std::ffi::CString;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
@@ -20,7 +19,7 @@ pub use devices::cuda_device_of;
 pub use nvrtc::{NVRTC_OPTIONS, Nvrtc};
 pub use toolkit::{find_ptxas, search_python};
 
-use super::driver::{Allocation, Code, Driver, Launch, Module};
+use super::driver::{Allocation, Code, Driver, Launch, Module, c_string};
 use super::{Error, Info};
 use crate::Timing;
 use context::Context;
@@ -177,7 +176,7 @@ impl Entries {
         // SAFETY: it reads such an image, and writes one handle.
         check(unsafe { sys::cuModuleLoadData(&raw mut self.module, image.as_ptr().cast()) })?;
         for grid in grids {
-            let name = CString::new(&*grid.entry).map_err(|error| Error::Compilation(error.to_string()))?;
+            let name = c_string(&grid.entry)?;
             let function = self.functions.push_mut(null_mut());
             // SAFETY: it reads the name, and writes one handle.
             check(unsafe { sys::cuModuleGetFunction(function, self.module, name.as_ptr()) })?;

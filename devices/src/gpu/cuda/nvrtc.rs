@@ -1,7 +1,7 @@
 //! NVIDIA's run-time compiler, which needs no GPU. It is opened by its path, which `cudarc` cannot do.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::{LazyLock, OnceLock};
@@ -10,6 +10,7 @@ use libloading::Library;
 
 use super::toolkit::{self, OVERRIDE};
 use crate::gpu::Error;
+use crate::gpu::driver::c_string;
 
 /// Fused multiply-adds are explicit in the code. Division, roots and denormals are exact by default.
 pub const NVRTC_OPTIONS: [&str; 1] = ["--fmad=false"];
@@ -158,7 +159,6 @@ impl Nvrtc {
     }
 
     fn translate(&self, source: &str, arch: &str, product: Product) -> Result<Vec<u8>, Error> {
-        let c_string = |text: &str| CString::new(text).map_err(|error| Error::Compilation(error.to_string()));
         let (source, arch) = (c_string(source)?, format!("--gpu-architecture={arch}"));
         let options = NVRTC_OPTIONS.into_iter().chain([&*arch]).map(c_string).collect::<Result<Vec<_>, _>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();

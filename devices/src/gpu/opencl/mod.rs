@@ -5,7 +5,6 @@ mod loader;
 mod platforms;
 mod pocl;
 
-use std::ffi::CString;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -16,7 +15,7 @@ use ocl::core::{
     ProfilingInfo, Program, ProgramInfo, ProgramInfoResult, Status,
 };
 
-use super::driver::{Allocation, Code, Driver, Launch, Module};
+use super::driver::{Allocation, Code, Driver, Launch, Module, c_string};
 use super::{Error, Info};
 use crate::Timing;
 
@@ -232,8 +231,4 @@ fn failure(error: cl::Error) -> Error {
         (None, cl::Error::ProgramBuild(log)) => Error::Compilation(log.to_string().replace('#', "").trim().into()),
         (None, error) => Error::Fault(error.to_string()),
     }
-}
-
-fn c_string(text: &str) -> Result<CString, Error> {
-    CString::new(text).map_err(|error| Error::Compilation(error.to_string()))
 }
