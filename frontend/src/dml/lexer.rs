@@ -32,7 +32,9 @@ pub fn tokenize(source: &Source) -> (Vec<(Token, Span)>, Vec<Span>) {
             Ok(Lexeme::Code(token)) => tokens.push((token, source.span(range))),
             Ok(Lexeme::Comment) => comments.push(source.span(range)),
             Err(()) => {
-                tokens.push((Token::Stray, source.span(range.start..text.ceil_char_boundary(range.start + 1))));
+                // The `/` of an unclosed comment must not pass for a division.
+                let length = if text[range.start..].starts_with("/*") { 2 } else { 1 };
+                tokens.push((Token::Stray, source.span(range.start..text.ceil_char_boundary(range.start + length))));
                 break;
             }
         }
@@ -46,7 +48,7 @@ pub fn tokenize(source: &Source) -> (Vec<(Token, Span)>, Vec<Span>) {
 pub fn unexpected(found: Token, text: &str, expected: &str) -> String {
     match (found, text) {
         (Token::Stray, "\"" | "'") => "this string is never closed".into(),
-        (Token::Stray, "/") => "this comment is never closed by `*/`".into(),
+        (Token::Stray, "/*") => "this comment is never closed by `*/`".into(),
         (Token::Stray, _) => format!("unexpected character `{}`", text.escape_debug()),
         (Token::End, _) => format!("expected {expected}, found the end of the file"),
         _ => format!("expected {expected}, found `{text:.60}`"),
