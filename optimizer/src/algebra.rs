@@ -57,7 +57,7 @@ fn equated<'a>(equation: &ir::Equation, old: Expr<'a>) -> Option<Expr<'a>> {
 
 /// A call knows a constant operand by its value alone, so rewriting one would give the same call again, for ever.
 fn replaced<'a>(old: Expr<'a>, rule: impl FnOnce(Expr<'a>) -> Option<Expr<'a>>) -> Option<Expr<'a>> {
-    (old.known().is_none() && !old.term().ty.is_tensor()).then(|| rule(old))?.filter(|&new| can_replace(old, new))
+    old.known().is_none().then(|| rule(old))?.filter(|&new| can_replace(old, new))
 }
 
 /// No rule need think of promotions, broadcasts or how a result prints.

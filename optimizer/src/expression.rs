@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use ir::builtins::FINITE;
-use ir::{Builtin, External, Fault, Graph, MatrixType, Observed, Span, Term, Type, ValueId, ValueType};
+use ir::{Accepts, Builtin, External, Fault, Graph, MatrixType, Observed, Span, Term, Type, ValueId, ValueType};
 use mdh::graph::NodeId;
 use mdh::{BufferId, Scalar, Stage};
 
@@ -65,6 +65,8 @@ struct Data {
     /// Of that stage, which stays true of what replaces it.
     form: Option<Rc<Form>>,
     call: Option<Call>,
+    /// The tensor that it sees as a matrix, or the reverse. It has the stage and the form of that.
+    original: Option<usize>,
     /// The first value of the script that it stands for, and how often all of those are used.
     value: Option<ValueId>,
     uses: usize,
@@ -113,6 +115,7 @@ impl Expressions {
             stage: None,
             form: None,
             call: None,
+            original: None,
             value: None,
             uses: 0,
             doom: None,
@@ -124,7 +127,8 @@ impl Expressions {
     /// A product that must be symmetric to the bit is computed in one triangle and mirrored.
     pub fn call(&self, builtin: &'static Builtin, operands: &[Expr], span: Span) -> Result<Vec<Expr<'_>>, Fault> {
         let results = self.expand(builtin, operands, span)?;
-        for &result in results.iter().filter(|result| result.data().stage.is_some() && result.shape()[0] > 1) {
+        let matrices = results.iter().filter(|result| !result.term().ty.is_tensor());
+        for &result in matrices.filter(|result| result.data().stage.is_some() && result.shape()[0] > 1) {
             let Some(factor) = result.as_gram().map(Expr::term).filter(|factor| factor.shape()[1] > 1) else {
                 continue;
             };
@@ -180,8 +184,18 @@ impl Expressions {
                 }
             }
             let call = Some(Call { builtin, operands: operands.iter().map(|&(id, _)| id).collect(), result, span });
-            let stage = node.filter(|&node| !is_chosen && graph.stage(node).is_some());
-            all.push(Data { term, stage, form, call, value: None, uses: 0, doom, is_invariant });
+            let mut stage = node.filter(|&node| !is_chosen && graph.stage(node).is_some());
+            let is_same = |&&(_, own): &&(usize, Term)| {
+                (own.buffer, own.ty.as_matrix()) == (term.buffer, term.ty.as_matrix())
+                    && (own.ty.is_tensor() || term.ty.is_tensor())
+                    && !matches!(own.ty, Type::Scalar(_))
+                    && !matches!(term.ty, Type::Scalar(_))
+            };
+            let original = operands.first().filter(is_same).map(|&(id, _)| id);
+            if let Some(original) = original {
+                (stage, form) = (all[original].stage, all[original].form.clone());
+            }
+            all.push(Data { term, stage, form, call, original, value: None, uses: 0, doom, is_invariant });
         }
         let known = (first, all.len() - first);
         made.extend(self.shares.then_some((key, known)));
@@ -252,7 +266,7 @@ impl<'a> Expr<'a> {
     pub fn as_call(self) -> Option<(&'static Builtin, Vec<Self>)> {
         let call = self.data().call.clone().filter(|call| call.result == 0)?;
         let operands = Vec::from_iter(call.operands.into_iter().map(|id| Self { id, ..self }));
-        // The rules are those of matrices.
+        // Rules see tensors only through `stored_matrix`.
         let has_tensor = operands.iter().chain([&self]).any(|it| it.term().ty.is_tensor());
         (!has_tensor).then_some((call.builtin, operands))
     }
@@ -268,7 +282,25 @@ impl<'a> Expr<'a> {
 
     /// Another expression, by the number that a [`Form`] has for it.
     pub fn numbered(self, id: usize) -> Self {
-        Self { id, ..self }
+        Self { id, ..self }.stored_matrix()
+    }
+
+    /// A tensor as the matrix whose rows are its first axis, since rules are stated for matrices. Anything else as it is.
+    pub fn stored_matrix(self) -> Self {
+        let is_for_tensors = |builtin: &&Builtin| builtin.parameters[0].accepts == Accepts::Tensor;
+        let viewed = || self.call(ir::builtins::named("as.matrix").find(is_for_tensors)?, &[self]);
+        self.term().ty.is_tensor().then(viewed).flatten().unwrap_or(self)
+    }
+
+    /// What stands for it once its [`Self::stored_matrix`] has been rewritten to `matrix`.
+    pub fn replaced_by(self, matrix: Self) -> Self {
+        let Type::Tensor(_, shape) = self.term().ty else { return matrix };
+        let extents = shape.extents().iter().map(|&extent| self.integer(extent as i64));
+        let reshaped = || {
+            let reshape = ir::builtins::named("reshape").find(|builtin| builtin.variadic)?;
+            self.call(reshape, &Vec::from_iter([matrix].into_iter().chain(extents)))
+        };
+        (matrix.term().buffer != self.term().buffer).then(reshaped).flatten().unwrap_or(self)
     }
 
     /// The buffers of those of its operands that stay the same in the loop around the block.
@@ -285,13 +317,14 @@ impl<'a> Expr<'a> {
         graph.origin = graph.origins[data.stage?];
         let term = Term { buffer: build(graph, stage)?, ..data.term };
         results[term.buffer] = Some(term.ty);
-        all.push(Data { term, stage: None, value: None, uses: 0, ..data });
-        Some(self.numbered(all.len() - 1))
+        all.push(Data { term, stage: None, original: None, value: None, uses: 0, ..data });
+        Some(Self { id: all.len() - 1, ..self })
     }
 
     /// Unless something else needs it too, so that it would be computed anyway.
     pub fn unshared(self) -> Option<Self> {
-        (self.data().uses <= 1).then_some(self)
+        let Data { uses, original, .. } = *self.data();
+        (uses <= 1 && original.is_none_or(|id| Self { id, ..self }.unshared().is_some())).then_some(self)
     }
 
     /// A further call at its place in the script.
@@ -349,7 +382,10 @@ impl<'a> Expr<'a> {
     }
 
     fn write(self, f: &mut fmt::Formatter<'_>, depth: usize) -> fmt::Result {
-        let value = self.data().value;
+        let Data { value, original, .. } = *self.data();
+        if let Some(id) = original.filter(|_| value.is_none()) {
+            return Self { id, ..self }.write(f, depth);
+        }
         match (self.known(), self.as_call().filter(|_| depth < SHOWN_DEPTH || value.is_none()), value) {
             (Some(number), ..) => write!(f, "{number}"),
             (_, Some((builtin, operands)), _) => {
@@ -364,7 +400,10 @@ impl<'a> Expr<'a> {
                 f.write_str(")")
             }
             (.., Some(value)) => write!(f, "{value}"),
-            _ => f.write_str("compressed"),
+            _ => match &self.data().call {
+                Some(call) => write!(f, "{}(...)", call.builtin.label),
+                None => f.write_str("compressed"),
+            },
         }
     }
 }

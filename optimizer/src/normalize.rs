@@ -206,10 +206,10 @@ impl<'a> Expander<'a> {
         self.expressions.applications.set(0);
         let mut results = self.expressions.call(builtin, &operands, span)?;
         for result in results.iter_mut().filter(|_| !operands.iter().all(|operand| operand.is_scalar())) {
-            match self.rules.get_or_init(|| algebra::strategy(self.options)).apply(result) {
+            match self.rules.get_or_init(|| algebra::strategy(self.options)).apply(&result.stored_matrix()) {
                 Ok((rewritten, trace)) => {
                     trace.iter().for_each(|step| observer(span, &step.rule, [&step.before, &step.after]));
-                    *result = rewritten;
+                    *result = result.replaced_by(rewritten);
                 }
                 Err(failure) if self.options.algebra.is_some() && !matches!(failure, elevate::Failure::Refused(_)) => {
                     return Err(Fault::new(span, format!("the strategy's `algebra` fails here: {failure}")));

@@ -237,6 +237,8 @@ fn rewrites_see_the_structure_of_a_kernel() {
         ("Total(MatMul(A, B))", "sum(A @ B, 0)"),
         ("diagVector(MatMul(A, t(A)))", "diagVector(A @ t(A))"),
         ("Gram(A)", "t(A) @ A"),
+        (r#"as.matrix(einsum("ki,kj", A, A))"#, "t(A) @ A"),
+        (r#"as.matrix(einsum("ik,kj", A, B))"#, "A @ B"),
     ] {
         assert_eq!(keys(&kernels, imported), keys(&[], written), "{imported}");
     }

@@ -1,6 +1,5 @@
 //! Products of matrices and tensors.
 
-use mdh::BinaryOp::Add;
 use mdh::einsum::{Step, Subscripts};
 
 use super::indexing::OUT_OF_RANGE;
@@ -9,7 +8,7 @@ use crate::builder::{Builder, Space, row_major};
 use crate::call::{Call, Family, one};
 use crate::dim::Dim;
 use crate::error::Outcome;
-use crate::stages::{plain, same_types};
+use crate::stages::same_types;
 use crate::view::{At, View, common_shape};
 
 pub const ALL: Family = &[
@@ -44,13 +43,11 @@ fn grouped(c: &Call) -> Outcome<Vec<View>> {
     let weights = if c.attributes.flag("transB", false) { weights.transposed() } else { weights };
     let ([_, depth, columns], [rows, choices], ty) = (weights.sizes()?, groups.sizes()?, x.ty.storage().computed());
     let chosen = weights.read([groups.listed(0..), At::index(3), At::index(2)], c.checked(OUT_OF_RANGE));
-    let space = Space::map(&[rows, choices, columns], row_major(3)).reducing(&[depth], plain(Add, ty));
-    let product = c.stage(&space, &[x.with_shape(&[rows, depth])?.along([0, 3]), chosen], |x| {
-        vec![x[0].cast(ty) * x[1].cast(ty)]
-    })?;
+    let reads = [x.with_shape(&[rows, depth])?.along([0, 3]), chosen];
+    let product = c.contract(Space::map(&[rows, choices, columns], row_major(3)), &[depth], &reads, ty)?;
     let bias =
         c.optional(3).map(|bias| c.take(&bias.with_rank(2..=2)?, 0, groups, c.checked(OUT_OF_RANGE))).transpose()?;
-    one(with_bias(c, &product[0], bias.as_ref(), x.ty))
+    one(with_bias(c, &product, bias.as_ref(), x.ty))
 }
 
 /// In the type `ty`.
@@ -72,11 +69,8 @@ fn einsum(c: &Call) -> Outcome<Vec<View>> {
             Ok(common_shape(axes.filter(|(own, _)| **own == dimension).map(|(_, size)| size))?[0])
         };
         let extents = (0..extents.len()).map(extent).collect::<Outcome<Vec<_>>>()?;
-        let space = Space::map(&extents[..kept], row_major(kept)).reducing(&extents[kept..], plain(Add, ty));
         let reads = Vec::from_iter(operands().map(|(x, own)| x.along(own.iter().copied())));
-        terms.extend(c.stage(&space, &reads, |x| {
-            vec![x[1..].iter().fold(x[0].cast(ty), |product, factor| product * factor.cast(ty))]
-        })?);
+        terms.push(c.contract(Space::map(&extents[..kept], row_major(kept)), &extents[kept..], &reads, ty)?);
     }
     one(c.cast(&terms[terms.len() - 1], same_types(&given)?))
 }

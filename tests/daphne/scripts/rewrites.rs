@@ -84,6 +84,25 @@ fn each_rule_applies_where_it_should() {
 }
 
 #[test]
+fn rules_serve_tensors_and_einstein_sums() {
+    let product = r#"einsum("ik,kj", A, B)"#;
+    for (expression, expected) in [
+        (format!("sum({product})"), &["sum of a product"][..]),
+        (format!("sum({product}, 0)"), &[]),
+        (format!("sum({product}, 1)"), &["sums of a product"]),
+        (format!(r#"einsum("ij,jk", {product}, v)"#), &["order of a chain"]),
+        (format!("as.matrix({product}) @ v"), &["order of a chain"]),
+        (r#"einsum("ii->i", A @ B)"#.into(), &["diagonal of a product"]),
+        ("-(-reshape(v, 40)) * 1.0".into(), &["negate twice", "multiply by one"]),
+    ] {
+        assert_eq!(rules(&format!("print({expression});")), expected, "{expression}");
+    }
+    assert_eq!(rules(&format!("P = {product}; s = sum(P); print(s); print(P);")), [""; 0], "it is needed anyway");
+    let (gram, _) = run(r#"print(einsum("kia,kj->iaj", reshape(A, 40, 30, 1), A));"#, Optimizations::default(), vec![]);
+    assert!(gram.starts_with("Tensor([30, 1, 30], double)"), "{gram}");
+}
+
+#[test]
 fn passes_inline_fold_share_and_drop() {
     let script = "def twice(M) { return M * 2.0; }
         total = 0.0; unused = A;
