@@ -8,7 +8,6 @@ mod protocol;
 mod render;
 pub mod report;
 pub mod roofline;
-mod runner;
 mod statistics;
 mod suite;
 mod worker;
@@ -27,7 +26,6 @@ use self::protocol::{Job, PROTOCOL, Preparation, Reply, Request, Worker};
 
 pub use self::protocol::{Snapshot, WORKER_COMMAND};
 pub use self::render::Summary;
-pub(crate) use self::runner::Runner;
 pub use self::statistics::{CONFIDENCE, Interval, Verdict};
 pub use self::suite::{Benchmark, Measure, Suite};
 pub use self::worker::serve;

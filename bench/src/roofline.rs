@@ -2,14 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use devices::Target;
-use engine::kernel_call::KernelCall;
-use engine::target::Device;
-use engine::timing;
+use engine::probe::{Probe, SUM};
 use engine::work::Work;
-use frontend::Source;
 use serde::{Deserialize, Serialize};
-
-use crate::Runner;
 
 const PRODUCT: &str = "Product<T, A, B | N> := out_view(C: (i,j,k) -> (i,j)) o md_hom<N, N, N>(*, (++, ++, +))
     o inp_view(A<A>: (i,j,k) -> (i,k), B<B>: (i,j,k) -> (k,j))";
@@ -22,7 +17,6 @@ const PRODUCT_TYPES: [[&str; 3]; 6] = [
     ["si32", "si16", "si16"],
     ["f32", "bf16", "bf16"],
 ];
-const SUM: &str = "Sum<T | N> := out_view(s: (i) -> ()) o md_hom<N>(id, (+)) o inp_view(X: (i) -> (i))";
 /// The working sets whose bandwidth is measured, as powers of two.
 const WORKING_SETS: [u32; 8] = [16, 18, 19, 21, 23, 25, 27, 29];
 const PASSES: usize = 10;
@@ -52,17 +46,20 @@ impl Roofline {
         for types in PRODUCT_TYPES.into_iter().filter(|types| has_f64 || types[0] != "f64") {
             // Narrow types repay their packing only in the larger products.
             for side in sides.into_iter().skip(if types[0] == types[1] { 0 } else { 2 }) {
-                products.push(Probe::new(&device, PRODUCT, &types, side)?);
+                let parameters = [("T", types[0]), ("A", types[1]), ("B", types[2]), ("N", &side.to_string())];
+                products.push(Probe::new(&device, PRODUCT, &parameters, None)?);
             }
         }
         let sizes = WORKING_SETS
             .into_iter()
             .map(|power| 1 << power)
             .filter(|&bytes| own_memory_bytes.is_none_or(|memory| bytes <= memory / 4));
-        let mut sums = sizes.map(|bytes| Probe::new(&device, SUM, &["f32"], bytes / 4)).collect::<Result<Vec<_>>>()?;
+        let sum = |bytes: usize| Probe::new(&device, SUM, &[("T", "f32"), ("N", &(bytes / 4).to_string())], None);
+        let mut sums = sizes.map(sum).collect::<Result<Vec<_>>>()?;
         // In turns, so that no spell of noise lowers one of them alone.
         for _ in 0..PASSES {
-            products.iter_mut().chain(&mut sums).try_for_each(Probe::sample)?;
+            // Twice, since the others have taken its place in the caches.
+            products.iter_mut().chain(&mut sums).try_for_each(|probe| probe.sample().and_then(|()| probe.sample()))?;
         }
         let peak = |bytes| {
             let probes = products.iter().filter(|it| it.work.cell_bytes >= bytes);
@@ -124,32 +121,6 @@ impl Roofline {
     }
 }
 
-/// A kernel in its default configuration, and its best time so far.
-struct Probe {
-    runner: Runner,
-    work: Work,
-    seconds: f64,
-}
-
-impl Probe {
-    fn new(device: &Device, text: &str, types: &[&str], size: usize) -> Result<Self> {
-        let types = ["T", "A", "B"].into_iter().zip(types).map(|(name, &ty)| (name.into(), ty.into()));
-        let parameters = Vec::from_iter(types.chain([("N".into(), size.to_string())]));
-        let call = KernelCall::without_inputs(Source::new("roofline.mdh", text), &parameters)?;
-        let config = lowering::default_config(call.kernel(), &[], &device.description().machine);
-        let runner = Runner::new(device, &call, &device.compile(call.kernel(), &config)?)?;
-        Ok(Self { runner, work: Work::of(call.kernel(), &[]), seconds: f64::INFINITY })
-    }
-
-    /// Twice, since the others have taken its place in the caches.
-    fn sample(&mut self) -> Result<()> {
-        for _ in 0..2 {
-            self.seconds = self.seconds.min(timing::sample(|times| self.runner.run(times))?);
-        }
-        Ok(())
-    }
-}
-
 /// Pennycook, Sewall and Lee's performance portability: the harmonic mean of the efficiencies on a set of devices.
 pub fn portability(efficiencies: &[f64]) -> f64 {
     efficiencies.len() as f64 / efficiencies.iter().map(|efficiency| efficiency.recip()).sum::<f64>()
@@ -157,6 +128,9 @@ pub fn portability(efficiencies: &[f64]) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use engine::kernel_call::KernelCall;
+    use frontend::Source;
+
     use super::*;
 
     #[test]

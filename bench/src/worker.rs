@@ -18,7 +18,9 @@ use engine::{self, Engine, Event, Pinned, process, timing};
 use frontend::Source;
 
 use super::protocol::{Code, Job, PROTOCOL, Preparation, Reply, Request};
-use super::{Measure, Runner};
+use engine::probe::Runner;
+
+use super::Measure;
 
 /// Does the work so many times, and says how long that took.
 type Work = Box<dyn FnMut(u32) -> Result<Duration>>;

@@ -8,6 +8,7 @@ mod engine;
 pub mod kernel_call;
 pub mod model;
 mod os;
+pub mod probe;
 pub mod process;
 pub mod script;
 mod session;

@@ -9,44 +9,6 @@ use super::loops::vectorized;
 
 const LINE_WORDS: usize = 8;
 
-/// A row of words for each node of the function that ran last. For a few lanes, and any function.
-#[derive(Default)]
-pub struct Registers {
-    words: Vec<Word>,
-    lanes: usize,
-    /// The lowest check that has failed in any run.
-    pub failure: Option<CheckId>,
-}
-
-impl Registers {
-    /// `argument` fills the row of the argument with the given index.
-    #[inline(always)] // So that the loops vanish for a script's scalars, which have one lane.
-    pub fn run(&mut self, function: &Function, lanes: usize, mut argument: impl FnMut(usize, &mut [Word])) {
-        let nodes = function.nodes();
-        if self.words.len() < nodes.len() * lanes {
-            self.words.resize(nodes.len() * lanes, 0);
-        }
-        self.lanes = lanes;
-        for (id, node, _) in nodes {
-            let (earlier, rest) = self.words.split_at_mut(id.index() * lanes);
-            match node {
-                Node::Argument(index) => argument(index, &mut rest[..lanes]),
-                _ => compute(function, id, |operand| &earlier[operand.index() * lanes..][..lanes], &mut rest[..lanes]),
-            }
-        }
-        for &(violated, check) in function.checks() {
-            if self.row(violated).iter().any(|&word| word::is_true(function.ty(violated), word)) {
-                note_failure(&mut self.failure, check);
-            }
-        }
-    }
-
-    #[inline]
-    pub fn row(&self, node: NodeId) -> &[Word] {
-        &self.words[node.index() * self.lanes..][..self.lanes]
-    }
-}
-
 /// A row of words for each node of one function. Rows last from run to run, and an argument's may lie in its buffer.
 pub struct Rows<'a> {
     function: &'a Function,

@@ -42,8 +42,6 @@ use groups::Groups;
 use parts::Parts;
 use stage::Walk;
 
-pub use function::Registers;
-
 /// Each byte of a larger buffer takes about as long as an operation.
 const CACHED_BYTES: usize = 4 << 20;
 const LINE_BYTES: u64 = 64;

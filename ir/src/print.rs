@@ -2,7 +2,7 @@
 
 mod constants;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt::{self, Write};
 
 use self::constants::quoted;
@@ -25,7 +25,8 @@ impl fmt::Display for Listing<'_> {
             writeln!(f, "!{kind} = !daphne.{kind}")?;
         }
         writeln!(f, "\"builtin.module\"() ({{")?;
-        let functions = called_functions(program);
+        // Editing one whose calls have all been inlined would change nothing, so it is left out.
+        let functions = Vec::from_iter(program.called_from(vec![&program.body]));
         let (symbols, numbers, constants) = (symbols(program, &functions), HashMap::new(), HashMap::new());
         let mut printer = Printer { program, out: f, symbols, numbers, constants, externals: Vec::new() };
         functions.into_iter().try_for_each(|function| printer.function(function))?;
@@ -58,20 +59,6 @@ fn spelling(
     }
     let is_view = builtins::view_for(builtin, operands).is_some_and(|view| std::ptr::eq(view, builtin));
     (&builtin.name, Vec::from_iter(is_view.then(|| "view".into())))
-}
-
-/// Editing one whose calls have all been inlined would change nothing, so it is left out.
-fn called_functions(program: &Program) -> Vec<FunctionId> {
-    let (mut called, mut open) = (HashSet::new(), vec![&program.body]);
-    while let Some(body) = open.pop() {
-        for operation in body.walk() {
-            if let OperationKind::Invoke(overloads) = &operation.kind {
-                let new = overloads.candidates.iter().filter(|&&function| called.insert(function));
-                open.extend(new.map(|&function| &program.functions[function].body));
-            }
-        }
-    }
-    program.functions.keys().filter(|function| called.contains(function)).collect()
 }
 
 /// Overloads and specialisations share a name, and become `f`, `f.2`, `f.3`.

@@ -15,7 +15,7 @@ pub const CLOCK_READERS: [&str; 3] = ["now", "startProfiling", "stopProfiling"];
 pub struct ValueId(u32);
 entity_impl!(ValueId, "%");
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId(u32);
 entity_impl!(FunctionId, "@");
 
@@ -193,6 +193,20 @@ impl Kind {
 }
 
 impl Program {
+    /// The functions that these regions may call, directly or not.
+    pub fn called_from<'a>(&'a self, mut open: Vec<&'a Region>) -> BTreeSet<FunctionId> {
+        let mut called = BTreeSet::new();
+        while let Some(region) = open.pop() {
+            for operation in region.walk() {
+                if let OperationKind::Invoke(overloads) = &operation.kind {
+                    let new = overloads.candidates.iter().filter(|&&function| called.insert(function));
+                    open.extend(new.map(|&function| &self.functions[function].body));
+                }
+            }
+        }
+        called
+    }
+
     pub fn new_value(&mut self, kind: Kind) -> ValueId {
         self.values.push(ValueData { kind, constant: None })
     }

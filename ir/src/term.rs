@@ -45,6 +45,7 @@ impl Term {
 
     /// Such as `3x4`.
     pub(crate) fn dimensions(self) -> String {
-        format!("{}x{}", self.shape()[0], self.shape()[1])
+        let extents = if self.ty.is_tensor() { self.ty.extents() } else { self.shape().into() };
+        Vec::from_iter(extents.iter().map(usize::to_string)).join("x")
     }
 }

@@ -9,12 +9,9 @@ pub(crate) fn collapse(stage: &mut Stage, buffers: &Buffers, spared: Option<usiz
     let dims = || (0..n).filter(move |&dim| Some(dim) != spared);
     let pairs = || dims().flat_map(|inner| dims().rev().map(move |outer| (outer, inner)));
     while let Some((outer, inner)) = pairs().find(|&(outer, inner)| continues(stage, buffers, outer, inner)) {
-        let mut indices: Vec<_> = (0..n).map(|dim| Affine::index(n, dim)).collect();
-        indices[outer] = Affine::constant(n, 0);
         stage.extents[inner] = std::mem::replace(&mut stage.extents[outer], 1.into()) * &stage.extents[inner];
         stage.combine[outer] = Combine::Concat;
-        stage.operands.iter_mut().for_each(|operand| *operand = operand.substitute(n, &indices));
-        stage.outputs.iter_mut().flatten().for_each(|output| *output = output.substitute(n, &indices));
+        stage.reindex(outer, Affine::constant(n, 0));
     }
 }
 

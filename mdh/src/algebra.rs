@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cranelift_entity::EntityRef;
 use serde::{Deserialize, Serialize};
 
-use crate::{BinaryOp, Comparison, Function, FunctionBuilder, Node, NodeId, Scalar, ScalarType};
+use crate::{BinaryOp, Function, FunctionBuilder, Node, NodeId, Scalar, ScalarType};
 
 /// How the results along one dimension are put together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -90,23 +90,9 @@ impl Operator {
     ) -> Vec<NodeId> {
         let mut numbers: Vec<NodeId> = Vec::new();
         for (_, node, ty) in self.0.nodes() {
-            let class = |id: NodeId| numbers[id.index()];
-            let sorted = |a, b| (class(a).min(class(b)), class(a).max(class(b)));
-            let normal = match node {
+            let normal = match node.map(|id| numbers[id.index()]) {
                 Node::Argument(index) => Node::Argument(rename(index)),
-                Node::Constant(_) => node,
-                Node::Unary(op, a) => Node::Unary(op, class(a)),
-                Node::Cast(a) => Node::Cast(class(a)),
-                Node::Bitcast(a) => Node::Bitcast(class(a)),
-                Node::Select(condition, a, b) => Node::Select(class(condition), class(a), class(b)),
-                Node::Binary(op, a, b) if op.is_commutative() => Node::Binary(op, sorted(a, b).0, sorted(a, b).1),
-                Node::Binary(op, a, b) => Node::Binary(op, class(a), class(b)),
-                Node::Compare(op @ (Comparison::Eq | Comparison::Ne), a, b) => {
-                    Node::Compare(op, sorted(a, b).0, sorted(a, b).1)
-                }
-                Node::Compare(Comparison::Gt, a, b) => Node::Compare(Comparison::Lt, class(b), class(a)),
-                Node::Compare(Comparison::Ge, a, b) => Node::Compare(Comparison::Le, class(b), class(a)),
-                Node::Compare(op, a, b) => Node::Compare(op, class(a), class(b)),
+                other => other.canonical(),
             };
             let next = NodeId::new(classes.len());
             numbers.push(*classes.entry((normal, ty)).or_insert(next));
@@ -118,6 +104,7 @@ impl Operator {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Comparison;
     use ScalarType::{F32, Si32};
 
     fn on_pairs(body: impl FnOnce(&mut FunctionBuilder, [NodeId; 4]) -> [NodeId; 2]) -> Operator {

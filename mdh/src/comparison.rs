@@ -36,6 +36,13 @@ impl Comparison {
         }
     }
 
+    /// The outcome for all numbers between the ends `a` and all between the ends `b`, if it is always the same.
+    pub(crate) fn between_ranges<T: PartialOrd + Copy>(self, a: (T, T), b: (T, T)) -> Option<bool> {
+        let (one_way, other_way) = (self.holds(a.0, b.1), self.holds(a.1, b.0));
+        let meet_inside = matches!(self, Self::Eq | Self::Ne) && a.0 < b.1 && b.0 < a.1;
+        (one_way == other_way && !meet_inside).then_some(one_way)
+    }
+
     pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
         match self {
             Self::Eq => a == b,

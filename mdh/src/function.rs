@@ -44,7 +44,7 @@ pub struct Function {
 
 impl Node {
     #[must_use]
-    fn map(self, mut f: impl FnMut(NodeId) -> NodeId) -> Self {
+    pub fn map(self, mut f: impl FnMut(NodeId) -> NodeId) -> Self {
         match self {
             Self::Argument(_) | Self::Constant(_) => self,
             Self::Unary(op, a) => Self::Unary(op, f(a)),
@@ -54,6 +54,32 @@ impl Node {
             Self::Cast(a) => Self::Cast(f(a)),
             Self::Bitcast(a) => Self::Bitcast(f(a)),
         }
+    }
+
+    /// The same for all ways to order its operands without changing its value.
+    #[must_use]
+    pub fn canonical(self) -> Self {
+        match self {
+            Self::Binary(op, a, b) if op.is_commutative() => Self::Binary(op, a.min(b), a.max(b)),
+            Self::Compare(op @ (Comparison::Eq | Comparison::Ne), a, b) => Self::Compare(op, a.min(b), a.max(b)),
+            Self::Compare(Comparison::Gt, a, b) => Self::Compare(Comparison::Lt, b, a),
+            Self::Compare(Comparison::Ge, a, b) => Self::Compare(Comparison::Le, b, a),
+            other => other,
+        }
+    }
+
+    /// Its value in its own type `ty`, if that follows from the values `of` its operands.
+    pub fn fold(self, ty: ScalarType, of: impl Fn(NodeId) -> Option<Scalar>) -> Option<Scalar> {
+        Some(match self {
+            Self::Argument(_) => return None,
+            Self::Constant(value) => value,
+            Self::Unary(op, a) => op.apply(of(a)?),
+            Self::Binary(op, a, b) => op.apply(of(a)?, of(b)?),
+            Self::Compare(op, a, b) => ty.of(op.apply(of(a)?, of(b)?).into()),
+            Self::Select(condition, a, b) => of(if of(condition)?.is_true() { a } else { b })?,
+            Self::Cast(a) => of(a)?.cast(ty),
+            Self::Bitcast(a) => Scalar::from_bits(ty, of(a)?.bits()),
+        })
     }
 
     pub fn operands(self) -> Vec<NodeId> {
@@ -172,24 +198,17 @@ impl Function {
         self.nodes_behind(root, cut).into_iter().filter_map(position).collect()
     }
 
-    /// The first result, and a check that fails, as far as they follow from the arguments that are `known`.
+    /// The first result, and the lowest check that fails, as far as they follow from the arguments that are `known`.
     pub fn fold(&self, known: impl Fn(usize) -> Option<Scalar>) -> (Option<Scalar>, Option<CheckId>) {
-        let mut values: Vec<Option<Scalar>> = Vec::new();
+        let mut values: Vec<Option<Scalar>> = Vec::with_capacity(self.nodes.len());
         for (_, node, ty) in self.nodes() {
-            let of = |operand: NodeId| values[operand.index()];
             values.push(match node {
                 Node::Argument(position) => known(position),
-                Node::Constant(value) => Some(value),
-                Node::Unary(op, a) => of(a).map(|a| op.apply(a)),
-                Node::Binary(op, a, b) => of(a).zip(of(b)).map(|(a, b)| op.apply(a, b)),
-                Node::Compare(op, a, b) => of(a).zip(of(b)).map(|(a, b)| ty.of(op.apply(a, b).into())),
-                Node::Select(condition, a, b) => of(condition).and_then(|it| of(if it.is_true() { a } else { b })),
-                Node::Cast(a) => of(a).map(|a| a.cast(ty)),
-                Node::Bitcast(a) => of(a).map(|a| Scalar::from_bits(ty, a.bits())),
+                _ => node.fold(ty, |operand| values[operand.index()]),
             });
         }
-        let failed = self.checks.iter().find(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
-        (values[self.results[0].index()], failed.map(|&(_, check)| check))
+        let failed = self.checks.iter().filter(|(violated, _)| values[violated.index()].is_some_and(Scalar::is_true));
+        (values[self.results[0].index()], failed.map(|&(_, check)| check).min())
     }
 }
 
@@ -353,6 +372,20 @@ impl FunctionBuilder {
         result
     }
 
+    /// A node of another function, whose operands are already nodes of this one, as its `arguments` are.
+    pub fn add(&mut self, node: Node, ty: ScalarType, arguments: &[NodeId]) -> NodeId {
+        match node {
+            Node::Argument(index) => self.cast(arguments[index], ty),
+            Node::Constant(value) => self.constant(value),
+            Node::Unary(op, a) => self.unary(op, a),
+            Node::Binary(op, a, b) => self.binary(op, a, b),
+            Node::Compare(op, a, b) => self.compare(op, a, b, ty),
+            Node::Select(condition, a, b) => self.select(condition, a, b),
+            Node::Cast(a) => self.cast(a, ty),
+            Node::Bitcast(a) => self.bitcast(a, ty),
+        }
+    }
+
     /// Copies `function` in, with its checks, and returns its results.
     pub fn call(&mut self, function: &Function, arguments: &[NodeId]) -> Vec<NodeId> {
         self.call_knowing(function, arguments, |_| None)
@@ -367,17 +400,8 @@ impl FunctionBuilder {
     ) -> Vec<NodeId> {
         let mut copies: Vec<NodeId> = Vec::with_capacity(function.nodes.len());
         for (id, node, ty) in function.nodes() {
-            let copy = match known(id).map_or(node.map(|operand| copies[operand.index()]), Node::Constant) {
-                Node::Argument(index) => self.cast(arguments[index], ty),
-                Node::Constant(value) => self.constant(value),
-                Node::Unary(op, a) => self.unary(op, a),
-                Node::Binary(op, a, b) => self.binary(op, a, b),
-                Node::Compare(op, a, b) => self.compare(op, a, b, ty),
-                Node::Select(condition, a, b) => self.select(condition, a, b),
-                Node::Cast(a) => self.cast(a, ty),
-                Node::Bitcast(a) => self.bitcast(a, ty),
-            };
-            copies.push(copy);
+            let node = known(id).map_or(node.map(|operand| copies[operand.index()]), Node::Constant);
+            copies.push(self.add(node, ty, arguments));
         }
         for &(violated, check) in &function.checks {
             self.fail_if(copies[violated.index()], check);

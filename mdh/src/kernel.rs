@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Buffer, BufferId, Buffers, Role};
-use crate::{Access, Affine, CheckId, Combine, Function, Operand, Operator, Outside, ScalarType, Size};
+use crate::{Access, Affine, CheckId, Combine, Function, Operand, Operator, Outside, Position, ScalarType, Size};
 
 /// A pipeline of stages. It is called with its size arguments, its inputs and its outputs, the latter
 /// two in the order of `buffers`. A run-time scalar is an input with no axes.
@@ -136,6 +136,15 @@ impl Kernel {
 }
 
 impl Stage {
+    /// One that copies from the first access of each pair to the second, at every point.
+    pub fn copy(extents: &[Size], buffers: &Buffers, pairs: impl IntoIterator<Item = [Access; 2]>) -> Self {
+        let (operands, outputs): (Vec<_>, _) =
+            pairs.into_iter().map(|[from, to]| (Operand::Read(from), Some(to))).unzip();
+        let function = Function::identity(&Vec::from_iter(operands.iter().map(|operand| operand.ty(buffers))));
+        let combine = vec![Combine::Concat; extents.len()];
+        Self { extents: extents.into(), operands, function, combine, outputs, grouping: None }
+    }
+
     pub fn dimensions(&self) -> usize {
         self.extents.len()
     }
@@ -179,13 +188,47 @@ impl Stage {
 
     /// The same, with a dimension of extent 1 if it has none.
     #[must_use]
-    pub fn with_a_dimension(mut self) -> Self {
-        if self.dimensions() == 0 {
-            (self.extents, self.combine) = (vec![1.into()], vec![Combine::Concat]);
-            self.operands.iter_mut().for_each(|operand| *operand = operand.substitute(1, &[]));
-            self.outputs.iter_mut().flatten().for_each(|write| *write = write.substitute(1, &[]));
-        }
+    pub fn with_a_dimension(self) -> Self {
+        if self.dimensions() == 0 { self.with_dimension(1.into(), Combine::Concat) } else { self }
+    }
+
+    /// Puts `index` in the place of that of `dim`, in all operands and outputs.
+    pub fn reindex(&mut self, dim: usize, index: Affine) {
+        let mut indices = Vec::from_iter((0..self.dimensions()).map(|own| Affine::index(self.dimensions(), own)));
+        indices[dim] = index;
+        self.substitute(&indices);
+    }
+
+    fn substitute(&mut self, indices: &[Affine]) {
+        let n = self.dimensions();
+        self.operands.iter_mut().for_each(|operand| *operand = operand.substitute(n, indices));
+        self.outputs.iter_mut().flatten().for_each(|write| *write = write.substitute(n, indices));
+    }
+
+    /// The same with a last dimension, on which nothing depends yet.
+    #[must_use]
+    pub fn with_dimension(mut self, extent: Size, combine: Combine) -> Self {
+        let n = self.dimensions();
+        self.extents.push(extent);
+        self.combine.push(combine);
+        self.substitute(&Vec::from_iter((0..n).map(|dim| Affine::index(n + 1, dim))));
         self
+    }
+
+    /// Applies `change` to its extents, and to the offsets and steps of its indices.
+    #[must_use]
+    pub fn with_sizes(mut self, change: &mut dyn FnMut(&mut Size)) -> Self {
+        self.extents.iter_mut().for_each(&mut *change);
+        let mut within = |index: &mut Affine| index.steps.iter_mut().chain([&mut index.offset]).for_each(&mut *change);
+        let indices =
+            self.operands.iter_mut().filter_map(|it| if let Operand::Index(it) = it { Some(it) } else { None });
+        indices.for_each(&mut within);
+        self.with_accesses(&mut |access| {
+            let positions = access.positions.iter_mut();
+            positions
+                .filter_map(|it| if let Position::Affine(it) = it { Some(it) } else { None })
+                .for_each(&mut within);
+        })
     }
 
     /// Applies `change` to every access, those behind indirect positions first.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use evaluator::{EvaluationError, Evaluator};
-use mdh::{Affine, Buffer, BufferId, Kernel, Position, Role, Size, Stage};
+use mdh::{Buffer, BufferId, Kernel, Role, Size, Stage};
 use values::Array;
 
 use crate::error::Outcome;
@@ -42,28 +42,21 @@ impl Folded {
     pub fn fold(&mut self, graph: &ir::Graph, stage: Stage, known: &HashMap<BufferId, Arc<Array>>) -> Outcome<Arrays> {
         let (mut kernel, mut own, mut inputs) = (Kernel::new(""), HashMap::new(), Arrays::new());
         let typical = |sizes: &[Size]| Vec::from_iter(sizes.iter().map(|size| Size::from(size.evaluate(&graph.sizes))));
-        let settle = |at: &mut Affine| {
-            *at = Affine { offset: at.offset.evaluate(&graph.sizes).into(), steps: typical(&at.steps) }
-        };
-        let stage = Stage { extents: typical(&stage.extents), ..stage }.with_accesses(&mut |access| {
-            access.positions.iter_mut().for_each(|it| {
-                if let Position::Affine(at) = it {
-                    settle(at)
-                }
+        let stage =
+            stage.with_sizes(&mut |size| *size = size.evaluate(&graph.sizes).into()).with_accesses(&mut |access| {
+                access.buffer = *own.entry(access.buffer).or_insert_with(|| {
+                    let (base, buffer) = (graph.base(access.buffer), &graph.buffers[access.buffer]);
+                    let is_read = graph.buffers[base].role == Role::Input || graph.producer(base).is_some();
+                    let nothing = || Array::zeroed(buffer.ty, vec![0]).expect("it takes no memory").into();
+                    inputs.extend(is_read.then(|| known.get(&base).cloned().unwrap_or_else(nothing)));
+                    kernel.buffers.push(Buffer::dense(
+                        "",
+                        buffer.ty,
+                        typical(&buffer.shape),
+                        if is_read { Role::Input } else { Role::Output },
+                    ))
+                });
             });
-            access.buffer = *own.entry(access.buffer).or_insert_with(|| {
-                let (base, buffer) = (graph.base(access.buffer), &graph.buffers[access.buffer]);
-                let is_read = graph.buffers[base].role == Role::Input || graph.producer(base).is_some();
-                let nothing = || Array::zeroed(buffer.ty, vec![0]).expect("it takes no memory").into();
-                inputs.extend(is_read.then(|| known.get(&base).cloned().unwrap_or_else(nothing)));
-                kernel.buffers.push(Buffer::dense(
-                    "",
-                    buffer.ty,
-                    typical(&buffer.shape),
-                    if is_read { Role::Input } else { Role::Output },
-                ))
-            });
-        });
         kernel.stages.push(stage);
         let numbers = inputs.iter().map(|input| Some(self.lasting.get(&address(input))?.1)).collect::<Option<_>>();
         let Some(numbers) = numbers else { return evaluate(graph, &kernel, &inputs) };

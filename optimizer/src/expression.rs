@@ -186,10 +186,9 @@ impl Expressions {
             let call = Some(Call { builtin, operands: operands.iter().map(|&(id, _)| id).collect(), result, span });
             let mut stage = node.filter(|&node| !is_chosen && graph.stage(node).is_some());
             let is_same = |&&(_, own): &&(usize, Term)| {
-                (own.buffer, own.ty.as_matrix()) == (term.buffer, term.ty.as_matrix())
-                    && (own.ty.is_tensor() || term.ty.is_tensor())
-                    && !matches!(own.ty, Type::Scalar(_))
-                    && !matches!(term.ty, Type::Scalar(_))
+                use Type::{Matrix, Tensor};
+                matches!((own.ty, term.ty), (Tensor(..), Matrix(_) | Tensor(..)) | (Matrix(_), Tensor(..)))
+                    && (own.buffer, own.ty.as_matrix()) == (term.buffer, term.ty.as_matrix())
             };
             let original = operands.first().filter(is_same).map(|&(id, _)| id);
             if let Some(original) = original {

@@ -21,7 +21,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
-use evaluator::Registers;
 use ir::{
     Block, Count, Fault, KernelCall, KernelInput, Observed, Operation, Plan, Program, ResultPattern, ScalarCall, Step,
     TextCall, ValueId, ValueType,
@@ -197,7 +196,6 @@ struct Executor<'a, 'w, P> {
     views: library::Views,
     slots: Slots,
     control: Control,
-    registers: Registers,
     /// The values that are sent under names for which the caller has arrays.
     destinations: HashMap<ValueId, &'a str>,
     /// Since an iteration last began; see [`overhead`].
@@ -210,9 +208,9 @@ struct Executor<'a, 'w, P> {
 
 impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
     fn new(program: &Program, planner: &'a mut P, world: World<'w>, keep_going: &'a mut dyn FnMut() -> bool) -> Self {
-        let (control, registers, destinations, overhead, effort, servers) = Default::default();
+        let (control, destinations, overhead, effort, servers) = Default::default();
         let (slots, views) = (new_slots(program), library::Views::for_program(program));
-        Self { planner, world, keep_going, views, slots, control, registers, destinations, overhead, effort, servers }
+        Self { planner, world, keep_going, views, slots, control, destinations, overhead, effort, servers }
     }
 
     /// Adds the calls that are under way to those that led to a fault.
@@ -306,11 +304,12 @@ impl<'a, 'w, P: Planner> Executor<'a, 'w, P> {
         let word = |argument: usize| {
             if is_text(argument) { argument as u64 + 1 } else { self.slots[arguments[argument]].word() }
         };
-        self.registers.run(function, 1, |argument, out| out[0] = word(argument));
-        if let Some(check) = self.registers.failure.take() {
+        let (value, failure) =
+            function.fold(|at| Some(values::word::to_scalar(function.argument_types()[at], word(at))));
+        if let Some(check) = failure {
             return Err(Fault::from(checks[check.index()]).into());
         }
-        self.slots[*result] = match (*ty, self.registers.row(function.results()[0])[0]) {
+        self.slots[*result] = match (*ty, values::word::from_scalar(value.expect("all arguments are known"))) {
             (ValueType::Text, position @ 1..) => match &self.slots[arguments[position as usize - 1]] {
                 Value::Matrix(matrix) => matrix.cell(0, 0),
                 text => text.clone(),

@@ -131,6 +131,7 @@ fn mistakes_point_into_the_dml() {
         ("x = 1; if (sum(A) > 0) x = A; print(x)", "`x` is a matrix on one path"),
         ("l = list(a=1); print(as.scalar(l['b']))", "the list has no element `b`"),
         ("x = 'open", "this string is never closed"),
+        ("x = 1 /* open", "this comment is never closed"),
         ("x = A +", "expected an expression"),
         (&deep, "nested more than"),
     ];

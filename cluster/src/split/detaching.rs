@@ -1,6 +1,6 @@
 //! Gives a stage results that ranks can hold or merge, and leaves its own output view to a stage that copies them.
 
-use mdh::{Access, Affine, Buffer, Combine, Function, Kernel, Operand, Role, Stage};
+use mdh::{Access, Affine, Buffer, Kernel, Role, Stage};
 
 /// The results get `dim` as their outermost axis, unless it is reduced. The copy follows the stage.
 pub fn detach(kernel: &mut Kernel, number: usize, dim: usize) {
@@ -9,17 +9,13 @@ pub fn detach(kernel: &mut Kernel, number: usize, dim: usize) {
     kept.sort_by_key(|&other| other != dim);
     let extents = Vec::from_iter(kept.iter().map(|&dim| stage.extents[dim].clone()));
     let (indices, all) = (Affine::onto(stage.dimensions(), 0, &kept), Vec::from_iter(0..kept.len()));
-    let (mut types, mut operands, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
     for (result, ty) in stage.function.result_types().into_iter().enumerate() {
         let buffer = kernel.buffers.push(Buffer::dense(format!("part{result}"), ty, extents.clone(), Role::Temporary));
         let own = Access::of_dims(buffer, stage.dimensions(), &kept);
         if let Some(write) = stage.outputs[result].replace(own) {
-            types.push(ty);
-            operands.push(Operand::Read(Access::of_dims(buffer, kept.len(), &all)));
-            outputs.push(Some(write.substitute(kept.len(), &indices)));
+            pairs.push([Access::of_dims(buffer, kept.len(), &all), write.substitute(kept.len(), &indices)]);
         }
     }
-    let (function, combine) = (Function::identity(&types), vec![Combine::Concat; kept.len()]);
-    let copy = Stage { extents, operands, function, combine, outputs, grouping: None };
-    kernel.stages.insert(number + 1, copy.with_a_dimension());
+    kernel.stages.insert(number + 1, Stage::copy(&extents, &kernel.buffers, pairs).with_a_dimension());
 }

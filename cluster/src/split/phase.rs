@@ -252,23 +252,9 @@ fn keep_used_arguments(kernel: &mut Kernel, all: &[Argument]) -> Vec<Argument> {
 }
 
 fn change_arguments(kernel: &mut Kernel, change: &mut dyn FnMut(usize) -> Size) {
-    fn sizes_of(index: &mut Affine) -> impl Iterator<Item = &mut Size> {
-        index.steps.iter_mut().chain([&mut index.offset])
-    }
     let mut replace = |size: &mut Size| *size = size.substitute(change);
     kernel.buffers.values_mut().flat_map(|it| it.shape.iter_mut().chain(&mut it.strides)).for_each(&mut replace);
-    for mut stage in std::mem::take(&mut kernel.stages) {
-        let indices =
-            stage.operands.iter_mut().filter_map(|it| if let Operand::Index(it) = it { Some(it) } else { None });
-        stage.extents.iter_mut().chain(indices.flat_map(sizes_of)).for_each(&mut replace);
-        kernel.stages.push(stage.with_accesses(&mut |access| {
-            let indices = access
-                .positions
-                .iter_mut()
-                .filter_map(|it| if let Position::Affine(it) = it { Some(it) } else { None });
-            indices.flat_map(sizes_of).for_each(&mut replace);
-        }));
-    }
+    kernel.stages = std::mem::take(&mut kernel.stages).into_iter().map(|it| it.with_sizes(&mut replace)).collect();
 }
 
 fn merging(Operator(function): &Operator) -> Kernel {

@@ -7,8 +7,9 @@ mod test_bench;
 use std::fmt::Write;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use lowering::circuit::{Circuit, Net, Output, Port, Range, Register};
+use lowering::circuit::{Circuit, Net, Output, Port, Register, whole_range};
 use lowering::kir::{Op, Statement, Value};
+use mdh::Interval;
 
 pub use self::test_bench::{file_of, test_bench};
 
@@ -32,7 +33,7 @@ pub fn module(circuit: &Circuit) -> String {
         }
     }
     for &Register { memory, next, stage } in &circuit.registers {
-        _ = writeln!(declarations, "    reg {} {memory};", shape(Range::whole(circuit.beat.types[next].element)));
+        _ = writeln!(declarations, "    reg {} {memory};", shape(whole_range(circuit.beat.types[next].element)));
         _ = writeln!(shifts, "        if (valid[{stage}]) {memory} <= {};", printer.at(next, stage));
     }
     for Output { port: Port { name, ty, .. }, cells, valid, last } in outputs {
@@ -108,7 +109,7 @@ module {name}_stream (
 endmodule
 ",
         ports = Vec::from_iter(ports).join(",\n"),
-        counter = shape(Range { low: 0, high: (beats - 1).into() }),
+        counter = shape(Interval { low: 0, high: (beats - 1).into() }),
         room = room.join(" && "),
         offers = offers.join(" && "),
         last_beat = beats - 1,
@@ -134,7 +135,7 @@ fn ports(circuit: &Circuit) -> Vec<(&'static str, usize, String)> {
     ports
 }
 
-fn shape(range: Range) -> String {
+fn shape(range: Interval) -> String {
     format!("{}[{}:0]", if range.is_signed() { "signed " } else { "" }, range.bits() - 1)
 }
 

@@ -1,4 +1,4 @@
-//! Aggregates over a matrix, its rows or its columns, and running ones.
+//! Aggregates along any axes, the built-ins that take them of a matrix, and running ones.
 
 use mdh::{BinaryOp, Combine, Comparison, FunctionBuilder, Operator, Scalar, ScalarType, UnaryOp};
 
@@ -6,43 +6,45 @@ use crate::Accepts::{Matrix, Shaping};
 use crate::builtin::Returns;
 use crate::cell::{Cell, CellBuilder};
 use crate::view::Source;
-use crate::{Builtin, Graph, Term, ValueType};
+use crate::{Accepts, Builtin, Graph, Shape, Term, Type, ValueType};
 
-/// Whether the row index, and whether the column index, is reduced.
-type Reduced = [bool; 2];
-type Aggregate = fn(&mut Graph, Term, Reduced) -> Result<Term, String>;
+/// Reduces the axes that are marked. A matrix keeps them with the length 1, and a tensor loses them.
+pub(super) type Aggregate = fn(&mut Graph, Term, &[bool]) -> Result<Term, String>;
+
+/// Each with its name, and what it gives.
+pub(super) const AGGREGATES: [(&str, &str, Aggregate); 6] = [
+    ("sum", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().widened()))),
+    ("mean", "mean", mean),
+    ("var", "population variance", variance),
+    ("stddev", "population standard deviation", |graph, x, over| {
+        let variance = variance(graph, x, over)?;
+        graph.cellwise(&[variance], |f, x| f.unary(UnaryOp::Sqrt, x[0]))
+    }),
+    ("aggMin", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min)),
+    ("aggMax", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max)),
+];
+
+/// These take a single axis.
+pub(super) const POSITIONS: [(&str, &str, Aggregate); 2] = [
+    ("idxMin", "position of the first minimum", |graph, x, over| position_of_extreme(graph, x, over, BinaryOp::Min)),
+    ("idxMax", "position of the first maximum", |graph, x, over| position_of_extreme(graph, x, over, BinaryOp::Max)),
+];
 
 pub(super) fn all() -> Vec<Builtin> {
-    let aggregates: [(&str, &str, Aggregate); 6] = [
-        ("sum", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().widened()))),
-        ("mean", "mean", mean),
-        ("var", "population variance", variance),
-        ("stddev", "population standard deviation", |graph, x, over| {
-            let variance = variance(graph, x, over)?;
-            graph.cellwise(&[variance], |f, x| f.unary(UnaryOp::Sqrt, x[0]))
-        }),
-        ("aggMin", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min)),
-        ("aggMax", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max)),
-    ];
-    let overloads = |(name, what, rule)| [over_all(name, what, rule), along_axis(name, what, rule)];
-    let mut table: Vec<_> = aggregates.into_iter().flat_map(overloads).collect();
-    for (plural, (_, what, rule)) in ["Sums", "Means", "Vars", "Sds", "Mins", "Maxs"].into_iter().zip(aggregates) {
+    let overloads = |(name, what, rule)| [over_all(name, what, Matrix, rule), along_axis(name, what, rule)];
+    let mut table: Vec<_> = AGGREGATES.into_iter().flat_map(overloads).collect();
+    for (plural, (_, what, rule)) in ["Sums", "Means", "Vars", "Sds", "Mins", "Maxs"].into_iter().zip(AGGREGATES) {
         table.extend([("row", "row", [false, true]), ("col", "column", [true, false])].map(|(prefix, line, over)| {
             let name = format!("{prefix}{plural}");
-            Builtin::homs(&name, &[("arg", Matrix)], Returns::Matrix, move |graph, x| rule(graph, x[0], over))
+            Builtin::homs(&name, &[("arg", Matrix)], Returns::Matrix, move |graph, x| rule(graph, x[0], &over))
                 .gives(format!("The {what} of each {line}"))
         }));
     }
+    table.extend(POSITIONS.map(|(name, what, rule)| along_axis(name, what, rule)));
     table.extend([
-        along_axis("idxMin", "position of the first minimum", |graph, x, over| {
-            position_of_extreme(graph, x, over, BinaryOp::Min)
-        }),
-        along_axis("idxMax", "position of the first maximum", |graph, x, over| {
-            position_of_extreme(graph, x, over, BinaryOp::Max)
-        }),
         Builtin::homs("sparsity", &[("arg", Matrix)], Returns::Scalar, |graph, x| {
             let is_stored = graph.cellwise(x, |f, x| f.test(Comparison::Ne, x[0], 0))?;
-            mean(graph, is_stored, [true, true]).map(Term::as_scalar)
+            mean(graph, is_stored, &[true, true]).map(Term::as_scalar)
         })
         .gives("The share of its cells that are not 0"),
         cumulative("cumSum", "sum", BinaryOp::Add),
@@ -64,9 +66,9 @@ fn cumulative(name: &str, what: &str, op: BinaryOp) -> Builtin {
     .gives(format!("The running {what} down each column"))
 }
 
-fn over_all(name: &str, what: &str, rule: Aggregate) -> Builtin {
-    Builtin::homs(name, &[("arg", Matrix)], Returns::Scalar, move |graph, terms| {
-        rule(graph, terms[0], [true, true]).map(Term::as_scalar)
+pub(super) fn over_all(name: &str, what: &str, kind: Accepts, rule: Aggregate) -> Builtin {
+    Builtin::homs(name, &[("arg", kind)], Returns::Scalar, move |graph, terms| {
+        rule(graph, terms[0], &vec![true; terms[0].ty.extents().len()]).map(Term::as_scalar)
     })
     .gives(format!("The {what} of all cells"))
 }
@@ -74,26 +76,38 @@ fn over_all(name: &str, what: &str, rule: Aggregate) -> Builtin {
 fn along_axis(name: &str, what: &str, rule: Aggregate) -> Builtin {
     Builtin::homs(name, &[("arg", Matrix), ("axis", Shaping)], Returns::Matrix, move |graph, terms| {
         match graph.shaping(terms[1]).to_f64() {
-            0.0 => rule(graph, terms[0], [false, true]),
-            1.0 => rule(graph, terms[0], [true, false]),
+            0.0 => rule(graph, terms[0], &[false, true]),
+            1.0 => rule(graph, terms[0], &[true, false]),
             axis => Err(format!("the axis is {axis}, but must be 0 (a result for each row) or 1 (for each column)")),
         }
     })
     .gives(format!("The {what} of each row (axis 0) or of each column (axis 1)"))
 }
 
+fn whole(x: Term) -> Source {
+    x.along(&Vec::from_iter(0..x.ty.extents().len()))
+}
+
+/// With a dimension for each axis of `x`.
 pub(super) fn reduce(
     graph: &mut Graph,
-    shape: [usize; 2],
-    over: Reduced,
+    x: Term,
+    over: &[bool],
     operator: &Operator,
     operands: &[Source],
     body: impl FnOnce(&mut CellBuilder, &[Cell]) -> Vec<Cell>,
 ) -> Term {
-    let combine = |axis: usize| if over[axis] { Combine::Reduce(operator.clone()) } else { Combine::Concat };
-    let dimensions = (0..2).map(|axis| (shape[axis], combine(axis))).collect();
+    let axes = || x.ty.extents().into_iter().zip(over.iter().copied());
+    let combine = |is_reduced| if is_reduced { Combine::Reduce(operator.clone()) } else { Combine::Concat };
+    let mut dimensions = Vec::from_iter(axes().map(|(extent, is_reduced)| (extent, combine(is_reduced))));
+    // A stage with no dimension reads only scalars.
+    dimensions.extend(over.is_empty().then_some((1, Combine::Concat)));
     let result = graph.hom(dimensions, operands, body);
-    graph.typed(result.buffer, result.reshaped([0, 1].map(|axis| if over[axis] { 1 } else { shape[axis] })).ty)
+    if x.ty.is_tensor() {
+        let kept = Vec::from_iter(axes().filter(|&(_, is_reduced)| !is_reduced).map(|(extent, _)| extent));
+        return Term { ty: Type::Tensor(result.element(), Shape::new(&kept).expect("it is no larger")), ..result };
+    }
+    graph.typed(result.buffer, result.reshaped([0, 1].map(|axis| if over[axis] { 1 } else { x.shape()[axis] })).ty)
 }
 
 pub(super) fn addition(ty: ValueType) -> Operator {
@@ -101,12 +115,12 @@ pub(super) fn addition(ty: ValueType) -> Operator {
 }
 
 /// How many cells go into each result.
-fn count(x: Term, over: Reduced) -> usize {
-    (0..2).filter(|&axis| over[axis]).map(|axis| x.shape()[axis]).product()
+fn count(x: Term, over: &[bool]) -> usize {
+    x.ty.extents().iter().zip(over).filter(|(_, reduced)| **reduced).map(|(extent, _)| extent).product()
 }
 
-pub(super) fn sum(graph: &mut Graph, x: Term, over: Reduced, ty: ValueType) -> Term {
-    reduce(graph, x.shape(), over, &addition(ty), &[x.at([0, 1])], |f, x| vec![f.cast(x[0], ty)])
+pub(super) fn sum(graph: &mut Graph, x: Term, over: &[bool], ty: ValueType) -> Term {
+    reduce(graph, x, over, &addition(ty), &[whole(x)], |f, x| vec![f.cast(x[0], ty)])
 }
 
 pub(super) fn divide(graph: &mut Graph, total: Term, count: usize) -> Result<Term, String> {
@@ -114,41 +128,43 @@ pub(super) fn divide(graph: &mut Graph, total: Term, count: usize) -> Result<Ter
     graph.cellwise(&[total, count], |f, x| f.binary(BinaryOp::Div, x[0], x[1]))
 }
 
-pub(super) fn mean(graph: &mut Graph, x: Term, over: Reduced) -> Result<Term, String> {
+pub(super) fn mean(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
     let total = sum(graph, x, over, x.element().floating());
     divide(graph, total, count(x, over))
 }
 
 /// Two passes, because `mean(x^2) - mean(x)^2` cancels when the data lie far from zero.
-fn variance(graph: &mut Graph, x: Term, over: Reduced) -> Result<Term, String> {
+fn variance(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
     let mean = mean(graph, x, over)?;
-    let squares =
-        reduce(graph, x.shape(), over, &addition(mean.element()), &[x.at([0, 1]), mean.at([0, 1])], |f, x| {
-            let deviation = f.binary(BinaryOp::Sub, x[0], x[1]);
-            vec![f.binary(BinaryOp::Mul, deviation, deviation)]
-        });
+    let kept = Vec::from_iter((0..over.len()).filter(|&axis| !over[axis] || !x.ty.is_tensor()));
+    let squares = reduce(graph, x, over, &addition(mean.element()), &[whole(x), mean.along(&kept)], |f, x| {
+        let deviation = f.binary(BinaryOp::Sub, x[0], x[1]);
+        vec![f.binary(BinaryOp::Mul, deviation, deviation)]
+    });
     divide(graph, squares, count(x, over))
 }
 
-pub(super) fn require_cells(x: Term, over: Reduced, op: BinaryOp) -> Result<(), String> {
-    let results: usize = count(x, over.map(|reduced| !reduced));
+pub(super) fn require_cells(x: Term, over: &[bool], op: BinaryOp) -> Result<(), String> {
+    let results: usize = count(x, &Vec::from_iter(over.iter().map(|reduced| !reduced)));
     if count(x, over) == 0 && results > 0 {
         let extreme = if op == BinaryOp::Min { "minimum" } else { "maximum" };
-        return Err(format!("an empty matrix ({}) has no {extreme}", x.dimensions()));
+        let kind = if x.ty.is_tensor() { "tensor" } else { "matrix" };
+        return Err(format!("an empty {kind} ({}) has no {extreme}", x.dimensions()));
     }
     Ok(())
 }
 
-fn extreme(graph: &mut Graph, x: Term, over: Reduced, op: BinaryOp) -> Result<Term, String> {
+fn extreme(graph: &mut Graph, x: Term, over: &[bool], op: BinaryOp) -> Result<Term, String> {
     require_cells(x, over, op)?;
     let operator = Operator::componentwise(op, &[x.element().storage()]);
-    Ok(reduce(graph, x.shape(), over, &operator, &[x.at([0, 1])], |_, x| vec![x[0]]))
+    Ok(reduce(graph, x, over, &operator, &[whole(x)], |_, x| vec![x[0]]))
 }
 
-fn position_of_extreme(graph: &mut Graph, x: Term, over: Reduced, op: BinaryOp) -> Result<Term, String> {
+fn position_of_extreme(graph: &mut Graph, x: Term, over: &[bool], op: BinaryOp) -> Result<Term, String> {
     require_cells(x, over, op)?;
-    let (operands, operator) = ([Source::Index(usize::from(over[1])), x.at([0, 1])], first_extreme(op, x.element()));
-    Ok(reduce(graph, x.shape(), over, &operator, &operands, |_, x| x.to_vec()))
+    let axis = over.iter().position(|&reduced| reduced).expect("it takes an axis");
+    let (operands, operator) = ([Source::Index(axis), whole(x)], first_extreme(op, x.element()));
+    Ok(reduce(graph, x, over, &operator, &operands, |_, x| x.to_vec()))
 }
 
 /// Reduces pairs of an `si64` position and a value. The earlier pair stays unless it is beaten, and always if it is NaN.

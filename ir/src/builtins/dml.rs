@@ -89,11 +89,11 @@ fn quotient(graph: &mut Graph, terms: &[Term]) -> Result<Term, String> {
 /// It is the first from the right. NaN counts as the other extreme.
 fn last_extreme(name: &str, op: BinaryOp) -> Builtin {
     Builtin::homs(name, &[("arg", Matrix)], Returns::Matrix, move |graph, x| {
-        let (shape @ [_, columns], over) = (x[0].shape(), [false, true]);
+        let ([_, columns], over) = (x[0].shape(), &[false, true]);
         require_cells(x[0], over, op)?;
         let mirrored = View::new(x[0], [Position::of(0), Position::affine(columns as i64 - 1, &[(1, -1)])]).read();
         let operator = first_extreme(op, ValueType::F64);
-        let from_end = reduce(graph, shape, over, &operator, &[Source::Index(1), mirrored], |f, x| {
+        let from_end = reduce(graph, x[0], over, &operator, &[Source::Index(1), mirrored], |f, x| {
             let cell = f.cast(x[1], ValueType::F64);
             let is_nan = f.compare(Comparison::Ne, cell, cell);
             let worst = f.number(cell.ty, if op == BinaryOp::Max { f64::NEG_INFINITY } else { f64::INFINITY });

@@ -28,7 +28,7 @@ pub(super) fn all() -> Vec<Builtin> {
 /// Ignores NaN.
 fn extreme_number(graph: &mut Graph, x: Term, op: BinaryOp) -> Term {
     let operator = Operator::componentwise(op, &[ScalarType::F64]);
-    let extreme = reduce(graph, x.shape(), [true, true], &operator, &[x.at([0, 1])], |f, x| {
+    let extreme = reduce(graph, x, &[true, true], &operator, &[x.at([0, 1])], |f, x| {
         let neutral = f.number(ValueType::F64, if op == BinaryOp::Min { f64::INFINITY } else { f64::NEG_INFINITY });
         let is_nan = f.compare(Comparison::Ne, x[0], x[0]);
         vec![f.select(is_nan, neutral, x[0])]

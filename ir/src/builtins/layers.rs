@@ -49,9 +49,9 @@ fn affine(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
 
 /// Each row's maximum is subtracted first, so that nothing overflows.
 fn softmax(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
-    let (x, ty, each_row) = (x[0], x[0].element().floating(), [false, true]);
+    let (x, ty, each_row) = (x[0], x[0].element().floating(), &[false, true]);
     let greatest = Operator::componentwise(BinaryOp::Max, &[ty.storage()]);
-    let peak = reduce(graph, x.shape(), each_row, &greatest, &[x.at([0, 1])], |f, x| vec![f.cast(x[0], ty)]);
+    let peak = reduce(graph, x, each_row, &greatest, &[x.at([0, 1])], |f, x| vec![f.cast(x[0], ty)]);
     let mass = graph.cellwise(&[x, peak], |f, x| {
         let exponent = f.subtract(x[0], x[1]);
         f.unary(UnaryOp::Exp, exponent)

@@ -53,7 +53,7 @@ pub(super) fn all() -> Vec<Builtin> {
 }
 
 fn centred(graph: &mut Graph, x: Term) -> Result<Term, String> {
-    let means = mean(graph, x, [true, false])?;
+    let means = mean(graph, x, &[true, false])?;
     graph.cellwise(&[x, means], |f, x| f.binary(BinaryOp::Sub, x[0], x[1]))
 }
 

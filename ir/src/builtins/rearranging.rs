@@ -86,7 +86,7 @@ fn is_symmetric(graph: &mut Graph, x: Term) -> Result<Term, String> {
         return Ok(graph.constant(ValueType::Bool, mdh::Scalar::Ui8(1)));
     }
     let operands = [x.at([0, 1]), x.at([1, 0]), Source::Index(0), Source::Index(1)];
-    let holds = reduce(graph, [n, n], [true, true], &all, &operands, |f, x| {
+    let holds = reduce(graph, x, &[true, true], &all, &operands, |f, x| {
         let [agrees, is_diagonal] = [[x[0], x[1]], [x[2], x[3]]].map(|[a, b]| {
             let is_equal = f.compare(Comparison::Eq, a, b);
             f.cast(is_equal, ValueType::Bool)

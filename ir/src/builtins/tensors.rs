@@ -1,19 +1,15 @@
 //! Values with any number of axes. Those that work cell by cell are the built-ins of matrices.
 
+use mdh::Scalar;
 use mdh::einsum::Subscripts;
-use mdh::{BinaryOp, Operator, Scalar, UnaryOp};
 
-use super::aggregates::{addition, divide, first_extreme};
+use super::aggregates::{AGGREGATES, Aggregate, POSITIONS, addition, over_all};
 use super::cellwise::promoted;
 use crate::Accepts::{Array, Matrix, Shaping, Tensor};
 use crate::builtin::Returns;
-use crate::view::Source;
 use crate::{Builtin, Graph, Shape, Term, Type, ValueType, extent};
 
 const ARG: (&str, crate::Accepts) = ("arg", Tensor);
-
-/// Reduces the axes that are marked, and leaves them out.
-type Aggregate = fn(&mut Graph, Term, &[bool]) -> Result<Term, String>;
 
 pub(super) fn all() -> Vec<Builtin> {
     let count = |graph: &mut Graph, count: usize| graph.constant(ValueType::Size, Scalar::Si64(count as i64));
@@ -55,33 +51,14 @@ pub(super) fn all() -> Vec<Builtin> {
             .variadic()
             .gives("A tensor of the same cells. One extent may be -1, for all that are left")
     }));
-    let aggregates: [(&str, &str, Aggregate); 6] = [
-        ("sum", "sum", |graph, x, over| sum(graph, x, over, x.element().widened())),
-        ("mean", "mean", mean),
-        ("var", "population variance", variance),
-        ("stddev", "population standard deviation", |graph, x, over| {
-            let variance = variance(graph, x, over)?;
-            graph.cellwise(&[variance], |f, x| f.unary(UnaryOp::Sqrt, x[0]))
-        }),
-        ("aggMin", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min, false)),
-        ("aggMax", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max, false)),
-    ];
-    for (name, what, rule) in aggregates {
-        let of_all = Builtin::homs(name, &[ARG], Returns::Scalar, move |graph, x| {
-            rule(graph, x[0], &vec![true; x[0].ty.extents().len()]).map(Term::as_scalar)
-        });
+    for (name, what, rule) in AGGREGATES {
         let along = over_axes(name, "axes", rule).variadic();
-        table.extend([
-            of_all.gives(format!("The {what} of all cells")),
-            along.gives(format!("The {what} along these axes, which the result lacks")),
-        ]);
+        table.push(over_all(name, what, Tensor, rule));
+        table.push(along.gives(format!("The {what} along these axes, which the result lacks")));
     }
-    table.extend([
-        over_axes("idxMin", "axis", |graph, x, over| extreme(graph, x, over, BinaryOp::Min, true))
-            .gives("The position of the first minimum along this axis, which the result lacks"),
-        over_axes("idxMax", "axis", |graph, x, over| extreme(graph, x, over, BinaryOp::Max, true))
-            .gives("The position of the first maximum along this axis, which the result lacks"),
-    ]);
+    table.extend(POSITIONS.map(|(name, what, rule)| {
+        over_axes(name, "axis", rule).gives(format!("The {what} along this axis, which the result lacks"))
+    }));
     table
 }
 
@@ -141,46 +118,6 @@ fn permute(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
 /// Where each axis is in `order`.
 fn places(order: &[usize]) -> Vec<usize> {
     (0..order.len()).filter_map(|axis| order.iter().position(|&own| own == axis)).collect()
-}
-
-/// The kept extents, the reduced ones, and the dimension of each axis.
-fn split(x: Term, over: &[bool]) -> [Vec<usize>; 3] {
-    let (reduced, kept): (Vec<_>, Vec<_>) = (0..over.len()).partition(|&axis| over[axis]);
-    let (dimensions, extents) = (places(&[&kept[..], &reduced].concat()), x.ty.extents());
-    let [kept, reduced] = [kept, reduced].map(|axes| axes.into_iter().map(|axis| extents[axis]).collect());
-    [kept, reduced, dimensions]
-}
-
-fn sum(graph: &mut Graph, x: Term, over: &[bool], ty: ValueType) -> Result<Term, String> {
-    let [kept, reduced, dimensions] = split(x, over);
-    graph.of_axes(&kept, Some((&reduced, addition(ty))), &[x.along(&dimensions)], |f, x| vec![f.cast(x[0], ty)])
-}
-
-fn mean(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
-    let total = sum(graph, x, over, x.element().floating())?;
-    divide(graph, total, split(x, over)[1].iter().product())
-}
-
-fn variance(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
-    let ([kept, reduced, dimensions], mean) = (split(x, over), mean(graph, x, over)?);
-    let operands = [x.along(&dimensions), mean.along(&Vec::from_iter(0..kept.len()))];
-    let squares = graph.of_axes(&kept, Some((&reduced, addition(mean.element()))), &operands, |f, x| {
-        let deviation = f.subtract(x[0], x[1]);
-        vec![f.multiply(deviation, deviation)]
-    })?;
-    divide(graph, squares, reduced.iter().product())
-}
-
-fn extreme(graph: &mut Graph, x: Term, over: &[bool], op: BinaryOp, gives_position: bool) -> Result<Term, String> {
-    let [kept, reduced, dimensions] = split(x, over);
-    if reduced.contains(&0) && !kept.contains(&0) {
-        return Err(format!("an empty axis of the shape {:?} has no minimum or maximum", x.ty.extents()));
-    }
-    let (operator, operands) = match gives_position {
-        true => (first_extreme(op, x.element()), vec![Source::Index(kept.len()), x.along(&dimensions)]),
-        false => (Operator::componentwise(op, &[x.element().storage()]), vec![x.along(&dimensions)]),
-    };
-    graph.of_axes(&kept, Some((&reduced, operator)), &operands, |_, x| x.into())
 }
 
 fn einsum(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {

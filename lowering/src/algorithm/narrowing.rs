@@ -6,33 +6,19 @@ use std::collections::HashMap;
 use cranelift_entity::EntityRef;
 use mdh::ScalarType::{Si16, Si32, Ui16, Ui32};
 use mdh::{
-    BinaryOp, BufferId, Combine, Function, FunctionBuilder, Kernel, Node, NodeId, Operand, Operator, Outside, Role,
-    ScalarType, Stage, UnaryOp,
+    BinaryOp, BufferId, Combine, Function, FunctionBuilder, Interval, Kernel, Node, NodeId, Operand, Operator, Outside,
+    Role, ScalarType, Stage, UnaryOp,
 };
 
 use super::Rewritten;
 use crate::counting::{points, value_at};
 
 const MOST_WEIGHTS: i64 = 128;
-
-/// The least and the greatest value. For a float it means nothing.
-type Range = (i128, i128);
-
-fn whole(ty: ScalarType) -> Range {
-    if ty.is_float() { (i128::MIN >> 1, i128::MAX >> 1) } else { (ty.lowest().to_i128(), ty.highest().to_i128()) }
-}
-
-fn hull(a: Range, b: Range) -> Range {
-    (a.0.min(b.0), a.1.max(b.1))
-}
-
-fn holds(ty: ScalarType, range: Range) -> bool {
-    hull(whole(ty), range) == whole(ty)
-}
+const ZERO: Interval = Interval { low: 0, high: 0 };
 
 /// CPUs have few operations on bytes, so none gets fewer than 16 bits.
-fn narrowest(ty: ScalarType, range: Range) -> ScalarType {
-    let is_better = |&own: &ScalarType| !ty.is_float() && own.bytes() < ty.bytes() && holds(own, range);
+fn narrowest(ty: ScalarType, range: Interval) -> ScalarType {
+    let is_better = |&own: &ScalarType| !ty.is_float() && own.bytes() < ty.bytes() && Interval::whole(own).holds(range);
     [Si16, Ui16, Si32, Ui32].into_iter().find(is_better).unwrap_or(ty)
 }
 
@@ -51,7 +37,7 @@ pub(super) fn narrowed(from: &Rewritten) -> Option<Kernel> {
     }
     for (id, buffer) in kernel.buffers.iter_mut().filter(|(id, buffer)| !fixed.contains(id) && !buffer.ty.is_float()) {
         if let Role::Constant(values) = &mut buffer.role {
-            let range = values.iter().map(|value| (value.to_i128(), value.to_i128())).fold((0, 0), hull);
+            let range = values.iter().map(|value| Interval::only(value.to_i128())).fold(ZERO, Interval::hull);
             buffer.ty = narrowest(buffer.ty, range);
             values.iter_mut().for_each(|value| *value = value.cast(buffer.ty));
             ranges.insert(id, range);
@@ -78,7 +64,7 @@ pub(super) fn pays(before: &Kernel, after: &Kernel) -> bool {
 fn narrowed_stage(
     stage: Stage,
     kernel: &mut Kernel,
-    ranges: &mut HashMap<BufferId, Range>,
+    ranges: &mut HashMap<BufferId, Interval>,
     is_fixed: &dyn Fn(BufferId) -> bool,
 ) -> Stage {
     let mut stage = stage.with_accesses(&mut |access| {
@@ -89,7 +75,7 @@ fn narrowed_stage(
     let mut b = FunctionBuilder::default();
     let argument = |operand: &Operand| {
         let ty = kernel.operand_type(operand);
-        (b.argument(ty), operand.access().and_then(|it| ranges.get(&it.buffer).copied()).unwrap_or(whole(ty)))
+        (b.argument(ty), operand.access().and_then(|it| ranges.get(&it.buffer).copied()).unwrap_or(Interval::whole(ty)))
     };
     let arguments = Vec::from_iter(stage.operands.iter().map(argument));
     let values = copy(&mut b, &stage.function, &arguments);
@@ -114,10 +100,11 @@ fn narrowed_stage(
         else {
             continue;
         };
-        let (low, high) = hull(values[result.index()].1, (0, 0));
+        let Interval { low, high } = values[result.index()].1.hull(ZERO);
         let weighted = weighted_range(&stage, kernel, &arguments, *result).filter(|_| op == Some(BinaryOp::Add));
-        let (range, buffer) = (weighted.unwrap_or((low * terms, high * terms)), &mut kernel.buffers[write.buffer]);
-        if buffer.role == Role::Temporary && holds(*ty, range) {
+        let range = weighted.unwrap_or(Interval { low: low * terms, high: high * terms });
+        let buffer = &mut kernel.buffers[write.buffer];
+        if buffer.role == Role::Temporary && Interval::whole(*ty).holds(range) {
             *ty = narrowest(*ty, range);
             buffer.ty = *ty;
             ranges.insert(write.buffer, range);
@@ -134,7 +121,12 @@ fn narrowed_stage(
 }
 
 /// Of any part of a short sum, term by term: constant weights differ, and their greatest would overstate it.
-fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)], result: NodeId) -> Option<Range> {
+fn weighted_range(
+    stage: &Stage,
+    kernel: &Kernel,
+    arguments: &[(NodeId, Interval)],
+    result: NodeId,
+) -> Option<Interval> {
     let extent =
         |dim: usize| if stage.combine[dim] == Combine::Concat { Some(1) } else { stage.extents[dim].constant() };
     let extents = (0..stage.dimensions()).map(extent).collect::<Option<Vec<_>>>()?;
@@ -146,7 +138,7 @@ fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)],
                 .filter(|it| it.outside == Outside::Never && stage.kept().all(|dim| !it.depends_on(dim)))?;
             let Role::Constant(cells) = &kernel.buffers[access.buffer].role else { return None };
             let cell = cells[value_at(&kernel.address(access, extents.len())?, &term)? as usize];
-            (!cell.ty().is_float()).then(|| (cell.to_i128(), cell.to_i128()))
+            (!cell.ty().is_float()).then(|| Interval::only(cell.to_i128()))
         };
         let mut b = FunctionBuilder::default();
         let own = stage
@@ -155,21 +147,22 @@ fn weighted_range(stage: &Stage, kernel: &Kernel, arguments: &[(NodeId, Range)],
             .zip(arguments)
             .map(|(it, &(_, range))| (b.argument(kernel.operand_type(it)), weight(it).unwrap_or(range)));
         let own = Vec::from_iter(own);
-        hull(copy(&mut b, &stage.function, &own)[result.index()].1, (0, 0))
+        copy(&mut b, &stage.function, &own)[result.index()].1.hull(ZERO)
     };
-    points(&extents).map(range_at).reduce(|sum, term| (sum.0 + term.0, sum.1 + term.1))
+    points(&extents).map(range_at).reduce(|sum, term| Interval { low: sum.low + term.low, high: sum.high + term.high })
 }
 
 /// For each node, one with the same value in any type, and its range.
-fn copy(b: &mut FunctionBuilder, function: &Function, arguments: &[(NodeId, Range)]) -> Vec<(NodeId, Range)> {
-    let mut values: Vec<(NodeId, Range)> = Vec::new();
+fn copy(b: &mut FunctionBuilder, function: &Function, arguments: &[(NodeId, Interval)]) -> Vec<(NodeId, Interval)> {
+    let mut values: Vec<(NodeId, Interval)> = Vec::new();
     for (_, node, ty) in function.nodes() {
         let of = |id: NodeId| values[id.index()];
         let range = Some(node).filter(|_| !ty.is_float()).and_then(|node| range_of(node, |id| of(id).1));
-        let range = range.filter(|&range| holds(ty, range));
+        let range = range.filter(|&range| Interval::whole(ty).holds(range));
         // Unless its range is known, it may wrap, and so must keep its type.
-        let fitting =
-            |ids: &[NodeId]| range.map_or(ty, |own| narrowest(ty, ids.iter().map(|&id| of(id).1).fold(own, hull)));
+        let fitting = |ids: &[NodeId]| {
+            range.map_or(ty, |own| narrowest(ty, ids.iter().map(|&id| of(id).1).fold(own, Interval::hull)))
+        };
         let value = match node {
             Node::Argument(index) => {
                 values.push(arguments[index]);
@@ -191,7 +184,7 @@ fn copy(b: &mut FunctionBuilder, function: &Function, arguments: &[(NodeId, Rang
                 b.binary(op, x, y)
             }
             Node::Compare(op, x, y) => {
-                let common = narrowest(function.ty(x), hull(of(x).1, of(y).1));
+                let common = narrowest(function.ty(x), of(x).1.hull(of(y).1));
                 let [x, y] = [x, y].map(|id| b.cast(of(id).0, common));
                 b.compare(op, x, y, fitting(&[]))
             }
@@ -200,35 +193,21 @@ fn copy(b: &mut FunctionBuilder, function: &Function, arguments: &[(NodeId, Rang
                 b.select(of(condition).0, x, y)
             }
         };
-        values.push((value, range.unwrap_or(whole(ty))));
+        values.push((value, range.unwrap_or(Interval::whole(ty))));
     }
     values
 }
 
 /// Were nothing to wrap.
-fn range_of(node: Node, of: impl Fn(NodeId) -> Range) -> Option<Range> {
-    use BinaryOp::{Add, And, BitAnd, Div, Max, Min, Mul, Or, ShiftLeft, ShiftRight, Sub};
-    let is_small = |(low, high): Range| low.abs().max(high.abs()) < 1 << 62;
+fn range_of(node: Node, of: impl Fn(NodeId) -> Interval) -> Option<Interval> {
     match node {
-        Node::Constant(value) => Some((value.to_i128(), value.to_i128())),
+        Node::Constant(value) => Some(Interval::only(value.to_i128())),
         Node::Cast(a) => Some(of(a)),
-        Node::Compare(..) | Node::Binary(And | Or, ..) => Some((0, 1)),
-        Node::Select(_, a, b) => Some(hull(of(a), of(b))),
-        Node::Unary(UnaryOp::Neg, a) => Some((-of(a).1, -of(a).0)),
-        Node::Unary(UnaryOp::Abs, a) => Some((0, of(a).0.abs().max(of(a).1))),
-        Node::Binary(BitAnd, a, b) => [of(a), of(b)].into_iter().filter(|it| it.0 >= 0).map(|it| (0, it.1)).min(),
-        Node::Binary(op, a, b) => {
-            let ((a, b), (c, d)) = (of(a), of(b));
-            let is_monotone = match op {
-                Add | Sub | Min | Max => true,
-                Mul => is_small((a, b)) && is_small((c, d)),
-                Div => c > 0,
-                ShiftLeft | ShiftRight => is_small((a, b)) && c >= 0 && d < 32,
-                _ => false,
-            };
-            let corners = [(a, c), (a, d), (b, c), (b, d)].into_iter().filter(|_| is_monotone);
-            corners.map(|(x, y)| op.on_integers(x, y)).map(|value| (value, value)).reduce(hull)
-        }
+        Node::Compare(..) => Some(Interval { low: 0, high: 1 }),
+        Node::Select(_, a, b) => Some(of(a).hull(of(b))),
+        Node::Unary(UnaryOp::Neg, a) => ZERO.combined(BinaryOp::Sub, of(a)),
+        Node::Unary(UnaryOp::Abs, a) => Some(Interval { low: 0, high: of(a).low.abs().max(of(a).high) }),
+        Node::Binary(op, a, b) => of(a).combined(op, of(b)),
         _ => None,
     }
 }

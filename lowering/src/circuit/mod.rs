@@ -16,7 +16,7 @@ use mdh::{BufferId, Invalid, Kernel, Place, ScalarType};
 use serde::{Deserialize, Serialize};
 
 use self::beat::Beat;
-pub use self::ranges::Range;
+pub use self::ranges::whole_range;
 use self::stages::{Signal, Wiring};
 use crate::config::CircuitConfig;
 use crate::kir::{Arithmetic, Builder, Launch, MemoryId, Op, Statement, Value};
@@ -60,7 +60,7 @@ pub struct Output {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Net {
-    pub range: Range,
+    pub range: mdh::Interval,
     /// In which it is computed. `None` if it is the same throughout a call.
     pub stage: Option<u32>,
 }

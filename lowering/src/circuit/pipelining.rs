@@ -2,7 +2,8 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 
-use super::{Circuit, Net, Range, Register};
+use super::ranges::range_of;
+use super::{Circuit, Net, Register};
 use crate::kir::{Arithmetic, Op, Statement, Value};
 
 /// Roughly, in levels of look-up tables. An adder's carry chain counts as one more.
@@ -45,8 +46,8 @@ pub(super) fn place(circuit: &mut Circuit) {
                 _ => continue,
             };
             let range = match op {
-                Op::Task => Range { low: 0, high: (*beats - 1).into() },
-                _ => Range::of(op, beat.types[value].element, |operand| nets[operand].range),
+                Op::Task => mdh::Interval { low: 0, high: (*beats - 1).into() },
+                _ => range_of(op, beat.types[value].element, |operand| nets[operand].range),
             };
             let latest = op.operands().into_iter().filter_map(|it| Some((nets[it].stage?, depths[it]))).max();
             let own = delay(op, |operand| nets[operand].range.constant().is_some());

@@ -61,7 +61,7 @@ pub(super) struct Parted {
 
 impl Parted {
     pub fn new(schedule: &mut Schedule, stage: &Stage, fold: &Fold, parts: Size) -> Self {
-        let whole = with_dimension(stage, parts);
+        let whole = stage.clone().with_dimension(parts, Combine::Concat);
         let mut totals = whole.clone();
         fold.dims.iter().for_each(|&dim| totals.combine[dim] = Combine::Reduce(fold.operator.clone()));
         totals.outputs = per_part(schedule, &totals);
@@ -126,20 +126,6 @@ fn bounds(stage: &Stage, splits: &[Split]) -> Vec<Size> {
         }
     }
     bounds
-}
-
-/// The same stage with a last dimension that nothing depends on yet.
-fn with_dimension(stage: &Stage, extent: Size) -> Stage {
-    let dimensions = stage.dimensions() + 1;
-    let same: Vec<_> = (0..stage.dimensions()).map(|dim| Affine::index(dimensions, dim)).collect();
-    Stage {
-        extents: [stage.extents.clone(), vec![extent]].concat(),
-        combine: [stage.combine.clone(), vec![Combine::Concat]].concat(),
-        operands: stage.operands.iter().map(|operand| operand.substitute(dimensions, &same)).collect(),
-        outputs: stage.outputs.iter().map(|output| output.as_ref().map(|o| o.substitute(dimensions, &same))).collect(),
-        function: stage.function.clone(),
-        grouping: stage.grouping,
-    }
 }
 
 /// New temporaries for the results of a stage whose last dimension numbers the parts.

@@ -11,7 +11,6 @@
 mod associativity;
 mod expected;
 mod floats;
-mod integers;
 mod interpreter;
 mod sampling;
 #[cfg(test)]

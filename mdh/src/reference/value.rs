@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use cranelift_entity::EntityRef;
 
 use super::floats::Floats;
-use super::integers;
-use super::integers::Integers;
-use crate::{BinaryOp, CheckId, Comparison, Function, Node, NodeId, Scalar, ScalarType};
+use crate::{BinaryOp, CheckId, Comparison, Function, Interval, Node, NodeId, Scalar, ScalarType};
 
 /// Everything that a legal implementation may compute here. Its type is known from where it stands.
 #[derive(Clone, Copy, Debug)]
 pub enum Value {
-    Integers(Integers),
+    /// Wider than a single number only after an undecided comparison or cast.
+    Integers(Interval),
     Floats(Floats),
 }
 
@@ -57,7 +56,7 @@ pub fn evaluate(
             Node::Argument(index) => argument(index),
             Node::Constant(value) => value.into(),
             Node::Unary(op, a) => match of(a) {
-                Value::Integers(a) => Value::Integers(a.unary(op, ty)),
+                Value::Integers(a) => a.constant().map_or(Value::anything(ty), |_| op.apply(a.ends(ty)[0]).into()),
                 Value::Floats(a) if usage == Use::Operator => Value::Floats(a.regrouped_unary(op, ty)),
                 Value::Floats(a) => Value::Floats(a.unary(op, ty)),
             },
@@ -88,19 +87,19 @@ impl From<Scalar> for Value {
         match value {
             Scalar::F32(x) => Self::Floats(Floats::exactly(x.into())),
             _ if value.ty().is_float() => Self::Floats(Floats::exactly(value.to_f64())),
-            _ => Self::Integers(Integers::exactly(value.to_i128())),
+            _ => Self::Integers(Interval::only(value.to_i128())),
         }
     }
 }
 
 impl Value {
     pub fn anything(ty: ScalarType) -> Self {
-        if ty.is_float() { Self::Floats(Floats::anything()) } else { Self::Integers(Integers::anything(ty)) }
+        if ty.is_float() { Self::Floats(Floats::anything()) } else { Self::Integers(Interval::whole(ty)) }
     }
 
     pub fn ends(self, ty: ScalarType) -> (Scalar, Scalar) {
         match self {
-            Self::Integers(range) => (integers::scalar(range.low, ty), integers::scalar(range.high, ty)),
+            Self::Integers(range) => range.ends(ty).into(),
             Self::Floats(range) => (Scalar::F64(range.low).cast(ty), Scalar::F64(range.high).cast(ty)),
         }
     }
@@ -112,7 +111,7 @@ impl Value {
     /// As an `si64`, if it is one known integer.
     pub fn position(self) -> Option<i64> {
         match self {
-            Self::Integers(range) => range.exact().map(|position| position as i64),
+            Self::Integers(range) => range.constant().map(|position| position as i64),
             Self::Floats(_) => None,
         }
     }
@@ -148,7 +147,9 @@ impl Value {
             return Self::of_truth(if a == decisive || b == decisive { decisive } else { a.and(b) }, ty);
         }
         match (self, other) {
-            (Self::Integers(a), Self::Integers(b)) => Self::Integers(a.binary(op, b, ty)),
+            (Self::Integers(a), Self::Integers(b)) => {
+                a.combined(op, b).map_or(Self::anything(ty), |it| Self::Integers(it.wrapped(ty)))
+            }
             (Self::Floats(a), Self::Floats(b)) if usage == Use::Operator => Self::Floats(a.regrouped_binary(op, b, ty)),
             (Self::Floats(a), Self::Floats(b)) => Self::Floats(a.binary(op, b, ty)),
             _ => unreachable!("operands have one type"),
@@ -157,8 +158,9 @@ impl Value {
 
     fn compare(self, op: Comparison, other: Self) -> Truth {
         match (self, other) {
-            (Self::Integers(a), Self::Integers(b)) => compare_ranges(op, (a.low, a.high), (b.low, b.high)),
-            (Self::Floats(a), Self::Floats(b)) => compare_ranges(op, (a.low, a.high), (b.low, b.high))
+            (Self::Integers(a), Self::Integers(b)) => a.compared(op, b),
+            (Self::Floats(a), Self::Floats(b)) => op
+                .between_ranges((a.low, a.high), (b.low, b.high))
                 .filter(|&holds| !(a.may_be_nan || b.may_be_nan) || holds == op.holds(f64::NAN, 0.0)),
             _ => unreachable!("operands have one type"),
         }
@@ -176,10 +178,4 @@ impl Value {
             }
         }
     }
-}
-
-fn compare_ranges<T: PartialOrd + Copy>(op: Comparison, a: (T, T), b: (T, T)) -> Truth {
-    let (one_way, other_way) = (op.holds(a.0, b.1), op.holds(a.1, b.0));
-    let meet_inside = matches!(op, Comparison::Eq | Comparison::Ne) && a.0 < b.1 && b.0 < a.1;
-    (one_way == other_way && !meet_inside).then_some(one_way)
 }

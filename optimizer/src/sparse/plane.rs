@@ -128,17 +128,10 @@ impl Rewriter<'_> {
 
 /// Undoes the merging of rows and columns into the one dimension `dim`. The places become the last dimension.
 fn split(stage: &Stage, dim: usize, [lines, length]: [i64; 2]) -> Option<Stage> {
-    let dimensions = stage.dimensions() + 1;
-    let mut indices: Vec<_> = (0..stage.dimensions()).map(|own| Affine::index(dimensions, own)).collect();
-    indices[dim] = Affine::index(dimensions, dimensions - 1).plus(&length.into(), &indices[dim]);
-    let mut extents = [stage.extents.clone(), vec![length.into()]].concat();
-    extents[dim] = lines.into();
-    (!matches!(stage.combine[dim], Combine::Scan(_))).then(|| Stage {
-        extents,
-        combine: [stage.combine.clone(), vec![stage.combine[dim].clone()]].concat(),
-        operands: stage.operands.iter().map(|operand| operand.substitute(dimensions, &indices)).collect(),
-        outputs: stage.outputs.iter().map(|output| Some(output.as_ref()?.substitute(dimensions, &indices))).collect(),
-        function: stage.function.clone(),
-        grouping: None,
-    })
+    let (n, combine) = (stage.dimensions() + 1, stage.combine[dim].clone());
+    (!matches!(combine, Combine::Scan(_))).then_some(())?;
+    let mut split = Stage { grouping: None, ..stage.clone() }.with_dimension(length.into(), combine);
+    split.extents[dim] = lines.into();
+    split.reindex(dim, Affine::index(n, n - 1).plus(&length.into(), &Affine::index(n, dim)));
+    Some(split)
 }

@@ -44,16 +44,7 @@ pub(super) fn annihilating(function: &Function, arguments: &[Known]) -> Function
     let mut copies: Vec<NodeId> = Vec::new();
     for (_, node, ty) in function.nodes() {
         let new = |old: NodeId| copies[old.index()];
-        let mut copy = match node {
-            Node::Argument(index) => declared[index],
-            Node::Constant(value) => b.constant(value),
-            Node::Unary(op, a) => b.unary(op, new(a)),
-            Node::Binary(op, x, y) => b.binary(op, new(x), new(y)),
-            Node::Compare(op, x, y) => b.compare(op, new(x), new(y), ty),
-            Node::Select(condition, x, y) => b.select(new(condition), new(x), new(y)),
-            Node::Cast(a) => b.cast(new(a), ty),
-            Node::Bitcast(a) => b.bitcast(new(a), ty),
-        };
+        let mut copy = b.add(node.map(new), ty, &declared);
         let factors = match node {
             Node::Binary(BinaryOp::Mul, x, y) if ty.is_float() => vec![x, y],
             // A zero that is not stored has no sign either.
@@ -74,21 +65,14 @@ fn nodes(function: &Function, arguments: &[Known]) -> Vec<Known> {
     let mut known: Vec<Known> = Vec::new();
     for (_, node, ty) in function.nodes() {
         let of = |id: NodeId| known[id.index()];
+        let value = |id: NodeId| of(id).value();
         let folded = || match node {
-            Node::Constant(value) => Some(value),
-            Node::Unary(op, a) => Some(op.apply(of(a).value()?)),
-            Node::Binary(BinaryOp::Or, a, b)
-                if [a, b].iter().any(|&id| of(id).value().is_some_and(Scalar::is_true)) =>
-            {
+            Node::Binary(BinaryOp::Or, a, b) if [a, b].into_iter().filter_map(value).any(Scalar::is_true) => {
                 Some(ty.of(1))
             }
-            Node::Binary(op, a, b) => Some(op.apply(of(a).value()?, of(b).value()?)),
-            Node::Compare(op, a, b) => Some(ty.of(op.apply(of(a).value()?, of(b).value()?).into())),
-            Node::Select(_, a, b) if of(a).value().is_some() && of(a).value() == of(b).value() => of(a).value(),
-            Node::Select(condition, a, b) => of(if of(condition).value()?.is_true() { a } else { b }).value(),
-            Node::Cast(a) => Some(of(a).value()?.cast(ty)),
+            Node::Select(_, a, b) if value(a).is_some() && value(a) == value(b) => value(a),
             Node::Bitcast(_) => None,
-            Node::Argument(_) => None,
+            _ => node.fold(ty, value),
         };
         known.push(match (node, folded()) {
             (Node::Argument(index), _) => arguments[index],

@@ -4,9 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ir::{Fault, Graph, Span, Term, Type, ValueType};
 use mdh::graph::NodeId;
-use mdh::{
-    Access, Buffer, BufferId, Combine, Function, Grouping, Kernel, Operand, Outside, Producer, Role, Size, Stage,
-};
+use mdh::{Access, Buffer, BufferId, Grouping, Kernel, Outside, Producer, Role, Size, Stage};
 
 use super::Port;
 
@@ -134,13 +132,6 @@ impl Linker<'_> {
     }
 
     fn copy(&mut self, from: Access, to: Access, extents: &[Size]) {
-        self.kernel.stages.push(Stage {
-            extents: extents.to_vec(),
-            combine: vec![Combine::Concat; extents.len()],
-            function: Function::identity(&[self.kernel.buffers[from.buffer].ty]),
-            operands: vec![Operand::Read(from)],
-            outputs: vec![Some(to)],
-            grouping: None,
-        });
+        self.kernel.stages.push(Stage::copy(extents, &self.kernel.buffers, [[from, to]]));
     }
 }

@@ -1,6 +1,5 @@
 //! Doing errands, and the steps of handing them out that `parfor` and `paramserv` share.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use ir::{Builtin, Fault, Operation, OperationKind, Program, Region, Span};
@@ -69,17 +68,8 @@ impl<'p, K> Code<'_, 'p, K> {
 
 /// Those that its regions may call, through any functions.
 fn builtins_within(program: &Program, operation: &Operation) -> Vec<&'static Builtin> {
-    let (mut open, mut functions, mut builtins) = (operation.regions(), HashSet::new(), Vec::new());
-    while let Some(region) = open.pop() {
-        for inner in Region::walk(region) {
-            builtins.extend(inner.builtin());
-            if let OperationKind::Invoke(overloads) = &inner.kind {
-                let new = overloads.candidates.iter().filter(|&&function| functions.insert(function));
-                open.extend(new.map(|&function| &program.functions[function].body));
-            }
-        }
-    }
-    builtins
+    let bodies = program.called_from(operation.regions()).into_iter().map(|function| &program.functions[function].body);
+    operation.regions().into_iter().chain(bodies).flat_map(Region::walk).filter_map(Operation::builtin).collect()
 }
 
 pub fn at<E: ToString>(span: Span) -> impl Fn(E) -> Stop {

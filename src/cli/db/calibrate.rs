@@ -1,12 +1,11 @@
 //! `daphne db calibrate`.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use engine::calibration::Calibration;
-use tuning_db::{Database, Platform};
+use tuning_db::Platform;
 
 use crate::cli::options::Location;
 
@@ -21,12 +20,13 @@ pub(in crate::cli) struct Calibrate {
 
 impl Calibrate {
     pub fn execute(self) -> Result<()> {
-        let (path, threads) = (self.location.require()?, self.threads.unwrap_or(machine::available_cores() as u32));
-        let cannot_store = || format!("cannot store in the tuning database {}", path.display());
-        let mut database = Database::create(&path, Duration::from_secs(10)).with_context(cannot_store)?;
+        let threads = self.threads.unwrap_or(machine::available_cores() as u32);
+        let mut database = self.location.create()?;
         let calibration = Calibration::measure(threads as usize)?;
         let platform = Platform { device: machine::identity(), threads };
-        database.store_rates(&platform, &serde_json::to_string(&calibration)?).with_context(cannot_store)?;
+        database
+            .store_rates(&platform, &serde_json::to_string(&calibration)?)
+            .with_context(|| self.location.unwritable())?;
         let Calibration { rates, cycles_a_second, memory_bytes_a_second } = calibration;
         let [near, middle, far] = [0, 1, 2].map(|link| rates.bytes_a_cycle(link));
         let mut out = io::stdout().lock();

@@ -1,28 +1,23 @@
 //! Proves an md_hom's result symmetric: a cell below the diagonal and its mirror image must be the same expression.
 
 use cranelift_entity::EntityRef;
-use mdh::{Access, Affine, BinaryOp, Combine, Comparison, Node, Operand, Scalar, ScalarType, Stage, UnaryOp};
+use mdh::{Access, Affine, Combine, Node, NodeId, Operand, ScalarType, Stage};
 
 use super::Derived;
 use crate::infer::fact::Source;
 
 /// An expression's place among those of both cells. Equal ones share it.
-type Id = usize;
+type Id = NodeId;
 
 #[derive(PartialEq)]
 enum Expression {
-    Constant(Scalar),
     /// Of a dimension.
     Index(usize),
     /// An offset, and indices with their steps.
     Affine(i64, Vec<(Id, i64)>),
     Cell(Source, [Id; 2]),
-    Unary(UnaryOp, Id),
-    Binary(BinaryOp, [Id; 2]),
-    Compare(Comparison, [Id; 2], ScalarType),
-    Select([Id; 3]),
-    Cast(Id, ScalarType),
-    Bitcast(Id, ScalarType),
+    /// Its operands are expressions.
+    Node(Node, ScalarType),
 }
 
 struct Expressions<'a> {
@@ -53,33 +48,24 @@ impl Expressions<'_> {
     fn results(&mut self, stage: &Stage, indices: &[Id]) -> Option<Vec<Id>> {
         let mut ids: Vec<Id> = Vec::new();
         for (_, node, ty) in stage.function.nodes() {
-            let of = |operand: mdh::NodeId| ids[operand.index()];
-            let id = match node {
+            let id = match node.map(|operand| ids[operand.index()]) {
                 Node::Argument(position) => self.operand(stage, &stage.operands[position], indices)?,
-                Node::Constant(value) => self.intern(Expression::Constant(value)),
-                Node::Unary(op, a) => self.intern(Expression::Unary(op, of(a))),
-                Node::Binary(op, a, b) => {
-                    self.intern(Expression::Binary(op, sorted_if(op.is_commutative(), [of(a), of(b)])))
+                Node::Compare(op, a, b) if let Some((a, b)) = self.rank(a).zip(self.rank(b)) => {
+                    self.intern(Expression::Node(Node::Constant(ty.of(op.holds(a, b).into())), ty))
                 }
-                Node::Compare(op, a, b) => self.compare(op, [of(a), of(b)], ty),
-                Node::Select(condition, a, b) => match self.all[of(condition)] {
-                    Expression::Constant(holds) => of(if holds.is_true() { a } else { b }),
-                    _ => self.intern(Expression::Select([condition, a, b].map(of))),
-                },
-                Node::Cast(a) => self.intern(Expression::Cast(of(a), ty)),
-                Node::Bitcast(a) => self.intern(Expression::Bitcast(of(a), ty)),
+                Node::Select(test, a, b) if let Expression::Node(Node::Constant(holds), _) = self.all[test.index()] => {
+                    [b, a][usize::from(holds.is_true())]
+                }
+                other => self.intern(Expression::Node(other.canonical(), ty)),
             };
             ids.push(id);
         }
         Some(stage.function.results().iter().map(|result| ids[result.index()]).collect())
     }
 
-    fn compare(&mut self, op: Comparison, operands: [Id; 2], ty: ScalarType) -> Id {
-        let rank = |id: Id| self.axes.iter().rev().position(|&axis| self.all[id] == Expression::Index(axis));
-        self.intern(match operands.map(rank) {
-            [Some(a), Some(b)] => Expression::Constant(ty.of(op.holds(a, b).into())),
-            _ => Expression::Compare(op, sorted_if(matches!(op, Comparison::Eq | Comparison::Ne), operands), ty),
-        })
+    /// 0 for the index of the column, and 1 for that of the row.
+    fn rank(&self, id: Id) -> Option<usize> {
+        self.axes.iter().rev().position(|&axis| self.all[id.index()] == Expression::Index(axis))
     }
 
     fn operand(&mut self, stage: &Stage, operand: &Operand, indices: &[Id]) -> Option<Id> {
@@ -89,8 +75,8 @@ impl Expressions<'_> {
         };
         let (source, place) = self.derived.cell(stage, access)?;
         let is_symmetric = self.derived.of(self.derived.graph.term(access.buffer)).is_symmetric;
-        let place = sorted_if(is_symmetric, place.map(|position| self.position(&position, indices)));
-        Some(self.intern(Expression::Cell(source, place)))
+        let [a, b] = place.map(|position| self.position(&position, indices));
+        Some(self.intern(Expression::Cell(source, if is_symmetric { [a.min(b), a.max(b)] } else { [a, b] })))
     }
 
     fn position(&mut self, position: &Affine, indices: &[Id]) -> Id {
@@ -101,13 +87,9 @@ impl Expressions<'_> {
     }
 
     fn intern(&mut self, expression: Expression) -> Id {
-        self.all.iter().position(|known| *known == expression).unwrap_or_else(|| {
+        Id::new(self.all.iter().position(|known| *known == expression).unwrap_or_else(|| {
             self.all.push(expression);
             self.all.len() - 1
-        })
+        }))
     }
-}
-
-fn sorted_if(may_swap: bool, [a, b]: [Id; 2]) -> [Id; 2] {
-    if may_swap { [a.min(b), a.max(b)] } else { [a, b] }
 }
