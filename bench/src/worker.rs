@@ -128,7 +128,14 @@ impl Job {
         found.kernels = vec![kernel.key()];
         let code = found.code.kernels.iter().find(|pinned| pinned.kernel == kernel.key());
         let code = code.context("this version reads its kernel differently: save the baseline again")?;
-        let mut runner = Runner::new(&device, &call, &code.object)?;
+        let mut runner =
+            Runner::new(&device, kernel, call.inputs(), &code.object).map_err(|error| match error.downcast() {
+                Ok(failed @ devices::CallError::Failed(_)) => {
+                    anyhow::anyhow!("it fails on its inputs:\n{}", call.explain(failed))
+                }
+                Ok(other) => other.into(),
+                Err(other) => other,
+            })?;
         Ok(Box::new(move |times| runner.run(times)))
     }
 

@@ -18,11 +18,11 @@ use lowering::{Config, Space, kir};
 use machine::{DeviceError, Machine};
 use mdh::{Buffer, Kernel};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tuning_db::{Code, Database, Key};
 
 use crate::calibration::Calibration;
 use crate::target::{Device, Steering, parse_config};
+use crate::text::digest;
 
 /// Spent once on each lock. Later reads only look whether it is gone.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
@@ -504,11 +504,6 @@ impl fmt::Display for Origin {
             Self::Evaluator => "evaluator",
         })
     }
-}
-
-/// A key for this text.
-pub(crate) fn digest(text: &str) -> String {
-    Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The strategy's configuration if there is one, else the default.

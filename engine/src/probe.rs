@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use devices::Loaded;
+use anyhow::Result;
 use devices::buffers::{Buffers, Guard};
+use devices::{CallError, Loaded};
 use frontend::Source;
+use mdh::{Cells, Kernel};
 
-use crate::kernel_call::KernelCall;
 use crate::target::Device;
 use crate::timing;
 use crate::tune::inputs::{Inputs, Store};
@@ -22,10 +22,10 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// On the call's inputs, or else on those that tuning would make. It has then run once, so its pages are there.
-    pub fn new(device: &Device, call: &KernelCall, object: &[u8]) -> Result<Self> {
-        let (kernel, mut store) = (call.kernel(), Store::new()?);
-        let given = call.inputs().map(|inputs| Inputs::stored(&inputs, &mut store)).transpose()?;
+    /// On the `given` inputs, or else on those that tuning would make. It has then run once, so its pages are there.
+    pub fn new(device: &Device, kernel: &Kernel, given: Option<Vec<Cells>>, object: &[u8]) -> Result<Self> {
+        let mut store = Store::new()?;
+        let given = given.map(|inputs| Inputs::stored(&inputs, &mut store)).transpose()?;
         let (mut code, mut failure) = (device.load(kernel, object)?, None);
         for inputs in given.map_or_else(|| Inputs::generated(kernel, 0), |given| vec![given]) {
             let mut buffers = inputs.buffers(kernel, &[], Guard::None)?;
@@ -35,10 +35,7 @@ impl Runner {
                 check => failure = check,
             }
         }
-        Err(anyhow!(
-            "it fails on its inputs:\n{}",
-            call.explain(devices::CallError::Failed(failure.expect("some inputs were tried")))
-        ))
+        Err(CallError::Failed(failure.expect("some inputs were tried")).into())
     }
 
     pub fn run(&mut self, times: u32) -> Result<Duration> {
@@ -56,14 +53,14 @@ pub struct Probe {
 impl Probe {
     /// In its default configuration, but with so many `tasks` where it can have them.
     pub fn new(device: &Device, text: &str, parameters: &[(&str, &str)], tasks: Option<i64>) -> Result<Self> {
-        let parameters = Vec::from_iter(parameters.iter().map(|&(name, value)| (name.into(), value.into())));
-        let call = KernelCall::without_inputs(Source::new("probe.mdh", text), &parameters)?;
+        let file = frontend::kernel::parse(&Source::new("probe.mdh", text))?;
+        let kernel = &file.instantiate(&file.arguments(parameters.iter().copied())?)?.kernel;
         let mut decide = |name: &str, options: &[i64], preferred| {
             tasks.filter(|tasks| name == "tasks" && options.contains(tasks)).unwrap_or(preferred)
         };
-        let config = lowering::configure(call.kernel(), &[], &device.description().machine, &mut decide);
-        let runner = Runner::new(device, &call, &device.compile(call.kernel(), &config)?)?;
-        Ok(Self { runner, work: Work::of(call.kernel(), &[]), seconds: f64::INFINITY })
+        let config = lowering::configure(kernel, &[], &device.description().machine, &mut decide);
+        let runner = Runner::new(device, kernel, None, &device.compile(kernel, &config)?)?;
+        Ok(Self { runner, work: Work::of(kernel, &[]), seconds: f64::INFINITY })
     }
 
     pub fn sample(&mut self) -> Result<()> {

@@ -350,7 +350,7 @@ impl Script {
     /// Equal for two programs whose errands can be exchanged.
     fn digest(&self) -> String {
         let values = Vec::from_iter(self.program.operations().map(|operation| &operation.operands));
-        crate::engine::digest(&format!("{}{values:?}", self.program))
+        crate::text::digest(&format!("{}{values:?}", self.program))
     }
 
     fn execute(&self, plans: &mut Plans, run: Run, log: Option<&Log>) -> Result<bool, Error> {

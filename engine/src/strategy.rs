@@ -57,7 +57,7 @@ impl Strategy {
         let primitives: Vec<_> = rules::signatures().chain(optimizer::signatures()).collect();
         let file = frontend::strategy::load(source, &Environment { primitives: &primitives, libraries: &LIBRARIES })?;
         let equations = String::from_iter(file.equations.iter().map(|equation| format!("{equation:?}")));
-        let digest = crate::engine::digest(&format!("{:?} {:?}{equations}", file.program, file.main))[..8].to_owned();
+        let digest = crate::text::digest(&format!("{:?} {:?}{equations}", file.program, file.main))[..8].to_owned();
         let own = Self { path: source.name().into(), file: file.into(), digest };
         ensure!(
             own.schedules() || own.algebra().is_some() || !own.equations().is_empty(),

@@ -1,4 +1,10 @@
-//! Figures and tables for people.
+//! Figures and tables for people, and digests for keys.
+
+use sha2::{Digest, Sha256};
+
+pub(crate) fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// Three significant digits in a fitting unit, or a dash for a time that was never taken.
 pub fn seconds(seconds: Option<f64>) -> String {

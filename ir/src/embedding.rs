@@ -4,7 +4,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use mdh::{Access, Buffer, BufferId, CheckId, Kernel, Producer, Role};
 
 use crate::view::{Position, View};
-use crate::{Graph, Shape, Term, Type};
+use crate::{Graph, Shape, Term};
 
 impl Graph {
     /// `kernel` is verified and has constant sizes, and `checks` has the message of each of its checks. Each of `inputs` has
@@ -42,9 +42,7 @@ impl Graph {
             let term = self.term(own[id].expect("it is no input"));
             match Shape::new(&Vec::from_iter(buffer.shape.iter().map(|size| size.evaluate(&[]) as usize))) {
                 _ if buffer.shape.is_empty() => Ok(term.as_scalar()),
-                shape if inputs.iter().any(|input| input.ty.is_tensor()) => {
-                    Ok(Term { ty: Type::Tensor(term.element(), shape?), ..term })
-                }
+                shape if inputs.iter().any(|input| input.ty.is_tensor()) => Ok(self.dense_tensor(term, shape?)),
                 _ => Ok(term),
             }
         };

@@ -40,6 +40,8 @@ pub struct Graph {
     fixed: EntitySet<BufferId>,
     may_be_sparse: EntitySet<BufferId>,
     from_sparse: EntitySet<BufferId>,
+    /// The tensors that come from sparse matrices. They must be stored, or a reader would take their zeros for absent.
+    densified: EntitySet<BufferId>,
     sparse_shapes: Vec<[usize; 2]>,
     encoded_inputs: HashMap<BufferId, EncodedInput>,
     encoded_results: HashMap<BufferId, (BufferId, crate::Encoding)>,
@@ -132,6 +134,10 @@ impl Graph {
     /// The same, but a single row or column counts too.
     pub fn is_from_sparse(&self, buffer: BufferId) -> bool {
         self.may_be_sparse(buffer) || self.from_sparse.contains(self.base(buffer))
+    }
+
+    pub fn is_densified(&self, buffer: BufferId) -> bool {
+        self.densified.contains(buffer)
     }
 
     pub fn has_sparse_inputs(&self) -> bool {
@@ -307,7 +313,15 @@ impl Graph {
         // A stage with no dimension reads only scalars.
         let kept = if kept.is_empty() && reduced.is_none() { &[1] } else { kept };
         let term = self.tensor(kept, reduced, operands, body);
-        Ok(Term { ty: Type::Tensor(term.element(), shape), ..term })
+        Ok(self.dense_tensor(term, shape))
+    }
+
+    /// The result of the latest stage as a tensor, which is dense whatever that reads.
+    pub(crate) fn dense_tensor(&mut self, term: Term, shape: Shape) -> Term {
+        if self.may_be_sparse.remove(term.buffer) | self.from_sparse.remove(term.buffer) {
+            self.densified.insert(term.buffer);
+        }
+        Term { ty: Type::Tensor(term.element(), shape), ..term }
     }
 
     /// A matrix of `shape`, each cell of which is computed on its own. Dimension 0 is its row and 1 its column.

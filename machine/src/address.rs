@@ -26,6 +26,7 @@ pub enum Place {
 }
 
 impl Api {
+    /// Of a GPU that has several, the last is preferred.
     pub const ALL: [Self; 2] = [Self::OpenCl, Self::Cuda];
 }
 

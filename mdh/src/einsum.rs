@@ -58,7 +58,7 @@ impl Subscripts {
         if !left.split(',').chain(right).all(is_term) {
             return Err(format!("`{text}` is not like `ij,jk->ik`, with letters and at most one `...` in each term"));
         } else if operands.len() != count {
-            return Err(format!("`{text}` needs {} operands, but is given {count}", operands.len()));
+            return Err(format!("the number of operands is {} in `{text}`, but {count} in the call", operands.len()));
         } else if count > MOST_OPERANDS {
             return Err(format!("an Einstein sum has at most {MOST_OPERANDS} operands, not {count}"));
         }

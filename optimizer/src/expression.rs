@@ -180,7 +180,8 @@ impl Expressions {
                 match (stage.dimensions() == 0).then(|| graph.fold(stage, |operand| graph.scalar_in(operand))) {
                     Some((Some(value), None)) => term = graph.constant(term.element(), value),
                     Some((_, failure)) => doom = inherited.clone().or(failure.map(Fault::from)),
-                    None => form = Form::of(graph, stage, term, &operands).filter(|_| !is_chosen).map(Rc::new),
+                    None if is_chosen || graph.is_densified(term.buffer) => {}
+                    None => form = Form::of(graph, stage, term, &operands).map(Rc::new),
                 }
             }
             let call = Some(Call { builtin, operands: operands.iter().map(|&(id, _)| id).collect(), result, span });
@@ -279,7 +280,7 @@ impl<'a> Expr<'a> {
         self.data().form.clone()
     }
 
-    /// Another expression, by the number that a [`Form`] has for it.
+    /// The [`Self::stored_matrix`] of the expression for which a [`Form`] has this number.
     pub fn numbered(self, id: usize) -> Self {
         Self { id, ..self }.stored_matrix()
     }

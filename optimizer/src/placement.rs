@@ -174,7 +174,9 @@ impl<'a> Placed<'a> {
         let is_kept = is_invariant
             && (!self.reads_of(id).all(is_for_once) || self.is_exported(id))
             && self.is_worth_keeping(id, stage);
-        if let Some(instances) = self.instances(id, stage).filter(|all| !is_kept && self.should_inline(id, stage, all))
+        let is_stored = is_kept || stage.writes().any(|write| self.graph.is_densified(write.buffer));
+        if let Some(instances) =
+            self.instances(id, stage).filter(|all| !is_stored && self.should_inline(id, stage, all))
         {
             stage.writes().for_each(|write| self.reads[write.buffer].clear());
             for (reader, point) in instances {
@@ -255,6 +257,7 @@ impl<'a> Placed<'a> {
         let has_one_reader = reads.iter().all(|read| read.stage == reads[0].stage);
         self.optimizations.has(Optimization::Sampling)
             && !self.is_exported(id)
+            && !self.graph.is_densified(write.buffer)
             && self.is_plain(stage)
             && stage.dimensions() > 2
             && self.long_axes(write.buffer).count() == 2

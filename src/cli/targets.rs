@@ -90,8 +90,9 @@ pub(super) fn accelerator() -> Option<Address> {
     let is_fit = |info: &Info| {
         info.is_exact && info.machine.gpu.is_some_and(|gpu| !gpu.is_emulated) && info.check_compiler().is_ok()
     };
-    [Api::Cuda, Api::OpenCl]
+    Api::ALL
         .into_iter()
+        .rev()
         .flat_map(|api| gpu::devices(api).unwrap_or_default())
         .find(is_fit)
         .map(|info| info.address)

@@ -10,8 +10,9 @@ use values::{Array, MemoryReuse};
 use super::arena::Arena;
 use super::plan::Plan;
 use super::ranges::{Ranges, free_axes};
-use crate::engine::{Engine, digest};
+use crate::engine::Engine;
 use crate::script::{Kernels, Launcher, Log, Optimizations, Options, Stage, Tiers};
+use crate::text::digest;
 
 /// A row of the table of times names this many of its nodes.
 const NAMED_NODES: usize = 3;

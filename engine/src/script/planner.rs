@@ -137,7 +137,7 @@ impl Resources for TieredPlanner<'_> {
 
     /// CUDA's, or else OpenCL's, which would list the same ones again.
     fn gpus(&self) -> Vec<Place> {
-        let found = [Api::Cuda, Api::OpenCl].into_iter().find_map(|api| devices::gpu::devices(api).ok());
+        let found = Api::ALL.into_iter().rev().find_map(|api| devices::gpu::devices(api).ok());
         found.iter().flatten().map(|info| Place::Gpu(info.address)).collect()
     }
 

@@ -11,17 +11,17 @@ use crate::{Accepts, Builtin, Graph, Shape, Term, Type, ValueType};
 /// Reduces the axes that are marked. A matrix keeps them with the length 1, and a tensor loses them.
 pub(super) type Aggregate = fn(&mut Graph, Term, &[bool]) -> Result<Term, String>;
 
-/// Each with its name, and what it gives.
-pub(super) const AGGREGATES: [(&str, &str, Aggregate); 6] = [
-    ("sum", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().widened()))),
-    ("mean", "mean", mean),
-    ("var", "population variance", variance),
-    ("stddev", "population standard deviation", |graph, x, over| {
+/// Each with its name, its name after `row` or `col`, and what it gives.
+pub(super) const AGGREGATES: [(&str, &str, &str, Aggregate); 6] = [
+    ("sum", "Sums", "sum", |graph, x, over| Ok(sum(graph, x, over, x.element().widened()))),
+    ("mean", "Means", "mean", mean),
+    ("var", "Vars", "population variance", variance),
+    ("stddev", "Sds", "population standard deviation", |graph, x, over| {
         let variance = variance(graph, x, over)?;
         graph.cellwise(&[variance], |f, x| f.unary(UnaryOp::Sqrt, x[0]))
     }),
-    ("aggMin", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min)),
-    ("aggMax", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max)),
+    ("aggMin", "Mins", "minimum", |graph, x, over| extreme(graph, x, over, BinaryOp::Min)),
+    ("aggMax", "Maxs", "maximum", |graph, x, over| extreme(graph, x, over, BinaryOp::Max)),
 ];
 
 /// These take a single axis.
@@ -31,9 +31,9 @@ pub(super) const POSITIONS: [(&str, &str, Aggregate); 2] = [
 ];
 
 pub(super) fn all() -> Vec<Builtin> {
-    let overloads = |(name, what, rule)| [over_all(name, what, Matrix, rule), along_axis(name, what, rule)];
+    let overloads = |(name, _, what, rule)| [over_all(name, what, Matrix, rule), along_axis(name, what, rule)];
     let mut table: Vec<_> = AGGREGATES.into_iter().flat_map(overloads).collect();
-    for (plural, (_, what, rule)) in ["Sums", "Means", "Vars", "Sds", "Mins", "Maxs"].into_iter().zip(AGGREGATES) {
+    for (_, plural, what, rule) in AGGREGATES {
         table.extend([("row", "row", [false, true]), ("col", "column", [true, false])].map(|(prefix, line, over)| {
             let name = format!("{prefix}{plural}");
             Builtin::homs(&name, &[("arg", Matrix)], Returns::Matrix, move |graph, x| rule(graph, x[0], &over))
@@ -136,6 +136,7 @@ pub(super) fn mean(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, St
 /// Two passes, because `mean(x^2) - mean(x)^2` cancels when the data lie far from zero.
 fn variance(graph: &mut Graph, x: Term, over: &[bool]) -> Result<Term, String> {
     let mean = mean(graph, x, over)?;
+    // The means of a matrix still have both axes.
     let kept = Vec::from_iter((0..over.len()).filter(|&axis| !over[axis] || !x.ty.is_tensor()));
     let squares = reduce(graph, x, over, &addition(mean.element()), &[whole(x), mean.along(&kept)], |f, x| {
         let deviation = f.binary(BinaryOp::Sub, x[0], x[1]);

@@ -51,7 +51,7 @@ pub(super) fn all() -> Vec<Builtin> {
             .variadic()
             .gives("A tensor of the same cells. One extent may be -1, for all that are left")
     }));
-    for (name, what, rule) in AGGREGATES {
+    for (name, _, what, rule) in AGGREGATES {
         let along = over_axes(name, "axes", rule).variadic();
         table.push(over_all(name, what, Tensor, rule));
         table.push(along.gives(format!("The {what} along these axes, which the result lacks")));
@@ -86,6 +86,10 @@ fn axes(graph: &Graph, operands: &[Term]) -> Result<Vec<usize>, String> {
 
 fn shaped(graph: &mut Graph, x: Term, extents: &[usize]) -> Result<Term, String> {
     let element = if x.element() == ValueType::Size { ValueType::SI64 } else { x.element() };
+    if graph.is_from_sparse(x.buffer) {
+        let copy = graph.generate(x.shape(), &[x.at([0, 1])], |_, x| x[0]);
+        return Ok(graph.dense_tensor(copy, Shape::new(extents)?));
+    }
     Ok(Term { ty: Type::Tensor(element, Shape::new(extents)?), ..graph.row_major(x) })
 }
 
@@ -120,11 +124,15 @@ fn places(order: &[usize]) -> Vec<usize> {
     (0..order.len()).filter_map(|axis| order.iter().position(|&own| own == axis)).collect()
 }
 
+/// With the operands that follow them. A rule can know only numbers, so it is given their length and their bytes.
+fn subscripts<'a>(graph: &Graph, x: &'a [Term]) -> Option<(String, &'a [Term])> {
+    let (bytes, operands) = x[1..].split_at_checked(graph.shaping(x[0]).to_f64() as usize)?;
+    let letters = bytes.iter().map(|&byte| Some(char::from(graph.known(byte)?.to_f64() as u8)));
+    Some((letters.collect::<Option<_>>()?, operands))
+}
+
 fn einsum(graph: &mut Graph, x: &[Term]) -> Result<Term, String> {
-    let parts = x[1..].split_at_checked(graph.shaping(x[0]).to_f64() as usize);
-    let letter = |&term: &Term| Some(char::from(graph.known(term)?.to_f64() as u8));
-    let parts = parts.and_then(|(text, given)| Some((text.iter().map(letter).collect::<Option<String>>()?, given)));
-    let (text, given) = parts.ok_or("the subscripts of `einsum` must be constants")?;
+    let (text, given) = subscripts(graph, x).ok_or("the subscripts of `einsum` must be constants")?;
     let shapes = Vec::from_iter(given.iter().map(|term| term.ty.extents()));
     let (mut terms, ty) = (given.to_vec(), promoted(given).arithmetic());
     for step in Subscripts::parse(&text, given.len())?.of_shapes(&shapes)?.steps(usize::MAX) {

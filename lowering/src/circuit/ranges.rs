@@ -17,6 +17,7 @@ pub(super) fn range_of(op: &Op, element: Element, range: impl Fn(Value) -> Inter
     let whole = whole_range(element);
     let exact = match *op {
         Op::Constant(ref bits) => Some(Interval::only(bits[0].into())),
+        // It shifts zeros in, where that of `mdh` shifts the sign in.
         Op::Binary(Arithmetic::ShiftRight, a, _) if range(a).is_signed() => None,
         Op::Binary(op, a, b) => range(a).combined(on_integers(op), range(b)),
         Op::Compare(op, a, b) => range(a).compared(op, range(b)).map(|holds| Interval::only(holds.into())),

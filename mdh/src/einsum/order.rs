@@ -44,8 +44,9 @@ struct Way {
 
 /// An operand is the index and the length of each of its axes.
 pub fn cheapest(operands: &[Vec<(u8, usize)>], result: &[u8], most_cells: usize) -> Path {
-    if operands.len() == 1 {
-        return vec![vec![0]];
+    // A sum of no terms is 0, which a product with an empty partial sum need not be.
+    if operands.len() == 1 || operands.iter().flatten().any(|&(_, extent)| extent == 0) {
+        return vec![(0..operands.len()).collect()];
     }
     // An axis of length 1 is broadcast, so nothing need be kept for it.
     let mut long = Vec::from_iter(operands.iter().flatten().copied().filter(|&(_, extent)| extent != 1));

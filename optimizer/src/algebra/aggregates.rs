@@ -60,5 +60,5 @@ fn of_addition(it: Expr) -> Option<Expr> {
         .all(|part| !part.is_scalar() && part.shape() == addition.shape() && part.element() == it.element());
     let gains = parts.iter().any(|&part| part.is_from_sparse() || factors(part).is_some());
     let [a, b] = (are_alike && gains).then_some(parts)?.map(|part| it.apply("sum", &[part]));
-    it.apply("+", &[a?, b?])
+    it.apply("+", &[a?, b?])?.speculated()
 }

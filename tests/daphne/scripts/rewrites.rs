@@ -103,6 +103,23 @@ fn rules_serve_tensors_and_einstein_sums() {
 }
 
 #[test]
+fn what_is_not_finite_comes_out_as_it_does_unoptimised() {
+    let operands = "Z = sparse([0.0, 1, 0, 0](2, 2)); D = [inf, 1, 1, 1](2, 2); H = sparse([1e308, 1e308, 0]);";
+    for (expression, expected) in [
+        ("sum(as.tensor(Z) * 2 * inf)", "nan"),
+        (r#"sum(einsum("ij,jk", reshape(as.tensor(Z), 2, 2) * 1, D))"#, "nan"),
+        ("sum(Z * as.tensor(Z) * inf)", "nan"),
+        ("sum(H + -H)", "0"),
+        (r#"einsum("ij,jk,kl->", D, D, fill(0.0, 2, 0))"#, "0"),
+    ] {
+        for optimizations in [Optimizations::default(), Optimizations::NONE] {
+            let (printed, _) = run(&format!("{operands} print({expression});"), optimizations, Vec::new());
+            assert_eq!(printed.trim(), expected, "{expression}");
+        }
+    }
+}
+
+#[test]
 fn passes_inline_fold_share_and_drop() {
     let script = "def twice(M) { return M * 2.0; }
         total = 0.0; unused = A;

@@ -37,7 +37,7 @@ pub fn use_measured_costs(extensions: &mut [Extension], database: &Database, pla
 /// It changes when the library is built anew.
 fn key(Extension { implementation, .. }: &Extension) -> String {
     let code = if let ir::ExternalCode::Library(path) = &implementation.code { std::fs::read(path).ok() } else { None };
-    crate::engine::digest(&format!("{implementation:?} {:?}", code.map(|code| Sha256::digest(code).to_vec())))
+    crate::text::digest(&format!("{implementation:?} {:?}", code.map(|code| Sha256::digest(code).to_vec())))
 }
 
 /// Stores what it finds, and gives a line on each entry.

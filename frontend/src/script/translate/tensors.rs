@@ -38,6 +38,11 @@ impl Translator<'_> {
             Ok(subscripts) => subscripts.gives_scalar(),
             Err(message) => return self.report(Diagnostic::new(arguments[0].value.span, message)),
         };
+        if let Some(other) =
+            values[1..].iter().map(|&it| self.kind(it)).find(|it| matches!(it, Kind::Frame | Kind::List))
+        {
+            return self.report(Diagnostic::new(span, format!("`einsum` cannot take a {other}")));
+        }
         let numbers = [text.len() as i64].into_iter().chain(text.bytes().map(i64::from));
         let operands = Vec::from_iter(numbers.map(|number| self.integer(number)).chain(values[1..].iter().copied()));
         let sum = self.apply("[einsum]", &operands, span)?;

@@ -48,16 +48,19 @@ impl Expressions<'_> {
     fn results(&mut self, stage: &Stage, indices: &[Id]) -> Option<Vec<Id>> {
         let mut ids: Vec<Id> = Vec::new();
         for (_, node, ty) in stage.function.nodes() {
-            let id = match node.map(|operand| ids[operand.index()]) {
-                Node::Argument(position) => self.operand(stage, &stage.operands[position], indices)?,
-                Node::Compare(op, a, b) if let Some((a, b)) = self.rank(a).zip(self.rank(b)) => {
-                    self.intern(Expression::Node(Node::Constant(ty.of(op.holds(a, b).into())), ty))
-                }
-                Node::Select(test, a, b) if let Expression::Node(Node::Constant(holds), _) = self.all[test.index()] => {
-                    [b, a][usize::from(holds.is_true())]
-                }
-                other => self.intern(Expression::Node(other.canonical(), ty)),
-            };
+            let id =
+                match node.map(|operand| ids[operand.index()]) {
+                    Node::Argument(position) => self.operand(stage, &stage.operands[position], indices)?,
+                    Node::Compare(op, a, b) if let Some((a, b)) = self.rank(a).zip(self.rank(b)) => {
+                        self.intern(Expression::Node(Node::Constant(ty.of(op.holds(a, b).into())), ty))
+                    }
+                    Node::Select(test, a, b)
+                        if let Expression::Node(Node::Constant(holds), _) = self.all[test.index()] =>
+                    {
+                        if holds.is_true() { a } else { b }
+                    }
+                    other => self.intern(Expression::Node(other.canonical(), ty)),
+                };
             ids.push(id);
         }
         Some(stage.function.results().iter().map(|result| ids[result.index()]).collect())
