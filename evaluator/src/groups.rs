@@ -9,6 +9,8 @@ use values::word::{self, Word};
 use super::Buffers;
 use super::loops::Plain;
 
+const NEAR_BYTES: usize = 1 << 20;
+
 /// The second of the passes, for one of the results.
 pub struct Groups {
     grouping: Grouping,
@@ -51,6 +53,13 @@ impl Groups {
         let operands = totals.into_iter().map(Operand::Read).collect();
         let copy = Stage { operands, function: Function::identity(&types), ..without(n - 1) };
         (Stage { outputs: terms.into_iter().map(Some).collect(), ..without(0) }, groups, copy)
+    }
+
+    /// See [`super::Evaluator::work`]. One thread does it all, and waits for each total that no near cache holds.
+    pub fn work(&self) -> u64 {
+        let [groups, members, width] = self.extents;
+        let is_far = matches!(self.grouping, Grouping::Keys(_)) && groups * width * size_of::<Word>() > NEAR_BYTES;
+        (members as u64).saturating_mul(4 * width as u64 + if is_far { 48 } else { 0 })
     }
 
     pub fn run(&self, Buffers { read, mut written }: Buffers) {

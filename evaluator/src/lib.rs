@@ -126,11 +126,13 @@ impl Evaluator {
             }
             let (terms, groups, copy) = Groups::split(kernel.to_mut(), number, sizes);
             push(&kernel, &terms, &mut passes);
+            let totalling = groups.iter().map(Groups::work).fold(0, u64::saturating_add);
             for groups in groups {
                 let used = vec![groups.terms, groups.given];
                 passes.push((Pass::Groups(groups), used));
             }
             push(&kernel, &copy, &mut passes);
+            work = work.saturating_add(totalling);
         }
         // A few points read at most a cache line each, however large a buffer is.
         let reach = kernel.stages.iter().map(|stage| stage.points(sizes).saturating_mul(LINE_BYTES)).max().unwrap_or(0);

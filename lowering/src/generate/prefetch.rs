@@ -44,20 +44,20 @@ impl Generator<'_> {
         let last = b.sub(b.size(&self.nest.stage.extents[ahead.dim]), span.length);
         span.start = b.binary(Arithmetic::Min, b.add(span.start, b.index(ahead.distance)), last);
         let is_listed = |dim: usize| access.with_nested()[1..].iter().any(|inner| inner.depends_on(dim));
-        // A row that does not start on a line ends in one more.
+        // A row that does not start on a line ends in one more. Its last cell costs nothing if it does.
         let ends = points.iter().filter_map(|point| {
             let lanes = point.lanes.filter(|lanes| access.depends_on(lanes.dim) && !is_listed(lanes.dim))?;
             let last = point.offsets[lanes.dim];
             points
                 .iter()
                 .all(|other| other.offsets[lanes.dim] <= last)
-                .then(|| point.at(lanes.dim, last + lanes.width as i64))
+                .then(|| point.at(lanes.dim, last + lanes.width as i64 - 1))
         });
-        for point in points.iter().cloned().chain(ends) {
+        for (point, is_end) in points.iter().map(|point| (point.clone(), false)).chain(ends.map(|end| (end, true))) {
             let line = |(dim, &offset): (usize, &i64)| {
                 if is_listed(dim) { offset } else { i64::from(access.depends_on(dim)) * offset * bytes / LINE_BYTES }
             };
-            if asked.insert(point.offsets.iter().enumerate().map(line).collect::<Vec<_>>()) {
+            if asked.insert((is_end, Vec::from_iter(point.offsets.iter().enumerate().map(line)))) {
                 let (memory, cells, _) = self.locate(access, &later, &Point { lanes: None, ..point });
                 b.prefetch(b.address(memory, cells.first));
             }

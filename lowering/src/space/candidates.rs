@@ -53,10 +53,12 @@ type Alternatives = Vec<(String, Vec<i64>)>;
 
 fn assess(profile: &Profile, shape: Shape, advice: Advice) -> (Candidate, Alternatives) {
     let mut alternatives = Alternatives::new();
+    // The model does not know how much longer a far row takes in several steps.
+    let may_shrink = profile.compiling > 0.0 && !profile.operands.iter().any(|operand| profile.is_far(operand));
     let mut note = |name: &str, options: &[i64], preferred| {
         let is_judged =
             ["task", "registers", "L2", "pack"].iter().any(|start| name.starts_with(start)) && !name.ends_with("rows");
-        if is_judged || profile.compiling > 0.0 && (name.starts_with("unroll") || name == "lanes") {
+        if is_judged || may_shrink && (name.starts_with("unroll") || name == "lanes") {
             alternatives.push((name.into(), options.iter().copied().filter(|&option| option != preferred).collect()));
         }
         preferred

@@ -20,6 +20,8 @@ const TILE_OVERHEAD: f64 = 6.0;
 const SPARE_REGISTERS: f64 = 2.0;
 /// The accesses that a load counts as if nothing is known of its alignment.
 const MAY_CROSS_LINES: f64 = 1.5;
+/// A scalar that is fetched for a single operation takes a long instruction, which some CPUs split in two.
+const LONE_BROADCAST_CYCLES: f64 = 0.15;
 /// Instructions that the CPU still holds decoded.
 const DECODED_INSTRUCTIONS: f64 = 1500.0;
 
@@ -195,7 +197,7 @@ impl Model<'_> {
         order.sort_by_key(|&dim| (!profile.combines(dim), Reverse(shape.units[dim]), Some(dim) == shape.lanes));
         let window = profile.operands.iter().find_map(|operand| shape.window(profile, operand));
 
-        let (mut loads, mut held, mut invariants) = (0.0, 0.0, 0.0);
+        let (mut loads, mut held, mut invariants, mut lone) = (0.0, 0.0, 0.0, 0.0);
         for (number, operand) in profile.operands.iter().enumerate() {
             let is_invariant = profile.fold.is_some() && !profile.combined().iter().any(|&dim| operand.moves_with(dim));
             if is_invariant && profile.finishing.is_some() {
@@ -225,6 +227,8 @@ impl Model<'_> {
                 invariants += values;
             } else {
                 (loads, arithmetic, held) = (loads + values * accesses, arithmetic + values * shuffles, held + own);
+                let is_broadcast = shape.lanes.is_some_and(|dim| !operand.moves_with(dim));
+                lone += if is_broadcast && is_in_place && values == units { values } else { 0.0 };
             }
         }
         let Some(fold) = &profile.fold else {
@@ -264,6 +268,7 @@ impl Model<'_> {
         ports.into_iter().fold(0.0, f64::max)
             + SPILL_CYCLES * spilled.sqrt()
             + 0.05 * loads
+            + LONE_BROADCAST_CYCLES * lone
             + 0.1 * looping
             + 1e-4 * arithmetic * arithmetic
     }

@@ -3,7 +3,8 @@
 use machine::Machine;
 use mdh::Access;
 
-use super::profile::Profile;
+use super::profile::{Profile, instructions};
+use super::registers::LONG_FUNCTION;
 use super::{Decide, Decisions};
 use crate::pipeline::{Host, Pipeline};
 
@@ -47,7 +48,14 @@ pub(super) fn fusion_pays(
         let results = own.results().evaluate(sizes);
         let is_short = machine.gpu.is_some() && own.points(sizes) / results.max(1) as u64 <= TERMS_A_BLOCK;
         let is_wide = is_short || results >= RESULTS_A_THREAD * machine.threads as i64;
-        ("epilogue", is_wide && !is_done_once() && !(stage + 1..reader[0]).any(|later| is_rival(&later)))
+        // Where the lanes run along the reduction, each result is finished alone. On its own, a long map has whole vectors.
+        let fills_lanes = |read: &Access| {
+            let is_along_rows = read.positions.last().is_some_and(|last| own.kept().all(|dim| !last.depends_on(dim)));
+            is_along_rows && pipeline.buffers[read.buffer].cells(sizes) as u64 >= own.points(sizes)
+        };
+        let is_long = instructions(&pipeline.stage(reader[0]).function) >= LONG_FUNCTION;
+        let is_cheap = machine.gpu.is_some() || !is_long || !own.reads().any(fills_lanes);
+        ("epilogue", is_wide && is_cheap && !is_done_once() && !(stage + 1..reader[0]).any(|later| is_rival(&later)))
     })
 }
 

@@ -153,6 +153,11 @@ impl<'a> Profile<'a> {
         self.extents[self.grouping.is_some().into()..].iter().map(|&extent| extent as f64).product()
     }
 
+    /// Whether a stream is read at listed positions of a table that is in no near cache.
+    pub fn is_far(&self, stream: &Stream) -> bool {
+        stream.listed_along.is_some() && stream.buffer_bytes > self.machine.l2_bytes as f64
+    }
+
     /// Roughly, for all its points.
     pub fn instructions(&self) -> f64 {
         self.points() * (self.operations + 1.0) / self.width as f64
@@ -217,7 +222,7 @@ impl<'a> Profile<'a> {
 }
 
 /// Roughly how many vector instructions a function takes.
-fn instructions(function: &Function) -> f64 {
+pub(super) fn instructions(function: &Function) -> f64 {
     let cost = |(_, node, ty): (_, Node, ScalarType)| match node {
         Node::Argument(_) | Node::Constant(_) | Node::Bitcast(_) => 0.0,
         Node::Cast(a) if [ty, function.ty(a)].contains(&ScalarType::F16) => 10.0,

@@ -17,7 +17,7 @@ const LONGEST_BODY: f64 = 1200.0;
 const SHORT_ROW: i64 = 8;
 /// With no more register tiles than this, an edge that is taken a row at a time costs a noticeable share.
 const FEW_TILES: i64 = 16;
-const LONG_FUNCTION: f64 = 17.0;
+pub(super) const LONG_FUNCTION: f64 = 17.0;
 /// Independent accumulators that keep two units with a latency of four busy.
 const CHAINS_IN_FLIGHT: i64 = 8;
 

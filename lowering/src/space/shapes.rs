@@ -23,10 +23,7 @@ pub(super) fn ranked(profile: &Profile) -> Vec<Shape> {
         let width = profile.width.min(rounded_up(extent));
         let most = MAX_VECTORS.min(div_ceil(extent, width));
         // A row at a listed position in a large table comes from memory fastest in one go.
-        let is_far_row = |operand: &Stream| {
-            let is_large = operand.buffer_bytes > profile.machine.l2_bytes as f64;
-            is_large && operand.listed_along.is_some() && lanes.is_some_and(|dim| operand.contiguous[dim])
-        };
+        let is_far_row = |operand: &Stream| profile.is_far(operand) && lanes.is_some_and(|dim| operand.contiguous[dim]);
         for vectors in if profile.operands.iter().any(is_far_row) { most } else { 1 }..=most {
             let mut units = vec![1; profile.extents.len()];
             lanes.inspect(|&dim| units[dim] = vectors);
