@@ -13,15 +13,18 @@ use super::{Outcome, Runner};
 const SAMPLED_ROWS: usize = 1024;
 /// For fewer, one more kernel costs more than any order of conditions saves.
 const MANY_ROWS: usize = 1 << 15;
+const NEAR_BYTES: usize = 32 << 10;
 
 // In nanoseconds for a row.
 const BYTE: f64 = 0.07;
 const OPERATION: f64 = 0.1;
 const HOST_OPERATION: f64 = 10.0;
 const GATHER: f64 = 2.0;
+/// From a column of at most [`NEAR_BYTES`], which the first cache holds.
+const NEAR_GATHER: f64 = 0.3;
 /// Of a cell that is alone in its cache line.
 const SPARSE_GATHER: f64 = 4.0;
-const COMPACTION: f64 = 0.5;
+const COMPACTION: f64 = 0.8;
 
 impl Flow {
     /// Without the columns that are `paid` for, which gains those that it reads.
@@ -33,7 +36,10 @@ impl Flow {
                 Binding::Stored { via: None, .. } if is_compacted => (SPARSE_GATHER, Vec::new()),
                 Binding::Stored { vector, via: None } => (BYTE * vector.cells.ty().bytes() as f64, Vec::new()),
                 Binding::Stored { vector, .. } if vector.rows() == 1 => return 0.0,
-                stored @ Binding::Stored { .. } => (GATHER, Vec::from_iter(stored.source())),
+                stored @ Binding::Stored { vector, .. } => {
+                    let is_near = vector.rows() * vector.cells.ty().bytes() <= NEAR_BYTES;
+                    (if is_near { NEAR_GATHER } else { GATHER }, Vec::from_iter(stored.source()))
+                }
                 other => (0.0, Vec::from_iter(other.source())),
             },
             Op::Host(_) => (HOST_OPERATION, value.operands().to_vec()),
