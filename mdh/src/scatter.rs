@@ -17,9 +17,9 @@ const LEAST_MEMBERS: i64 = 1024;
 const LEAST_DIRECT_MEMBERS: i64 = 16;
 /// A table has up to this many cells more than its labels need, so that those may have gaps.
 const SPARE_CELLS: i64 = 1 << 12;
-/// The fallback is cut into this many parts for threads, if their results have few enough cells.
+/// The fallback is cut into this many parts for threads, if their results have few enough cells. Every call writes and reads those.
 const MOST_PARTS: i64 = 16;
-const PARTIAL_CELLS: i64 = 1 << 16;
+const PARTIAL_CELLS: i64 = 1 << 12;
 
 #[derive(Clone, Copy)]
 pub struct Scatter<'a> {

@@ -115,27 +115,23 @@ impl Generator<'_> {
         let cursor = &cursor;
         let (members, kept): (Vec<_>, Vec<_>) = self.loops_from(0).into_iter().partition(|(_, over)| over.dim == dim);
         let dims = self.lanes_last(kept.iter().map(|(_, over)| over.dim));
-        let each_cell = |loops: &[(usize, Loop)], cursor: &Cursor, value: &dyn Fn(&Cursor, &Point) -> Vec<Value>| {
-            self.open(loops, cursor, Vec::new(), &|cursor, nothing| {
-                let cells = cursor.points(&cursor.corner(), &dims);
-                if loops.len() < kept.len() {
-                    self.prefetch_operands(cursor, &cells);
-                }
-                cells.iter().for_each(|cell| self.write_all(&value(cursor, cell), cursor, cell));
-                nothing
-            })
-        };
         let is_first = b.compare(Comparison::Eq, cursor.spans[dim].start, self.origin[dim]);
-        b.branch(is_first, || each_cell(&kept, cursor, &|_, cell| self.empty(fold, cell.width())), Vec::new);
+        b.branch(is_first, || self.clear_table(fold, kept.clone(), cursor), Vec::new);
 
         let within: Vec<_> = kept.iter().copied().filter(|(_, over)| over.dim != 0).collect();
         self.open(&members, cursor, Vec::new(), &|cursor, _| {
             // All keys are read before any update, since a load may have to wait for the addresses of earlier stores.
             let points = cursor.points(&cursor.corner(), &[dim]);
             let key_at = |point| b.convert(self.operand(keys, cursor, point), Element::Index);
-            let combined = |cursor: &Cursor, cell: &Point| {
-                let total = self.read_all(self.nest.stage.writes(), cursor, cell);
-                self.combine(fold, &total, &self.evaluate(cursor, cell), cursor.live(b, cell))
+            let update = |cursor: &Cursor, nothing| {
+                let cells = cursor.points(&cursor.corner(), &dims);
+                self.prefetch_operands(cursor, &cells);
+                for cell in &cells {
+                    let total = self.read_all(self.nest.stage.writes(), cursor, cell);
+                    let total = self.combine(fold, &total, &self.evaluate(cursor, cell), cursor.live(b, cell));
+                    self.write_all(&total, cursor, cell);
+                }
+                nothing
             };
             for (key, point) in Vec::from_iter(points.iter().map(key_at)).into_iter().zip(&points) {
                 let mut own = cursor.clone();
@@ -144,10 +140,27 @@ impl Generator<'_> {
                 (own.pieces[dim].units, own.pieces[dim].overhang) = (1, None);
                 let is_member = cursor.guard(b, point, |other| other == dim);
                 let is_inside = b.and(is_member, b.compare(Comparison::Lt, key, cursor.spans[0].length));
-                b.branch(is_inside, || each_cell(&within, &own, &combined), Vec::new);
+                b.branch(is_inside, || self.open(&within, &own, Vec::new(), &update), Vec::new);
             }
             Vec::new()
         });
+    }
+
+    /// Groups are updated one at a time, but a CPU clears a vector of them at once.
+    fn clear_table(&self, fold: &Fold, mut loops: Vec<(usize, Loop)>, cursor: &Cursor) -> Vec<Value> {
+        let mut nest = self.nest.clone();
+        if self.machine.is_cpu() && nest.lanes.is_none() {
+            let size = (self.machine.vector_bytes / 4) as i64;
+            nest.lanes = Some(Factor { dim: 0, size });
+            loops.iter_mut().filter(|(_, over)| over.dim == 0).for_each(|(_, over)| over.size = size);
+        }
+        let this = Generator { nest: &nest, ..self.clone() };
+        let dims = this.lanes_last(loops.iter().map(|(_, over)| over.dim));
+        this.open(&loops, cursor, Vec::new(), &|cursor, nothing| {
+            let cells = cursor.points(&cursor.corner(), &dims);
+            cells.iter().for_each(|cell| this.write_all(&this.empty(fold, cell.width()), cursor, cell));
+            nothing
+        })
     }
 
     fn members(&self) -> usize {

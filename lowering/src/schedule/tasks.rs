@@ -5,11 +5,14 @@ use mdh::{Access, Affine, Buffer, Combine, Function, Grouping, Operand, Role, Sc
 use super::nest::Producer;
 use super::{Launch, Refusal, Schedule, Split, block, ensure, nest};
 use crate::config::{Factor, StageConfig};
+use crate::counting::rounded_down;
 use crate::fold::Fold;
 use crate::pipeline::has_axis;
 
 /// Partial results that are worth waking the threads for a second time.
 const PARALLEL_MERGE_CELLS: i64 = 1 << 16;
+/// The most that a merge takes after a stage that is unrolled, but has no lanes.
+const MERGING_LANES: i64 = 8;
 /// Threads that update tables side by side would take the cache lines at the seam from one another.
 const BYTES_BETWEEN_TABLES: i64 = 256;
 
@@ -154,9 +157,11 @@ pub(super) fn merge_config(merge: &Stage, config: &StageConfig) -> StageConfig {
     let parts = extent(merge.dimensions() - 1).unwrap_or(2);
     let cells = kept.iter().map(|&dim| extent(dim).unwrap_or(1)).fold(parts, i64::saturating_mul);
     let tasks = config.tasks.iter().map(|tasks| tasks.size).max().filter(|_| cells >= PARALLEL_MERGE_CELLS);
+    let unrolled = rounded_down(Factor::product(&config.registers).min(MERGING_LANES));
+    let lanes = config.lanes.map_or(unrolled, |lanes| lanes.size);
     StageConfig {
         tasks: kept.first().zip(tasks).map(|(&dim, size)| Factor { dim, size }).into_iter().collect(),
-        lanes: kept.last().zip(config.lanes).map(|(&dim, lanes)| Factor { dim, ..lanes }),
+        lanes: kept.last().filter(|_| lanes > 1).map(|&dim| Factor { dim, size: lanes }),
         ..StageConfig::default()
     }
 }

@@ -39,7 +39,10 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions)
             config.registers[last].size = ask.number("unroll members", [1, 2, 4], if is_long { 4 } else { 1 });
             config.accumulators =
                 if config.registers[1].size > 1 && last > 1 { 1 } else { config.registers[last].size as usize };
-            (0, ask.number("tasks for each thread", [0, 1, 4, 16], if is_large { 4 } else { 0 }))
+            // No run is cut, so with few of them tasks share the columns.
+            let is_wide = |lanes: &Factor| lanes.dim != last && profile.extents[lanes.dim] / lanes.size >= threads;
+            let dim = config.lanes.filter(|lanes| groups < threads && is_wide(lanes)).map_or(0, |lanes| lanes.dim);
+            (dim, ask.number("tasks for each thread", [0, 1, 4, 16], if is_large { 4 } else { 0 }))
         }
         // Each task has its own copy of the results.
         Grouping::Keys(_) => {

@@ -30,9 +30,12 @@ pub(in crate::space) fn choose(profile: &Profile, gpu: &Gpu, swept: Option<i64>,
             let each = ask.number("threads a group", options, rounded_down(members / groups / 2).min(most));
             let steps = ask.number("steps a thread", [4, 8, 16, 64, 256], STEPS_A_THREAD);
             let blocks = div_ceil(groups + members, rest * steps).min(MAX_BLOCKS);
+            // No run is cut, so with few of them blocks share the columns.
+            let across = columns.map(|it| Factor { size: (profile.extents[it.dim] / it.size).min(MAX_BLOCKS), ..it });
+            let across = across.filter(|blocks| swept.is_none() && blocks.size > groups);
             (
                 vec![Factor { dim: 0, size: rest / each }, Factor { dim: last, size: each }],
-                Factor { dim: 0, size: blocks },
+                across.unwrap_or(Factor { dim: 0, size: blocks }),
             )
         }
         _ if swept.is_some() => (vec![Factor { dim: last, size: rest }], Factor { dim: last, size: 1 }),
