@@ -17,6 +17,9 @@ pub struct Machine {
     /// Those that it has for its widest vectors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dots: Vec<Dot>,
+    /// Whether one instruction picks any bytes of two vectors of 64: VBMI's `vpermt2b`.
+    #[serde(default)]
+    pub permutes_bytes: bool,
     /// Of one core's data cache.
     pub l1_bytes: usize,
     pub l2_bytes: usize,
@@ -156,6 +159,7 @@ impl Machine {
             vector_bytes,
             vector_registers,
             has_fma,
+            permutes_bytes: has("avx512vbmi"),
             dots: Dot::among(has),
             l1_bytes,
             l2_bytes,
@@ -172,6 +176,7 @@ impl Machine {
             vector_bytes: 16,
             vector_registers: 32,
             has_fma: true,
+            permutes_bytes: false,
             dots: Vec::new(),
             l1_bytes: 64 << 10,
             l2_bytes: 4 << 20,
@@ -221,9 +226,10 @@ impl Machine {
 #[cfg(target_arch = "x86_64")]
 fn host_has(feature: &str) -> bool {
     macro_rules! among {
-        ($($name:tt),*) => { $(feature == $name && is_x86_feature_detected!($name))||* };
+        ($($name:tt),*) => { ($(feature == $name && is_x86_feature_detected!($name))||*) };
     }
-    among!("sse2", "fma", "avx", "avx2", "avxvnni", "avx512f", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16")
+    among!("sse2", "fma", "avx", "avx2", "avxvnni")
+        || among!("avx512f", "avx512bw", "avx512vl", "avx512vnni", "avx512bf16", "avx512vbmi")
 }
 
 #[cfg(target_arch = "aarch64")]

@@ -152,6 +152,12 @@ impl Access {
         self.positions.iter().map(Position::affine).collect()
     }
 
+    /// If it looks narrow codes up in a dictionary, their access.
+    pub fn codes(&self, buffers: &Buffers) -> Option<&Self> {
+        let Position::Indirect(codes) = self.positions.last()? else { return None };
+        (self.outside == Outside::Nearest && buffers[codes.buffer].ty.bytes() <= 2).then_some(codes)
+    }
+
     pub fn depends_on(&self, dim: usize) -> bool {
         self.positions.iter().any(|position| position.depends_on(dim))
     }

@@ -6,6 +6,7 @@
 mod bits;
 mod blocks;
 mod carrying;
+mod dictionaries;
 mod embedded;
 mod emulated;
 mod forms;

@@ -102,7 +102,7 @@ impl Printer<'_> {
         let math = |name: &str| dialect.math(name, self.number_type(value));
         match *op {
             Op::SizeArgument(index) => format!("n{index}"),
-            Op::Start(_) | Op::Any(_) | Op::Dot(..) => unreachable!("they are for a CPU"),
+            Op::Start(_) | Op::Any(_) | Op::Dot(..) | Op::Permute(..) => unreachable!("they are for a CPU"),
             Op::Task => dialect.block_number().into(),
             Op::Thread => dialect.thread_number().into(),
             Op::FromThread(word, thread) => {

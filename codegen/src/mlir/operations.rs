@@ -31,12 +31,16 @@ impl<'c> Printer<'c, '_> {
             Op::Select(condition, a, b) => plain("arith.select", &[condition, a, b]),
             Op::Convert(a) => conversion_name(self.launch.types[a].element, ty.element)
                 .map_or(Ok(self.values[&a]), |name| plain(name, &[a])),
+            Op::Bitcast(a) if self.launch.types[a].lanes != ty.lanes => plain("vector.bitcast", &[a]),
             Op::Bitcast(a) => plain("arith.bitcast", &[a]),
             Op::Broadcast(a) => plain("vector.broadcast", &[a]),
             Op::Any(a) => self.any(a),
             Op::FirstLanes(count) => plain("vector.create_mask", &[count]),
             Op::Shuffle(a, b, ref picks) => {
                 self.value("vector.shuffle", &self.get(&[a, b]), &[("mask", positions(picks))], ty)
+            }
+            Op::Permute(low, high, picks) => {
+                self.intrinsic("x86.avx512.vpermi2var.qi.512", &self.get(&[low, picks, high]), ty)
             }
             Op::Lane(a, lane) => {
                 self.value("vector.extract", &self.get(&[a]), &[("static_position", positions(&[lane]))], ty)
@@ -69,13 +73,17 @@ impl<'c> Printer<'c, '_> {
         if dot != Dot::Shorts {
             arguments.insert(0, operands[0]);
         }
+        let result = self.intrinsic(&name, &arguments, ty)?;
+        if dot == Dot::Shorts { self.value("arith.addi", &[operands[0], result], &[], ty) } else { Ok(result) }
+    }
+
+    fn intrinsic(&self, name: &str, arguments: &[Value<'c, 'c>], ty: Type) -> Result<Value<'c, 'c>> {
         let attributes = [
             ("intrin", self.attribute(&format!("\"llvm.{name}\""))?),
             ("op_bundle_sizes", self.attribute("array<i32>")?),
             ("operandSegmentSizes", self.attribute(&format!("array<i32: {}, 0>", arguments.len()))?),
         ];
-        let result = self.value("llvm.call_intrinsic", &arguments, &attributes, ty)?;
-        if dot == Dot::Shorts { self.value("arith.addi", &[operands[0], result], &[], ty) } else { Ok(result) }
+        self.value("llvm.call_intrinsic", arguments, &attributes, ty)
     }
 
     /// Floats are written as their bits, which keeps NaNs as they are.

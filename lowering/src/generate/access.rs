@@ -89,21 +89,6 @@ impl Generator<'_> {
         b.select(inside, self.load_where(b.and(inside, guard), memory, buffer.ty, &cell, point), b.number(fill))
     }
 
-    /// On a CPU, a table that is indexed by narrow codes is read a lane at a time. Loading each code beats taking it out of a vector.
-    fn look_up(&self, access: &Access, cursor: &Cursor, point: &Point) -> Option<Value> {
-        let lanes = point.lanes.filter(|_| self.nest.threads.is_none() && access.outside == Outside::Nearest)?;
-        let (Position::Indirect(codes), used) = (access.positions.last()?, self.lanes_in_use(lanes)?) else {
-            return None;
-        };
-        (codes.depends_on(lanes.dim) && self.schedule.buffers[codes.buffer].ty.bytes() <= 2).then_some(())?;
-        let lane = |lane: usize| {
-            let mut offsets = point.offsets.clone();
-            offsets[lanes.dim] += lane.min(used - 1) as i64;
-            self.read(access, cursor, &Point { offsets, lanes: None })
-        };
-        Some(self.b.vector((0..lanes.width).map(lane).collect()))
-    }
-
     fn load_where(&self, mask: Value, memory: MemoryId, ty: ScalarType, cells: &Indices, point: &Point) -> Value {
         let b = self.b;
         if point.lanes.is_none() || cells.is_uniform() && b.lanes(mask) == 1 {

@@ -22,6 +22,8 @@ pub(super) struct Cursor {
     pub packs: HashMap<usize, Rc<Packed>>,
     /// By operand.
     pub staged: HashMap<usize, Rc<Staged>>,
+    /// Those that are in registers, by their first entry.
+    pub dictionaries: HashMap<(MemoryId, Value), Vec<Vec<Value>>>,
 }
 
 /// A range of one dimension. It is never empty.
@@ -126,8 +128,8 @@ impl Piece {
 
 impl Cursor {
     pub fn new(b: &Builder, spans: Vec<Span>, views: HashMap<BufferId, View>) -> Self {
-        let (counters, packs, staged) = Default::default();
-        Self { pieces: vec![Piece::new(b, 1, 1); spans.len()], spans, counters, views, packs, staged }
+        let (counters, packs, staged, dictionaries) = Default::default();
+        Self { pieces: vec![Piece::new(b, 1, 1); spans.len()], spans, counters, views, packs, staged, dictionaries }
     }
 
     pub fn corner(&self) -> Point {

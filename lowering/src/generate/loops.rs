@@ -60,7 +60,7 @@ impl Generator<'_> {
             return self.peeled_loop(place, over, cursor, carried, inside);
         }
         if over.is_register {
-            return self.register_loop(place, over, cursor, carried, inside);
+            return self.register_loop(place, over, &self.with_dictionaries(over.dim, cursor), carried, inside);
         }
         let (b, span) = (self.b, &cursor.spans[over.dim]);
         b.repeat(b.div_ceil(span.length, b.index(over.size)), carried, |counter, carried| {

@@ -5,6 +5,7 @@ mod accumulate;
 mod block;
 mod borders;
 mod cursor;
+mod dictionaries;
 mod exchange;
 mod groups;
 mod halves;
@@ -41,6 +42,7 @@ use crate::kir::{Builder, Program};
 use crate::schedule::{Launch, Nest, Refusal, Schedule, Split, Step};
 use crate::{kir, schedule};
 
+pub(crate) use self::dictionaries::{PERMUTED, permuted_entries};
 pub(crate) use self::exchange::exchange_bytes;
 pub(crate) use self::interior::Interior;
 pub(crate) use self::prefetch::LINE_BYTES;

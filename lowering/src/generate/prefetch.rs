@@ -66,6 +66,8 @@ impl Generator<'_> {
 
     /// One request for each line.
     fn prefetch(&self, access: &Access, ahead: &Prefetch, cursor: &Cursor, points: &[Point]) {
+        // A dictionary stays in a cache, and its codes come from memory.
+        let access = access.codes(&self.schedule.buffers).unwrap_or(access);
         let Some(address) = self.address_in(access, cursor) else {
             return self.prefetch_listed(access, ahead, cursor, points);
         };

@@ -322,6 +322,19 @@ impl Builder {
         if ty == self.ty(value) { value } else { self.define(Op::Bitcast(value), ty) }
     }
 
+    /// The bytes of a vector as lanes of another width.
+    pub fn regrouped(&self, vector: Value, to: ScalarType) -> Value {
+        let from @ Type { element: Element::Number(own), lanes } = self.ty(vector) else {
+            unreachable!("it has bytes")
+        };
+        let ty = Type { element: Element::Number(carrier(to)), lanes: lanes * own.bytes() / to.bytes() };
+        if ty == from { vector } else { self.define(Op::Bitcast(vector), ty) }
+    }
+
+    pub fn permute(&self, low: Value, high: Value, picks: Value) -> Value {
+        self.define(Op::Permute(low, high, picks), self.ty(picks))
+    }
+
     pub fn any(&self, condition: Value) -> Value {
         if self.lanes(condition) == 1 { condition } else { self.define(Op::Any(condition), BOOL) }
     }

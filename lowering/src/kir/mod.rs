@@ -231,6 +231,7 @@ pub enum Op {
     Select(Value, Value, Value),
     /// As in C: a float must fit the integer type that it is converted to.
     Convert(Value),
+    /// Only on a CPU may the number of lanes change.
     Bitcast(Value),
     Broadcast(Value),
     /// Whether any lane of a condition is set. Only on a CPU.
@@ -239,6 +240,8 @@ pub enum Op {
     FirstLanes(Value),
     /// Picks from the lanes of the first vector, then the second.
     Shuffle(Value, Value, Vec<usize>),
+    /// Picks from two vectors of 64 bytes, as the low seven bits in each lane of a third say. Only on a CPU that permutes bytes.
+    Permute(Value, Value, Value),
     Lane(Value, usize),
     FromLanes(Vec<Value>),
     /// Lanes outside the mask touch no memory, and are 0. Only on a GPU may a scalar have a mask.
@@ -342,7 +345,11 @@ impl Op {
             | Op::FirstLanes(a)
             | Op::Lane(a, _) => vec![a],
             Op::Binary(_, a, b) | Op::Compare(_, a, b) | Op::Shuffle(a, b, _) | Op::FromThread(a, b) => vec![a, b],
-            Op::MultiplyAdd(a, b, c) | Op::Dot(_, a, b, c) | Op::MultiplyMatrices(_, a, b, c) | Op::Select(a, b, c) => {
+            Op::MultiplyAdd(a, b, c)
+            | Op::Permute(a, b, c)
+            | Op::Dot(_, a, b, c)
+            | Op::MultiplyMatrices(_, a, b, c)
+            | Op::Select(a, b, c) => {
                 vec![a, b, c]
             }
             Op::LoadMatrices { row, .. } => vec![&mut row.index],

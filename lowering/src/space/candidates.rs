@@ -6,7 +6,8 @@ use super::core::Shape;
 use super::cost::Cost;
 use super::profile::Profile;
 use super::{Decisions, caches, hints, registers, shapes, threads};
-use crate::config::StageConfig;
+use crate::config::{Factor, StageConfig};
+use crate::generate::PERMUTED;
 
 /// How many of the best are improved further, and how many are offered to the tuner.
 const REFINED: usize = 6;
@@ -26,11 +27,20 @@ pub(super) struct Candidate {
 /// The decisions of a stage that follow its shape. Also returns the extents of a tile of the outer layer.
 pub(super) fn complete(profile: &Profile, shape: &Shape, ask: &mut Decisions) -> (StageConfig, Vec<i64>) {
     let (mut config, mut task) = (StageConfig::default(), profile.clone());
-    registers::choose(profile, shape, ask, &mut config);
+    let is_permuted = shape.lanes == profile.permuted() && shape.width == PERMUTED as i64 && shape.lanes.is_some();
+    if is_permuted {
+        // The dictionary fills the registers.
+        config.lanes = shape.lanes.map(|dim| Factor { dim, size: shape.width });
+        config.registers = profile.dims().map(|dim| Factor { dim, size: 1 }).collect();
+        config.registers.sort_by_key(|factor| Some(factor.dim) == shape.lanes);
+    } else {
+        registers::choose(profile, shape, ask, &mut config);
+    }
     if !profile.is_attached && profile.swept.is_none() {
         threads::choose(&mut task, shape, ask, &mut config);
     }
-    let [outer, inner] = caches::choose(&task, ask, &mut config);
+    let [outer, inner] =
+        if is_permuted { [(); 2].map(|()| task.extents.clone()) } else { caches::choose(&task, ask, &mut config) };
     hints::choose(&task, &profile.extents, &inner, ask, &mut config);
     (config, outer)
 }
@@ -45,6 +55,11 @@ pub(super) fn ranked(profile: &Profile) -> Vec<Candidate> {
     let refined = if profile.compiling > 0.0 { REFINED / 3 } else { REFINED };
     candidates.iter_mut().take(refined).for_each(|candidate| refine(profile, candidate));
     candidates.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    // The model takes every dictionary for a gather.
+    if let lanes @ Some(_) = profile.permuted() {
+        let shape = Shape { lanes, width: PERMUTED as i64, units: vec![1; profile.extents.len()] };
+        candidates.insert(0, assess(profile, shape, Advice::new()).0);
+    }
     candidates
 }
 

@@ -9,6 +9,7 @@ use crate::algorithm::dot;
 use crate::config::StageConfig;
 use crate::counting::div_ceil;
 use crate::fold::Fold;
+use crate::generate::permuted_entries;
 use crate::pipeline::{Pipeline, Window, epilogue};
 use crate::product::Product;
 
@@ -16,6 +17,8 @@ pub(super) use super::stream::{CACHE_LINE, Stream};
 
 /// In random order, the best of this many terms changes in few register tiles.
 pub(super) const RUN_TO_SKIP: f64 = 2048.0;
+/// So many repay the loading of their dictionary into registers.
+pub(super) const CODES_TO_PERMUTE: i64 = 384;
 /// What MLIR and LLVM take for each instruction that they generate.
 const COMPILING_CYCLES: f64 = 200_000.0;
 
@@ -66,9 +69,14 @@ impl<'a> Profile<'a> {
             Some(read) if stage.writes().any(|write| write.buffer == read.buffer) => {
                 Stream::of_index(&Operand::Index(Affine::constant(stage.dimensions(), 0)), stage.dimensions())
             }
-            Some(read) => {
-                Stream { can_prepare: machine.gpu.is_none() && pipeline.can_prepare(index, operand), ..stream(read) }
-            }
+            Some(read) => Stream {
+                can_prepare: machine.gpu.is_none() && pipeline.can_prepare(index, operand),
+                codes: read.codes(&pipeline.buffers).map(|codes| stream(codes).into()),
+                permuted_along: (0..stage.dimensions())
+                    .filter(|&dim| machine.permutes_bytes && permuted_entries(read, &pipeline.buffers, dim).is_some())
+                    .collect(),
+                ..stream(read)
+            },
             None => Stream::of_index(operand, stage.dimensions()),
         };
         let is_dot = dot::instruction(&stage.function, machine).is_some();
@@ -147,6 +155,18 @@ impl<'a> Profile<'a> {
             && self.results.len() == 1
             && self.operations <= 4.0
             && self.extents.last() == Some(&(self.points() as i64))
+    }
+
+    /// If it is a map that had best look a dictionary up in registers, the dimension of the codes. That is then walked whole.
+    pub fn permuted(&self) -> Option<usize> {
+        let dim = *self.operands.iter().flat_map(|operand| &operand.permuted_along).next()?;
+        let needs_no_tiles = |operand: &Stream| {
+            self.dims().all(|dim| operand.moves_with(dim))
+                || operand.footprint(&self.extents) < self.machine.l1_bytes as f64
+        };
+        let is_plain = self.fold.is_none() && self.attached == Attached::default() && self.operations <= 8.0;
+        let is_in_order = self.results.iter().all(|it| it.contiguous[dim]) && self.operands.iter().all(needs_no_tiles);
+        (is_plain && is_in_order && self.extents[dim] >= CODES_TO_PERMUTE).then_some(dim)
     }
 
     pub fn points(&self) -> f64 {

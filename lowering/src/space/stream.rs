@@ -26,6 +26,10 @@ pub(super) struct Stream {
     pub listed_along: Option<usize>,
     /// By dimension, whether it does.
     pub listed: Vec<bool>,
+    /// If it is a dictionary, the codes that are looked up in it.
+    pub codes: Option<Box<Self>>,
+    /// The dimensions along which the machine could look those up in registers.
+    pub permuted_along: Vec<usize>,
     pub buffer_bytes: f64,
     pub is_input: bool,
     pub is_output: bool,

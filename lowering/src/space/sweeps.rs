@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::profile::{Profile, Stream};
+use super::profile::{CODES_TO_PERMUTE, Profile, Stream};
 use super::{Decisions, placement};
 use crate::config::Sweep;
 use crate::counting::div_ceil;
@@ -43,6 +43,8 @@ pub(super) fn choose(
     let bytes = |moves: bool| touched.iter().filter(|((_, own), _)| *own == moves).map(|(_, bytes)| bytes).sum::<f64>();
     let (row_bytes, fixed_bytes, cache) = (bytes(true).max(1.0), bytes(false), machine.l2_bytes as f64);
     let wanted = (cache / 8.0 / row_bytes).max((AMORTISING * fixed_bytes / row_bytes).min(AMORTISING_ROWS));
+    let permutes = members.iter().any(|member| of(member).permuted() == Some(member.dim));
+    let wanted = if permutes { wanted.max((cache / row_bytes).min(2.0 * CODES_TO_PERMUTE as f64)) } else { wanted };
     let nearest = machine.l1_bytes as f64;
     let beside_table = nearest / if fixed_bytes > nearest / 2.0 { 64.0 } else { 16.0 };
     let wanted = if streams_into_table(profiles, members) { beside_table / row_bytes } else { wanted };
@@ -149,6 +151,10 @@ pub(super) fn narrow(pipeline: &Pipeline, profiles: &mut [Option<Profile>], memb
             if is_far(operand) && !is_written(operand.buffer) && busiest_user(operand.buffer) == Some(number) {
                 let has_time = loads.iter().sum::<f64>() * BYTES_AN_INSTRUCTION > operand.footprint(&whole);
                 operand.fetches_next_tile = Some(feeds_table || users(operand.buffer, members) > 1 && has_time);
+            }
+            // The CPU cannot follow many short stretches.
+            if let Some(codes) = operand.codes.as_ref().filter(|codes| is_far(codes) && !is_written(codes.buffer)) {
+                operand.fetches_next_tile = Some(codes.runs(&profile.extents).count > 1.0);
             }
             operand.is_attached |= is_met_again;
             operand.can_prepare &= !operand.moves_with(dim);
