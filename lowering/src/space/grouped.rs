@@ -40,8 +40,8 @@ pub(super) fn choose(profile: &Profile, grouping: Grouping, ask: &mut Decisions)
             config.accumulators =
                 if config.registers[1].size > 1 && last > 1 { 1 } else { config.registers[last].size as usize };
             // No run is cut, so with few of them tasks share the columns.
-            let is_wide = |lanes: &Factor| lanes.dim != last && profile.extents[lanes.dim] / lanes.size >= threads;
-            let dim = config.lanes.filter(|lanes| groups < threads && is_wide(lanes)).map_or(0, |lanes| lanes.dim);
+            let tiles = |&dim: &usize| profile.extents[dim] / config.register_size(dim);
+            let dim = (0..last).rev().max_by_key(tiles).filter(|_| groups < threads).unwrap_or(0);
             (dim, ask.number("tasks for each thread", [0, 1, 4, 16], if is_large { 4 } else { 0 }))
         }
         // Each task has its own copy of the results.

@@ -1,6 +1,7 @@
 //! A reduction over a comparison with labels runs as a scatter, and is right whether or not the labels fit its table.
 
 use frontend::Source;
+use machine::{Gpu, Machine};
 use mdh::{Cells, Kernel, Scalar, ScalarType};
 
 use super::harness::{Space, Target, check};
@@ -9,10 +10,10 @@ use crate::generator::Call;
 const LABELS: usize = 70;
 const MEMBERS: usize = 1300;
 
-fn kernel(term: &str, ty: ScalarType, result: ScalarType, operator: &str) -> Kernel {
+fn kernel(labels: usize, term: &str, ty: ScalarType, result: ScalarType, operator: &str) -> Kernel {
     let text = format!(
         "fn term(label, x, w) = {term};
-         K := out_view(O<{result}>: (b,c,y,x) -> (c,b)) o md_hom<{LABELS}, 2, 13, 100>(term, (++, ++, {operator}, {operator})) o
+         K := out_view(O<{result}>: (b,c,y,x) -> (c,b)) o md_hom<{labels}, 2, 13, 100>(term, (++, ++, {operator}, {operator})) o
               inp_view(L<{ty}>: (b,c,y,x) -> (b), X<{ty}>: (b,c,y,x) -> (y,x), W<{result}>: (b,c,y,x) -> (y,x,c))"
     );
     let file = frontend::kernel::parse(&Source::new("scatter.mdh", &text)).unwrap();
@@ -20,7 +21,7 @@ fn kernel(term: &str, ty: ScalarType, result: ScalarType, operator: &str) -> Ker
 }
 
 fn is_scattered(kernel: &Kernel) -> bool {
-    !lowering::default_config(kernel, &[], &machine::Machine::host(1)).rewrites.is_empty()
+    !lowering::default_config(kernel, &[], &Machine::host(1)).rewrites.is_empty()
 }
 
 #[test]
@@ -55,9 +56,28 @@ fn any_labels_and_terms_give_what_comparing_gives() {
         };
         let calls: Vec<_> =
             labels.map(|label| call(label, 1.0)).into_iter().chain([call(labels[0], f64::INFINITY)]).collect();
-        let kernel = kernel(term, ty, result, operator);
+        let kernel = kernel(LABELS, term, ty, result, operator);
         assert!(is_scattered(&kernel), "{term}");
         check(&kernel, &calls, &[Space::Default, Space::Searched, Space::Arbitrary], seed, Target::Cpu);
+    }
+}
+
+#[test]
+fn tasks_share_the_labels_of_a_fallback_that_has_one_run() {
+    const MANY: usize = 1100;
+    let kernel = kernel(MANY, "x == label ? w : 0", ScalarType::Si32, ScalarType::Si32, "+");
+    for machine in [Machine::host(2), Machine::of_gpu(132, Gpu::NVIDIA)] {
+        let config = lowering::default_config(&kernel, &[], &machine);
+        let schedule = lowering::schedule(&kernel, &config).unwrap().to_string();
+        let before = schedule.split_once("compared <-").unwrap().0;
+        let launch = before.lines().rfind(|line| !line.starts_with(' ')).unwrap();
+        assert!(launch.starts_with("parallel d1"), "{schedule}");
+    }
+    let cells = |count, step| Cells::encode((0..count).map(|at| ScalarType::Si32.of(at as i64 * step)));
+    let calls =
+        [Call { sizes: Vec::new(), inputs: vec![cells(MANY, 1000), cells(MEMBERS, 500), cells(2 * MEMBERS, 1)] }];
+    for target in [Target::Cpu, Target::OpenCl].into_iter().filter(|target| target.is_present()) {
+        check(&kernel, &calls, &[Space::Default], 0, target);
     }
 }
 
@@ -71,6 +91,6 @@ fn a_term_that_counts_for_other_labels_is_no_scatter() {
         "as.f64(label == x) * (w / as.f64(label == x))",
         "label == x ? 1 : 0 * w",
     ] {
-        assert!(!is_scattered(&kernel(term, ScalarType::F64, ScalarType::F64, "+")), "{term}");
+        assert!(!is_scattered(&kernel(LABELS, term, ScalarType::F64, ScalarType::F64, "+")), "{term}");
     }
 }

@@ -31,7 +31,11 @@ pub(in crate::space) fn choose(profile: &Profile, gpu: &Gpu, swept: Option<i64>,
             let steps = ask.number("steps a thread", [4, 8, 16, 64, 256], STEPS_A_THREAD);
             let blocks = div_ceil(groups + members, rest * steps).min(MAX_BLOCKS);
             // No run is cut, so with few of them blocks share the columns.
-            let across = columns.map(|it| Factor { size: (profile.extents[it.dim] / it.size).min(MAX_BLOCKS), ..it });
+            let tiles = |dim: usize| {
+                let side_by_side = columns.filter(|it| it.dim == dim).map_or(1, |it| it.size);
+                Factor { dim, size: (profile.extents[dim] / side_by_side).min(MAX_BLOCKS) }
+            };
+            let across = (1..last).map(tiles).max_by_key(|blocks| blocks.size);
             let across = across.filter(|blocks| swept.is_none() && blocks.size > groups);
             (
                 vec![Factor { dim: 0, size: rest / each }, Factor { dim: last, size: each }],
