@@ -82,9 +82,10 @@ pub(super) fn choose(profile: &Profile, shape: &Shape, ask: &mut Decisions, conf
             false if needed <= 2 * room && !profile.operands.iter().any(|it| it.listed.get(dim) == Some(&true)) => {
                 needed
             }
-            // Two terms of a minimum or a maximum share their test for NaN.
+            // Two terms of a minimum or a maximum share their test for NaN. Those that are skipped have none.
             false => {
-                1 << room.clamp(1 + i64::from(profile.fold.as_ref().is_some_and(Fold::has_float_extreme)), 4).ilog2()
+                let shares_test = profile.fold.as_ref().is_some_and(Fold::has_float_extreme) && !profile.skips;
+                1 << room.clamp(1 + i64::from(shares_test), 4).ilog2()
             }
         };
         // Rows that are read once are transposed in place, a piece at a time.

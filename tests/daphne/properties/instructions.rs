@@ -106,6 +106,15 @@ fn dimensions_that_run_on_in_every_buffer_become_one() {
     assert_eq!(schedule, "for q by 1\n  for k by 1\n    reduce c by 1\n      O <- I, F\n");
 }
 
+/// A second term would only spill the first one's registers.
+#[test]
+fn a_long_term_that_is_only_compared_is_not_unrolled() {
+    let kernel = instance("mdh/prl.mdh", [("T", "si32"), ("I", "1024"), ("J", "32768")].into_iter());
+    let machine = Machine::of_cpu(2, |_| true, [48 << 10, 1 << 20, 32 << 20]);
+    let schedule = lowering::explain(&kernel, &lowering::default_config(&kernel, &[], &machine)).unwrap();
+    assert!(schedule.contains("reduce j by 1\n") && schedule.contains("skipping losers"), "{schedule}");
+}
+
 #[test]
 fn terms_that_lose_are_only_compared() {
     for lanes in factors(&[(0, 8), (1, 8)]).as_array().unwrap() {
