@@ -35,7 +35,7 @@ fn every_byte_of_every_entry_is_found() {
         for (entries, length) in [(1, 64), (17, 129), (128, 63), (150, 700), (256, 2050), (300, 1024)] {
             let kernel = decoder(ty, entries, length);
             let bytes = |(_, buffer): (_, &mdh::Buffer)| {
-                Vec::from_iter((0..buffer.cells(&[]) as usize * buffer.ty.bytes()).map(|_| random.random::<u8>()))
+                Vec::from_iter((0..buffer.cells(&[]) * buffer.ty.bytes()).map(|_| random.random::<u8>()))
             };
             let call = Call { sizes: Vec::new(), inputs: kernel.inputs().map(bytes).collect() };
             let expected = reference::run(&kernel, &[], &input_cells(&kernel, &call.inputs));
